@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.DEFAULT_GOAL := setup
+.PHONY: run setup test lint interop bench
+
+# Set-up speaks on stderr, because `make run` may be serving MCP on stdout.
+.venv/installed: pyproject.toml constraints.txt
+	@echo "Installing into .venv" >&2
+	@$(PYTHON) -m venv .venv >&2
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' >&2
+	@touch $@
+
+setup: .venv/installed
+
+run: setup
+	@$(BIN)/runtime run config.toml $(ARGS)
+
+test: setup
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+interop: setup
+	$(BIN)/python -m pytest -m interop $(ARGS)
+
+bench: setup
+	$(BIN)/python -m bench $(ARGS)

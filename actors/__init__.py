@@ -1,0 +1,1 @@
+"""Owning state. Internal: only the `runtime` package has a public API."""

@@ -1,0 +1,1 @@
+"""An MCP host built from trio actors."""

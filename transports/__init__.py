@@ -1,0 +1,1 @@
+"""Moving messages. Internal: only the `runtime` package has a public API."""
