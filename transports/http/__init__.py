@@ -1,0 +1,1 @@
+"""HTTP, toward clients and toward servers."""

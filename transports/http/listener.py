@@ -1,0 +1,197 @@
+"""A thin HTTP/1.1 server. It knows nothing of MCP, and its handler never waits."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Final, Protocol
+
+import trio
+
+from ..lines import RECEIVE_SIZE
+from ..outbox import Outbox
+from .parser import BadRequest, HttpRequest, RequestParser
+
+MAX_CONNECTIONS: Final = 10_000
+# Longer than any client pool keeps an idle connection, so that the client is the one to close it.
+IDLE_TIMEOUT: Final = 620.0
+# For the whole head of a request, and for each next piece of a body, read or written.
+STALL_TIMEOUT: Final = 60.0
+# Closing with unread input resets the connection, which would destroy the refusal just sent.
+_LINGER: Final = 2.0
+# Past this, a peer counts as not reading, and messages that it can do without are dropped.
+_CONGESTED_AT: Final = 4 << 20
+_MAX_PIPELINED: Final = 32
+
+_STATUS_LINES: Final = {
+    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
+}
+
+
+class Handler(Protocol):
+    def requested(self, request: HttpRequest, response: "HttpResponse") -> None:
+        """See to it that `response` is ended, now or later."""
+
+    def disconnected(self, peer: "Peer") -> None: ...
+
+
+class HttpResponse:
+    """Either `send` it whole, or `start`, `write` and `end` it. Harmless once the peer is gone."""
+
+    def __init__(self, peer: "Peer", request: HttpRequest) -> None:
+        self.peer = peer
+        self.headers: dict[str, str] = {}
+        self.started = False
+        self.ended = False
+        self._request = request
+
+    @property
+    def congested(self) -> bool:
+        return self.peer.outbox.backlog > _CONGESTED_AT
+
+    def send(self, status: int, body: bytes = b"", content_type: str = "application/json") -> None:
+        if body:
+            self.headers["content-type"] = content_type
+        if status != HTTPStatus.NO_CONTENT:
+            self.headers["content-length"] = str(len(body))
+        self._finish(self._head(status), b"" if self._request.method == "HEAD" else body)
+
+    def start(self, content_type: str) -> None:
+        self.headers["content-type"] = content_type
+        if self._request.can_chunk:
+            self.headers["transfer-encoding"] = "chunked"
+        self.peer.outbox.write(self._head(HTTPStatus.OK))
+
+    def write(self, *pieces: bytes) -> None:
+        if self._request.can_chunk:
+            pieces = (b"%x\r\n" % sum(map(len, pieces)), *pieces, b"\r\n")
+        if not self.ended:
+            self.peer.outbox.write(*pieces)
+
+    def end(self) -> None:
+        self._finish(b"0\r\n\r\n" if self._request.can_chunk else b"")
+
+    def _head(self, status: int) -> bytes:
+        self.started = True
+        if not self._request.keep_alive:
+            self.headers["connection"] = "close"
+        return _head(status, self.headers)
+
+    def _finish(self, *pieces: bytes) -> None:
+        if not self.ended:
+            self.ended = True
+            self.peer.outbox.write(*pieces)
+            self.peer.answered(self._request)
+
+
+def _head(status: int, headers: Mapping[str, str]) -> bytes:
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    return b"%b%b\r\n" % (_STATUS_LINES[status], lines.encode("latin-1"))
+
+
+class Peer:
+    """One connection. It keeps reading while a response is due, to notice the client leaving."""
+
+    def __init__(self, stream: trio.abc.Stream, handler: Handler) -> None:
+        self.outbox = Outbox(stream, stall_timeout=STALL_TIMEOUT)
+        self._stream = stream
+        self._handler = handler
+        self._parser = RequestParser()
+        self._reading = trio.CancelScope(relative_deadline=STALL_TIMEOUT)
+        self._busy = False
+        self._in_head = False
+
+    async def serve(self) -> None:
+        async with trio.open_nursery() as nursery:
+            self._nursery = nursery
+            nursery.start_soon(self._write)
+            try:
+                with self._reading:
+                    await self._read()
+            except BadRequest as refusal:
+                await self._refuse(refusal)
+            finally:
+                self._parser.requests.clear()
+                self._handler.disconnected(self)
+            await self.outbox.flush()
+            nursery.cancel_scope.cancel()
+
+    def answered(self, request: HttpRequest) -> None:
+        self._busy = False
+        if not request.keep_alive:
+            self._parser.requests.clear()
+            self._reading.cancel()
+        elif self._parser.requests:
+            self._busy = True
+            self._nursery.start_soon(self._take_pipelined)
+        else:
+            self._reading.deadline = trio.current_time() + IDLE_TIMEOUT
+
+    async def _write(self) -> None:
+        await self.outbox.run()
+        self._reading.cancel()
+
+    async def _read(self) -> None:
+        parser = self._parser
+        while data := await self._receive():
+            parser.feed(data)
+            if len(parser.requests) > _MAX_PIPELINED:
+                raise BadRequest(HTTPStatus.TOO_MANY_REQUESTS, "Too many pipelined requests.")
+            if self._busy:
+                continue
+            if parser.requests:
+                if self.outbox.backlog:  # A client that takes no answers gets no more of them.
+                    self._reading.deadline = math.inf
+                    await self.outbox.flush()
+                self._take()
+            elif parser.in_body or not self._in_head:
+                self._in_head = True
+                self._reading.deadline = trio.current_time() + STALL_TIMEOUT
+                if parser.wants_continue:
+                    parser.wants_continue = False
+                    self.outbox.write(_head(HTTPStatus.CONTINUE, {}))
+
+    async def _receive(self) -> bytes:
+        try:
+            return bytes(await self._stream.receive_some(RECEIVE_SIZE))
+        except trio.BrokenResourceError:
+            return b""
+
+    def _take(self) -> None:
+        self._busy, self._in_head = True, False
+        self._reading.deadline = math.inf
+        request = self._parser.requests.popleft()
+        self._handler.requested(request, HttpResponse(self, request))
+
+    async def _take_pipelined(self) -> None:
+        await self.outbox.flush()
+        if self._parser.requests:
+            self._take()
+
+    async def _refuse(self, refusal: BadRequest) -> None:
+        if self._busy:  # Another response has the floor, so all we can do is hang up.
+            return
+        body = f"{refusal}\n".encode()
+        headers = {"content-type": "text/plain", "content-length": str(len(body))}
+        self.outbox.write(_head(refusal.status, headers | {"connection": "close"}), body)
+        with trio.move_on_after(_LINGER):
+            while await self._receive():
+                pass
+
+
+async def serve_http(
+    listeners: Sequence[trio.abc.Listener[trio.abc.Stream]], handler: Handler
+) -> None:
+    """Serve until cancelled."""
+    room = trio.CapacityLimiter(MAX_CONNECTIONS)
+
+    async def serve(stream: trio.abc.Stream) -> None:
+        if room.available_tokens:
+            async with room:
+                await Peer(stream, handler).serve()
+        else:
+            headers = {"content-length": "0", "retry-after": "1", "connection": "close"}
+            with trio.move_on_after(_LINGER), suppress(trio.BrokenResourceError):
+                await stream.send_all(_head(HTTPStatus.SERVICE_UNAVAILABLE, headers))
+
+    await trio.serve_listeners(serve, list(listeners))

@@ -1,0 +1,142 @@
+"""JSON-RPC messages, decoded one level deep.
+
+The members of `params` and `result` stay as the bytes that arrived. That is what makes relaying
+fast, and it keeps unknown fields and big integers exactly as they were.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Final, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+T = TypeVar("T")
+
+Id: TypeAlias = int | float | str
+Fields: TypeAlias = dict[str, Raw]
+
+PARSE_ERROR: Final = -32700
+INVALID_REQUEST: Final = -32600
+METHOD_NOT_FOUND: Final = -32601
+INVALID_PARAMS: Final = -32602
+INTERNAL_ERROR: Final = -32603
+
+_encode = msgspec.json.Encoder().encode
+
+
+def raw(value: object) -> Raw:
+    return Raw(_encode(value))
+
+
+def pack(values: Mapping[str, object]) -> Fields:
+    """Encode each member, leaving out those that are None."""
+    return {key: raw(value) for key, value in values.items() if value is not None}
+
+
+def read(fields: Fields, key: str, kind: type[T]) -> T | None:
+    """Decode one member. None if it is absent or not of this kind."""
+    if (value := fields.get(key)) is None:
+        return None
+    try:
+        return msgspec.json.decode(value, type=kind)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def read_id(fields: Fields, key: str) -> Id | None:
+    value: Any = read(fields, key, object)
+    return value if type(value) in (int, float, str) else None
+
+
+def members(fields: Fields, key: str) -> Fields:
+    """Open one member that is itself an object. Empty if it is anything else."""
+    return read(fields, key, Fields) or {}
+
+
+def without(fields: Fields, *keys: str) -> Fields:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+class RpcError(Exception):
+    """An error response: ours, or a peer's with every field kept."""
+
+    def __init__(self, code: int, message: str, data: object = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.fields = pack({"code": code, "message": message, "data": data})
+
+    @classmethod
+    def received(cls, error: Raw) -> "RpcError":
+        """Keep a peer's error, supplying the code and message if it forgot them."""
+        holder = {"error": error}
+        fields = members(holder, "error")
+        code, message = read(fields, "code", int), read(fields, "message", str)
+        if message is None:
+            message = read(holder, "error", str) or "The peer gave no reason."
+        self = cls(INTERNAL_ERROR if code is None else code, message)
+        self.fields = fields | self.fields
+        return self
+
+    def with_code(self, code: int) -> "RpcError":
+        other = RpcError(code, str(self))
+        other.fields = self.fields | other.fields
+        return other
+
+
+class Request(Struct, frozen=True):
+    id: Id
+    method: str
+    params: Fields
+    # These two never enter the JSON; only HTTP has a place for them.
+    parent: Id | None = None  # The request on whose stream this one arrived.
+    headers: Mapping[str, str] | None = None
+
+
+class Notification(Struct, frozen=True):
+    method: str
+    params: Fields
+    parent: Id | None = None
+
+
+class Success(Struct, frozen=True):
+    id: Id
+    result: Fields
+
+
+class Failure(Struct, frozen=True):
+    id: Id | None
+    error: RpcError
+
+
+Response: TypeAlias = Success | Failure
+Message: TypeAlias = Request | Notification | Response
+
+
+def respond(id: Id, answer: Fields | RpcError) -> Response:
+    return Failure(id, answer) if isinstance(answer, RpcError) else Success(id, answer)
+
+
+def encode(message: Message | list[Response]) -> bytes:
+    """One line of UTF-8, without its line end."""
+    data = _encode(
+        [_members(each) for each in message] if isinstance(message, list) else _members(message)
+    )
+    # A pretty-printed payload may hold line ends. In valid JSON they can only be white space.
+    return data.replace(b"\n", b" ").replace(b"\r", b" ")
+
+
+def _members(message: Message) -> dict[str, object]:
+    match message:
+        case Success():
+            return {"jsonrpc": "2.0", "id": message.id, "result": message.result}
+        case Request():
+            return {
+                "jsonrpc": "2.0",
+                "id": message.id,
+                "method": message.method,
+                "params": message.params,
+            }
+        case Notification():
+            return {"jsonrpc": "2.0", "method": message.method, "params": message.params}
+        case Failure():
+            return {"jsonrpc": "2.0", "id": message.id, "error": message.error.fields}

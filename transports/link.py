@@ -1,0 +1,61 @@
+"""The one interface behind which every transport stands."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol, TypeAlias
+
+from msgspec import Struct
+
+from .decoding import Decoded
+from .jsonrpc import Id, Message, Response
+
+
+class LinkClosed(Exception):
+    """The link has ended, or could not be opened. The text says why."""
+
+    def __init__(self, reason: str, *, exit_code: int | None = None) -> None:
+        super().__init__(reason)
+        self.exit_code = exit_code
+
+
+class Unreachable(LinkClosed):
+    """The server never heard from us, so this says nothing of what it speaks."""
+
+
+class Unauthorized(LinkClosed):
+    """The server wants credentials that we lack."""
+
+
+class Lost(Struct, frozen=True):
+    """No response to this request will come, though the link may live on."""
+
+    id: Id
+    reason: str
+    # The server's session had ended, so the request did not run and the link is about to close.
+    refused: bool = False
+
+
+Incoming: TypeAlias = Decoded | Lost
+
+
+class Link(Protocol):
+    """An ordered, two-way flow of messages with one peer."""
+
+    @property
+    def congested(self) -> bool:
+        """Whether so much is waiting to be sent that new work should be refused."""
+
+    @property
+    def stderr(self) -> str:
+        """The end of what the peer has said beside the protocol."""
+        return ""
+
+    def send(self, message: Message | list[Response], /) -> None:
+        """Queue a message, without waiting. Raises LinkClosed once the link has closed."""
+
+    async def receive(self) -> Incoming:
+        """Wait for the next message. Raises LinkClosed after the last. Safe to cancel."""
+
+
+# Opens a new link each time. Leaving the block releases everything that the link held.
+Dial: TypeAlias = Callable[[], AbstractAsyncContextManager[Link]]

@@ -1,0 +1,61 @@
+"""Two links joined by memory channels: no process, no socket, no encoding."""
+
+import math
+from typing import Final
+
+import trio
+
+from .decoding import Batch, Decoded
+from .jsonrpc import Message, Response
+from .link import Link, LinkClosed
+
+_CONGESTED_AT: Final = 10_000
+
+
+class MemoryLink(Link):
+    """One end of a pair. A message arrives only when the other end's task is next scheduled."""
+
+    def __init__(
+        self,
+        outgoing: trio.MemorySendChannel[Decoded],
+        incoming: trio.MemoryReceiveChannel[Decoded],
+    ) -> None:
+        self._outgoing = outgoing
+        self._incoming = incoming
+        self._peer = self
+        self._closed = ""  # Why, once it is.
+
+    @property
+    def congested(self) -> bool:
+        return self._outgoing.statistics().current_buffer_used >= _CONGESTED_AT
+
+    def send(self, message: Message | list[Response], /) -> None:
+        self.deliver(Batch([*message]) if isinstance(message, list) else message)
+
+    def deliver(self, decoded: Decoded) -> None:
+        """Like `send`, for what was read from elsewhere and may not be a message."""
+        if self._closed:
+            raise LinkClosed(self._closed)
+        self._outgoing.send_nowait(decoded)
+
+    async def receive(self) -> Decoded:
+        try:
+            return await self._incoming.receive()
+        except trio.EndOfChannel:
+            raise LinkClosed(self._closed) from None
+
+    def close(self, reason: str = "the link was closed") -> None:
+        """Close both ends. What was already sent still arrives; a second close does nothing."""
+        if not self._closed:
+            for end in self, self._peer:
+                end._closed = reason
+                end._outgoing.close()
+
+
+def linked_pair() -> tuple[MemoryLink, MemoryLink]:
+    # Senders bound themselves by `congested`, so that a response is never refused.
+    to_right, from_left = trio.open_memory_channel[Decoded](math.inf)
+    to_left, from_right = trio.open_memory_channel[Decoded](math.inf)
+    left, right = MemoryLink(to_right, from_right), MemoryLink(to_left, from_left)
+    left._peer, right._peer = right, left
+    return left, right

@@ -1,0 +1,46 @@
+"""The names and numbers that MCP itself fixes.
+
+"Legacy" revisions open a session with `initialize`. The "modern" one is stateless: each request
+says in its `_meta` what a session would have remembered.
+"""
+
+import enum
+from typing import Final
+
+MODERN_VERSION: Final = "2026-07-28"
+# Revisions are dates, so they compare as strings.
+LEGACY_VERSIONS: Final = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+LATEST_LEGACY_VERSION: Final = LEGACY_VERSIONS[-1]
+
+
+class Era(enum.StrEnum):
+    LEGACY = "legacy"
+    MODERN = "modern"
+
+
+PROTOCOL_VERSION: Final = "io.modelcontextprotocol/protocolVersion"
+CLIENT_CAPABILITIES: Final = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO: Final = "io.modelcontextprotocol/clientInfo"
+SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
+LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
+SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
+
+RESOURCE_NOT_FOUND: Final = -32002  # Legacy only.
+HEADER_MISMATCH: Final = -32020
+MISSING_CAPABILITY: Final = -32021
+UNSUPPORTED_VERSION: Final = -32022
+URL_ELICITATION_REQUIRED: Final = -32042  # 2025-11-25 only.
+
+LOG_LEVELS: Final = (
+    "debug",
+    "info",
+    "notice",
+    "warning",
+    "error",
+    "critical",
+    "alert",
+    "emergency",
+)
+
+# The requests that act on one named thing, and the parameter that names it.
+TARGET_KEYS: Final = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
