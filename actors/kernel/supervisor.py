@@ -1,0 +1,105 @@
+"""Keeping actors running: restarted within a budget, and stopped in reverse order."""
+
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+import attrs
+import trio
+
+logger = logging.getLogger(__name__)
+
+
+class Child(Protocol):
+    name: str
+    vital: bool  # Whether everything must stop if this child is given up.
+
+    async def run(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@attrs.frozen
+class RestartBudget:
+    restarts: int = 5
+    seconds: float = 60.0
+
+
+_DEFAULT_BUDGET = RestartBudget()
+
+
+class GaveUp(Exception):
+    """A vital child crashed more often than its budget allows. The last crash is the cause."""
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from leaves(each)
+    else:
+        yield error
+
+
+@asynccontextmanager
+async def supervise(
+    *tiers: Iterable[Child], budget: RestartBudget = _DEFAULT_BUDGET
+) -> AsyncIterator[None]:
+    """Run the children for the length of the block.
+
+    A tier may rely on those before it, so tiers stop last to first; the children of one tier stop
+    together. An exception leaves the block as itself, never inside a group.
+    """
+    try:
+        async with trio.open_nursery() as nursery:
+            # Shielded, so that even a cancellation from outside stops the tiers in order.
+            running = [(trio.CancelScope(shield=True), trio.Event()) for _ in tiers]
+            for tier, (scope, done) in zip(tiers, running, strict=True):
+                nursery.start_soon(_run_tier, tier, budget, scope, done)
+            try:
+                yield
+            finally:
+                with trio.CancelScope(shield=True):
+                    for scope, done in reversed(running):
+                        scope.cancel()
+                        await done.wait()
+    except BaseExceptionGroup as group:
+        errors = [each for each in leaves(group) if not isinstance(each, trio.Cancelled)]
+        if not errors:
+            raise
+        for other in errors[1:]:
+            logger.error("Another error came at the same time", exc_info=other)
+        raise errors[0] from errors[0].__cause__
+
+
+async def _run_tier(
+    children: Iterable[Child], budget: RestartBudget, scope: trio.CancelScope, done: trio.Event
+) -> None:
+    try:
+        with scope:
+            async with trio.open_nursery() as nursery:
+                for child in children:
+                    nursery.start_soon(_keep, child, budget, name=child.name)
+    finally:
+        done.set()
+
+
+async def _keep(child: Child, budget: RestartBudget) -> None:
+    crashes: deque[float] = deque(maxlen=budget.restarts + 1)
+    try:
+        while True:
+            try:
+                return await child.run()
+            except* Exception as group:
+                crash = next(leaves(group))
+            crashes.append(now := trio.current_time())
+            if len(crashes) > budget.restarts and now - crashes[0] < budget.seconds:
+                if child.vital:
+                    raise GaveUp(f"{child.name} keeps crashing: {crash!r}") from crash
+                logger.error("%s keeps crashing and was given up", child.name, exc_info=crash)
+                return None
+            logger.error("%s crashed and will restart", child.name, exc_info=crash)
+            await trio.lowlevel.checkpoint()
+    finally:
+        child.close()
