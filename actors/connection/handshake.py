@@ -1,0 +1,183 @@
+"""Finding out which era a server speaks, and greeting it in that one."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Final
+
+import attrs
+import trio
+
+from transports import identity
+from transports.decoding import Batch
+from transports.jsonrpc import (
+    INTERNAL_ERROR,
+    Failure,
+    Fields,
+    Notification,
+    Request,
+    RpcError,
+    Success,
+    members,
+    pack,
+    read,
+)
+from transports.link import Incoming, Link, Lost
+from transports.protocol import (
+    CLIENT_CAPABILITIES,
+    CLIENT_INFO,
+    LATEST_LEGACY_VERSION,
+    LEGACY_VERSIONS,
+    MODERN_VERSION,
+    PROTOCOL_VERSION,
+    SERVER_INFO,
+    UNSUPPORTED_VERSION,
+    Era,
+)
+
+# Silence this long suggests a legacy server. A slow modern one can still answer afterwards.
+PATIENCE: Final = 2.0
+# The handshake's requests stay below this id, so a late answer matches no call.
+FIRST_CALL_ID: Final = 10
+_MAX_EARLY_REQUESTS: Final = 16
+
+OUR_INFO: Final = {"name": identity.NAME, "version": identity.VERSION}
+
+
+@attrs.frozen
+class Greeting:
+    era: Era
+    version: str
+    capabilities: Mapping[str, Any] = attrs.field(factory=dict)
+    server_info: Mapping[str, Any] = attrs.field(factory=dict)
+    instructions: str = ""
+
+    def offers(self, capability: str, feature: str | None = None) -> bool:
+        offer = self.capabilities.get(capability)
+        if feature is None:
+            return offer is not None and offer is not False
+        return isinstance(offer, dict) and bool(offer.get(feature))
+
+
+class Refused(Exception):
+    """The server is there, but would not be greeted."""
+
+
+def request_number(id: object) -> int | None:
+    """The number of one of our requests, from its id as a sloppy server echoes it: "7" or 7.0."""
+    if isinstance(id, int):
+        return id
+    try:
+        return int(number) if (number := float(str(id))).is_integer() else None
+    except ValueError:
+        return None
+
+
+class Handshake:
+    def __init__(self, link: Link, capabilities: Mapping[str, object]) -> None:
+        self._link = link
+        self._capabilities = capabilities
+        self._methods: dict[int, str] = {}
+        self._answers: dict[int, Fields | RpcError] = {}
+        self._discovered: Greeting | None = None
+        # What the server asked before the handshake was over.
+        self.early_requests: list[Request] = []
+
+    async def greet(self, *, pinned: Era | None, likely: Era | None) -> Greeting:
+        """Raises Refused or LinkClosed. The caller sets the time limit."""
+        if (pinned or likely) is not Era.LEGACY:
+            probe = self._probe()
+            await self._wait_for(probe, within=math.inf if pinned else PATIENCE)
+            if self._discovered:
+                return self._discovered
+            if pinned:
+                raise Refused(f'it does not speak {MODERN_VERSION}; remove `protocol = "modern"`')
+        opened = await self._initialize(LATEST_LEGACY_VERSION)
+        if not pinned and (greeting := await self._reconsider(opened)):
+            return greeting
+        if isinstance(opened, RpcError):
+            raise Refused(f"it refused to initialize: {opened}")
+        self._link.send(Notification("notifications/initialized", {}))
+        version = read(opened, "protocolVersion", str) or LEGACY_VERSIONS[0]
+        return _greeting(Era.LEGACY, version, opened, read(opened, "serverInfo", dict))
+
+    async def _initialize(self, version: str) -> Fields | RpcError:
+        params = {
+            "protocolVersion": version,
+            "capabilities": self._capabilities,
+            "clientInfo": OUR_INFO,
+        }
+        opening = self._send("initialize", pack(params))
+        while opening not in self._answers and not self._discovered:
+            self._take(await self._link.receive())
+        await self._wait_for(opening, within=PATIENCE)
+        answer = self._answers.get(opening, RpcError(INTERNAL_ERROR, "no answer"))
+        if isinstance(answer, RpcError) and version == LATEST_LEGACY_VERSION:
+            # Some old servers refuse a newer revision, where they should offer their own.
+            supported = read(members(answer.fields, "data"), "supported", list) or ()
+            if older := [each for each in LEGACY_VERSIONS[:-1] if each in supported]:
+                return await self._initialize(older[-1])
+        return answer
+
+    async def _reconsider(self, opened: Fields | RpcError) -> Greeting | None:
+        """After `initialize`, the server may yet turn out to be modern, and merely slow."""
+        if not isinstance(opened, RpcError):
+            if self._discovered:  # It took both. Has the second locked the first out?
+                self._discovered = None
+                await self._wait_for(self._probe(), within=PATIENCE)
+        elif not self._discovered:
+            probe = self._probe()
+            with trio.move_on_after(math.inf if opened.code == UNSUPPORTED_VERSION else PATIENCE):
+                while probe not in self._answers and not self._discovered:
+                    self._take(await self._link.receive())
+        return self._discovered
+
+    def _probe(self) -> int:
+        meta = {PROTOCOL_VERSION: MODERN_VERSION, CLIENT_INFO: OUR_INFO, CLIENT_CAPABILITIES: {}}
+        return self._send("server/discover", pack({"_meta": meta}))
+
+    def _send(self, method: str, params: Fields) -> int:
+        id = len(self._methods) + 1
+        self._methods[id] = method
+        self._link.send(Request(id, method, params))
+        return id
+
+    async def _wait_for(self, id: int, *, within: float) -> None:
+        with trio.move_on_after(within):
+            while id not in self._answers:
+                self._take(await self._link.receive())
+
+    def _take(self, message: Incoming) -> None:
+        match message:
+            case Success():
+                self._note(message.id, message.result)
+            case Failure(id=None) if list(self._methods.values()) == ["server/discover"]:
+                self._note(1, message.error)
+            case Failure():
+                self._note(message.id, message.error)
+            case Lost():
+                self._note(message.id, RpcError(INTERNAL_ERROR, message.reason))
+            case Request(method="ping"):
+                self._link.send(Success(message.id, {}))
+            case Request() if len(self.early_requests) < _MAX_EARLY_REQUESTS:
+                self.early_requests.append(message)
+            case Batch():
+                for item in message.items:
+                    self._take(item)
+
+    def _note(self, id: object, answer: Fields | RpcError) -> None:
+        number = request_number(id)
+        if number is None or number not in self._methods or number in self._answers:
+            return
+        self._answers[number] = answer
+        if (
+            self._methods[number] == "server/discover"
+            and not isinstance(answer, RpcError)
+            and MODERN_VERSION in (read(answer, "supportedVersions", list) or ())
+        ):
+            info = read(members(answer, "_meta"), SERVER_INFO, dict)
+            self._discovered = _greeting(Era.MODERN, MODERN_VERSION, answer, info)
+
+
+def _greeting(era: Era, version: str, result: Fields, info: dict[str, Any] | None) -> Greeting:
+    capabilities = read(result, "capabilities", dict) or {}
+    return Greeting(era, version, capabilities, info or {}, read(result, "instructions", str) or "")

@@ -1,0 +1,177 @@
+"""The life of a link, as a table from (state, event) to (state, effects). No I/O happens here.
+
+The rules:
+
+- A first connect gets one attempt. After a close there are five, each after a longer pause.
+- Then the server has failed, and gets one more attempt each minute, for ever.
+- A call never waits out a pause. It brings the next attempt forward, and shares that one's fate.
+- A link that closes young, having answered no call, was one more failed attempt.
+- A pair that the table lacks changes nothing.
+"""
+
+import enum
+from collections.abc import Mapping
+from typing import ClassVar, Final, TypeAlias
+
+import attrs
+
+from .handshake import Greeting
+
+RECONNECT_ATTEMPTS: Final = 5
+FIRST_PAUSE: Final = 1.0
+SLOW_PAUSE: Final = 60.0
+
+
+@attrs.frozen
+class Cause:
+    reason: str
+    exit_code: int | None = None
+    stderr: str = ""
+
+
+@attrs.frozen
+class Pending:
+    label: ClassVar = "pending"
+    attempt: int = 1
+    max_attempts: int = 1
+    cause: Cause | None = None  # Of the last failure, if there was one.
+
+
+@attrs.frozen
+class Connected:
+    label: ClassVar = "connected"
+    greeting: Greeting
+    generation: int
+    reached_on: Pending
+
+
+@attrs.frozen
+class Failed:
+    label: ClassVar = "failed"
+    cause: Cause
+
+
+@attrs.frozen
+class NeedsAuth:
+    label: ClassVar = "needs-auth"
+    cause: Cause
+
+
+@attrs.frozen
+class Disabled:
+    label: ClassVar = "disabled"
+
+
+State: TypeAlias = Pending | Connected | Failed | NeedsAuth | Disabled
+
+
+class Trigger(enum.Enum):
+    DUE = "timer"
+    WANTED = "call"
+    GREETED = "handshake done"
+    CLOSED = "link closed"
+    FAILED = "attempt failed"
+    EXHAUSTED = "last attempt failed"
+    UNAUTHORIZED = "credentials refused"
+    DISABLE = "disable"
+    ENABLE = "enable"
+
+
+@attrs.frozen
+class Event:
+    trigger: Trigger
+    cause: Cause | None = None
+    greeting: Greeting | None = None
+    generation: int = 0
+
+
+class Effect(enum.Enum):
+    DIAL = enum.auto()
+    PAUSE = enum.auto()  # Set the timer for the next attempt.
+    HURRY = enum.auto()  # Bring that timer forward.
+    HANG_UP = enum.auto()  # Drop the link, the attempt and the timer; fail the calls in flight.
+    SEND_WAITING = enum.auto()
+    FAIL_WAITING = enum.auto()
+
+
+_T, _E = Trigger, Effect
+_RETRY: Final = (_E.HANG_UP, _E.FAIL_WAITING, _E.PAUSE)
+_STOP: Final = (_E.HANG_UP, _E.FAIL_WAITING)
+
+TABLE: Final[Mapping[tuple[type[State], Trigger], tuple[type[State], tuple[Effect, ...]]]] = {
+    (Pending, _T.DUE): (Pending, (_E.DIAL,)),
+    (Pending, _T.WANTED): (Pending, (_E.HURRY,)),
+    (Pending, _T.GREETED): (Connected, (_E.SEND_WAITING,)),
+    (Pending, _T.FAILED): (Pending, _RETRY),
+    (Pending, _T.EXHAUSTED): (Failed, _RETRY),
+    (Pending, _T.UNAUTHORIZED): (NeedsAuth, _STOP),
+    (Pending, _T.DISABLE): (Disabled, _STOP),
+    (Connected, _T.WANTED): (Connected, (_E.SEND_WAITING,)),
+    (Connected, _T.CLOSED): (Pending, (_E.HANG_UP, _E.PAUSE)),
+    (Connected, _T.FAILED): (Pending, (_E.HANG_UP, _E.PAUSE)),
+    (Connected, _T.EXHAUSTED): (Failed, (_E.HANG_UP, _E.PAUSE)),
+    (Connected, _T.UNAUTHORIZED): (NeedsAuth, _STOP),
+    (Connected, _T.DISABLE): (Disabled, _STOP),
+    (Failed, _T.DUE): (Pending, (_E.DIAL,)),
+    (Failed, _T.WANTED): (Failed, (_E.HURRY,)),
+    (Failed, _T.DISABLE): (Disabled, _STOP),
+    (NeedsAuth, _T.WANTED): (NeedsAuth, (_E.FAIL_WAITING,)),
+    (NeedsAuth, _T.ENABLE): (Pending, (_E.DIAL,)),
+    (NeedsAuth, _T.DISABLE): (Disabled, _STOP),
+    (Disabled, _T.WANTED): (Disabled, (_E.FAIL_WAITING,)),
+    (Disabled, _T.ENABLE): (Pending, (_E.DIAL,)),
+}
+
+
+def step(state: State, event: Event) -> tuple[State, tuple[Effect, ...]]:
+    target, effects = TABLE.get((type(state), event.trigger), (type(state), ()))
+    if not effects or (target is type(state) and event.trigger is not Trigger.FAILED):
+        return state, effects
+    return _enter(target, state, event), effects
+
+
+def _enter(target: type[State], state: State, event: Event) -> State:
+    if target is Disabled:
+        return Disabled()
+    if target is Connected:
+        assert event.greeting and isinstance(state, Pending)
+        return Connected(event.greeting, event.generation, reached_on=state)
+    if target is not Pending:
+        assert event.cause
+        return Failed(event.cause) if target is Failed else NeedsAuth(event.cause)
+    if event.trigger is Trigger.CLOSED:
+        return Pending(1, RECONNECT_ATTEMPTS, event.cause)
+    if event.trigger is Trigger.FAILED:
+        last = _attempt(state)
+        return Pending(last.attempt + 1, last.max_attempts, event.cause)
+    return Pending(cause=state.cause if isinstance(state, Failed) else None)
+
+
+def _attempt(state: State) -> Pending:
+    attempt = state.reached_on if isinstance(state, Connected) else state
+    assert isinstance(attempt, Pending)
+    return attempt
+
+
+def ending(state: State, *, proven: bool) -> Trigger:
+    """What the end of an attempt or a link amounts to. A proven link earns fresh attempts."""
+    last = _attempt(state)
+    if isinstance(state, Connected) and (proven or last.cause is None):
+        return Trigger.CLOSED
+    return Trigger.FAILED if last.attempt < last.max_attempts else Trigger.EXHAUSTED
+
+
+def pause(state: State, chance: float) -> float:
+    """Seconds until the next attempt. `chance`, from 0 to 1, keeps servers from moving in step."""
+    full = FIRST_PAUSE * 2.0 ** (state.attempt - 1) if isinstance(state, Pending) else SLOW_PAUSE
+    return full * (1 + chance) / 2
+
+
+def diagram() -> str:
+    """The table as a Mermaid diagram, without the rows that leave a state as it was."""
+    edges: dict[tuple[str, str], list[str]] = {}
+    for (source, trigger), (target, _) in TABLE.items():
+        if source is not target or trigger is Trigger.FAILED:
+            edges.setdefault((source.__name__, target.__name__), []).append(trigger.value)
+    lines = [f"    {a} --> {b}: {', '.join(labels)}" for (a, b), labels in edges.items()]
+    return "\n".join(["stateDiagram-v2", "    [*] --> Pending", *lines])

@@ -1,0 +1,184 @@
+"""One link through its generations: the lifecycle table, put into effect."""
+
+import math
+import random
+from typing import TYPE_CHECKING, Final, assert_never
+
+import attrs
+import trio
+
+from actors import errors
+from actors.kernel import Timer
+from transports.link import LinkClosed, Unauthorized
+from transports.protocol import Era
+
+from . import lifecycle
+from .attempt import Attempt, Ended, Greeted
+from .envelope import session_capabilities
+from .lifecycle import Cause, Connected, Disabled, Effect, Event, Pending, State, Trigger
+from .messages import Call, Wake
+from .session import Session
+
+if TYPE_CHECKING:
+    from .actor import Connection
+
+# A link that lasts this long has proven itself, even if nobody called.
+STABLE_AFTER: Final = 10.0
+# However many calls come, a server that fails is not started more often than this.
+MIN_PAUSE: Final = 0.25
+
+
+@attrs.frozen
+class Due:
+    line: "Line"
+
+
+@attrs.frozen
+class Overdue:
+    session: Session
+    id: int
+
+
+class Line:
+    def __init__(self, actor: "Connection") -> None:
+        self._actor = actor
+        self._spec = actor.spec
+        self.state: State = Disabled() if actor.spec.disabled else Pending()
+        self.attempt: Attempt | None = None
+        self.session: Session | None = None
+        self._waiting: dict[Call | Wake, None] = {}  # An ordered set.
+        self._timer: Timer | None = None
+        self._last_gone: trio.Event | None = None
+        self._likely: Era | None = None
+        self._connected_at = 0.0
+        self._not_before = -math.inf
+
+    @property
+    def load(self) -> int:
+        return len(self._waiting) + (self.session.load if self.session else 0)
+
+    def submit(self, request: Call | Wake) -> None:
+        self._waiting[request] = None
+        if self.session:
+            self._send_waiting()
+        else:
+            self.apply(Event(Trigger.WANTED))
+
+    def cancel(self, call: Call) -> None:
+        if call in self._waiting:
+            del self._waiting[call]
+            call.reply.fail(errors.cancelled())
+        elif self.session:
+            self.session.cancel(call, errors.cancelled())
+
+    def due(self) -> None:
+        if self._timer and self._timer.expired:
+            self._timer = None
+            self.apply(Event(Trigger.DUE))
+
+    def greeted(self, report: Greeted) -> None:
+        actor = self._actor
+        self._likely, self._connected_at = report.greeting.era, trio.current_time()
+        self.session = session = Session(
+            spec=self._spec,
+            link=report.link,
+            greeting=report.greeting,
+            set_timer=lambda delay, id: actor.after(delay, Overdue(session, id)),
+            list_changed=actor.list_changed,
+        )
+        generation = next(actor.generations)
+        self.apply(Event(Trigger.GREETED, greeting=report.greeting, generation=generation))
+
+    def ended(self, report: Ended) -> None:
+        now = trio.current_time()
+        proven = bool(
+            self.session and (self.session.served or now - self._connected_at >= STABLE_AFTER)
+        )
+        trigger = lifecycle.ending(self.state, proven=proven)
+        if isinstance(report.error, Unauthorized):
+            trigger = Trigger.UNAUTHORIZED
+        if isinstance(report.error, trio.TooSlowError):
+            # Perhaps our first message wedged it. Open with the other one next time.
+            self._likely = None if self._likely is Era.LEGACY else Era.LEGACY
+        self._not_before = now if trigger is Trigger.CLOSED else now + MIN_PAUSE
+        self.apply(Event(trigger, report.cause))
+        if self._waiting:
+            self.apply(Event(Trigger.WANTED))
+
+    def stop(self) -> None:
+        """Fail everything, and be as if never started."""
+        was_disabled = isinstance(self.state, Disabled)
+        self._hang_up("the runtime stopped it")
+        self._fail_waiting("the runtime stopped it")
+        self.state = Disabled() if was_disabled else Pending()
+
+    def apply(self, event: Event) -> None:
+        before = self.state
+        self.state, effects = lifecycle.step(before, event)
+        for effect in effects:
+            self._perform(effect)
+        if self.state is not before:
+            self._actor.state_changed(self)
+
+    def _perform(self, effect: Effect) -> None:
+        match effect:
+            case Effect.DIAL:
+                self._dial()
+            case Effect.PAUSE:
+                delay = lifecycle.pause(self.state, random.random())
+                self._timer = self._actor.after(delay, Due(self))
+            case Effect.HURRY:
+                if self._timer:
+                    self._timer.advance_to(self._not_before)
+            case Effect.HANG_UP:
+                self._hang_up(self._reason())
+            case Effect.SEND_WAITING:
+                self._send_waiting()
+            case Effect.FAIL_WAITING:
+                self._fail_waiting(self._reason())
+            case _:
+                assert_never(effect)
+
+    def _reason(self) -> str:
+        cause: Cause | None = None
+        if not isinstance(self.state, Connected | Disabled):
+            cause = self.state.cause
+        return cause.reason if cause else f"it is {self.state.label}"
+
+    def _dial(self) -> None:
+        self.attempt = Attempt(
+            spec=self._spec,
+            pinned=self._spec.era,
+            likely=self._likely,
+            capabilities=session_capabilities(self._spec),
+            window=self._actor.window,
+            report=self._actor.mailbox.post,
+        )
+        self._actor.spawn(self.attempt.run, self._last_gone)
+        self._last_gone = self.attempt.gone
+
+    def _hang_up(self, reason: str) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self.attempt:
+            self.attempt.abandon()
+        if self.session:
+            self.session.close(reason)
+        self._timer = self.attempt = self.session = None
+
+    def _send_waiting(self) -> None:
+        assert self.session
+        for request in list(self._waiting):
+            if isinstance(request, Wake):
+                request.reply.succeed(None)
+            else:
+                try:
+                    self.session.send(request)
+                except LinkClosed:
+                    return  # It never left, so it can wait for the next link.
+            del self._waiting[request]
+
+    def _fail_waiting(self, reason: str) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for request in waiting:
+            request.reply.fail(errors.unavailable(self._spec.name, reason))

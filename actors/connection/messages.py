@@ -1,0 +1,89 @@
+"""What others may send a connection, and what it tells them."""
+
+from collections.abc import Mapping
+from typing import Protocol, TypeAlias
+
+import attrs
+
+from actors.kernel import Reply
+from transports.jsonrpc import Fields, Notification
+from transports.protocol import MODERN_VERSION, Era
+
+from .lifecycle import State
+
+News: TypeAlias = Notification
+
+
+class Audience(Protocol):
+    def hear(self, news: News) -> None:
+        """Pass something from the server on to a caller, without waiting."""
+
+
+@attrs.frozen
+class Terms:
+    """What a caller has said of itself: once in the legacy era, with each request in the modern."""
+
+    version: str
+    capabilities: Fields = attrs.field(factory=dict)
+    info: Fields = attrs.field(factory=dict)
+    log_level: str | None = None
+
+    @property
+    def era(self) -> Era:
+        return Era.MODERN if self.version == MODERN_VERSION else Era.LEGACY
+
+
+OUR_TERMS = Terms(MODERN_VERSION)
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Call:
+    """A request in the form of neither era. The reply is a result, or an RpcError."""
+
+    method: str
+    params: Fields  # Without `_meta`.
+    reply: Reply[Fields]
+    meta: Fields = attrs.field(factory=dict)  # Without the protocol's own keys.
+    terms: Terms = OUR_TERMS
+    audience: Audience | None = None  # For what the server says about this call.
+    wants_progress: bool = False
+    headers: Mapping[str, str] | None = None
+    # Set to ask one particular link: such a call never waits for another, nor causes one.
+    generation: int | None = None
+
+
+@attrs.frozen
+class Cancel:
+    call: Call
+
+
+@attrs.frozen(eq=False)
+class Wake:
+    """Connect as soon as a call would, and reply when that is done."""
+
+    reply: Reply[None]
+
+
+@attrs.frozen
+class Disable:
+    pass
+
+
+@attrs.frozen
+class Enable:
+    pass
+
+
+@attrs.frozen
+class StateChanged:
+    server: str
+    state: State
+
+
+@attrs.frozen
+class ListChanged:
+    server: str
+    capability: str
+
+
+Report: TypeAlias = StateChanged | ListChanged

@@ -1,0 +1,51 @@
+"""All that the actors need to know of a server."""
+
+from collections.abc import Iterable
+
+import attrs
+import trio
+
+from transports.link import Dial
+from transports.protocol import Era
+
+_REDACTED = "[redacted]"
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, _REDACTED)
+    return text
+
+
+@attrs.frozen(kw_only=True)
+class ServerSpec:
+    name: str
+    dial: Dial = attrs.field(eq=False, repr=False)
+    # What `dial` was made from. Two specs are the same server only if this is equal too.
+    origin: object = attrs.field(default=None, repr=False)
+    remote: bool = False
+    disabled: bool = False
+    era: Era | None = None  # None: find out.
+    prefix: str | None = None
+    include_tools: tuple[str, ...] | None = None
+    exclude_tools: tuple[str, ...] = ()
+    roots: tuple[str, ...] | None = None
+    connect_timeout: float = 30.0
+    request_timeout: float = 60.0
+    call_timeout: float | None = None
+    max_calls: int = 2000
+    secrets: frozenset[str] = attrs.field(default=frozenset(), repr=False)
+
+    def scrub(self, text: str) -> str:
+        return scrub(text, self.secrets)
+
+
+class Windows:
+    """How many servers may be connecting at once. A slow one holds only its own slot."""
+
+    def __init__(self, local: int = 3, remote: int = 20) -> None:
+        self._local = trio.CapacityLimiter(local)
+        self._remote = trio.CapacityLimiter(remote)
+
+    def of(self, spec: ServerSpec) -> trio.CapacityLimiter:
+        return self._remote if spec.remote else self._local

@@ -1,0 +1,40 @@
+"""The errors that the runtime itself gives a caller. Their codes lie outside the reserved range."""
+
+from typing import Final
+
+from transports.jsonrpc import RpcError
+
+UNAVAILABLE: Final = -31001
+INTERRUPTED: Final = -31002
+TIMED_OUT: Final = -31003
+BUSY: Final = -31004
+CANCELLED: Final = -31005
+
+
+def unavailable(server: str, reason: str) -> RpcError:
+    return RpcError(UNAVAILABLE, f"Server {server} is not available: {reason}")
+
+
+def interrupted(server: str, reason: str) -> RpcError:
+    return RpcError(
+        INTERRUPTED,
+        f"Server {server} did not answer: {reason.rstrip('.')}. "
+        "The request may have run, so it was not sent again.",
+    )
+
+
+def timed_out(server: str, seconds: float) -> RpcError:
+    return RpcError(TIMED_OUT, f"Server {server} gave no answer or progress for {seconds:g} s.")
+
+
+def busy(what: str) -> RpcError:
+    return RpcError(BUSY, f"{what} is busy. The request did not run; try again shortly.")
+
+
+def cancelled() -> RpcError:
+    return RpcError(CANCELLED, "The request was cancelled.")
+
+
+def is_ours(error: RpcError) -> bool:
+    """Whether this came of the way to the server, rather than from the server."""
+    return CANCELLED <= error.code <= UNAVAILABLE
