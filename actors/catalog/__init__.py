@@ -1,0 +1,21 @@
+"""What all the servers offer, under which names, ready to serve."""
+
+from .actor import Catalog, Change, Describe
+from .entries import Entry
+from .kinds import Kind
+from .snapshot import Listing, Snapshot
+from .sources import make_sources, owner_by_prefix
+from .tool import Tool
+
+__all__ = [
+    "Catalog",
+    "Change",
+    "Describe",
+    "Entry",
+    "Kind",
+    "Listing",
+    "Snapshot",
+    "Tool",
+    "make_sources",
+    "owner_by_prefix",
+]

@@ -1,0 +1,238 @@
+"""The catalog actor."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Final, TypeAlias, assert_never
+
+import attrs
+import trio
+
+from actors import errors
+from actors.connection import (
+    Connected,
+    Disabled,
+    Greeting,
+    ListChanged,
+    Pending,
+    Pool,
+    State,
+    StateChanged,
+)
+from actors.kernel import Actor, Busy, Reply, Stopped
+from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+
+from . import naming
+from .entries import Entry, make_entries
+from .fetching import fetch
+from .kinds import Kind
+from .snapshot import Listing, Shelf, Snapshot
+from .sources import make_sources
+from .tool import Tool, parse_tools
+
+logger = logging.getLogger(__name__)
+
+PARSED_SERVERS: Final = 20
+# A server that keeps announcing changes, or failing to list, is asked ever more rarely.
+_FIRST_DELAY: Final = 0.05
+_MAX_DELAY: Final = 60.0
+_CALM_AFTER: Final = 1.0
+
+
+@attrs.frozen
+class Describe:
+    server: str
+    reply: Reply[tuple[Tool, ...]]
+
+
+@attrs.frozen
+class Change:
+    """Told to the observer: clients should list again."""
+
+    capability: str
+
+
+@attrs.define(eq=False)
+class _Fetch:
+    """The keeping of one list of one link up to date."""
+
+    server: str
+    kind: Kind
+    generation: int
+    scope: trio.CancelScope | None = None  # While a task is at it.
+    again: bool = False
+    announced: bool = False
+    delay: float = 0.0
+    finished_at: float = 0.0
+
+
+@attrs.frozen
+class _Fetched:
+    fetch: _Fetch
+    entries: tuple[Entry, ...] | None  # None: it failed, and is worth another try.
+    trouble: str | None = None
+
+
+Message: TypeAlias = StateChanged | ListChanged | Describe | _Fetched
+
+
+class Catalog(Actor[Message]):
+    def __init__(
+        self,
+        pool: Pool,
+        observe: Callable[[Change], None],
+        max_name_length: int = naming.DEFAULT_MAX_LENGTH,
+    ) -> None:
+        super().__init__("catalog")
+        self._pool = pool
+        self._observe = observe
+        self.sources = make_sources([connection.spec for connection in pool], max_name_length)
+        self.troubles: dict[str, str | None] = {}  # Why a server's tools could not be listed.
+        self._greetings: dict[str, Greeting] = {}
+        self._shelves: dict[Kind, dict[str, Shelf]] = {kind: {} for kind in Kind}
+        self._fetches: dict[tuple[str, Kind], _Fetch] = {}
+        # Servers still on their first connect, and lists that are on their way.
+        self._ungreeted = set(self.sources)
+        self._awaited = {kind: set(self.sources) for kind in Kind}
+        self._listings: dict[Kind, Listing] = {}
+        self._snapshot: Snapshot | None = None
+        self._waiters = trio.lowlevel.ParkingLot()
+        self._parse = functools.lru_cache(PARSED_SERVERS)(parse_tools)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        # Made on demand: a thousand servers connecting must not cost a thousand merges.
+        if self._snapshot is None:
+            for kind, shelves in self._shelves.items():
+                if kind not in self._listings:
+                    ordered = {name: shelves[name] for name in self.sources if name in shelves}
+                    self._listings[kind] = Listing(kind, ordered)
+            greetings = {n: self._greetings[n] for n in self.sources if n in self._greetings}
+            self._snapshot = Snapshot(dict(self._listings), greetings)
+        return self._snapshot
+
+    def all_greeted(self) -> bool:
+        return not self._ungreeted
+
+    def is_listed(self, kind: Kind, server: str | None = None) -> bool:
+        """Whether nothing of this kind is on its way, from that server or from any."""
+        return not self._awaited[kind] if server is None else server not in self._awaited[kind]
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        await trio.lowlevel.checkpoint()
+        while not condition():
+            await self._waiters.park()
+
+    def started(self) -> None:
+        for connection in self._pool:
+            self._state_changed(connection.spec.name, connection.state)
+
+    def stopped(self) -> None:
+        self._fetches.clear()
+
+    def handle(self, message: Message) -> None:
+        match message:
+            case StateChanged():
+                self._state_changed(message.server, message.state)
+            case ListChanged():
+                self._list_changed(message.server, message.capability)
+            case _Fetched():
+                self._fetched(message.fetch, message.entries, message.trouble)
+            case Describe():
+                entries = self.snapshot.listings[Kind.TOOLS].by_server.get(message.server, ())
+                message.reply.succeed(self._parse(entries))
+            case _:
+                assert_never(message)
+        self._waiters.unpark_all()
+
+    def _state_changed(self, server: str, state: State) -> None:
+        if isinstance(state, Pending) and state.cause is None and server in self._ungreeted:
+            return
+        self._ungreeted.discard(server)
+        self._snapshot = None
+        if isinstance(state, Connected):
+            self._greetings[server] = state.greeting
+        elif isinstance(state, Disabled):
+            self._greetings.pop(server, None)
+        for kind in Kind:
+            self._invalidate(server, kind)
+            if isinstance(state, Connected) and state.greeting.offers(kind.capability):
+                self._fetches[server, kind] = job = _Fetch(server, kind, state.generation)
+                self._start(job)
+            elif isinstance(state, Connected | Disabled):
+                self._shelve(server, kind, ())
+
+    def _invalidate(self, server: str, kind: Kind) -> None:
+        self._awaited[kind].discard(server)
+        if (job := self._fetches.pop((server, kind), None)) and job.scope:
+            job.scope.cancel()
+        if (shelf := self._shelves[kind].get(server)) and shelf.fresh:
+            self._publish(server, kind, attrs.evolve(shelf, fresh=False))
+
+    def _list_changed(self, server: str, capability: str) -> None:
+        for kind in Kind:
+            if kind.capability == capability and (job := self._fetches.get((server, kind))):
+                job.announced = True
+                if job.scope:
+                    job.again = True
+                else:
+                    if trio.current_time() - job.finished_at > _CALM_AFTER:
+                        job.delay = 0.0
+                    self._start(job)
+
+    def _start(self, job: _Fetch) -> None:
+        if job.delay < _CALM_AFTER:  # Nobody should wait for a server that is being held off.
+            self._awaited[job.kind].add(job.server)
+        job.scope = trio.CancelScope()
+        self.spawn(self._fetch, job, job.scope, job.delay)
+
+    async def _fetch(self, job: _Fetch, scope: trio.CancelScope, delay: float) -> None:
+        with scope:
+            await trio.sleep(delay)
+            connection = self._pool[job.server]
+            try:
+                items = await fetch(connection, job.generation, job.kind)
+                report = _Fetched(job, make_entries(self.sources[job.server], job.kind, items))
+            except (Busy, Stopped):
+                report = _Fetched(job, None)
+            except RpcError as error:
+                passing = errors.is_ours(error) or (
+                    error.code != METHOD_NOT_FOUND
+                    and (job.kind is Kind.TOOLS or error.code == INTERNAL_ERROR)
+                )
+                trouble = connection.spec.scrub(f"{job.kind.method} failed: {error}")
+                report = _Fetched(job, None if passing else (), trouble)
+            self.mailbox.post(report)
+
+    def _fetched(self, job: _Fetch, entries: tuple[Entry, ...] | None, trouble: str | None) -> None:
+        if self._fetches.get((job.server, job.kind)) is not job:
+            return  # From a link that has since closed.
+        self._awaited[job.kind].discard(job.server)
+        if job.kind is Kind.TOOLS:  # The other lists are optional, and a refusal is no news.
+            if trouble and trouble != self.troubles.get(job.server):
+                logger.warning("%s: %s", job.server, trouble)
+            self.troubles[job.server] = trouble
+        job.scope, job.finished_at = None, trio.current_time()
+        changed = entries is not None and self._shelve(job.server, job.kind, entries)
+        if job.announced and not changed and entries is not None:
+            self._observe(Change(job.kind.capability))
+        floor = _CALM_AFTER if entries is None else _FIRST_DELAY
+        job.delay = floor if changed else min(max(job.delay * 2, floor), _MAX_DELAY)
+        job.announced, again, job.again = job.again, job.again, False
+        if again or entries is None:
+            self._start(job)
+
+    def _shelve(self, server: str, kind: Kind, entries: tuple[Entry, ...]) -> bool:
+        """Returns whether clients would see a difference."""
+        before = self._shelves[kind].get(server)
+        changed = entries != (before.entries if before else ())
+        if changed or (before and not before.fresh):
+            self._publish(server, kind, Shelf(self.sources[server], entries))
+        if changed:
+            self._observe(Change(kind.capability))
+        return changed
+
+    def _publish(self, server: str, kind: Kind, shelf: Shelf) -> None:
+        self._shelves[kind][server] = shelf
+        self._listings.pop(kind, None)
+        self._snapshot = None

@@ -1,0 +1,101 @@
+"""One tool, prompt, resource or template: vetted once, and kept encoded."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+import attrs
+import msgspec
+from msgspec import Raw
+
+from transports.http.mirroring import ANNOTATION, Mirrors, find_mirrors, subschemas
+
+from . import vetting
+from .kinds import Kind
+from .sources import Source
+from .vetting import Definition, Withheld
+
+logger = logging.getLogger(__name__)
+
+_MAX_WARNINGS: Final = 10
+_NO_MIRRORS: Final[Mirrors] = {}
+
+
+@attrs.frozen
+class Entry:
+    """Also the route: a request for `exposed` goes to `server` as a request for `original`."""
+
+    server: str
+    original: str
+    exposed: str
+    body: bytes = attrs.field(repr=False)  # The definition as JSON, less the identifying key.
+    legacy_body: bytes = attrs.field(repr=False)
+    mirrors: Mirrors = attrs.field(default=_NO_MIRRORS, eq=False)
+
+
+def make_entries(source: Source, kind: Kind, items: Iterable[Raw]) -> tuple[Entry, ...]:
+    entries: dict[str, Entry] = {}
+    warnings = []
+    for item in items:
+        original = None
+        try:
+            definition = _parse(item, kind)
+            original = definition[kind.key]
+            if original in entries or (kind is Kind.TOOLS and not source.wants(original)):
+                continue
+            entries[original], repairs = _make_entry(source, kind, definition)
+        except Withheld as reason:
+            repairs = [f"withheld, because {reason}"]
+        if repairs:
+            warnings.append(f"{(original or 'an item')[:100]}: {'; '.join(repairs)}")
+    if len(warnings) > _MAX_WARNINGS:
+        warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS} more like these"]
+    for warning in warnings:
+        logger.warning("%s: %s: %s", source.spec.name, kind.method, warning)
+    # Sorted, so that a server that shuffles its list does not spoil a model's prompt cache.
+    return tuple(entries[original] for original in sorted(entries))
+
+
+def _parse(item: Raw, kind: Kind) -> Definition:
+    try:
+        definition = msgspec.json.decode(item, type=Definition)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Withheld(f"it cannot be read: {error}") from None
+    if not (isinstance(key := definition.get(kind.key), str) and key):
+        raise Withheld(f"it has no {kind.key}")
+    return definition
+
+
+def _make_entry(source: Source, kind: Kind, definition: Definition) -> tuple[Entry, list[str]]:
+    vetting.check_depth(definition)
+    mirrors = _NO_MIRRORS
+    if kind is Kind.TOOLS:
+        repairs = vetting.mend_tool(definition)
+        mirrors = _mirrors(source, definition["inputSchema"], repairs)
+    elif kind is Kind.PROMPTS:
+        repairs = vetting.mend_prompt(definition)
+    else:
+        repairs = vetting.mend_resource(definition)
+    original = definition.pop(kind.key)
+    body = legacy_body = msgspec.json.encode(definition)
+    if kind is Kind.TOOLS and not _fits_legacy(definition):
+        del definition["outputSchema"]
+        legacy_body = msgspec.json.encode(definition)
+    exposed = source.expose(kind, original)
+    return Entry(source.spec.name, original, exposed, body, legacy_body, mirrors), repairs
+
+
+def _fits_legacy(tool: Mapping[str, Definition]) -> bool:
+    return "outputSchema" not in tool or tool["outputSchema"].get("type") == "object"
+
+
+def _mirrors(source: Source, schema: Definition, repairs: list[str]) -> Mirrors:
+    try:
+        return find_mirrors(schema) or _NO_MIRRORS
+    except ValueError as error:
+        if source.spec.remote:  # It would expect headers that we cannot send.
+            raise Withheld(str(error)) from None
+        for each, _ in list(subschemas(schema)):
+            each.pop(ANNOTATION, None)
+        repairs.append(f"dropped its header annotations, because {error}")
+        return _NO_MIRRORS

@@ -1,0 +1,59 @@
+"""Reading one list of one server to its end."""
+
+import logging
+from typing import Final
+
+from msgspec import Raw
+
+from actors import errors
+from actors.connection import Call, Cancel, Connection
+from transports.jsonrpc import Fields, RpcError, pack, read
+
+from .kinds import Kind
+
+logger = logging.getLogger(__name__)
+
+MAX_PAGES: Final = 10_000
+MAX_BYTES: Final = 64 << 20
+# A server may hand out new cursors for ever. This many pages with nothing new end the list.
+_MAX_FRUITLESS_PAGES: Final = 20
+
+
+async def fetch(connection: Connection, generation: int, kind: Kind) -> list[Raw]:
+    """Raises RpcError, unless the server itself refuses a later page: that ends the list."""
+    items: dict[bytes, None] = {}
+    cursors: dict[bytes, None] = {}
+    params: Fields = {}
+    size = fruitless = 0
+    while True:
+        try:
+            page = await _ask(connection, generation, kind.method, params)
+        except RpcError as error:
+            if not params or errors.is_ours(error):
+                raise
+            trouble = f"a later page was refused: {error}"
+            break
+        known = len(items)
+        for item in map(bytes, read(page, kind.member, list[Raw]) or ()):
+            size += len(item)
+            items[item] = None
+        fruitless = fruitless + 1 if len(items) == known else 0
+        if (cursor := read(page, "nextCursor", object)) is None:
+            return list(map(Raw, items))
+        params = pack({"cursor": cursor})
+        if bytes(params["cursor"]) in cursors or fruitless >= _MAX_FRUITLESS_PAGES:
+            trouble = "its pages go round in a loop"
+            break
+        cursors[bytes(params["cursor"])] = None
+        if len(cursors) >= MAX_PAGES or size > MAX_BYTES:
+            trouble = f"it is over the limit of {MAX_PAGES} pages or 64 MiB"
+            break
+    logger.warning("%s: %s was cut short: %s", connection.spec.name, kind.method, trouble)
+    return list(map(Raw, items))
+
+
+async def _ask(connection: Connection, generation: int, method: str, params: Fields) -> Fields:
+    return await connection.mailbox.ask(
+        lambda reply: Call(method=method, params=params, generation=generation, reply=reply),
+        withdraw=Cancel,
+    )

@@ -1,0 +1,50 @@
+"""The names under which clients see tools and prompts: safe, distinct, stable and short.
+
+A name that had to be changed ends in a hash of where it came from. It therefore depends on no
+other tool, and never passes to another one when a server's list grows.
+"""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import Final
+
+DEFAULT_MAX_LENGTH: Final = 50
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_HASH_LENGTH: Final = 6
+# When a name is too long, its prefix gives way first, but only down to this share of the room.
+_PREFIX_SHARE: Final = 0.4
+
+
+def _safe(text: str) -> str:
+    return _UNSAFE.sub("_", text)
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:_HASH_LENGTH]
+
+
+def slugs(servers: Collection[str]) -> dict[str, str]:
+    """Each server's name made safe. It gets a hash only if that would make two alike."""
+    uses = Counter(map(_safe, servers))
+    return {
+        name: safe if (safe := _safe(name)) == name or uses[safe] == 1 else f"{safe}_{_hash(name)}"
+        for name in servers
+    }
+
+
+def prefix(slug: str, configured: str | None) -> str:
+    return f"mcp__{slug}__" if configured is None else _safe(configured)
+
+
+def expose(server: str, prefix: str, name: str, max_length: int, *, clashes: int = 0) -> str:
+    """`clashes` counts the names that this function gave before, and that were taken."""
+    if not clashes and len(prefix + name) <= max_length and not _UNSAFE.search(name):
+        return prefix + name
+    room = max_length - _HASH_LENGTH - 1
+    prefix_room = max(room - len(name), int(room * _PREFIX_SHARE))
+    if len(prefix) > prefix_room:
+        prefix = prefix[: prefix_room - 2] + "__"
+    return f"{(prefix + _safe(name))[:room]}_{_hash(server, name, clashes)}"

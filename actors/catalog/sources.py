@@ -1,0 +1,57 @@
+"""Each server's place in the catalog: its prefix, and which of its tools are wanted."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import attrs
+
+from actors.connection import ServerSpec
+
+from . import naming
+from .kinds import Kind
+
+
+@attrs.frozen
+class Source:
+    """A server, and how its names are made."""
+
+    spec: ServerSpec
+    slug: str
+    max_name_length: int
+
+    @cached_property
+    def prefix(self) -> str:
+        return naming.prefix(self.slug, self.spec.prefix)
+
+    def expose(self, kind: Kind, original: str, clashes: int = 0) -> str:
+        if kind.key == "name":
+            return naming.expose(
+                self.spec.name, self.prefix, original, self.max_name_length, clashes=clashes
+            )
+        return f"{original}#{self.slug}-{clashes}" if clashes else original
+
+    def wants(self, tool: str) -> bool:
+        included = self.spec.include_tools
+        return (included is None or _matches(tool, included)) and not _matches(
+            tool, self.spec.exclude_tools
+        )
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def make_sources(specs: Sequence[ServerSpec], max_name_length: int) -> dict[str, Source]:
+    slugs = naming.slugs([spec.name for spec in specs])
+    return {spec.name: Source(spec, slugs[spec.name], max_name_length) for spec in specs}
+
+
+def owner_by_prefix(sources: Mapping[str, Source], name: str) -> str | None:
+    """The one server that a tool or prompt of this name would belong to, if that shows."""
+    owners = [
+        server
+        for server, source in sources.items()
+        if source.prefix and name.startswith(source.prefix)
+    ]
+    return owners[0] if len(owners) == 1 else None
