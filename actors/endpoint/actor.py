@@ -1,0 +1,248 @@
+"""The endpoint actor. It owns every client, session and unanswered request."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Final, TypeAlias, assert_never
+
+import attrs
+import trio
+
+from actors import errors
+from actors.catalog import Catalog, Change
+from actors.connection import Pool
+from actors.kernel import Actor, Busy, Stopped
+from transports.http.listener import HttpResponse, Peer, serve_http
+from transports.http.parser import HttpRequest
+from transports.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    Failure,
+    Notification,
+    Response,
+    RpcError,
+    read_id,
+)
+from transports.link import Incoming, Link, LinkClosed
+
+from . import methods
+from .announcing import Announce, Announcer
+from .exchange import Client, Exchange
+from .http_front import HttpFront, Refusal
+from .link_front import LinkFront
+from .relay import Heard, Relay, Settled
+from .settings import EndpointSettings
+
+logger = logging.getLogger(__name__)
+
+TICK: Final = 5.0
+# A client that closes its input, as a shell pipeline does, still gets answers for this long.
+PARTING_GRACE: Final = 3.0
+
+
+@attrs.frozen
+class _FromLink:
+    front: LinkFront
+    message: Incoming
+
+
+@attrs.frozen
+class _FromHttp:
+    request: HttpRequest
+    response: HttpResponse
+
+
+@attrs.frozen
+class _Left:
+    client: Client
+
+
+@attrs.frozen
+class _Disconnected:
+    peer: Peer
+
+
+@attrs.frozen
+class _Resume:
+    exchange: Exchange
+    step: Callable[[], None]
+
+
+@attrs.frozen
+class _Tick:
+    pass
+
+
+Message: TypeAlias = (
+    _FromLink
+    | _FromHttp
+    | _Left
+    | _Disconnected
+    | _Resume
+    | _Tick
+    | Settled
+    | Heard
+    | Change
+    | Announce
+)
+
+
+class Endpoint(Actor[Message]):
+    def __init__(self, pool: Pool, catalog: Catalog, settings: EndpointSettings) -> None:
+        super().__init__("endpoint")
+        self.pool = pool
+        self.catalog = catalog
+        self.settings = settings
+        self.started_at = trio.current_time()
+        self.relays: set[Relay] = set()
+        self.announcer = Announcer(self)
+        self._http = HttpFront(self)
+        self._waiting: set[Exchange] = set()
+
+    # The tasks that bring clients' messages in. They run in their caller's nursery.
+
+    async def serve_link(self, link: Link) -> None:
+        """Serve one client until it leaves."""
+        front = LinkFront(self, link)
+        try:
+            with suppress(LinkClosed):
+                while True:
+                    # No offer: a link gives one read a turn, and each turn empties the mailbox.
+                    self.mailbox.post(_FromLink(front, await link.receive()))
+            with trio.move_on_after(PARTING_GRACE):
+                await self._answered(front.client)
+        finally:
+            self.mailbox.post(_Left(front.client))
+
+    async def _answered(self, client: Client) -> None:
+        while True:
+            await trio.sleep(0.01)
+            if all(map(self.announcer.is_listening, client.exchanges.values())):
+                return
+
+    async def serve_http(self, listeners: Sequence[trio.abc.Listener[trio.abc.Stream]]) -> None:
+        await serve_http(listeners, self)
+
+    def requested(self, request: HttpRequest, response: HttpResponse) -> None:
+        try:
+            self.mailbox.offer(_FromHttp(request, response))
+        except (Busy, Stopped):
+            Refusal(503, errors.busy("The endpoint")).send(response)
+
+    def disconnected(self, peer: Peer) -> None:
+        self.mailbox.post(_Disconnected(peer))
+
+    # The actor itself.
+
+    def started(self) -> None:
+        self.after(TICK, _Tick())
+
+    def stopped(self) -> None:
+        self.announcer.stop()
+        for exchange in list(self._waiting):
+            exchange.answer(errors.busy("The endpoint"))
+        self._waiting.clear()
+        while self.relays:
+            self.relays.pop().abort()
+
+    def handle(self, message: Message) -> None:
+        match message:
+            case Settled():
+                message.relay.settled(message.result)
+            case _FromLink():
+                message.front.receive(message.message)
+            case _FromHttp():
+                self._http.requested(message.request, message.response)
+            case Heard():
+                message.by(message.news)
+            case _Resume():
+                self._waiting.discard(message.exchange)
+                self.proceed(message.exchange, message.step)
+            case _Left():
+                self.part(message.client)
+            case _Disconnected():
+                self._http.disconnected(message.peer)
+            case Change():
+                self.announcer.changed(message.capability)
+            case Announce():
+                self.announcer.announce()
+            case _Tick():
+                self._http.tick()
+                self.after(TICK, message)
+            case _:
+                assert_never(message)
+
+    # For its own parts: the fronts, the method handlers and the relays.
+
+    def begin(self, exchange: Exchange) -> None:
+        id, exchanges = exchange.request.id, exchange.client.exchanges
+        if id in exchanges:
+            error = RpcError(INVALID_REQUEST, "A request with this id is still in progress.")
+            return exchange.outlet.finish(Failure(id, error))
+        exchanges[id] = exchange
+        if len(self.relays) + len(self._waiting) >= self.settings.max_calls:
+            return exchange.answer(errors.busy("The endpoint"))
+        self.proceed(exchange, partial(methods.dispatch, self, exchange))
+
+    def proceed(self, exchange: Exchange, step: Callable[[], None]) -> None:
+        if exchange.done:
+            return
+        try:
+            step()
+        except RpcError as error:
+            exchange.answer(error)
+        except Exception:  # One odd request must not cost the other clients theirs.
+            logger.exception("A %s request failed", exchange.request.method[:100])
+            exchange.answer(RpcError(INTERNAL_ERROR, "Internal error; see the runtime's log."))
+
+    def once(
+        self,
+        ready: Callable[[], bool],
+        deadline: float,
+        exchange: Exchange,
+        step: Callable[[], None],
+    ) -> None:
+        """Take the step when the catalog is ready, or at the deadline."""
+        if ready() or deadline <= trio.current_time():
+            step()
+        else:
+            self.after_waiting(partial(self.catalog.wait_until, ready), deadline, exchange, step)
+
+    def after_waiting(
+        self,
+        wait: Callable[[], Awaitable[None]],
+        deadline: float,
+        exchange: Exchange,
+        step: Callable[[], None],
+    ) -> None:
+        scope = trio.CancelScope(deadline=deadline)
+
+        async def wait_and_resume() -> None:
+            next_step = step
+            try:
+                with scope:
+                    await wait()
+            except RpcError as error:
+                next_step = partial(exchange.answer, error)
+            except (Busy, Stopped):
+                next_step = partial(exchange.answer, errors.busy("The server"))
+            self.mailbox.post(_Resume(exchange, next_step))
+
+        exchange.on_cancel = scope.cancel
+        self._waiting.add(exchange)
+        self.spawn(wait_and_resume)
+
+    def told(self, client: Client, message: Notification | Response) -> None:
+        if isinstance(message, Notification) and message.method == "notifications/cancelled":
+            client.cancel(read_id(message.params, "requestId"))
+
+    def joined(self, client: Client) -> None:
+        self.announcer.catch_up(client)
+
+    def part(self, client: Client) -> None:
+        for exchange in list(client.exchanges.values()):
+            exchange.cancel()
+        if client.side:
+            client.side.finish(None)
+        self.announcer.forget(client)

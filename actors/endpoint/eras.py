@@ -1,0 +1,127 @@
+"""Between a client of either era and the neutral form inside. Pure functions."""
+
+from typing import Final
+
+from actors.connection import Terms
+from transports import identity
+from transports.jsonrpc import (
+    INVALID_PARAMS,
+    Fields,
+    RpcError,
+    members,
+    pack,
+    raw,
+    read,
+    without,
+)
+from transports.protocol import (
+    CLIENT_CAPABILITIES,
+    CLIENT_INFO,
+    LATEST_LEGACY_VERSION,
+    LEGACY_VERSIONS,
+    LOG_LEVEL,
+    LOG_LEVELS,
+    MODERN_VERSION,
+    PROTOCOL_VERSION,
+    RESOURCE_NOT_FOUND,
+    SERVER_INFO,
+    UNSUPPORTED_VERSION,
+    Era,
+)
+
+OUR_INFO: Final = {"name": identity.NAME, "version": identity.VERSION}
+OUR_META: Final = pack({"_meta": {SERVER_INFO: OUR_INFO}})
+ENVELOPE_KEYS: Final = (
+    PROTOCOL_VERSION,
+    CLIENT_CAPABILITIES,
+    CLIENT_INFO,
+    LOG_LEVEL,
+    "progressToken",
+)
+
+_COMPLETE: Final = pack({"resultType": "complete"})
+# Any list may change at any moment, and reading ours again costs next to nothing.
+_UNCACHED: Final = pack({"ttlMs": 0, "cacheScope": "private"})
+_CACHEABLE: Final = frozenset(
+    {
+        "server/discover",
+        "tools/list",
+        "prompts/list",
+        "resources/list",
+        "resources/templates/list",
+        "resources/read",
+    }
+)
+
+
+def claims_modern(meta: Fields) -> bool:
+    return PROTOCOL_VERSION in meta and read(meta, PROTOCOL_VERSION, str) not in LEGACY_VERSIONS
+
+
+def check_envelope(meta: Fields) -> str:
+    """The version that a modern request names. Raises RpcError."""
+    version = read(meta, PROTOCOL_VERSION, str)
+    if version is None or read(meta, CLIENT_CAPABILITIES, Fields) is None:
+        raise RpcError(
+            INVALID_PARAMS,
+            f"Send `initialize` first, or give {PROTOCOL_VERSION} and {CLIENT_CAPABILITIES} "
+            "in the request's _meta.",
+        )
+    return version
+
+
+def modern_terms(meta: Fields) -> Terms:
+    """Raises RpcError."""
+    if (version := check_envelope(meta)) != MODERN_VERSION:
+        data = {"supported": [MODERN_VERSION], "requested": version}
+        raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    level = log_level(meta, LOG_LEVEL) if LOG_LEVEL in meta else None
+    return Terms(version, members(meta, CLIENT_CAPABILITIES), members(meta, CLIENT_INFO), level)
+
+
+def legacy_terms(initialize: Fields) -> Terms:
+    """Raises RpcError."""
+    if (version := read(initialize, "protocolVersion", str)) is None:
+        raise RpcError(INVALID_PARAMS, "`initialize` needs a protocolVersion.")
+    return Terms(
+        version if version in LEGACY_VERSIONS else LATEST_LEGACY_VERSION,
+        members(initialize, "capabilities"),
+        members(initialize, "clientInfo"),
+    )
+
+
+def log_level(fields: Fields, key: str) -> str:
+    if (level := read(fields, key, str)) is None or level not in LOG_LEVELS:
+        raise RpcError(INVALID_PARAMS, f"{key} must be one of {', '.join(LOG_LEVELS)}.")
+    return level
+
+
+def result_for(terms: Terms, method: str, result: Fields) -> Fields:
+    if terms.era is Era.MODERN:
+        if "resultType" in result and (method not in _CACHEABLE or not is_complete(result)):
+            return result
+        return (_COMPLETE | _UNCACHED if method in _CACHEABLE else _COMPLETE) | result
+    if "resultType" in result:
+        result = without(result, "resultType", *(_UNCACHED if method in _CACHEABLE else ()))
+    if "structuredContent" in result and memoryview(result["structuredContent"])[0] != ord("{"):
+        result = _structure_as_text(result)
+    return result
+
+
+def is_complete(result: Fields) -> bool:
+    return read(result, "resultType", str) in (None, "complete")
+
+
+def _structure_as_text(result: Fields) -> Fields:
+    """Legacy revisions allow only an object there. The listing dropped the schema to match."""
+    text = bytes(result["structuredContent"]).decode()
+    result = without(result, "structuredContent")
+    if text != "null" and not read(result, "content", list[Fields]):
+        result["content"] = raw([{"type": "text", "text": text}])
+    return result
+
+
+def error_for(terms: Terms, error: RpcError) -> RpcError:
+    if terms.era is Era.MODERN and error.code == RESOURCE_NOT_FOUND:
+        return error.with_code(INVALID_PARAMS)
+    return error

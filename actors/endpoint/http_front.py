@@ -1,0 +1,218 @@
+"""Streamable HTTP, for both eras on one path."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Final
+
+import trio
+
+from actors import errors
+from transports.decoding import Batch, Unreadable, decode
+from transports.http.listener import HttpResponse, Peer
+from transports.http.mirroring import unwrap
+from transports.http.parser import HttpRequest
+from transports.jsonrpc import (
+    INVALID_REQUEST,
+    Failure,
+    Fields,
+    Id,
+    Request,
+    RpcError,
+    encode,
+    members,
+    read,
+)
+from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS
+
+from . import eras
+from .exchange import Client, Exchange
+from .http_outlet import EVENT_STREAM, MODERN_STATUSES, HttpOutlet, accepts
+from .origins import Origins
+from .sessions import Session, Sessions
+
+if TYPE_CHECKING:
+    from .actor import Endpoint
+
+PATH: Final = "/mcp"
+_METHODS: Final = "GET, POST, DELETE"
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, error: RpcError | str, id: Id | None = None) -> None:
+        self.status = status
+        self.failure = Failure(
+            id, RpcError(INVALID_REQUEST, error) if isinstance(error, str) else error
+        )
+
+    def send(self, response: HttpResponse) -> None:
+        if self.status == 503:
+            response.headers["retry-after"] = "1"
+        response.send(self.status, encode(self.failure))
+
+
+class HttpFront:
+    def __init__(self, endpoint: "Endpoint") -> None:
+        self._endpoint = endpoint
+        settings = endpoint.settings
+        self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
+        self._sessions = Sessions(settings, endpoint.part)
+        self._outlets: dict[Peer, HttpOutlet] = {}
+        self._modern_clients: dict[Peer, Client] = {}
+
+    def requested(self, request: HttpRequest, response: HttpResponse) -> None:
+        try:
+            self._admit(request, response)
+            match request.method:
+                case "POST":
+                    self._post(request, response)
+                case "GET" if "mcp-session-id" in request.headers:
+                    self._open_side_stream(request, response)
+                case "DELETE" if "mcp-session-id" in request.headers:
+                    self._sessions.end(self._session(request))
+                    response.send(200)
+                case "OPTIONS":
+                    response.headers["allow"] = _METHODS
+                    response.send(204)
+                case _:
+                    response.headers["allow"] = _METHODS
+                    raise Refusal(405, "This is an MCP endpoint (Streamable HTTP). POST to it.")
+        except Refusal as refusal:
+            refusal.send(response)
+
+    def disconnected(self, peer: Peer) -> None:
+        # A modern client cancels by hanging up. A legacy one's call goes on.
+        if outlet := self._outlets.get(peer):
+            outlet.abandon()
+        if client := self._modern_clients.pop(peer, None):
+            self._endpoint.part(client)
+
+    def tick(self) -> None:
+        now = trio.current_time()
+        for outlet in self._outlets.values():
+            outlet.beat(now)
+        self._sessions.expire()
+
+    def _admit(self, request: HttpRequest, response: HttpResponse) -> None:
+        origin = request.headers.get("origin")
+        if objection := self._origins.objection(request.headers.get("host"), origin):
+            raise Refusal(403, objection)
+        if origin is not None and self._origins.is_listed(origin):
+            asked = request.headers.get("access-control-request-headers", "*")
+            response.headers |= {
+                "access-control-allow-origin": origin,
+                "access-control-allow-methods": _METHODS,
+                "access-control-allow-headers": asked,
+                "access-control-expose-headers": "mcp-session-id, www-authenticate",
+                "vary": "origin",
+            }
+        if request.path.rstrip("/") != PATH:
+            raise Refusal(404, f"The MCP endpoint is at {PATH}.")
+
+    def _post(self, request: HttpRequest, response: HttpResponse) -> None:
+        headers = request.headers
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "Send Content-Type: application/json.")
+        if headers.get("content-encoding", "identity").lower() != "identity":
+            raise Refusal(415, "Send the body uncompressed.")
+        match message := decode(request.body):
+            case Request():
+                self._take_request(message, request, response)
+            case Unreadable():
+                raise Refusal(400, message.error, message.id)
+            case Batch():
+                raise Refusal(400, "Batches are not supported.")
+            case _:
+                if "mcp-session-id" in headers or not self._header_is_modern(headers):
+                    self._endpoint.told(self._session(request).client, message)
+                response.send(202)
+
+    def _take_request(self, message: Request, request: HttpRequest, response: HttpResponse) -> None:
+        meta, headers = members(message.params, "_meta"), request.headers
+        opening = message.method == "initialize"
+        stateless = "mcp-session-id" not in headers and not opening
+        try:
+            if (self._endpoint.settings.modern and eras.claims_modern(meta)) or (
+                stateless and self._header_is_modern(headers)
+            ):
+                _check_mirrors(message, meta, headers)
+                terms = eras.modern_terms(meta)
+                client = self._modern_client(response.peer)
+                outlet = self._outlet(request, response, None)
+                exchange = Exchange(client, message, meta, terms, outlet, headers)
+            else:
+                session = self._create(message, response) if opening else self._session(request)
+                assert session.client.terms
+                outlet = self._outlet(request, response, session)
+                exchange = Exchange(session.client, message, meta, session.client.terms, outlet)
+        except RpcError as error:
+            raise Refusal(400, error, message.id) from None
+        except Refusal as refusal:
+            raise Refusal(refusal.status, refusal.failure.error, message.id) from None
+        self._endpoint.begin(exchange)
+
+    def _header_is_modern(self, headers: Mapping[str, str]) -> bool:
+        version = headers.get("mcp-protocol-version")
+        return self._endpoint.settings.modern and version not in (None, *LEGACY_VERSIONS)
+
+    def _modern_client(self, peer: Peer) -> Client:
+        if peer not in self._modern_clients:
+            self._modern_clients[peer] = Client()
+        return self._modern_clients[peer]
+
+    def _create(self, initialize: Request, response: HttpResponse) -> Session:
+        session = self._sessions.create(Client(eras.legacy_terms(initialize.params)))
+        if session is None:
+            raise Refusal(503, errors.busy("The endpoint has no room for another session and"))
+        response.headers["mcp-session-id"] = session.id
+        return session
+
+    def _session(self, request: HttpRequest) -> Session:
+        if (id := request.headers.get("mcp-session-id")) is None:
+            raise Refusal(400, "Send `initialize` first, then its Mcp-Session-Id header.")
+        if (session := self._sessions.find(id)) is None:
+            raise Refusal(404, "This session has ended. Send `initialize` to start another.")
+        if request.headers.get("mcp-protocol-version", LEGACY_VERSIONS[0]) not in LEGACY_VERSIONS:
+            raise Refusal(400, f"A session's protocol is one of {', '.join(LEGACY_VERSIONS)}.")
+        return session
+
+    def _open_side_stream(self, request: HttpRequest, response: HttpResponse) -> None:
+        if not accepts(_accept(request), EVENT_STREAM):
+            raise Refusal(406, f"A GET must accept {EVENT_STREAM}.")
+        session = self._session(request)
+        outlet = self._outlet(request, response, session)
+        outlet.start()
+        # The older stream is most likely dead, and its client has come to replace it.
+        if session.client.side:
+            session.client.side.finish(None)
+        session.client.side = outlet
+        self._endpoint.joined(session.client)
+
+    def _outlet(
+        self, request: HttpRequest, response: HttpResponse, session: Session | None
+    ) -> HttpOutlet:
+        def ended(outlet: HttpOutlet) -> None:
+            del self._outlets[response.peer]
+            if session:
+                self._sessions.release(session)
+
+        if session:
+            self._sessions.hold(session)
+        outlet = HttpOutlet(response, _accept(request), {} if session else MODERN_STATUSES, ended)
+        self._outlets[response.peer] = outlet
+        return outlet
+
+
+def _accept(request: HttpRequest) -> str:
+    return request.headers.get("accept", "").lower() or "*/*"
+
+
+def _check_mirrors(request: Request, meta: Fields, headers: Mapping[str, str]) -> None:
+    """A proxy in front of us may have routed by these headers, so they must tell the truth."""
+    said = {
+        "MCP-Protocol-Version": (headers.get("mcp-protocol-version"), eras.check_envelope(meta)),
+        "Mcp-Method": (headers.get("mcp-method"), request.method),
+    }
+    if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
+        said["Mcp-Name"] = unwrap(headers.get("mcp-name")), name
+    for header, (given, wanted) in said.items():
+        if given != wanted:
+            raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the body.")

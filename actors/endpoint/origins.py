@@ -1,0 +1,46 @@
+"""Keeping web pages away from a local endpoint: the Host and Origin checks."""
+
+import ipaddress
+from collections.abc import Iterable
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+
+class Origins:
+    def __init__(self, allowed_hosts: Iterable[str], allowed_origins: Iterable[str]) -> None:
+        self._hosts = {host.lower() for host in allowed_hosts}
+        self._origins = {origin.lower().rstrip("/") for origin in allowed_origins}
+        self.objection = lru_cache(maxsize=64)(self._objection)
+
+    def _objection(self, host: str | None, origin: str | None) -> str | None:
+        """Why a request with these headers is refused, if it is."""
+        if host is None or not self._host_is_ours(host.lower()):
+            return "This Host is not allowed. If it is yours, add it to endpoint.allowed_hosts."
+        if origin is not None and not (self.is_listed(origin) or _is_loopback(_hostname(origin))):
+            return "This Origin is not allowed. If it is yours, add it to endpoint.allowed_origins."
+        return None
+
+    def is_listed(self, origin: str) -> bool:
+        return origin.lower() in self._origins
+
+    def _host_is_ours(self, host: str) -> bool:
+        name = _hostname(f"//{host}")
+        return _is_loopback(name) or host in self._hosts or name in self._hosts
+
+
+def _hostname(url: str) -> str:
+    """Empty unless the URL is no more than a scheme, a host and a port."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        return ""
+    plain = not (parts.path or parts.query or parts.fragment or "@" in parts.netloc)
+    return (parts.hostname or "") if plain else ""
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
