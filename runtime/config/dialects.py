@@ -1,0 +1,153 @@
+"""Other clients' files, put into our terms. Only what differs by more than spelling is here."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Final, TypeAlias
+
+from .mistakes import closest, fold
+from .model import Config, ServerConfig
+from .structuring import keys_of
+
+Table: TypeAlias = dict[str, Any]
+
+_RENAMED: Final = {
+    "httpurl": "url",
+    "serverurl": "url",
+    "httpheaders": "headers",
+    "envvars": "inherit_env",
+    "enabledtools": "include_tools",
+    "disabledtools": "exclude_tools",
+    "startuptimeoutsec": "connect_timeout",
+    "tooltimeoutsec": "call_timeout",
+    "transport": "type",
+}
+_MILLISECONDS: Final = {"timeout": "call_timeout", "startuptimeoutms": "connect_timeout"}
+# These steer the other client's own interface or approvals.
+_NOT_FOR_US: Final = frozenset(
+    [
+        "description",
+        "trust",
+        "alwaysload",
+        "alwaysallow",
+        "autoapprove",
+        "dev",
+        "gallery",
+        "version",
+        "required",
+    ]
+)
+_PROJECT_FOLDERS: Final = (".vscode", ".cursor", ".codex", ".gemini")
+_BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
+
+
+def home_folder(path: Path) -> Path:
+    """What relative paths in this file are relative to."""
+    folder = path.absolute().parent
+    return folder.parent if folder.name in _PROJECT_FOLDERS else folder
+
+
+def translate(table: Table, path: Path, warn: Callable[[str], None]) -> Table:
+    """Raises ValueError."""
+    nested = table["mcp"] if isinstance(table.get("mcp"), dict) else {}
+    spelled = [key for key in table if fold(key) == "mcpservers"]
+    foreign = bool(spelled or nested or "inputs" in table or "projects" in table)
+    foreign = foreign or path.absolute().parent.name in _PROJECT_FOLDERS
+    groups = [table[key] for key in table if fold(key) in ("servers", "mcpservers")]
+    servers = _merge([*groups, nested.get("servers", {})]) | _of_this_project(table)
+    rest = {
+        key: value
+        for key, value in table.items()
+        if fold(key) not in ("servers", "mcpservers", "$schema")
+        and (not foreign or _is_ours(key, value))
+    }
+    gemini = bool(spelled) and (path.name == "settings.json" or path.parent.name == ".gemini")
+    for name, entry in servers.items():
+        if isinstance(entry, dict):
+            entry = _translate_server(entry, foreign, f"servers.{name}", warn)
+            servers[name] = _from_gemini(name, entry, nested) if gemini else entry
+    return rest | {"servers": servers}
+
+
+def _merge(groups: list[Any]) -> Table:
+    servers: Table = {}
+    for group in groups:
+        if not isinstance(group, dict):
+            raise ValueError("servers: expected a table for each server, such as [servers.files]")
+        if twice := servers.keys() & group.keys():
+            raise ValueError(f"servers.{min(twice)}: given twice; remove or rename one")
+        servers |= group
+    return servers
+
+
+def _of_this_project(table: Table) -> Table:
+    """Claude Code keeps each folder's own servers in its one file."""
+    found: Any = table
+    for key in "projects", str(Path.cwd()), "mcpServers":
+        found = found.get(key) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def _is_ours(key: str, value: object) -> bool:
+    """Among another client's settings: one of our sections, or a slip of the pen for one."""
+    if fold(key) == "permissions" and isinstance(value, dict):  # Codex has one of its own.
+        return any(closest(each, ("allow", "ask", "deny", "default")) for each in value)
+    guards = "permissions", "clients", "auth", "mcpServers"
+    return closest(key, [*keys_of(Config), *guards], cutoff=0.85) is not None
+
+
+def _translate_server(
+    entry: Table, foreign: bool, where: str, warn: Callable[[str], None]
+) -> Table:
+    ours: Table = {}
+    headers: Table = {}
+    for key, value in entry.items():
+        folded = fold(key)
+        if value is None or folded in _NOT_FOR_US:
+            continue
+        if folded == "enabled":
+            key, value = "disabled", not value if isinstance(value, bool) else value
+        elif folded == "bearertokenenvvar":
+            headers["Authorization"] = f"Bearer ${{{value}}}"
+            continue
+        elif folded == "envhttpheaders" and isinstance(value, dict):
+            headers |= {name: f"${{{variable}:-}}" for name, variable in value.items()}
+            continue
+        elif foreign and folded in _MILLISECONDS and type(value) in (int, Decimal):
+            if value < 1000:
+                warn(f"{where}.{key}: ignored, as it is under 1000 ms; use {_MILLISECONDS[folded]}")
+                continue
+            key, value = _MILLISECONDS[folded], Decimal(value) / 1000
+        elif folded in _RENAMED:
+            key = _RENAMED[folded]
+            if folded == "httpurl":
+                ours.setdefault("type", "http")
+        elif foreign and not closest(key, keys_of(ServerConfig)):
+            warn(f"{where}.{key}: ignored, as the runtime has no such setting")
+            continue
+        if fold(key) == "type" and fold(str(value)) == "streamablehttp":
+            value = "http"
+        ours[key] = value
+    if headers and isinstance(ours.setdefault("headers", {}), dict):
+        ours["headers"] |= headers
+    return ours
+
+
+def _from_gemini(name: str, entry: Table, settings: Table) -> Table:
+    allowed, excluded = settings.get("allowed"), settings.get("excluded")
+    if (isinstance(allowed, list) and name not in allowed) or (
+        isinstance(excluded, list) and name in excluded
+    ):
+        entry["disabled"] = True
+    return {key: _brace_variables(value) for key, value in entry.items()}
+
+
+def _brace_variables(value: Any, depth: int = 1) -> Any:
+    if isinstance(value, str):
+        return _BARE_VARIABLE.sub(r"${\1}", value)
+    if isinstance(value, list) and depth:
+        return [_brace_variables(each, 0) for each in value]
+    if isinstance(value, dict) and depth:
+        return {key: _brace_variables(each, 0) for key, each in value.items()}
+    return value

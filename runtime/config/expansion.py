@@ -1,0 +1,53 @@
+"""`${VAR}` and `${VAR:-default}`, and the forms that editors add."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+_REFERENCE = re.compile(
+    r"\$(?P<escaped>\$)?\{(?:(?P<source>env|input):)?(?P<name>[A-Za-z_][\w.-]*|/)"
+    r"(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*+))?\}"
+)
+
+
+class Unresolved(Exception):
+    """Something that this entry needs is not there."""
+
+
+class Expander:
+    def __init__(self, environ: Mapping[str, str], folder: Path) -> None:
+        self._environ = environ
+        self._folder = folder
+        self._builtin = {
+            "workspaceFolder": str(folder),
+            "workspaceFolderBasename": folder.name,
+            "userHome": os.path.expanduser("~"),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+        self.used: dict[str, str] = {}  # The variables that were put in, which may be secrets.
+
+    def text(self, text: str) -> str:
+        return _REFERENCE.sub(self._value, text)
+
+    def path(self, path: Path | str) -> Path:
+        return self._folder / os.path.expanduser(self.text(str(path)))
+
+    def _value(self, found: re.Match[str]) -> str:
+        name, default = found["name"], found["default"]
+        if found["escaped"]:
+            return found[0][1:]
+        if name in self._builtin and not found["source"]:
+            return self._builtin[name]
+        if found["source"] == "input":  # VS Code would prompt for it. We never prompt.
+            name = re.sub(r"\W", "_", name).upper()
+        value = self._environ.get(name)
+        if not value and default is not None:
+            return self.text(default)
+        if value is None:
+            raise Unresolved(
+                f"the variable {name} is not set; set it, or give a default: ${{{name}:-value}}"
+            )
+        self.used[name] = value
+        return value

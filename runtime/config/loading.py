@@ -1,0 +1,78 @@
+"""The steps from a path to a Config."""
+
+import os
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Final
+
+import attrs
+
+from . import dialects, resolving
+from .mistakes import ConfigError, fold
+from .model import Config
+from .reading import read_table
+from .structuring import structure
+
+_SERVER_DEFAULTS: Final = {"connect_timeout": "MCP_TIMEOUT", "call_timeout": "MCP_TOOL_TIMEOUT"}
+_LIMIT_DEFAULTS: Final = {
+    "local_connects": "MCP_SERVER_CONNECTION_BATCH_SIZE",
+    "remote_connects": "MCP_REMOTE_SERVER_CONNECTION_BATCH_SIZE",
+}
+_NAME_LENGTHS: Final = range(16, 129)
+
+
+def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
+    """Raises ConfigError."""
+    warnings: list[str] = []
+    try:
+        table = dialects.translate(read_table(path), path, warnings.append)
+        _apply_environment(table, environ)
+    except ValueError as error:
+        raise ConfigError(path, str(error)) from None
+    config = structure(table, Config)
+    if isinstance(config, list):
+        raise ConfigError(path, *config)
+    if mistakes := list(_mistakes_in(config)):
+        raise ConfigError(path, *mistakes)
+    folder = dialects.home_folder(path)
+    servers = {
+        name: resolving.resolve(attrs.evolve(server, name=name), environ, folder)
+        for name, server in config.servers.items()
+    }
+    return attrs.evolve(
+        config, path=path, servers=servers, warnings=tuple(f"{path}: {each}" for each in warnings)
+    )
+
+
+def _apply_environment(table: dict[str, Any], environ: Mapping[str, str]) -> None:
+    timeouts = {key: Decimal(ms) / 1000 for key, ms in _numbers(_SERVER_DEFAULTS, environ)}
+    for entry in table["servers"].values():
+        _set_defaults(entry, timeouts)
+    section = next((key for key in table if fold(key) == "limits"), "limits")
+    _set_defaults(table.setdefault(section, {}), dict(_numbers(_LIMIT_DEFAULTS, environ)))
+
+
+def _numbers(variables: Mapping[str, str], environ: Mapping[str, str]) -> Iterator[tuple[str, int]]:
+    for key, variable in variables.items():
+        if text := environ.get(variable, "").strip():
+            if not text.isdecimal() or int(text) < 1:
+                raise ValueError(f"the variable {variable} must be a whole number, 1 or more")
+            yield key, int(text)
+
+
+def _set_defaults(table: object, defaults: Mapping[str, object]) -> None:
+    if isinstance(table, dict):
+        given = set(map(fold, table))
+        table |= {key: value for key, value in defaults.items() if fold(key) not in given}
+
+
+def _mistakes_in(config: Config) -> Iterator[str]:
+    if config.endpoint.max_name_length not in _NAME_LENGTHS:
+        yield "endpoint.max_name_length: expected a number from 16 to 128"
+    if config.endpoint.http and not config.endpoint.http.is_loopback:
+        yield "endpoint.http: the endpoint has no authentication, so use a loopback address"
+    for name, server in config.servers.items():
+        if not name.strip():
+            yield "servers: each server needs a name"
+        yield from (f"servers.{name}: {each}" for each in resolving.mistakes_in(server))

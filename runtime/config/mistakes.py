@@ -1,0 +1,29 @@
+"""Saying what is wrong with a config. Values may be secrets, so only keys are ever quoted."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Final
+
+_MAX_SHOWN: Final = 20
+
+
+class ConfigError(Exception):
+    """The config cannot be used. The text names the file, each key and the likely fix."""
+
+    def __init__(self, path: Path, *mistakes: str) -> None:
+        lines = [f"{path}: {mistake}" for mistake in mistakes[:_MAX_SHOWN]]
+        if len(mistakes) > _MAX_SHOWN:
+            lines.append(f"and {len(mistakes) - _MAX_SHOWN} more")
+        super().__init__("\n".join(lines))
+
+
+def fold(key: str) -> str:
+    """`envFile`, `ENV_FILE` and `env-file` are all `env_file`."""
+    return key.lower().replace("_", "").replace("-", "")
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
+    folded = {fold(choice): choice for choice in choices}
+    found = difflib.get_close_matches(fold(word[:100]), folded, n=1, cutoff=cutoff)
+    return folded[found[0]] if found else None

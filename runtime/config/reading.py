@@ -1,0 +1,77 @@
+"""From a file to plain data."""
+
+import json
+import re
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Final
+
+from .mistakes import ConfigError
+
+MAX_SIZE: Final = 32 << 20
+
+# The json5 package would do this, but it takes seconds over a large settings file.
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SIZE + 1)
+        if len(data) > MAX_SIZE:
+            raise ValueError("the file is over the limit of 32 MiB")
+        text = data.decode("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        table = (
+            _parse_json(text) if _is_json(path, text) else tomllib.loads(text, parse_float=Decimal)
+        )
+    except OSError as error:
+        raise ConfigError(path, f"cannot read the file: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(path, "the file is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise ConfigError(path, "the file is nested too deeply") from None
+    except ValueError as error:
+        raise ConfigError(path, f"{error}{_hint(str(error))}") from None
+    if not isinstance(table, dict):
+        raise ConfigError(path, 'expected an object, such as {"mcpServers": {}}')
+    return table
+
+
+def _is_json(path: Path, text: str) -> bool:
+    # No TOML file can start this way.
+    return path.suffix.lower().startswith(".json") or text.lstrip().startswith(("{", "/"))
+
+
+def _parse_json(text: str) -> Any:
+    for pattern in _COMMENT, _TRAILING_COMMA:
+        text = pattern.sub(_blank, text)
+    return json.loads(
+        (text.strip() and text) or "{}", object_pairs_hook=_table, parse_float=Decimal
+    )
+
+
+def _blank(found: re.Match[str]) -> str:
+    """Strings stay. The rest turns into spaces, so that errors name the right line and column."""
+    return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
+
+
+def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table and table[key] != value:
+            raise ValueError(f"`{key}` is given twice; remove or rename one")
+        table[key] = value
+    return table
+
+
+def _hint(error: str) -> str:
+    if re.search(r"escape|hex value", error, re.IGNORECASE):
+        return "; write each backslash in a double-quoted string twice"
+    if re.search(r"Invalid value|Expecting (value|property name)", error):
+        return '; text needs straight quotes, as in "npx"'
+    return ""

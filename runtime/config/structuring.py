@@ -1,0 +1,165 @@
+"""From plain data to the model's classes. Nothing is coerced, and every mistake is reported."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import attrs
+import cattrs
+from cattrs.cols import homogenous_tuple_structure_factory, is_mapping, mapping_structure_factory
+from cattrs.gen import make_dict_structure_fn
+
+from .address import Address, parse_address
+from .mistakes import closest, fold
+from .model import Text
+
+T = TypeVar("T")
+Hook = Callable[[Any, Any], Any]
+
+_UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
+_converter = cattrs.Converter(forbid_extra_keys=True)
+
+
+def structure(table: Mapping[str, Any], kind: type[T]) -> T | list[str]:
+    """The value, or what is wrong with it."""
+    try:
+        return _converter.structure(table, kind)
+    except cattrs.BaseValidationError as group:
+        return list(_explain(group, ""))
+    except ValueError as error:
+        return [str(error)]
+
+
+@cache
+def keys_of(kind: type) -> tuple[str, ...]:
+    return tuple(each.name for each in attrs.fields(kind) if not each.metadata.get("derived"))
+
+
+def _explain(error: BaseException, where: str) -> Iterator[str]:
+    if isinstance(error, cattrs.ClassValidationError):
+        named, unnamed = error.group_exceptions()
+        for each, field in named:
+            yield from _explain(each, f"{where}.{field.name}")
+        for each in unnamed:
+            yield from _explain(each, where)
+    elif isinstance(error, cattrs.IterableValidationError):
+        for each, item in error.group_exceptions()[0]:
+            step = f"[{item.index}]" if isinstance(item.index, int) else f".{item.index}"
+            yield from _explain(each, where + step)
+    elif isinstance(error, cattrs.ForbiddenExtraKeysError):
+        for key in sorted(error.extra_fields):
+            known = keys_of(error.cl)
+            guess = closest(key, known)
+            fix = f"did you mean `{guess}`?" if guess else f"the keys are {', '.join(known)}"
+            yield f"{where}.{key}: unknown key; {fix}".removeprefix(".")
+    else:
+        reason = "this key is required" if isinstance(error, KeyError) else error
+        yield f"{where.removeprefix('.')}: {reason}"
+
+
+def _string(value: Any, _: Any = None) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected text in quotes")
+    if _UNUSABLE.search(value):
+        raise ValueError("the text holds a NUL or half a surrogate pair")
+    return value
+
+
+def _text(value: Any, _: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | Decimal) else _string(value)
+
+
+def _flag(value: Any, _: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("expected true or false, without quotes")
+    return value
+
+
+def _count(value: Any, _: Any) -> int:
+    if type(value) is not int or value < 1:
+        raise ValueError("expected a whole number, 1 or more")
+    return value
+
+
+def _seconds(value: Any, _: Any) -> float:
+    if type(value) not in (int, float, Decimal) or Decimal(value).is_nan() or value <= 0:
+        raise ValueError("expected a number of seconds, more than 0")
+    return float(Decimal(value))
+
+
+def _choice(value: Any, kind: Any) -> str:
+    choices: tuple[str, ...] = get_args(kind)
+    for choice in choices:
+        if fold(choice) == fold(_string(value).strip()):
+            return choice
+    guess = closest(value, choices)
+    raise ValueError(
+        f"expected one of {', '.join(choices)}" + (f'; did you mean "{guess}"?' if guess else "")
+    )
+
+
+def _flag_or_names(value: Any, _: Any) -> Any:
+    return value if isinstance(value, bool) else _converter.structure(value, tuple[str, ...])
+
+
+def _only(shape: type, expected: str, hook: Hook) -> Hook:
+    def checked(value: Any, kind: Any) -> Any:
+        if not isinstance(value, shape):
+            raise ValueError(f"expected {expected}")
+        return hook(value, kind)
+
+    return checked
+
+
+def _class_hook(kind: type) -> Hook:
+    keys = keys_of(kind)
+    spellings = {fold(key): key for key in keys}
+    omitted: Any = {
+        each.name: cattrs.override(omit=True)
+        for each in attrs.fields(kind)
+        if each.name not in keys
+    }
+    build: Hook = make_dict_structure_fn(kind, _converter, **omitted)
+
+    def respell(table: dict[str, Any], kind: Any) -> Any:
+        respelled: dict[str, Any] = {}
+        for key, value in table.items():
+            if (name := spellings.get(fold(key), key)) in respelled:
+                raise ValueError(f"`{name}` is given twice; remove one")
+            respelled[name] = value
+        return build(respelled, kind)
+
+    return _only(dict, "a table of keys and values", respell)
+
+
+_converter.register_structure_hook_factory(attrs.has, _class_hook)
+_converter.register_structure_hook_factory(
+    lambda kind: get_origin(kind) is tuple,
+    lambda kind: _only(
+        list, 'a list, such as ["a", "b"]', homogenous_tuple_structure_factory(kind, _converter)
+    ),
+)
+_converter.register_structure_hook_factory(
+    is_mapping,
+    lambda kind: _only(
+        dict, "a table of names and values", mapping_structure_factory(kind, _converter)
+    ),
+)
+_converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _choice)
+_HOOKS: dict[Any, Hook] = {
+    str: _string,
+    Text: _text,
+    bool: _flag,
+    int: _count,
+    float: _seconds,
+    Path: lambda value, _: Path(_string(value)),
+    Address: lambda value, kind: parse_address(_text(value, kind)),
+    bool | tuple[str, ...]: _flag_or_names,
+}
+for _kind, _hook in _HOOKS.items():
+    _converter.register_structure_hook(_kind, _hook)

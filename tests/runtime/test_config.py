@@ -1,0 +1,201 @@
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from runtime.config import Address, Config, ConfigError, ServerConfig, load
+from runtime.config.structuring import keys_of
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="config.toml", **environ):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        text = json.dumps(content) if isinstance(content, dict) else content
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(path, environ)
+
+    return read
+
+
+def test_a_file_as_people_save_it(read, tmp_path):
+    clean = read(
+        '[endpoint]\nhttp = "127.0.0.1:9"\n[servers.a]\ncommand = "x"\nargs = ["//", "1.10"]'
+    )
+    assert (clean.endpoint.http, clean.servers["a"].cwd) == (Address("127.0.0.1", 9), tmp_path)
+    for name, text in {
+        "B.TOML": '\ufeff[Endpoint]\r\nHTTP = 9\r\n[Servers.a]\r\nType = "STDIO"\r\n'
+        "Command = 'x' # note\r\nargs = ['//', 1.10]\r\n",
+        "c.json": '\ufeff// note\r\n{"endpoint": {"http": ":9"}, /* "x" */ "mcpServers":\r\n'
+        '{"a": {"command": "x", "args": ["//", "1.10",], "env": null},},}',
+    }.items():
+        saved = read(text, name)
+        assert (saved.endpoint, saved.servers) == (clean.endpoint, clean.servers)
+
+
+def test_variables(read, tmp_path):
+    (tmp_path / ".env").write_text("FROM_FILE=1\nBOTH=file\n")
+    servers = read(
+        """
+        [servers.a]
+        command = "x"
+        args = ["${A}", "${EMPTY:-d}", "${NO:-${A}}", "$${A}", "$A"]
+        env_file = ".env"
+        env = { BOTH = "entry", DEBUG = true }
+        [servers.b]
+        command = "${MISSING}"
+        """,
+        A="a",
+        EMPTY="",
+    ).servers
+    assert servers["a"].args == ("a", "d", "a", "${A}", "$A")
+    assert servers["a"].env == {"FROM_FILE": "1", "BOTH": "entry", "DEBUG": "true"}
+    assert servers["a"].problem is None and "MISSING is not set" in servers["b"].problem
+
+
+def test_the_environment_gives_defaults_and_the_file_wins(read):
+    config = read(
+        '[limits]\nlocal_connects = 1\n[servers.a]\ncommand = "x"\ncall_timeout = 9',
+        MCP_TIMEOUT="1500",
+        MCP_TOOL_TIMEOUT="2000",
+        MCP_SERVER_CONNECTION_BATCH_SIZE="7",
+        MCP_REMOTE_SERVER_CONNECTION_BATCH_SIZE="8",
+    )
+    assert (config.servers["a"].connect_timeout, config.servers["a"].call_timeout) == (1.5, 9)
+    assert (config.limits.local_connects, config.limits.remote_connects) == (1, 8)
+    with pytest.raises(ConfigError, match="MCP_TIMEOUT must be a whole number"):
+        read("", MCP_TIMEOUT="30s")
+
+
+def test_claude_files(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    remote = {"type": "streamable-http", "url": "https://a.test/mcp", "timeout": 5000}
+    projects = {
+        str(tmp_path): {"mcpServers": {"b": {"command": "x"}}},
+        "/other": {"mcpServers": {"c": {}}},
+    }
+    file = {"numStartups": 3, "preferences": {}, "mcpServers": {"a": remote}, "projects": projects}
+    config = read(file, ".claude.json")
+    assert (list(config.servers), config.warnings) == (["a", "b"], ())
+    assert (config.servers["a"].type, config.servers["a"].call_timeout) == ("http", 5)
+
+
+def test_editor_files(read, tmp_path):
+    entry = {"command": "x", "args": ["${workspaceFolder}", "${env:A}", "${input:api-key}"]}
+    for name, file in {
+        ".vscode/mcp.json": {"inputs": [{"id": "api-key"}], "servers": {"a": entry | {"dev": {}}}},
+        ".vscode/settings.json": {"editor.tabSize": 2, "mcp": {"servers": {"a": entry}}},
+        ".cursor/mcp.json": {"mcpServers": {"a": entry}},
+    }.items():
+        assert read(file, name, A="a", API_KEY="k").servers["a"].args == (str(tmp_path), "a", "k")
+
+
+def test_codex_file(read):
+    local, remote = read(
+        """
+        model = "some-model"
+        [permissions.workspace.network]
+        enabled = true
+        [mcp_servers.local]
+        command = "x"
+        env_vars = ["A"]
+        enabled = false
+        startup_timeout_sec = 20
+        enabled_tools = ["t"]
+        [mcp_servers.remote]
+        url = "https://a.test/mcp"
+        bearer_token_env_var = "TOKEN"
+        http_headers = { One = "1" }
+        env_http_headers = { Two = "TWO", Absent = "ABSENT" }
+        """,
+        TOKEN="sesame",
+        TWO="2",
+    ).servers.values()
+    assert (local.disabled, local.inherit_env, local.connect_timeout) == (True, ("A",), 20)
+    assert local.include_tools == ("t",)
+    assert remote.headers == {"One": "1", "Two": "2", "Authorization": "Bearer sesame"}
+
+
+def test_gemini_file(read):
+    servers = {
+        "a": {
+            "httpUrl": "https://a.test",
+            "headers": {"K": "$A"},
+            "trust": True,
+            "excludeTools": ["t"],
+        },
+        "b": {"url": "https://a.test/sse"},
+    }
+    file = {"ui": {}, "mcp": {"excluded": ["b"]}, "mcpServers": servers}
+    a, b = read(file, ".gemini/settings.json", A="a").servers.values()
+    assert (a.type, a.headers, a.exclude_tools) == ("http", {"K": "a"}, ("t",))
+    assert (b.type, b.disabled) == (None, True)
+
+
+@pytest.mark.parametrize(
+    "text, complaint",
+    [
+        ('[servers.a]\ncomand = "x"', "servers.a.comand: unknown key; did you mean `command`?"),
+        ('{"mcpServers": {"a": {"comand": "x"}}}', "did you mean `command`?"),
+        ('{"mcpServer": {}}', "did you mean `servers`?"),
+        ("[sever.a]", "sever: unknown key; did you mean `servers`?"),
+        ('[servers.a]\ncommand = "x"\nargs = "-y pkg"', "servers.a.args: expected a list"),
+        ('[servers.a]\ncommand = "x"\nargs = [{}]', "servers.a.args[0]: expected text"),
+        ('[servers.a]\ncommand = "x"\ndisabled = "false"', "true or false"),
+        ('[servers.a]\ncommand = "x"\ncall_timeout = nan', "a number of seconds"),
+        ('[servers.a]\ncommand = "x"\nproblem = "y"', "servers.a.problem: unknown key"),
+        ('[servers.a]\ntype = "htpp"', 'did you mean "http"?'),
+        ('[servers.a]\ntype = "http"', "needs `url`"),
+        ('[servers.a]\ncommand = "x"\nurl = "y"', "not both"),
+        ('[servers.a]\ncommand = "C:\\Users"', "backslash"),
+        ("[servers.a]\ncommand = npx", "line 2"),
+        ('[[servers]]\nname = "a"', "[servers.files]"),
+        ('[endpoint]\nhttp = "0.0.0.0:80"', "loopback"),
+        ('{"servers": {"a": {"command": "x"}, "a": {}}}', "`a` is given twice"),
+        ('{"a":' * 100_000, "nested too deeply"),
+        ("[servers]".encode("utf-16"), "save it as UTF-8"),
+    ],
+    ids=lambda value: repr(value[:40]),
+)
+def test_mistakes_name_the_file_the_key_and_the_fix(read, text, complaint):
+    with pytest.raises(ConfigError) as error:
+        read(text)
+    assert "config.toml: " in str(error.value) and complaint in str(error.value)
+
+
+def test_secrets_are_found_and_kept_out_of_repr(read):
+    entry = {
+        "command": "x",
+        "args": ["--api-key", "first", "--token=second", "postgres://me:third@db", "plain"],
+        "env": {"PASSWORD": "fourth", "MODE": "fast", "DATA": "/a/long/path/to/data"},
+        "headers": {"Authorization": "Bearer fifth"},
+    }
+    server = read({"servers": {"a": entry}}).servers["a"]
+    assert server.secrets == {"first", "second", "third", "fourth", "fifth", "Bearer fifth"}
+    assert not any(secret in repr(server) for secret in server.secrets)
+
+
+keys = st.sampled_from(
+    [*keys_of(ServerConfig), "enabled", "timeout", "httpUrl", "env_http_headers"]
+)
+junk = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@given(
+    st.dictionaries(keys, junk, max_size=3),
+    st.dictionaries(st.sampled_from(keys_of(Config)), junk, max_size=1),
+)
+def test_any_content_loads_or_is_explained(read, entry, sections):
+    try:
+        config = read({"mcpServers": {"a": {"command": "x"} | entry}, **sections})
+    except ConfigError as error:
+        assert "config.toml: " in str(error)
+    else:
+        assert config.servers["a"].name == "a"
