@@ -56,7 +56,7 @@ class Attempt:
     async def run(self, predecessor_gone: trio.Event | None) -> None:
         try:
             # Two processes of one server may fight over its files, so the old one goes first.
-            if predecessor_gone:
+            if predecessor_gone is not None:
                 await predecessor_gone.wait()
             with self._scope:
                 await self.window.acquire_on_behalf_of(self)
