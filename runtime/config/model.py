@@ -79,7 +79,7 @@ class LimitsConfig:
 
 @attrs.frozen(kw_only=True)
 class Config:
-    path: Path = derived(Path())
+    path: Path = attrs.field(factory=Path, metadata={"derived": True})
     endpoint: EndpointConfig = EndpointConfig()
     servers: Mapping[str, ServerConfig] = attrs.field(factory=dict)
     limits: LimitsConfig = LimitsConfig()

@@ -90,9 +90,9 @@ def _checked_url(url: str, type: ServerType | None) -> str:
     schemes = ("ws", "wss") if type in ("ws", "ws-ide") else ("http", "https")
     try:
         parts = urlsplit(url)
-        if parts.hostname and parts.port != 0 and url.isprintable():
-            if parts.scheme in schemes or (type is None and parts.scheme in ("ws", "wss")):
-                return url
+        fits = parts.scheme in schemes or (type is None and parts.scheme in ("ws", "wss"))
+        if fits and parts.hostname and parts.port != 0 and url.isprintable():
+            return url
     except ValueError:
         pass
     raise Unresolved(f"its url is not valid; write it as {schemes[1]}://HOST/PATH")

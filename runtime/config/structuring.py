@@ -116,6 +116,10 @@ def _only(shape: type, expected: str, hook: Hook) -> Hook:
     return checked
 
 
+def _built_on(origin: object) -> Callable[[Any], bool]:
+    return lambda kind: get_origin(kind) is origin
+
+
 def _class_hook(kind: type) -> Hook:
     keys = keys_of(kind)
     spellings = {fold(key): key for key in keys}
@@ -139,7 +143,7 @@ def _class_hook(kind: type) -> Hook:
 
 _converter.register_structure_hook_factory(attrs.has, _class_hook)
 _converter.register_structure_hook_factory(
-    lambda kind: get_origin(kind) is tuple,
+    _built_on(tuple),
     lambda kind: _only(
         list, 'a list, such as ["a", "b"]', homogenous_tuple_structure_factory(kind, _converter)
     ),
@@ -150,7 +154,7 @@ _converter.register_structure_hook_factory(
         dict, "a table of names and values", mapping_structure_factory(kind, _converter)
     ),
 )
-_converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _choice)
+_converter.register_structure_hook_func(_built_on(Literal), _choice)
 _HOOKS: dict[Any, Hook] = {
     str: _string,
     Text: _text,

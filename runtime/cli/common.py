@@ -1,0 +1,84 @@
+"""What every command does: read the config, set up logging, and run until done or told to stop."""
+
+import logging
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NoReturn
+
+import click
+import trio
+
+from actors.kernel import GaveUp, leaves
+from runtime import logs
+from runtime.config import Config, ConfigError, load
+from runtime.terminal import printable
+
+FAILED: Final = 1
+WRONG_USAGE: Final = 2
+
+# Each server and client holds a few descriptors, and the usual soft limit is 256 or 1,024.
+_DESCRIPTORS: Final = 65_536
+
+config_argument = click.argument("path", metavar="CONFIG", type=click.Path(path_type=Path))
+verbose_option = click.option("-v", "--verbose", is_flag=True, help="Log in more detail.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Problem(click.ClickException):
+    def __init__(self, message: str, exit_code: int = FAILED) -> None:
+        super().__init__(printable(message))
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+def prepare(path: Path, *, verbose: bool = False, level: int = logging.WARNING) -> Config:
+    try:
+        config = load(path)
+    except ConfigError as error:
+        raise Problem(str(error), WRONG_USAGE) from None
+    secrets = {secret for server in config.servers.values() for secret in server.secrets}
+    logs.set_up(logging.DEBUG if verbose else level, secrets)
+    for warning in config.warnings:
+        logging.getLogger("runtime").warning("%s", warning)
+    return config
+
+
+def run_to_exit(work: Callable[[], Awaitable[int]], *, if_stopped: int = FAILED) -> NoReturn:
+    """A signal cancels the work, whose clean-up then runs undisturbed by any further signal."""
+    status = if_stopped
+
+    async def main() -> None:
+        nonlocal status
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+            async with trio.open_nursery() as nursery:
+
+                async def stop_on_signal() -> None:
+                    await anext(signals)
+                    nursery.cancel_scope.cancel()
+
+                nursery.start_soon(stop_on_signal)
+                status = await work()
+                nursery.cancel_scope.cancel()
+
+    _raise_descriptor_limit()
+    try:
+        trio.run(main)
+    except* (Problem, GaveUp, BrokenPipeError) as group:
+        error = next(leaves(group))
+    except* KeyboardInterrupt:  # A second Ctrl-C, delivered once the clean-up is over.
+        error = SystemExit(status)
+    else:
+        error = SystemExit(status)
+    finally:
+        logs.flush()
+    raise Problem(str(error)) if isinstance(error, GaveUp) else error
+
+
+def _raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,70 @@
+"""What `runtime run` shows on a terminal: how to connect, and each server as it changes."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Final
+
+import trio
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from runtime.status import ServerStatus, statuses
+from runtime.terminal import printable
+from runtime.wiring import Actors
+
+_REFRESH: Final = 0.25
+_COLOURS: Final = {
+    "failed": "red",
+    "needs-auth": "magenta",
+    "pending": "yellow",
+    "connected": "green",
+    "disabled": "dim",
+}
+
+
+async def show_live(actors: Actors, url: str, config: Path) -> None:
+    console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+    console.print(_welcome(url, config), soft_wrap=True)
+    shown = None
+    with Live(console=console, auto_refresh=False) as live:
+        while True:
+            if (rows := statuses(actors)) != shown:
+                shown = rows
+                live.update(_table(rows, room=max(console.height - 4, 1)))
+                # A paused terminal blocks its writer, which must not be the event loop.
+                await trio.to_thread.run_sync(live.refresh, abandon_on_cancel=True)
+            await trio.sleep(_REFRESH)
+
+
+def _welcome(url: str, config: Path) -> Text:
+    snippet = json.dumps({"mcpServers": {"runtime": {"type": "http", "url": url}}})
+    command = shlex.join(
+        [sys.executable, "-m", "runtime", "run", str(config.absolute()), "--stdio"]
+    )
+    return Text.assemble(
+        "Serving on ",
+        (url, "bold"),
+        ". Ctrl-C stops it.\n\nPaste this into your client's MCP config:\n",
+        (f"  {snippet}\n", "cyan"),
+        "A client that only launches commands can start a runtime of its own:\n",
+        (f"  {printable(command)}\n", "cyan"),
+    )
+
+
+def _table(rows: list[ServerStatus], room: int) -> Table:
+    table = Table("Server", "State", "Tools", "", box=None, pad_edge=False)
+    if len(rows) > room:
+        table.caption = f"and {len(rows) - room} more"
+        rows = sorted(rows, key=lambda row: list(_COLOURS).index(row.state))[:room]
+    for row in rows:
+        table.add_row(
+            Text(printable(row.name)),
+            Text(row.state, _COLOURS[row.state]),
+            str(row.tools),
+            Text(printable(row.detail)),
+        )
+    return table

@@ -1,0 +1,72 @@
+"""The command's log: on stderr, free of secrets and escapes, and never in the event loop's way."""
+
+import logging
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Final
+
+from actors.connection import scrub
+
+from .terminal import printable
+
+_BACKLOG: Final = 1000
+_MAX_RECORD: Final = 16_000
+_FLUSH_TIMEOUT: Final = 1.0
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, secrets: Iterable[str]) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
+        self.secrets = set(secrets)
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = printable(scrub(super().format(record), self.secrets)[:_MAX_RECORD])
+        return text.replace("\n", "\n    ")  # So that no text can pass for a record of its own.
+
+
+class _Handler(logging.Handler):
+    """Writes from a thread. If nobody reads our stderr, records are dropped and calls go on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.Queue[str] = queue.Queue(_BACKLOG)
+        threading.Thread(target=self._write, name="log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self._lines.put_nowait(self.format(record) + "\n")
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + _FLUSH_TIMEOUT
+        while self._lines.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _write(self) -> None:
+        while True:
+            line = self._lines.get()
+            with suppress(OSError, ValueError):
+                if sys.stderr is sys.__stderr__:
+                    # Past the buffer, whose lock a stuck write would hold against our exit.
+                    os.write(2, line.encode())
+                else:
+                    sys.stderr.write(line)
+            self._lines.task_done()
+
+
+def set_up(level: int, secrets: Iterable[str]) -> None:
+    handler = _Handler()
+    handler.setFormatter(_Formatter(secrets))
+    # Libraries stay at WARNING: below it, they log whole requests.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in "runtime", "actors", "transports":
+        logging.getLogger(package).setLevel(level)
+
+
+def flush() -> None:
+    for handler in logging.getLogger().handlers:
+        handler.flush()

@@ -1,0 +1,84 @@
+"""Each server's state, in words."""
+
+import logging
+from typing import TYPE_CHECKING, Final
+
+import attrs
+
+from actors.catalog import Kind
+from actors.connection import Cause, Connected, Disabled, Pending, State, StateChanged
+
+if TYPE_CHECKING:
+    from .wiring import Actors
+
+logger = logging.getLogger(__name__)
+
+_STDERR_LINES: Final = 12
+
+
+@attrs.frozen(kw_only=True)
+class ServerStatus:
+    name: str
+    state: str
+    tools: int = 0
+    protocol: str | None = None
+    attempt: int | None = None
+    max_attempts: int | None = None
+    error: str | None = None
+    exit_code: int | None = None
+    stderr: str = ""
+
+    @property
+    def detail(self) -> str:
+        retry = (
+            f"attempt {self.attempt} of {self.max_attempts}" if self.error and self.attempt else ""
+        )
+        return "; ".join(filter(None, [self.error or self.protocol, retry]))
+
+    @property
+    def explanation(self) -> str:
+        summary = ": ".join(filter(None, [self.name, self.state, self.detail]))
+        last_words = self.stderr.splitlines()[-_STDERR_LINES:]
+        return "\n".join([summary, *(f"  | {line}" for line in last_words)])
+
+
+def describe(name: str, state: State) -> ServerStatus:
+    status = ServerStatus(name=name, state=state.label)
+    if isinstance(state, Connected):
+        return attrs.evolve(status, protocol=state.greeting.version)
+    if isinstance(state, Pending):
+        status = attrs.evolve(status, attempt=state.attempt, max_attempts=state.max_attempts)
+    cause: Cause | None = None if isinstance(state, Disabled) else state.cause
+    if cause is None:
+        return status
+    return attrs.evolve(status, error=cause.reason, exit_code=cause.exit_code, stderr=cause.stderr)
+
+
+def statuses(actors: "Actors") -> list[ServerStatus]:
+    shelves, found = actors.catalog.snapshot.listings[Kind.TOOLS].shelves, []
+    for connection in actors.pool:
+        name = connection.spec.name
+        status = describe(name, connection.state)
+        if isinstance(connection.state, Connected):
+            status = attrs.evolve(status, error=actors.catalog.troubles.get(name))
+        found.append(
+            attrs.evolve(status, tools=len(shelves[name].entries) if name in shelves else 0)
+        )
+    return found
+
+
+class StateLog:
+    """Logs changes of state, but not the same failure again and again."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet  # A live table shows all but the stderr.
+        self._last: dict[str, tuple[str, str | None]] = {}
+
+    def __call__(self, change: StateChanged) -> None:
+        status = describe(change.server, change.state)
+        state, error = self._last.get(status.name, ("pending", None))
+        if error == status.error and status.state in ("pending", state):
+            return logger.debug("%s", status.explanation)
+        self._last[status.name] = status.state, status.error
+        if status.stderr or not self._quiet:
+            logger.log(logging.WARNING if status.error else logging.INFO, "%s", status.explanation)
