@@ -1,0 +1,18 @@
+import pytest
+import trio
+from hypothesis import settings
+
+from tests.support.gateway import Gateway
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def gateway(tmp_path):
+    gateway = Gateway(tmp_path)
+    try:
+        yield gateway
+    finally:
+        with trio.CancelScope(shield=True):
+            await gateway.aclose()

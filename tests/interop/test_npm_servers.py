@@ -1,0 +1,61 @@
+"""The reference servers from npm, through the runtime, for the official Python client."""
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from tests.interop import stock
+from tests.support.gateway import MODERN, RUNTIME, until
+
+pytestmark = pytest.mark.interop
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_reference_servers(gateway, mode, transport):
+    commands, folder = stock.reference_servers(), gateway.folder
+    gateway.write(
+        {
+            "files": {"command": f"{commands}/mcp-server-filesystem", "args": [str(folder)]},
+            "memory": {
+                "command": f"{commands}/mcp-server-memory",
+                "env": {"MEMORY_FILE_PATH": str(folder / "graph")},
+            },
+            "all": {"command": f"{commands}/mcp-server-everything"},
+        }
+    )
+    target = StdioServerParameters(
+        command=RUNTIME[0], args=[*RUNTIME[1:], "run", str(gateway.config)]
+    )
+    if transport == "http":
+        await gateway.start()
+        target = gateway.url
+    async with Client(target, mode=mode) as client:
+        assert (client.protocol_version == MODERN) == (mode == "auto")
+        names = {tool.name for tool in (await client.list_tools()).tools}
+        assert {"mcp__files__write_file", "mcp__memory__read_graph", "mcp__all__echo"} <= names
+
+        note = {"path": str(folder / "note.txt")}
+        await client.call_tool("mcp__files__write_file", note | {"content": "天气\n"})
+        assert (await client.call_tool("mcp__files__read_text_file", note)).content[
+            0
+        ].text == "天气\n"
+        assert (await client.call_tool("mcp__files__read_text_file", {"path": "/"})).is_error
+
+        entity = {"name": "trio", "entityType": "library", "observations": ["friendly"]}
+        await client.call_tool("mcp__memory__create_entities", {"entities": [entity]})
+        graph = await client.call_tool("mcp__memory__read_graph", {})
+        assert graph.structured_content["entities"] == [entity]
+
+        image = await client.call_tool("mcp__all__get-tiny-image", {})
+        assert "image" in [block.type for block in image.content]
+        steps = []
+
+        async def note_progress(progress, total, message):
+            steps.append(progress)
+
+        await client.call_tool(
+            "mcp__all__trigger-long-running-operation",
+            {"duration": 0.3, "steps": 3},
+            progress_callback=note_progress,
+        )
+        await until(lambda: steps[:2] == [1, 2])

@@ -1,0 +1,69 @@
+import json
+import socket
+from pathlib import Path
+
+from actors.connection.lifecycle import diagram
+from runtime.terminal import printable
+
+ROOT = Path(__file__).parents[2]
+
+
+async def test_the_example_config_works_from_anywhere(gateway):
+    status, out, _ = await gateway.command("tools", ROOT / "config.toml")
+    names = [line.split()[0] for line in out.splitlines()]
+    assert (status, names) == (0, ["mcp__notes__recall", "mcp__notes__remember", "mcp__maths__add"])
+    called = await gateway.command(
+        "call", ROOT / "config.toml", "mcp__maths__add", '{"a": 2, "b": 3}'
+    )
+    assert called == (0, "5\n", "")
+
+
+async def test_tools_names_each_failure_and_hides_secrets(gateway):
+    script = 'printf "bad key $API_KEY \\033[2J\\n" >&2; exit 7'
+    gateway.write(
+        {
+            "p": gateway.puppet(),
+            "gone": {"command": "no-such-program"},
+            "unset": {"command": "${NO_SUCH_VARIABLE}"},
+            "dies": {"command": "sh", "args": ["-c", script], "env": {"API_KEY": "hunter2hunter2"}},
+        }
+    )
+    status, out, err = await gateway.command("tools", gateway.config)
+    assert status == 1 and "mcp__p__echo" in out
+    assert "no-such-program was not found" in err and "NO_SUCH_VARIABLE" in err
+    assert "exited with code 7\n  | bad key [redacted] \\x1b[2J" in err
+    _, out, _ = await gateway.command("tools", gateway.config, "--json")
+    servers = {each["name"]: each for each in json.loads(out)["servers"]}
+    assert (servers["p"]["state"], servers["dies"]["exit_code"]) == ("connected", 7)
+
+
+async def test_call_starts_only_the_server_it_needs(gateway):
+    gateway.write({"p": gateway.puppet(), "other": gateway.puppet(name="other")})
+    status, out, _ = await gateway.command(
+        "call", gateway.config, "mcp__p__mirror", "-", "--json", stdin=b'{"n": 1}'
+    )
+    assert (status, json.loads(out)["structuredContent"]) == (0, {"n": 1})
+    assert not gateway.events("start", "other")
+
+
+async def test_exit_statuses(gateway):
+    gateway.write({"p": gateway.puppet()})
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for words, expected, hint in [
+            (["check", gateway.config], 0, ""),
+            (["check", "missing.toml"], 2, "missing.toml"),
+            (["call", gateway.config, "mcp__p__echo", "[1]"], 2, "JSON object"),
+            (["call", gateway.config, "echo"], 1, "Did you mean mcp__p__echo?"),
+            (["run", gateway.config, "--http", "0.0.0.0:0"], 2, "loopback"),
+            (["run", gateway.config, "--http", taken.getsockname()[1]], 1, "--http"),
+        ]:
+            status, _, err = await gateway.command(*words)
+            assert (status, hint in err) == (expected, True), (words, err)
+
+
+def test_terminal_escapes_become_visible():
+    assert printable("a\x1b]0;x\x07\r\n\u202e天\t") == "a\\x1b]0;x\\x07\n\\u202e天\t"
+
+
+def test_the_documented_state_diagram_is_the_generated_one():
+    assert diagram() in (ROOT / "docs/architecture.md").read_text()

@@ -1,0 +1,108 @@
+import pytest
+import trio
+import trio.testing
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.splitting import cuts, pieces
+from transports.http.listener import IDLE_TIMEOUT, STALL_TIMEOUT, Peer
+from transports.http.parser import BadRequest, RequestParser
+
+UPGRADE = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
+
+
+def post(body, chunked=False, extra=b""):
+    head = b"POST /mcp?x=1 HTTP/1.1\r\nHOST: localhost \r\n" + extra
+    if not chunked:
+        return head + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+    chunks = b"".join(b"%x\r\n%b\r\n" % (len(each), each) for each in pieces(body, [7]))
+    return head + b"Transfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\nHost: trailer\r\n\r\n"
+
+
+@given(
+    st.lists(st.tuples(st.binary(max_size=40), st.booleans(), st.sampled_from([b"", UPGRADE]))),
+    cuts,
+)
+def test_requests_survive_any_split(requests, sizes):
+    parser = RequestParser()
+    for piece in pieces(b"".join(post(*each) for each in requests), sizes):
+        parser.feed(piece)
+    assert [(each.path, each.headers["host"], each.body) for each in parser.requests] == [
+        ("/mcp", "localhost", body) for body, _, _ in requests
+    ]
+
+
+@given(st.integers(0, 90), st.binary(min_size=1, max_size=6))
+def test_damage_is_parsed_or_refused(position, junk):
+    data, parser = post(b"hello", chunked=True), RequestParser()
+    try:
+        parser.feed(data[:position] + junk + data[position:])
+    except BadRequest as refusal:
+        assert 400 <= refusal.status < 500
+    assert len(parser.requests) <= 1
+
+
+@pytest.mark.parametrize(
+    "data, status",
+    [
+        (b"POST / HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", 413),
+        (b"POST / HTTP/1.1\r\nX: " + b"x" * 200_000, 431),
+        (b"POST /" + b"x" * 200_000, 431),
+        (b"POST / HTTP/1.1\r\n" + b"X: yyyyyyyyy\r\n" * 8000, 431),
+        (post(b"x", extra=b"Transfer-Encoding: chunked\r\n"), 400),
+        (b"\x16\x03\x01\x02\x00", 400),
+    ],
+    ids=range(6),
+)
+def test_what_is_refused(data, status):
+    parser = RequestParser()
+    with pytest.raises(BadRequest) as refusal:
+        for piece in pieces(data, [4096]):
+            parser.feed(piece)
+    assert refusal.value.status == status
+
+
+class Echo:
+    gone_at = None
+
+    def requested(self, request, response):
+        if request.body != b"hold":
+            response.send(200, request.body)
+
+    def disconnected(self, peer):
+        self.gone_at = trio.current_time()
+
+
+async def converse(*sent):
+    ours, theirs = trio.testing.memory_stream_pair()
+    handler, peer_stream = Echo(), theirs
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(Peer(peer_stream, handler).serve)
+        for each in sent:
+            await (ours.send_all(each) if isinstance(each, bytes) else await trio.sleep(each))
+    await theirs.aclose()
+    return b"".join([bytes(data) async for data in ours]), handler.gone_at
+
+
+async def test_pipelined_requests_are_answered_in_order(autojump_clock):
+    received, gone_at = await converse(post(b"one") + post(b"two") + post(b"three"))
+    assert received.index(b"one") < received.index(b"two") < received.index(b"three")
+    assert gone_at == IDLE_TIMEOUT
+
+
+async def test_a_client_that_expects_continue_is_told_to(autojump_clock):
+    request = post(b"body", extra=b"Expect: 100-continue\r\nConnection: close\r\n")
+    received, gone_at = await converse(request[:-4], 1, request[-4:])
+    assert received.startswith(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK")
+    assert (received[-4:], gone_at) == (b"body", 1)
+
+
+async def test_a_dribbled_head_is_cut_off(autojump_clock):
+    received, gone_at = await converse(b"POST / HT", 40, b"TP/1.1\r\n", 19, b"Host")
+    assert (received, gone_at) == (b"", STALL_TIMEOUT)
+
+
+async def test_a_pending_response_has_no_time_limit(autojump_clock):
+    with trio.move_on_after(100 * IDLE_TIMEOUT) as scope:
+        await converse(post(b"hold"))
+    assert scope.cancelled_caught
