@@ -1,0 +1,1 @@
+"""Speed and memory, measured from outside on loopback. Run `make bench` on a quiet machine."""
