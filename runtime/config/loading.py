@@ -35,6 +35,8 @@ def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
         raise ConfigError(path, *config)
     if mistakes := list(_mistakes_in(config)):
         raise ConfigError(path, *mistakes)
+    if not config.servers:
+        warnings.append("no servers are configured")
     folder = dialects.home_folder(path)
     servers = {
         name: resolving.resolve(attrs.evolve(server, name=name), environ, folder)

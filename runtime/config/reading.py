@@ -18,6 +18,7 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
 
 def read_table(path: Path) -> dict[str, Any]:
+    text = ""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_SIZE + 1)
@@ -36,7 +37,7 @@ def read_table(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise ConfigError(path, "the file is nested too deeply") from None
     except ValueError as error:
-        raise ConfigError(path, f"{error}{_hint(str(error))}") from None
+        raise ConfigError(path, f"{error}{_hint(str(error), text)}") from None
     if not isinstance(table, dict):
         raise ConfigError(path, 'expected an object, such as {"mcpServers": {}}')
     return table
@@ -69,7 +70,11 @@ def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _hint(error: str) -> str:
+def _hint(error: str, text: str) -> str:
+    if text.lstrip().startswith("```"):
+        return "; remove the ``` lines around the text"
+    if "\N{NO-BREAK SPACE}" in text:
+        return "; the file holds no-break spaces, as pasted text often does, so retype its spaces"
     if re.search(r"escape|hex value", error, re.IGNORECASE):
         return "; write each backslash in a double-quoted string twice"
     if re.search(r"Invalid value|Expecting (value|property name)", error):

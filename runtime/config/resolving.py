@@ -58,7 +58,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
     )
     return attrs.evolve(
         server,
-        command=os.path.expanduser(expand.text(server.command)),
+        command=os.path.expanduser(expand.text(server.command).strip()),
         args=tuple(Text(expand.text(each)) for each in server.args),
         env=_read_env_file(expand.path(server.env_file)) | env if server.env_file else env,
         cwd=expand.path(server.cwd or "."),
