@@ -1,0 +1,332 @@
+"""Scriptable servers, a client, and the one place where the tests wire the actors together."""
+
+import itertools
+import json
+import logging
+from contextlib import asynccontextmanager, contextmanager, suppress
+from logging.handlers import BufferingHandler
+
+import attrs
+import outcome
+import trio
+import trio.testing
+
+from actors.catalog import Catalog, Kind
+from actors.connection import Call, Pool, ServerSpec, StateChanged, Windows
+from actors.endpoint import Endpoint, EndpointSettings
+from actors.kernel import Reply, supervise
+from transports.jsonrpc import (
+    METHOD_NOT_FOUND,
+    Failure,
+    Notification,
+    Request,
+    RpcError,
+    Success,
+    encode,
+    pack,
+)
+from transports.link import LinkClosed
+from transports.memory import linked_pair
+from transports.protocol import (
+    CLIENT_CAPABILITIES,
+    LATEST_LEGACY_VERSION,
+    MODERN_VERSION,
+    PROTOCOL_VERSION,
+    Era,
+)
+
+settle = trio.testing.wait_all_tasks_blocked  # Lets no virtual time pass.
+
+MODERN_META = {PROTOCOL_VERSION: MODERN_VERSION, CLIENT_CAPABILITIES: {}}
+OPENING = {"protocolVersion": LATEST_LEGACY_VERSION, "capabilities": {}}
+
+
+def plain(fields):
+    return {key: json.loads(bytes(value)) for key, value in fields.items()}
+
+
+def tool(name, **more):
+    return {"name": name, "inputSchema": {"type": "object"}, **more}
+
+
+@attrs.define(eq=False)
+class Asked:
+    """A request as a fake server got it. It may be answered at any later time."""
+
+    peer: "Peer"
+    id: int
+    method: str
+    params: dict
+
+    def answer(self, **result):
+        self.peer.send(Success(self.id, pack(result)))
+
+    def refuse(self, code=METHOD_NOT_FOUND, data=None):
+        self.peer.send(Failure(self.id, RpcError(code, "No.", data)))
+
+    def progress(self, progress):
+        token = self.params["_meta"]["progressToken"]
+        self.peer.notify("progress", progressToken=token, progress=progress)
+
+
+def ignore(asked):
+    """A handler that stays silent."""
+
+
+class Peer:
+    """The server's end of one link."""
+
+    def __init__(self, link, number):
+        self.link = link
+        self.number = number
+        self.opened_at = trio.current_time()
+        self.asked = []
+        self.cancelled = []  # Request ids.
+        self.greeted = False
+        self.closed = False
+        self.released = False  # The runtime has left the dial's block.
+
+    def send(self, message):
+        with suppress(LinkClosed):
+            self.link.send(message)
+
+    def notify(self, what, **params):
+        self.send(Notification(f"notifications/{what}", pack(params)))
+
+    def close(self):
+        self.closed = True
+        self.link.close("it went away")
+
+
+class FakeServer:
+    """Well behaved, until a test changes an attribute or an entry of `handlers`.
+
+    The tool `hold` leaves its calls in `held`, for the test to answer. Any other echoes.
+    """
+
+    def __init__(self, name="s", *, speaks=Era.MODERN, tools=None, start_delay=0, **spec):
+        self.name = name
+        self.spec = ServerSpec(name=name, dial=self.dial, **spec)
+        self.tools = [tool("echo"), tool("hold")] if tools is None else tools
+        self.capabilities = {"tools": {"listChanged": True}}
+        self.instructions = None
+        self.start_delay = start_delay  # Before it reads anything.
+        self.stop_delay = 0
+        self.dial_error = None
+        self.dialled_at = []
+        self.peers = []
+        self.held = []
+        self.handlers = {"tools/list": self.list_tools, "tools/call": self.call_tool}
+        if speaks is Era.MODERN:
+            self.handlers["server/discover"] = self.discover
+        else:
+            self.handlers["initialize"] = self.initialize
+
+    @property
+    def peer(self):
+        return self.peers[-1]
+
+    def asked(self, method):
+        return [each for peer in self.peers for each in peer.asked if each.method == method]
+
+    def change_tools(self, tools):
+        self.tools = tools
+        self.peer.notify("tools/list_changed")
+
+    def discover(self, asked):
+        self._greet(asked, supportedVersions=[MODERN_VERSION])
+
+    def initialize(self, asked):
+        version = asked.params["protocolVersion"]
+        self._greet(asked, protocolVersion=version, serverInfo={"name": self.name})
+
+    def _greet(self, asked, **result):
+        asked.peer.greeted = True
+        asked.answer(capabilities=self.capabilities, instructions=self.instructions, **result)
+
+    def list_tools(self, asked):
+        asked.answer(tools=self.tools)
+
+    def call_tool(self, asked):
+        if asked.params["name"] == "hold":
+            self.held.append(asked)
+        else:
+            asked.answer(content=[], structuredContent=asked.params.get("arguments"))
+
+    @asynccontextmanager
+    async def dial(self):
+        self.dialled_at.append(trio.current_time())
+        if self.dial_error:
+            raise self.dial_error
+        ours, theirs = linked_pair()
+        self.peers.append(peer := Peer(theirs, len(self.peers)))
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._serve, peer)
+                yield ours
+                nursery.cancel_scope.cancel()
+        finally:
+            peer.close()
+            if self.stop_delay:
+                with trio.CancelScope(shield=True):
+                    await trio.sleep(self.stop_delay)
+            peer.released = True
+
+    async def _serve(self, peer):
+        await trio.sleep(self.start_delay)
+        with suppress(LinkClosed):
+            while True:
+                match await peer.link.receive():
+                    case Request(id, method, params):
+                        peer.asked.append(asked := Asked(peer, id, method, plain(params)))
+                        self.handlers.get(method, Asked.refuse)(asked)
+                    case Notification("notifications/cancelled", params):
+                        peer.cancelled.append(plain(params)["requestId"])
+
+
+class Ticket:
+    """A call that goes straight to a connection's mailbox, and what came of it."""
+
+    def __init__(self, name, arguments):
+        self.outcomes = []
+        self.settled_at = None
+        self._settled = trio.Event()
+        params = pack({"name": name, "arguments": arguments})
+        self.call = Call(method="tools/call", params=params, reply=Reply(self._deliver))
+
+    def _deliver(self, result):
+        self.outcomes.append(result)
+        self.settled_at = trio.current_time()
+        self._settled.set()
+
+    async def result(self):
+        await self._settled.wait()
+        (result,) = self.outcomes
+        assert isinstance(result, outcome.Value), result
+        return plain(result.value)
+
+    async def error(self):
+        await self._settled.wait()
+        (result,) = self.outcomes
+        assert isinstance(result, outcome.Error), result
+        return result.error
+
+
+class Client:
+    """A client on a link. It keeps all that it hears, as plain JSON."""
+
+    def __init__(self, link, era):
+        self.link = link
+        self.era = era
+        self.heard = []
+        self._ids = itertools.count(1000)
+        self._listeners = trio.lowlevel.ParkingLot()
+
+    async def listen(self):
+        with suppress(LinkClosed):
+            while True:
+                self.heard.append(json.loads(encode(await self.link.receive())))
+                self._listeners.unpark_all()
+
+    def send(self, method, *, id=None, meta=None, **params):
+        id = next(self._ids) if id is None else id
+        if self.era is Era.MODERN:
+            meta = MODERN_META | (meta or {})
+        self.link.send(Request(id, method, pack(params | {"_meta": meta})))
+        return id
+
+    def cancel(self, id):
+        self.link.send(Notification("notifications/cancelled", pack({"requestId": id})))
+
+    def responses(self, id):
+        return [each for each in self.heard if each.get("id") == id]
+
+    def notified(self, what):
+        return [m["params"] for m in self.heard if m.get("method") == f"notifications/{what}"]
+
+    async def response(self, id):
+        while not self.responses(id):
+            await self._listeners.park()
+        (response,) = self.responses(id)
+        return response
+
+    async def ask(self, method, **params):
+        return await self.response(self.send(method, **params))
+
+    async def open(self):
+        if self.era is Era.MODERN:
+            return (await self.ask("server/discover"))["result"]
+        return (await self.ask("initialize", **OPENING))["result"]
+
+    async def tool_names(self):
+        return [each["name"] for each in (await self.ask("tools/list"))["result"]["tools"]]
+
+
+class Rig:
+    def __init__(self, servers, nursery, windows, settings):
+        self.nursery = nursery
+        self.history = {server.name: [] for server in servers}  # Every state reported.
+        self.pool = Pool(Windows(*windows), self._report)
+        for server in servers:
+            self.pool.obtain(server.spec)
+        self.catalog = Catalog(self.pool, lambda change: self.endpoint.mailbox.post(change))
+        self.endpoint = Endpoint(self.pool, self.catalog, EndpointSettings(**settings))
+
+    def _report(self, report):
+        self.catalog.mailbox.post(report)
+        if isinstance(report, StateChanged):
+            self.history[report.server].append(report.state)
+
+    def state(self, server):
+        return self.pool[server.name].state
+
+    def tell(self, server, message):
+        self.pool[server.name].mailbox.post(message)
+
+    def call(self, server, name="echo", **arguments):
+        ticket = Ticket(name, arguments)
+        self.pool[server.name].mailbox.offer(ticket.call)
+        return ticket
+
+    def shelf(self, server, kind=Kind.TOOLS):
+        return self.catalog.snapshot.listings[kind].shelves.get(server.name)
+
+    def originals(self, server, kind=Kind.TOOLS):
+        shelf = self.shelf(server, kind)
+        return [entry.original for entry in shelf.entries] if shelf else []
+
+    async def listed(self):
+        await self.catalog.wait_until(lambda: all(map(self.catalog.is_listed, Kind)))
+
+    def client(self, era=Era.MODERN):
+        ours, theirs = linked_pair()
+        client = Client(ours, era)
+        self.nursery.start_soon(self.endpoint.serve_link, theirs)
+        self.nursery.start_soon(client.listen)
+        return client
+
+
+@contextmanager
+def _no_crashes():
+    """A supervisor hides a crash by restarting the actor, so look for it in the log."""
+    handler, logger = BufferingHandler(capacity=10_000), logging.getLogger("actors")
+    handler.setLevel(logging.ERROR)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+    assert not [handler.format(record) for record in handler.buffer]
+
+
+@asynccontextmanager
+async def open_rig(*servers, windows=(), **settings):
+    """Fails if an actor crashes, or if a test waits for what never comes."""
+    assert isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
+    with _no_crashes(), trio.fail_after(20_000):
+        async with trio.open_nursery() as nursery:
+            rig = Rig(servers, nursery, windows, settings)
+            async with supervise([rig.catalog], list(rig.pool), [rig.endpoint]):
+                yield rig
+            await settle()  # The clients hear the last answers.
+            nursery.cancel_scope.cancel()

@@ -1,0 +1,148 @@
+"""Fetching lists, and keeping them up to date."""
+
+from functools import partial
+
+import pytest
+import trio
+
+from actors.catalog import Describe, Kind
+from actors.connection import Disable
+from transports.jsonrpc import INTERNAL_ERROR
+
+from .rig import FakeServer, ignore, open_rig, settle, tool
+
+
+def paging(page):
+    """A server that answers with `page(cursor)`: a tool's name and the next cursor."""
+
+    def list_tools(asked):
+        if found := page(asked.params.get("cursor")):
+            asked.answer(tools=[tool(found[0])], nextCursor=found[1])
+        else:
+            asked.refuse()
+
+    server = FakeServer()
+    server.handlers["tools/list"] = list_tools
+    return server
+
+
+async def test_only_what_is_offered_is_asked_for_and_a_refused_extra_is_empty(
+    caplog, autojump_clock
+):
+    server = FakeServer()
+    server.capabilities = {"resources": {}}
+    server.handlers["resources/list"] = lambda asked: asked.answer(resources=[{"uri": "x:1"}])
+    async with open_rig(server) as rig:
+        await trio.sleep(300)
+        assert [rig.originals(server, kind) for kind in Kind] == [[], [], ["x:1"], []]
+    methods = sorted(asked.method for asked in server.peer.asked)
+    assert methods == ["resources/list", "resources/templates/list", "server/discover"]
+    assert "failed" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("page", "names", "requests", "warning"),
+    [
+        ({None: ("a", ""), "": ("b", "2"), "2": ("c", None)}.get, "abc", 3, None),
+        ({None: ("a", "1"), "1": ("b", "2"), "2": ("c", "1")}.get, "abc", 3, "loop"),
+        (lambda cursor: ("a", f"{cursor}+"), "a", 21, "loop"),
+        ({None: ("a", "1")}.get, "a", 2, "refused"),
+    ],
+    ids=["to the end", "a loop", "new cursors for ever", "a refused page"],
+)
+async def test_pagination(page, names, requests, warning, caplog, autojump_clock):
+    async with open_rig(server := paging(page)) as rig:
+        await rig.listed()
+        assert rig.originals(server) == list(names)
+    assert len(server.asked("tools/list")) == requests
+    assert warning in caplog.text if warning else not caplog.text
+
+
+async def test_a_failing_list_is_tried_ever_more_rarely_and_reported_once(caplog, autojump_clock):
+    def refuse(asked):
+        times.append(trio.current_time())
+        asked.refuse(INTERNAL_ERROR)
+
+    server, times = FakeServer(), []
+    server.handlers["tools/list"] = refuse
+    async with open_rig(server) as rig:
+        await trio.sleep(10)
+        assert times == [0, 1, 3, 7]
+        assert "tools/list failed" in rig.catalog.troubles["s"]
+        server.handlers["tools/list"] = server.list_tools
+        await trio.sleep(6)
+        assert (rig.originals(server), rig.catalog.troubles["s"]) == (["echo", "hold"], None)
+    assert len(caplog.records) == 1
+
+
+async def test_a_close_leaves_the_names_stale_and_disabling_removes_them(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        await rig.listed()
+        server.tools = [tool("new")]
+        server.peer.close()
+        await settle()
+        assert (rig.originals(server), rig.shelf(server).fresh) == (["echo", "hold"], False)
+        await trio.sleep(2)
+        assert (rig.originals(server), rig.shelf(server).fresh) == (["new"], True)
+        rig.tell(server, Disable())
+        await settle()
+        assert rig.originals(server) == []
+
+
+async def test_a_change_during_a_fetch_causes_one_more(autojump_clock):
+    server = FakeServer()
+    server.handlers["tools/list"] = ignore
+    async with open_rig(server) as rig:
+        await settle()
+        server.handlers["tools/list"] = server.list_tools
+        for _ in range(100):
+            server.change_tools([tool("new")])
+        server.asked("tools/list")[0].answer(tools=[tool("old")])
+        await trio.sleep(5)
+        assert rig.originals(server) == ["new"]
+    assert len(server.asked("tools/list")) == 2
+
+
+async def test_a_server_that_announces_a_change_with_each_list_is_held_off(autojump_clock):
+    def list_tools(asked):
+        server.list_tools(asked)
+        asked.peer.notify("tools/list_changed")
+
+    server = FakeServer()
+    server.handlers["tools/list"] = list_tools
+    async with open_rig(server):
+        await trio.sleep(600)
+    assert 10 < len(server.asked("tools/list")) < 25
+
+
+async def test_instructions_are_cut_and_come_in_the_order_of_the_config(autojump_clock):
+    slow, quiet, quick = FakeServer("slow", start_delay=1), FakeServer("quiet"), FakeServer("quick")
+    slow.instructions, quick.instructions = "x" * 3000, "Be brief."
+    async with open_rig(slow, quiet, quick) as rig:
+        await rig.listed()
+        instructions = rig.catalog.snapshot.instructions
+    assert instructions == f"## slow\n\n{'x' * 2048}… [truncated]\n\n## quick\n\nBe brief."
+
+
+async def test_twenty_servers_stay_parsed_and_two_hundred_need_no_refetching(autojump_clock):
+    servers = [FakeServer(f"s{n}", tools=[tool("t", description=str(n))]) for n in range(200)]
+    async with open_rig(*servers) as rig:
+
+        async def describe(n):
+            return await rig.catalog.mailbox.ask(partial(Describe, f"s{n}"))
+
+        await rig.listed()
+        parsed = [await describe(n) for n in range(200)]
+        assert [(t.name, t.description) for (t,) in parsed] == [
+            (f"mcp__s{n}__t", str(n)) for n in range(200)
+        ]
+        assert await describe(180) is parsed[180]
+        again = await describe(179)
+        assert again == parsed[179] and again is not parsed[179]
+        client = rig.client()
+        names = await client.tool_names()
+        assert len(names) == 200
+        for name in names:
+            assert "result" in await client.ask("tools/call", name=name)
+    for server in servers:
+        assert len(server.asked("tools/list")) == len(server.asked("tools/call")) == 1

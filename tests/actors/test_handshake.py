@@ -1,0 +1,141 @@
+"""Era detection, against servers that take the probe badly."""
+
+import pytest
+import trio
+
+from actors.connection import Connected, Failed
+from transports.jsonrpc import INVALID_PARAMS, Failure, Request, RpcError, Success, pack
+from transports.link import Lost
+from transports.protocol import UNSUPPORTED_VERSION, Era
+
+from .rig import FakeServer, ignore, open_rig, settle
+
+ODD_REFUSALS = {
+    "method not found": lambda asked: asked.refuse(),
+    "invalid params": lambda asked: asked.refuse(INVALID_PARAMS),
+    "a code of its own": lambda asked: asked.refuse(0),
+    "no id": lambda asked: asked.peer.send(Failure(None, RpcError(-32000, "Not initialized"))),
+    "id as text": lambda asked: asked.peer.send(Failure(str(asked.id), RpcError(-1, "What?"))),
+    "an empty result": lambda asked: asked.answer(),
+    "only other versions": lambda asked: asked.answer(supportedVersions=["2099-01-01"]),
+    "a lost request": lambda asked: asked.peer.link.deliver(Lost(asked.id, "HTTP 400")),
+}
+
+
+def legacy(on_probe):
+    server = FakeServer(speaks=Era.LEGACY)
+    server.handlers["server/discover"] = on_probe
+    return server
+
+
+async def era_and_delay(rig, server):
+    began = trio.current_time()
+    await rig.call(server).result()
+    return rig.state(server).greeting.era, trio.current_time() - began
+
+
+async def test_a_modern_server_is_never_initialized(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        assert await era_and_delay(rig, server) == (Era.MODERN, 0)
+    assert not server.asked("initialize")
+
+
+@pytest.mark.parametrize("refusal", ODD_REFUSALS)
+async def test_any_refusal_of_the_probe_means_legacy_at_once(refusal, autojump_clock):
+    async with open_rig(server := legacy(ODD_REFUSALS[refusal])) as rig:
+        assert await era_and_delay(rig, server) == (Era.LEGACY, 0)
+    assert len(server.peers) == 1
+
+
+@pytest.mark.parametrize(
+    ("on_probe", "delay", "links"), [(ignore, 2, 1), (lambda asked: asked.peer.close(), 0, 2)]
+)
+async def test_silence_or_an_exit_on_the_probe_is_paid_for_once(
+    on_probe, delay, links, autojump_clock
+):
+    async with open_rig(server := legacy(on_probe)) as rig:
+        assert await era_and_delay(rig, server) == (Era.LEGACY, delay)
+        assert [state.label for state in rig.history["s"]] == ["pending", "connected"]
+        server.peer.close()
+        await settle()
+        assert await era_and_delay(rig, server) == (Era.LEGACY, 0)
+    assert (len(server.peers), len(server.asked("server/discover"))) == (links + 1, 1)
+
+
+@pytest.mark.parametrize("era", Era)
+async def test_a_slow_starter_keeps_its_era(era, autojump_clock):
+    async with open_rig(server := FakeServer(speaks=era, start_delay=7)) as rig:
+        assert await era_and_delay(rig, server) == (era, 7)
+
+
+@pytest.mark.parametrize(("locks", "era"), [(True, Era.LEGACY), (False, Era.MODERN)])
+async def test_a_slow_starter_of_both_eras_gets_the_one_that_still_works(
+    locks, era, autojump_clock
+):
+    def initialize(asked):
+        server.initialize(asked)
+        if locks:
+            del server.handlers["server/discover"]
+
+    server = FakeServer(start_delay=7)
+    server.handlers["initialize"] = initialize
+    async with open_rig(server) as rig:
+        assert await era_and_delay(rig, server) == (era, 7)
+
+
+async def test_a_server_that_the_probe_wedges_is_not_probed_next_time(autojump_clock):
+    def initialize(asked):
+        if asked.peer.asked == [asked]:
+            server.initialize(asked)
+
+    server = legacy(ignore)
+    server.handlers["initialize"] = initialize
+    async with open_rig(server) as rig:
+        await trio.sleep(31)
+        assert isinstance(rig.state(server), Failed)
+        assert await era_and_delay(rig, server) == (Era.LEGACY, 0)
+
+
+async def test_a_server_that_was_upgraded_is_found_to_be_modern(autojump_clock):
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY)) as rig:
+        await rig.listed()
+        server.handlers["server/discover"] = server.discover
+        server.handlers["initialize"] = lambda asked: asked.refuse(UNSUPPORTED_VERSION)
+        server.peer.close()
+        await settle()
+        assert await era_and_delay(rig, server) == (Era.MODERN, 0)
+
+
+async def test_an_old_server_that_refuses_our_revision_is_offered_its_own(autojump_clock):
+    def initialize(asked):
+        if asked.params["protocolVersion"] == "2024-11-05":
+            server.initialize(asked)
+        else:
+            asked.refuse(INVALID_PARAMS, {"supported": ["2024-11-05"]})
+
+    server = FakeServer(speaks=Era.LEGACY)
+    server.handlers["initialize"] = initialize
+    async with open_rig(server) as rig:
+        await rig.listed()
+        assert rig.state(server).greeting.version == "2024-11-05"
+
+
+async def test_a_pinned_era_is_the_only_one_tried(autojump_clock):
+    right = FakeServer("right", speaks=Era.LEGACY, era=Era.LEGACY)
+    wrong = FakeServer("wrong", speaks=Era.LEGACY, era=Era.MODERN)
+    async with open_rig(right, wrong) as rig:
+        await rig.listed()
+        assert isinstance(rig.state(right), Connected)
+        assert "does not speak" in rig.state(wrong).cause.reason
+    assert not right.asked("server/discover") + wrong.asked("initialize")
+
+
+async def test_strays_and_requests_during_the_handshake_do_no_harm(autojump_clock):
+    def on_probe(asked):
+        asked.peer.send(Success("stray", {}))
+        asked.peer.send(Request(asked.id, "ping", {}))
+        asked.peer.send(Request("early", "roots/list", pack({})))
+        asked.refuse()
+
+    async with open_rig(server := legacy(on_probe)) as rig:
+        assert await era_and_delay(rig, server) == (Era.LEGACY, 0)

@@ -1,0 +1,172 @@
+"""Mailboxes, replies, timers and the supervisor."""
+
+import attrs
+import pytest
+import trio
+
+from actors.kernel import Actor, Busy, GaveUp, Mailbox, Reply, RestartBudget, Stopped, supervise
+
+from .rig import settle
+
+
+@attrs.frozen
+class Ask:
+    what: str
+    reply: Reply
+
+
+class Toy(Actor):
+    def __init__(self, name="toy", *, vital=True):
+        super().__init__(name)
+        self.vital = vital
+        self.starts = 0
+        self.handled = []
+
+    def started(self):
+        self.starts += 1
+
+    def handle(self, message):
+        self.handled.append((trio.current_time(), message))
+        match message:
+            case "crash" | Ask("crash"):
+                raise ValueError("crashed")
+            case Ask(what, reply):
+                reply.succeed(what)
+
+    async def ask(self, what):
+        return await self.mailbox.ask(lambda reply: Ask(what, reply))
+
+
+@attrs.define
+class SlowToStop:
+    name: str
+    stopped_at: dict
+    vital: bool = True
+
+    async def run(self):
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(1)
+
+    def close(self):
+        self.stopped_at[self.name] = trio.current_time()
+
+
+async def test_a_full_mailbox_refuses_new_work_but_not_reports(autojump_clock):
+    mailbox = Mailbox(2)
+    mailbox.offer(1)
+    mailbox.offer(2)
+    with pytest.raises(Busy):
+        mailbox.offer(3)
+    mailbox.post(4)
+    assert [await mailbox.receive(), *mailbox.drain()] == [1, 2, 4]
+    mailbox.offer(5)
+    assert mailbox.close() == [5]
+    with pytest.raises(Stopped):
+        mailbox.offer(6)
+    mailbox.post(7)
+    assert mailbox.depth == 0
+
+
+async def test_what_is_posted_while_draining_waits_for_the_next_turn(autojump_clock):
+    mailbox = Mailbox(2)
+    mailbox.post(1)
+    for message in mailbox.drain():
+        mailbox.post(message + 1)
+    assert list(mailbox.drain()) == [2]
+
+
+async def test_a_cancelled_ask_is_withdrawn_and_may_still_be_answered(autojump_clock):
+    mailbox = Mailbox(1)
+    with trio.move_on_after(1):
+        await mailbox.ask(lambda reply: Ask("x", reply), withdraw=lambda ask: ("withdraw", ask))
+    ask, withdrawal = mailbox.drain()
+    assert withdrawal == ("withdraw", ask)
+    ask.reply.succeed("late")
+    assert ask.reply.settled
+
+
+async def test_a_reply_is_given_once_and_carries_only_exceptions(autojump_clock):
+    delivered = []
+    reply = Reply(delivered.append)
+    with pytest.raises(TypeError):
+        reply.fail(KeyboardInterrupt())
+    reply.succeed(1)
+    with pytest.raises(RuntimeError, match="already settled"):
+        reply.fail(ValueError())
+    assert [each.unwrap() for each in delivered] == [1]
+
+
+async def test_a_timer_can_be_brought_forward_or_cancelled_but_not_put_off(autojump_clock):
+    toy = Toy()
+    async with supervise([toy]):
+        await settle()
+        toy.after(5, "sooner").advance_to(2)
+        toy.after(3, "on time").advance_to(9)
+        toy.after(4, "never").cancel()
+        await trio.sleep(10)
+    assert toy.handled == [(2, "sooner"), (3, "on time")]
+
+
+async def test_a_crash_fails_its_own_request_and_keeps_the_rest_of_the_mailbox(autojump_clock):
+    toy, answers = Toy(), []
+    toy.mailbox.offer(Ask("crash", Reply(answers.append)))
+    toy.mailbox.offer(Ask("queued", Reply(answers.append)))
+    async with supervise([toy]):
+        assert await toy.ask("later") == "later"
+    assert isinstance(answers[0].error, Stopped)
+    assert answers[1].value == "queued"
+    assert toy.starts == 2
+
+
+async def test_a_vital_child_over_its_budget_stops_everything(autojump_clock):
+    toy = Toy()
+    with pytest.raises(GaveUp) as raised:
+        async with supervise([toy], budget=RestartBudget(restarts=2, seconds=10)):
+            while True:
+                toy.mailbox.post("crash")
+                await trio.sleep(4)
+    assert (toy.starts, trio.current_time()) == (3, 8)
+    assert isinstance(raised.value.__cause__, ValueError)
+
+
+async def test_crashes_that_are_far_apart_never_use_up_the_budget(autojump_clock):
+    toy = Toy()
+    async with supervise([toy], budget=RestartBudget(restarts=2, seconds=10)):
+        for _ in range(10):
+            toy.mailbox.post("crash")
+            await trio.sleep(5)
+        assert await toy.ask("alive") == "alive"
+
+
+async def test_a_child_that_is_not_vital_is_given_up_alone(autojump_clock):
+    weak, other = Toy(vital=False), Toy()
+    async with supervise([weak, other], budget=RestartBudget(restarts=0)):
+        weak.mailbox.post("crash")
+        for what in "queued behind the crash", "sent after it":
+            with pytest.raises(Stopped):
+                await weak.ask(what)
+        assert await other.ask("alive") == "alive"
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_tiers_stop_last_to_first_and_each_all_at_once(cancelled, autojump_clock):
+    stopped_at = {}
+    a, b, c, d = (SlowToStop(name, stopped_at) for name in "abcd")
+    with trio.CancelScope() as scope:
+        async with supervise([a], [b, c], [d]):
+            await settle()
+            if cancelled:
+                scope.cancel()
+                await trio.sleep_forever()
+    assert stopped_at == {"d": 1, "b": 2, "c": 2, "a": 3}
+
+
+async def test_an_error_leaves_as_itself_and_any_others_are_logged(caplog, autojump_clock):
+    first, second = KeyError(), OSError()
+    with pytest.raises(KeyError):
+        async with supervise([Toy()]):
+            raise ExceptionGroup("outer", [ExceptionGroup("inner", [first]), second])
+    assert [record.exc_info[1] for record in caplog.records] == [second]

@@ -1,0 +1,323 @@
+"""The real actors, under a virtual clock, through whatever order of events Hypothesis finds."""
+
+import itertools
+import queue
+import threading
+from collections import Counter
+from contextlib import asynccontextmanager
+
+import outcome
+import trio
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from trio.testing import MockClock
+
+from actors import errors
+from actors.connection import Cancel, Connected, Disable, Disabled, Enable, NeedsAuth
+from actors.connection.lifecycle import TABLE
+from transports.link import Unauthorized, Unreachable
+from transports.protocol import Era
+
+from .rig import FakeServer, ignore, open_rig, plain, settle, tool
+
+WINDOWS = {False: 2, True: 1}  # By whether the servers are remote.
+EDGES = {(source, target) for (source, _), (target, _) in TABLE.items()}
+MOODS = ("well", "slow", "silent", "unreachable", "unauthorized", "crashing", "not listing")
+
+
+class MoodyServer(FakeServer):
+    """Lists one tool that is named for the link, so that a listing shows where it came from."""
+
+    def __init__(self, world, name, **options):
+        super().__init__(name, connect_timeout=5, request_timeout=4, **options)
+        self._world = world
+        self._usual = dict(self.handlers)
+        self.edition = 0
+
+    def behave(self, mood):
+        self.start_delay = {"slow": 3, "silent": 1000}.get(mood, 0)
+        refusals = {"unreachable": Unreachable("no route"), "unauthorized": Unauthorized("401")}
+        self.dial_error = refusals.get(mood)
+        self.handlers = dict(self._usual)
+        if mood == "crashing":
+            for method in "server/discover", "initialize":
+                self.handlers[method] = lambda asked: asked.peer.close()
+        elif mood == "not listing":
+            self.handlers["tools/list"] = ignore
+
+    def list_tools(self, asked):
+        marks = [tool(f"link{asked.peer.number}"), tool(f"edition{self.edition}")]
+        asked.answer(tools=self.tools + marks)
+
+    @asynccontextmanager
+    async def dial(self):
+        async with super().dial() as link:
+            self._world.note_dial(self)
+            yield link
+
+
+class World:
+    """The servers, what was asked of them, and what must be true of it all."""
+
+    def __init__(self, moods, stop_delay):
+        self.servers = [
+            MoodyServer(self, "a", call_timeout=3),
+            MoodyServer(self, "b", speaks=Era.LEGACY, max_calls=2),
+            MoodyServer(self, "c"),
+            MoodyServer(self, "r", remote=True, call_timeout=3),
+            MoodyServer(self, "q", remote=True, speaks=Era.LEGACY),
+        ]
+        for server, mood in zip(self.servers, moods, strict=True):
+            server.behave(mood)
+            server.stop_delay = stop_delay
+        self.most_links = 0
+        self.most_connecting = Counter()
+        self.numbers = itertools.count()
+        self.tickets = {}  # By number: the calls that went to a mailbox,
+        self.requests = {}  # and those that went through the endpoint.
+        self.cancelled = set()
+
+    def note_dial(self, server):
+        """A limit can only be passed at the moment that a link opens."""
+        self.most_links = max(self.most_links, sum(not peer.released for peer in server.peers))
+        remote = server.spec.remote
+        connecting = sum(
+            not (peer.greeted or peer.closed)
+            for each in self.servers
+            for peer in each.peers
+            # A link that has timed out gives up its slot a turn before it is closed.
+            if each.spec.remote == remote
+            and trio.current_time() < peer.opened_at + each.spec.connect_timeout
+        )
+        self.most_connecting[remote] = max(self.most_connecting[remote], connecting)
+
+    def check_always(self):
+        assert self.most_links <= 1
+        for remote, size in WINDOWS.items():
+            assert self.most_connecting[remote] <= size
+        for states in self.rig.history.values():
+            assert set(itertools.pairwise(map(type, states))) <= EDGES
+        assert all(count == 1 for count in self.sent().values())
+        assert all(len(ticket.outcomes) <= 1 for _, ticket in self.tickets.values())
+        assert all(len(self.client.responses(number)) <= 1 for number in self.requests)
+
+    def check_at_rest(self):
+        """News takes a few turns to travel, so these hold once no task can run."""
+        for server in self.servers:
+            state, shelf = self.rig.state(server), self.rig.shelf(server)
+            if isinstance(state, Connected):
+                assert not server.peer.closed
+            if isinstance(state, Disabled):
+                assert not self.rig.originals(server)
+            if shelf and shelf.entries and shelf.fresh:
+                assert isinstance(state, Connected)
+                assert f"link{server.peer.number}" in self.rig.originals(server)
+            for asked in server.held:
+                if asked.peer.closed or asked.id in asked.peer.cancelled:
+                    assert self.is_over(asked.params["arguments"]["number"])
+        for number, (server, ticket) in self.tickets.items():
+            if number in self.cancelled or isinstance(self.rig.state(server), Disabled | NeedsAuth):
+                assert ticket.outcomes
+
+    def check_finally(self):
+        self.check_always()
+        assert all(peer.released for server in self.servers for peer in server.peers)
+        assert all(map(self.is_over, [*self.tickets, *self.requests]))
+        for number, (_, ticket) in self.tickets.items():
+            (result,) = ticket.outcomes
+            if isinstance(result, outcome.Value):
+                assert plain(result.value)["structuredContent"] == {"number": number}
+            elif getattr(result.error, "code", None) in (errors.UNAVAILABLE, errors.BUSY):
+                assert not self.sent()[number], "it was said not to have run"
+        for number in self.requests:
+            for response in self.client.responses(number):
+                if "result" in response:
+                    assert response["result"]["structuredContent"] == {"number": number}
+
+    def sent(self):
+        calls = [asked for server in self.servers for asked in server.asked("tools/call")]
+        return Counter(asked.params["arguments"]["number"] for asked in calls)
+
+    def is_over(self, number):
+        if number in self.tickets:
+            return bool(self.tickets[number][1].outcomes)
+        return number in self.cancelled or bool(self.client.responses(number))
+
+    async def recover(self):
+        """Whatever came before, servers that are well again end up connected and freshly listed."""
+        for server in self.servers:
+            server.behave("well")
+        for _ in range(2):  # An attempt that was under way may yet be refused.
+            for server in self.servers:
+                self.rig.tell(server, Enable())
+            await trio.sleep(100)
+        for server in self.servers:
+            assert self.rig.shelf(server).fresh
+            assert f"edition{server.edition}" in self.rig.originals(server)
+
+    async def wind_down(self):
+        for server in self.servers:
+            self.rig.tell(server, Disable())
+        await trio.sleep(15)
+        await settle()
+        tasks = {task.name: task for task in descendants(trio.lowlevel.current_root_task())}
+        for actor in self.rig.catalog, *self.rig.pool:
+            assert descendants(tasks[actor.name]) == []
+        assert len(descendants(tasks[self.rig.endpoint.name])) == 1  # Its tick.
+        assert not self.rig.endpoint.relays
+        assert all(map(self.is_over, [*self.tickets, *self.requests]))
+
+
+def descendants(task):
+    children = [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+    return children + [each for child in children for each in descendants(child)]
+
+
+class Stepper:
+    """Runs a world in a trio thread. Between steps that thread is blocked, so nothing moves."""
+
+    def __init__(self, world):
+        self._world = world
+        self._steps, self._results = queue.SimpleQueue(), queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+        self.run(trio.lowlevel.checkpoint)  # The world exists once it takes a step.
+
+    def _run(self):
+        clock = MockClock(autojump_threshold=0)
+        self._results.put(outcome.capture(trio.run, self._main, clock=clock))
+
+    async def _main(self):
+        world = self._world
+        async with open_rig(*world.servers, windows=(WINDOWS[False], WINDOWS[True])) as world.rig:
+            world.client = world.rig.client()
+            while step := self._steps.get():
+                self._results.put(await outcome.acapture(step))
+
+    def run(self, step):
+        self._steps.put(step)
+        return self._results.get(timeout=60).unwrap()
+
+    def stop(self):
+        if self._thread.is_alive():
+            self.run(None)
+        self._thread.join()
+
+
+servers = st.integers(0, 4)
+picks = st.integers(0, 20)
+# How many turns of the scheduler follow a step: None for all it takes. A few make steps race.
+turns = st.none() | st.integers(0, 4)
+
+
+class Actors(RuleBasedStateMachine):
+    stepper = None
+
+    @initialize(
+        moods=st.lists(st.just("well") | st.sampled_from(MOODS), min_size=5, max_size=5),
+        stop_delay=st.sampled_from([0, 1.5]),
+        ending=st.sampled_from([(), (World.wind_down,), (World.recover, World.wind_down)]),
+    )
+    def start(self, moods, stop_delay, ending):
+        self.world = World(moods, stop_delay)
+        self.stepper = Stepper(self.world)
+        self.ending = ending
+
+    def act(self, action, turns, seconds=0):
+        async def step():
+            action()
+            if turns is None:
+                await trio.sleep(seconds)
+                await settle()
+                self.world.check_at_rest()
+            else:
+                for _ in range(turns):
+                    await trio.lowlevel.checkpoint()
+
+        self.stepper.run(step)
+
+    @rule(seconds=st.sampled_from([0, 0.1, 0.3, 1, 2, 3, 5, 12, 70]))
+    def wait(self, seconds):
+        self.act(lambda: None, None, seconds)
+
+    @rule(index=servers, mood=st.sampled_from(MOODS))
+    def change_mood(self, index, mood):
+        self.world.servers[index].behave(mood)
+
+    @rule(index=servers, turns=turns)
+    def close(self, index, turns):
+        if (server := self.world.servers[index]).peers:
+            self.act(server.peer.close, turns)
+
+    @rule(index=servers, message=st.sampled_from([Disable(), Enable()]), turns=turns)
+    def switch(self, index, message, turns):
+        self.act(lambda: self.world.rig.tell(self.world.servers[index], message), turns)
+
+    @rule(index=servers, turns=turns)
+    def change_list(self, index, turns):
+        if (server := self.world.servers[index]).peers:
+            server.edition += 1
+            self.act(lambda: server.peer.notify("tools/list_changed"), turns)
+
+    @rule(index=servers, name=st.sampled_from(["hold", "echo"]), turns=turns)
+    def call(self, index, name, turns):
+        world, server = self.world, self.world.servers[index]
+        number = next(world.numbers)
+
+        def action():
+            world.tickets[number] = server, world.rig.call(server, name, number=number)
+
+        self.act(action, turns)
+
+    @rule(index=servers, name=st.sampled_from(["hold", "echo"]), turns=turns)
+    def call_through_the_endpoint(self, index, name, turns):
+        world, server = self.world, self.world.servers[index]
+        number = next(world.numbers)
+        world.requests[number] = server
+        params = {"name": f"mcp__{server.name}__{name}", "arguments": {"number": number}}
+        self.act(lambda: world.client.send("tools/call", id=number, **params), turns)
+
+    @rule(pick=picks, turns=turns)
+    def cancel(self, pick, turns):
+        world = self.world
+        if numbers := sorted([*world.tickets, *world.requests], reverse=True)[:3]:
+            world.cancelled.add(number := numbers[pick % len(numbers)])
+            if number in world.tickets:
+                server, ticket = world.tickets[number]
+                self.act(lambda: world.rig.tell(server, Cancel(ticket.call)), turns)
+            else:
+                self.act(lambda: world.client.cancel(number), turns)
+
+    @rule(pick=picks, turns=turns)
+    def answer(self, pick, turns):
+        """Perhaps too late, or for the second time."""
+        if held := [asked for server in self.world.servers for asked in server.held]:
+            asked = held[pick % len(held)]
+            self.act(lambda: asked.answer(structuredContent=asked.params["arguments"]), turns)
+
+    @invariant()
+    def nothing_forbidden_has_happened(self):
+        self.world.check_always()
+
+    def teardown(self):
+        if not self.stepper:
+            return
+        try:
+            self.stepper.run(settle)  # A request still on its link has nobody to answer it.
+            for step in self.ending:
+                self.stepper.run(step.__get__(self.world))
+        finally:
+            self.stepper.stop()
+        self.world.check_finally()
+
+
+TestActors = Actors.TestCase
+TestActors.settings = settings(
+    max_examples=100,
+    stateful_step_count=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
