@@ -9,6 +9,7 @@ INTERRUPTED: Final = -31002
 TIMED_OUT: Final = -31003
 BUSY: Final = -31004
 CANCELLED: Final = -31005
+UNANSWERABLE: Final = -31006
 
 
 def unavailable(server: str, reason: str) -> RpcError:
@@ -33,6 +34,17 @@ def busy(what: str) -> RpcError:
 
 def cancelled() -> RpcError:
     return RpcError(CANCELLED, "The request was cancelled.")
+
+
+def unanswerable(reason: str) -> RpcError:
+    return RpcError(UNANSWERABLE, reason)
+
+
+def unattributable(server: str) -> RpcError:
+    return unanswerable(
+        f"Server {server} asked a question, and the runtime cannot tell which client it is for. "
+        'Set isolation = "client" for that server.'
+    )
 
 
 def is_ours(error: RpcError) -> bool:

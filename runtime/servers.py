@@ -3,15 +3,23 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
+from typing import Final
 
 from actors.connection import ServerSpec
 from transports.link import Dial, Link, Unreachable
 from transports.protocol import Era
+from transports.remote import Remote
 from transports.sdk import open_sdk_server
 from transports.stdio import Command, Warden, open_process, server_environment
 
 from .config import LimitsConfig, ServerConfig
+
+_IDES: Final = "sse-ide", "ws-ide"
+# An IDE's other tools drive its own interface, and are not meant for a model.
+_IDE_TOOLS: Final = "executeCode", "getDiagnostics"
 
 
 def make_spec(server: ServerConfig, limits: LimitsConfig, warden: Warden) -> ServerSpec:
@@ -21,9 +29,11 @@ def make_spec(server: ServerConfig, limits: LimitsConfig, warden: Warden) -> Ser
         origin=server,
         remote=server.type not in ("stdio", "sdk"),
         disabled=server.disabled,
-        era=None if server.protocol == "auto" else Era(server.protocol),
+        era=_era(server),
+        both_eras=server.type in ("http", None) and server.protocol == "auto",
+        isolated=server.isolation == "client",
         prefix=server.prefix,
-        include_tools=server.include_tools,
+        include_tools=_tools(server),
         exclude_tools=server.exclude_tools,
         roots=server.roots,
         connect_timeout=server.connect_timeout,
@@ -32,6 +42,19 @@ def make_spec(server: ServerConfig, limits: LimitsConfig, warden: Warden) -> Ser
         max_calls=limits.calls_per_server,
         secrets=server.secrets,
     )
+
+
+def _era(server: ServerConfig) -> Era | None:
+    if server.protocol != "auto":
+        return Era(server.protocol)
+    return Era.LEGACY if server.type in ("sse", *_IDES) else None
+
+
+def _tools(server: ServerConfig) -> tuple[str, ...] | None:
+    if server.type not in _IDES:
+        return server.include_tools
+    wanted = server.include_tools or ("*",)
+    return tuple(tool for tool in _IDE_TOOLS if any(fnmatchcase(tool, each) for each in wanted))
 
 
 def _dial(server: ServerConfig, warden: Warden) -> Dial:
@@ -44,7 +67,26 @@ def _dial(server: ServerConfig, warden: Warden) -> Dial:
         )
     if server.type == "sdk":
         return partial(open_sdk_server, server.factory, server.cwd)
-    return partial(_refuse, "this version does not connect to remote servers")
+    return _dial_remote(server)
+
+
+def _dial_remote(server: ServerConfig) -> Dial:
+    # Imported here, so that a runtime with no remote server starts without httpx.
+    from transports.remote.sse import EitherHttp, SseLink
+    from transports.remote.streamable import StreamableLink
+
+    remote = Remote(server.url, server.headers, request_timeout=server.request_timeout)
+    if server.type in _IDES:
+        from transports.remote.ide import open_ide
+
+        return partial(open_ide, remote, server.cwd or Path(), websocket=server.type == "ws-ide")
+    if server.type == "ws":
+        from transports.remote.websocket import open_websocket
+
+        return partial(open_websocket, remote)
+    if server.type is None:
+        return EitherHttp(remote)
+    return partial(SseLink.open if server.type == "sse" else StreamableLink.open, remote)
 
 
 @asynccontextmanager

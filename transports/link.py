@@ -1,5 +1,6 @@
 """The one interface behind which every transport stands."""
 
+import enum
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, TypeAlias
@@ -26,13 +27,23 @@ class Unauthorized(LinkClosed):
     """The server wants credentials that we lack."""
 
 
+class Redial(LinkClosed):
+    """The wrong way was tried. Dial again at once, and another will be."""
+
+
+class Fate(enum.Enum):
+    MAY_HAVE_RUN = enum.auto()
+    DID_NOT_RUN = enum.auto()
+    # It did not run, and the link is about to close. The next link may send it.
+    TURNED_AWAY = enum.auto()
+
+
 class Lost(Struct, frozen=True):
     """No response to this request will come, though the link may live on."""
 
     id: Id
     reason: str
-    # The server's session had ended, so the request did not run and the link is about to close.
-    refused: bool = False
+    fate: Fate = Fate.MAY_HAVE_RUN
 
 
 Incoming: TypeAlias = Decoded | Lost

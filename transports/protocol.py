@@ -44,3 +44,7 @@ LOG_LEVELS: Final = (
 
 # The requests that act on one named thing, and the parameter that names it.
 TARGET_KEYS: Final = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+UI_EXTENSION: Final = "io.modelcontextprotocol/ui"
+# The lists that can change, and the flag by which a modern client asks to hear of it.
+LIST_FLAGS: Final = {each: f"{each}ListChanged" for each in ("tools", "prompts", "resources")}

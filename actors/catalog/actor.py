@@ -87,6 +87,7 @@ class Catalog(Actor[Message]):
         self._pool = pool
         self._observe = observe
         self.sources = make_sources([connection.spec for connection in pool], max_name_length)
+        self.by_slug = {source.slug: name for name, source in self.sources.items()}
         self.troubles: dict[str, str | None] = {}  # Why a server's tools could not be listed.
         self._greetings: dict[str, Greeting] = {}
         self._shelves: dict[Kind, dict[str, Shelf]] = {kind: {} for kind in Kind}

@@ -31,6 +31,7 @@ class Entry:
     body: bytes = attrs.field(repr=False)  # The definition as JSON, less the identifying key.
     legacy_body: bytes = attrs.field(repr=False)
     mirrors: Mirrors = attrs.field(default=_NO_MIRRORS, eq=False)
+    app: str | None = None  # The ui:// resource that shows a tool's results.
 
 
 def make_entries(source: Source, kind: Kind, items: Iterable[Raw]) -> tuple[Entry, ...]:
@@ -82,7 +83,16 @@ def _make_entry(source: Source, kind: Kind, definition: Definition) -> tuple[Ent
         del definition["outputSchema"]
         legacy_body = msgspec.json.encode(definition)
     exposed = source.expose(kind, original)
-    return Entry(source.spec.name, original, exposed, body, legacy_body, mirrors), repairs
+    return Entry(
+        source.spec.name, original, exposed, body, legacy_body, mirrors, _app(definition)
+    ), repairs
+
+
+def _app(definition: Definition) -> str | None:
+    meta = definition.get("_meta", {})
+    ui = meta["ui"] if isinstance(meta.get("ui"), dict) else {}
+    uri = ui.get("resourceUri") or meta.get("ui/resourceUri")
+    return uri if isinstance(uri, str) else None
 
 
 def _fits_legacy(tool: Mapping[str, Definition]) -> bool:

@@ -10,6 +10,7 @@ from msgspec import Raw
 from actors.connection import Greeting
 from transports.protocol import Era
 
+from . import uris
 from .entries import Entry
 from .kinds import Kind
 from .sources import Source
@@ -37,8 +38,11 @@ class Listing:
     @cached_property
     def routes(self) -> Mapping[str, Entry]:
         routes: dict[str, Entry] = {}
+        apps: dict[str, str] = {}
         for shelf in self.shelves.values():
             for entry in shelf.entries:
+                if entry.app and apps.setdefault(entry.app, entry.server) != entry.server:
+                    entry = _with_app(entry, entry.app, uris.alias(shelf.source.slug, entry.app))
                 clashes = 0
                 while entry.exposed in routes:
                     clashes += 1
@@ -58,6 +62,16 @@ class Listing:
         if era not in self._encoded:
             self._encoded[era] = encode_entries(self.kind, self.routes.values(), era)
         return self._encoded[era]
+
+
+def _with_app(entry: Entry, old: str, new: str) -> Entry:
+    texts = msgspec.json.encode(old), msgspec.json.encode(new)
+    return attrs.evolve(
+        entry,
+        app=new,
+        body=entry.body.replace(*texts),
+        legacy_body=entry.legacy_body.replace(*texts),
+    )
 
 
 def encode_entries(kind: Kind, entries: Iterable[Entry], era: Era) -> Raw:
@@ -82,3 +96,39 @@ class Snapshot:
             if greeting.instructions.strip()
         ]
         return "\n\n".join(sections) or None
+
+    def lister(self, uri: str) -> str | None:
+        """The server that lists this very URI, as a resource or as a tool's app."""
+        if entry := self.listings[Kind.RESOURCES].routes.get(uri):
+            return entry.server
+        return self._apps.get(uri) if uri.startswith("ui:") else None
+
+    def templater(self, uri: str) -> str | None:
+        """The server with the closest template for this URI."""
+        return next((server for each, server in self._templates if each.matches(uri)), None)
+
+    def likely_holder(self, uri: str) -> str | None:
+        """The only server that has resources at all, or any under this scheme."""
+        servers = {name for name, each in self.greetings.items() if each.offers("resources")}
+        if len(servers) > 1:
+            servers = self._schemes.get(uri.partition(":")[0], set())
+        return next(iter(servers)) if len(servers) == 1 else None
+
+    @cached_property
+    def _apps(self) -> Mapping[str, str]:
+        tools = self.listings[Kind.TOOLS].routes.values()
+        return {tool.app: tool.server for tool in tools if tool.app}
+
+    @cached_property
+    def _templates(self) -> list[tuple[uris.Template, str]]:
+        routes = self.listings[Kind.TEMPLATES].routes
+        parsed = [(uris.Template.parse(text), entry.server) for text, entry in routes.items()]
+        return sorted(parsed, key=lambda pair: -pair[0].specificity)
+
+    @cached_property
+    def _schemes(self) -> Mapping[str, set[str]]:
+        schemes: dict[str, set[str]] = {}
+        for kind in Kind.RESOURCES, Kind.TEMPLATES:
+            for entry in self.listings[kind].routes.values():
+                schemes.setdefault(entry.original.partition(":")[0], set()).add(entry.server)
+        return schemes

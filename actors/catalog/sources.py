@@ -8,7 +8,7 @@ import attrs
 
 from actors.connection import ServerSpec
 
-from . import naming
+from . import naming, uris
 from .kinds import Kind
 
 
@@ -29,7 +29,9 @@ class Source:
             return naming.expose(
                 self.spec.name, self.prefix, original, self.max_name_length, clashes=clashes
             )
-        return f"{original}#{self.slug}-{clashes}" if clashes else original
+        return (
+            uris.alias(self.slug, self.expose(kind, original, clashes - 1)) if clashes else original
+        )
 
     def wants(self, tool: str) -> bool:
         included = self.spec.include_tools

@@ -1,21 +1,68 @@
-"""The connection actor."""
+"""The connection actor: one server's lines, keyed by era and owner."""
 
 import itertools
-from collections.abc import Callable
-from typing import TypeAlias, assert_never
+from collections.abc import Callable, Iterator
+from typing import Final, TypeAlias, assert_never
+
+import attrs
+import trio
 
 from actors import errors
-from actors.kernel import Actor
-from transports.link import LinkClosed
+from actors.kernel import Actor, Timer
+from transports.jsonrpc import Notification
+from transports.link import LinkClosed, Unauthorized
+from transports.protocol import Era
 
 from .attempt import Ended, Greeted, Received
-from .lifecycle import Connected, Event, State, Trigger
-from .line import Due, Line, Overdue
-from .messages import Call, Cancel, Disable, Enable, ListChanged, Report, StateChanged, Wake
+from .backchannel import Answered
+from .lifecycle import Disabled, Event, NeedsAuth, State, Trigger
+from .line import Due, Key, Line
+from .messages import (
+    Audience,
+    Call,
+    Cancel,
+    Disable,
+    Enable,
+    Leave,
+    ListChanged,
+    Report,
+    RootsChanged,
+    StateChanged,
+    Wake,
+    Watch,
+)
+from .session import Overdue
 from .spec import ServerSpec, Windows
+from .subscriptions import ListenDue
+
+# A client's own link closes when it has been unused this long.
+OWN_LINK_IDLE: Final = 600.0
+MAX_OWN_LINKS: Final = 200
+_SWEEP_INTERVAL: Final = 5.0
+
+
+@attrs.frozen
+class _Sweep:
+    pass
+
 
 Message: TypeAlias = (
-    Call | Cancel | Wake | Disable | Enable | Greeted | Received | Ended | Due | Overdue
+    Call
+    | Watch
+    | Cancel
+    | Wake
+    | Leave
+    | RootsChanged
+    | Disable
+    | Enable
+    | Greeted
+    | Received
+    | Ended
+    | Answered
+    | Due
+    | Overdue
+    | ListenDue
+    | _Sweep
 )
 
 
@@ -30,73 +77,154 @@ class Connection(Actor[Message]):
         self.window = windows.of(spec)
         self.generations = itertools.count(1)
         self._report = report
-        self._line = Line(self)
+        # The main line is the one that the catalog lists by, and whose state is the server's.
+        self._main = Line(self, Key())
+        self._others: dict[Key, Line] = {}
+        self._speaks_legacy = spec.both_eras  # Until it declines to.
+        self._sweep_timer: Timer | None = None
 
     @property
     def state(self) -> State:
-        return self._line.state
+        return self._main.state
 
     def started(self) -> None:
         self._report(StateChanged(self.spec.name, self.state))
-        self._line.apply(Event(Trigger.DUE))
+        self._main.apply(Event(Trigger.DUE))
 
     def stopped(self) -> None:
-        self._line.stop()
+        for line in self._lines():
+            line.stop()
+        self._others.clear()
+        self._sweep_timer = None
 
     def handle(self, message: Message) -> None:
         match message:
             case Received() | Greeted() | Ended():
                 self._hear_attempt(message)
-            case Call():
-                self._call(message)
+            case Call() if message.generation is not None:
+                self._call_that_link(message)
+            case Call() | Watch():
+                self._submit(message)
             case Cancel():
-                self._line.cancel(message.call)
+                for line in self._lines_of(None, message.request.owner):
+                    line.cancel(message.request)
             case Wake():
-                self._line.submit(message)
+                self._main.submit(message)
+            case Answered():
+                message.backchannel.answered(message.id, message.answer)
             case Due():
                 message.line.due()
             case Overdue():
                 message.session.check_deadline(message.id)
-            case Disable():
-                self._line.apply(Event(Trigger.DISABLE))
-            case Enable():
-                self._line.apply(Event(Trigger.ENABLE))
+            case ListenDue():
+                message.subscriptions.due()
+            case Leave():
+                self._leave(message.owner)
+            case RootsChanged():
+                self._roots_changed(message.owner)
+            case _Sweep():
+                self._sweep()
+            case Disable() | Enable():
+                trigger = Trigger.ENABLE if isinstance(message, Enable) else Trigger.DISABLE
+                for line in self._lines():
+                    line.apply(Event(trigger))
             case _:
                 assert_never(message)
 
+    def line_for(self, request: Call | Watch) -> Line:
+        main = self._main
+        if not (self._speaks_legacy or self.spec.isolated):
+            return main
+        other_era = self._speaks_legacy and main.likely is Era.MODERN
+        key = Key(
+            Era.LEGACY if other_era and request.terms.era is Era.LEGACY else None,
+            request.owner if self.spec.isolated else None,
+        )
+        if key == main.key or isinstance(main.state, Disabled | NeedsAuth):
+            return main
+        if key not in self._others:
+            self._others[key] = line = Line(self, key, request.terms if key.owner else None)
+            line.likely = main.likely
+            line.apply(Event(Trigger.DUE))
+            if key.owner and not self._sweep_timer:
+                self._sweep_timer = self.after(_SWEEP_INTERVAL, _Sweep())
+        self._others[key].used_at = trio.current_time()
+        return self._others[key]
+
     def state_changed(self, line: Line) -> None:
-        self._report(StateChanged(self.spec.name, line.state))
+        if line is self._main:
+            self._report(StateChanged(self.spec.name, line.state))
 
     def list_changed(self, capability: str) -> None:
         self._report(ListChanged(self.spec.name, capability))
 
+    def _lines(self) -> list[Line]:
+        return [self._main, *self._others.values()]
+
+    def _lines_of(self, *owners: Audience | None) -> Iterator[Line]:
+        for key in {Key(era, owner) for era in (None, Era.LEGACY) for owner in owners}:
+            if line := self._main if key == self._main.key else self._others.get(key):
+                yield line
+
+    def _submit(self, request: Call | Watch) -> None:
+        if len(self._others) >= MAX_OWN_LINKS and not any(self._lines_of(request.owner)):
+            return request.reply.fail(errors.busy(f"Server {self.spec.name}"))
+        if (line := self.line_for(request)).load >= self.spec.max_calls:
+            return request.reply.fail(errors.busy(f"Server {self.spec.name}"))
+        line.submit(request)
+
+    def _call_that_link(self, call: Call) -> None:
+        session = self._main.session
+        try:
+            if not session or session.generation != call.generation:
+                raise LinkClosed("its link has closed")
+            session.send(call)
+        except LinkClosed as closed:
+            call.reply.fail(errors.unavailable(self.spec.name, str(closed)))
+
     def _hear_attempt(self, report: Received | Greeted | Ended) -> None:
-        line = self._line
+        line = report.attempt.line
         if report.attempt is not line.attempt:
             return
         if isinstance(report, Received):
             assert line.session
             line.session.receive(report.message)
         elif isinstance(report, Greeted):
+            if line is self._main:
+                self._speaks_legacy = self.spec.both_eras  # It may have been upgraded.
             line.greeted(report)
+        elif isinstance(report.error, Unauthorized):
+            for each in self._lines():
+                each.apply(Event(Trigger.UNAUTHORIZED, report.cause))
+        elif line.key.era and not line.session and not line.watchers.by_uri:
+            self._speaks_legacy = False
+            waiting = line.take_waiting()
+            self._retire(line)
+            for request in waiting:
+                self.handle(request)
         else:
             line.ended(report)
 
-    def _call(self, call: Call) -> None:
-        if call.generation is not None:
-            self._call_that_link(call)
-        elif self._line.load >= self.spec.max_calls:
-            call.reply.fail(errors.busy(f"Server {self.spec.name}"))
-        else:
-            self._line.submit(call)
+    def _leave(self, owner: Audience) -> None:
+        for line in self._lines_of(owner):
+            line.orphaned = True
+            if not line.load:  # Else a call is parked, and its retry is yet to come.
+                self._retire(line)
 
-    def _call_that_link(self, call: Call) -> None:
-        state, session = self._line.state, self._line.session
-        try:
-            if not (
-                session and isinstance(state, Connected) and state.generation == call.generation
-            ):
-                raise LinkClosed("its link has closed")
-            session.send(call)
-        except LinkClosed as closed:
-            call.reply.fail(errors.unavailable(self.spec.name, str(closed)))
+    def _roots_changed(self, owner: Audience) -> None:
+        for line in self._lines_of(owner):
+            if line.session and line.session.greeting.era is Era.LEGACY:
+                line.session.tell(Notification("notifications/roots/list_changed", {}))
+
+    def _sweep(self) -> None:
+        now, owned = trio.current_time(), [line for line in self._lines() if line.key.owner]
+        for line in owned:
+            if line.load or line.watchers.by_uri:
+                line.used_at = now
+            elif line.orphaned or now - line.used_at >= OWN_LINK_IDLE:
+                self._retire(line)
+        self._sweep_timer = self.after(_SWEEP_INTERVAL, _Sweep()) if owned else None
+
+    def _retire(self, line: Line) -> None:
+        del self._others[line.key]
+        line.stop()

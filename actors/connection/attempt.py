@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 from actors.kernel import leaves
-from transports.link import Incoming, Link, LinkClosed
+from transports.link import Incoming, Link, LinkClosed, Redial
 from transports.protocol import Era
 
 from .handshake import Greeting, Handshake, Refused
 from .lifecycle import Cause
 from .spec import ServerSpec
+
+if TYPE_CHECKING:
+    from .line import Line
 
 
 @attrs.frozen
@@ -39,6 +43,7 @@ class Ended:
 class Attempt:
     """Stands for one generation of a link. Reports from any but the current one are ignored."""
 
+    line: "Line"
     spec: ServerSpec
     pinned: Era | None
     likely: Era | None
@@ -81,7 +86,7 @@ class Attempt:
                     while True:
                         self.report(Received(self, await link.receive()))
                 except (LinkClosed, Refused, trio.TooSlowError) as error:
-                    if self._died_of_probe(error):
+                    if isinstance(error, Redial) or self._died_of_probe(error):
                         self.likely = Era.LEGACY
                     else:
                         self._end(error, link.stderr)

@@ -40,8 +40,6 @@ PATIENCE: Final = 2.0
 FIRST_CALL_ID: Final = 10
 _MAX_EARLY_REQUESTS: Final = 16
 
-OUR_INFO: Final = {"name": identity.NAME, "version": identity.VERSION}
-
 
 @attrs.frozen
 class Greeting:
@@ -104,7 +102,7 @@ class Handshake:
         params = {
             "protocolVersion": version,
             "capabilities": self._capabilities,
-            "clientInfo": OUR_INFO,
+            "clientInfo": identity.INFO,
         }
         opening = self._send("initialize", pack(params))
         while opening not in self._answers and not self._discovered:
@@ -132,7 +130,11 @@ class Handshake:
         return self._discovered
 
     def _probe(self) -> int:
-        meta = {PROTOCOL_VERSION: MODERN_VERSION, CLIENT_INFO: OUR_INFO, CLIENT_CAPABILITIES: {}}
+        meta = {
+            PROTOCOL_VERSION: MODERN_VERSION,
+            CLIENT_INFO: identity.INFO,
+            CLIENT_CAPABILITIES: {},
+        }
         return self._send("server/discover", pack({"_meta": meta}))
 
     def _send(self, method: str, params: Fields) -> int:

@@ -2,22 +2,25 @@
 
 import math
 import random
-from typing import TYPE_CHECKING, Final, assert_never
+import weakref
+from contextlib import suppress
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias, assert_never
 
 import attrs
 import trio
 
 from actors import errors
 from actors.kernel import Timer
-from transports.link import LinkClosed, Unauthorized
+from transports.link import LinkClosed
 from transports.protocol import Era
 
 from . import lifecycle
 from .attempt import Attempt, Ended, Greeted
 from .envelope import session_capabilities
 from .lifecycle import Cause, Connected, Disabled, Effect, Event, Pending, State, Trigger
-from .messages import Call, Wake
+from .messages import Audience, Call, Terms, Wake, Watch
 from .session import Session
+from .subscriptions import Watchers
 
 if TYPE_CHECKING:
     from .actor import Connection
@@ -33,43 +36,67 @@ class Due:
     line: "Line"
 
 
-@attrs.frozen
-class Overdue:
-    session: Session
-    id: int
+class Key(NamedTuple):
+    era: Era | None = None  # None: the server's own.
+    owner: Audience | None = None  # None: shared.
+
+
+Wanting: TypeAlias = Call | Watch | Wake
 
 
 class Line:
-    def __init__(self, actor: "Connection") -> None:
-        self._actor = actor
+    def __init__(self, actor: "Connection", key: Key, terms: Terms | None = None) -> None:
+        """`terms` are the owner's, if it has one."""
+        self.actor = actor
+        self.key = key
+        self.watchers = Watchers()
+        self.used_at = trio.current_time()
+        self.orphaned = False  # Its owner has left.
         self._spec = actor.spec
+        self._terms = terms
+        self._taken_back: weakref.WeakSet[Call] = weakref.WeakSet()
         self.state: State = Disabled() if actor.spec.disabled else Pending()
         self.attempt: Attempt | None = None
         self.session: Session | None = None
-        self._waiting: dict[Call | Wake, None] = {}  # An ordered set.
+        self._waiting: dict[Wanting, None] = {}  # An ordered set.
         self._timer: Timer | None = None
         self._last_gone: trio.Event | None = None
-        self._likely: Era | None = None
+        self.likely: Era | None = None
         self._connected_at = 0.0
         self._not_before = -math.inf
 
     @property
     def load(self) -> int:
-        return len(self._waiting) + (self.session.load if self.session else 0)
+        return len(self._waiting) + (self.session.flights.load if self.session else 0)
 
-    def submit(self, request: Call | Wake) -> None:
+    def submit(self, request: Wanting) -> None:
+        if self.session and isinstance(request, Call) and not self._waiting:
+            with suppress(LinkClosed):
+                return self.session.send(request)
         self._waiting[request] = None
-        if self.session:
-            self._send_waiting()
-        else:
-            self.apply(Event(Trigger.WANTED))
+        self.apply(Event(Trigger.WANTED))
 
-    def cancel(self, call: Call) -> None:
-        if call in self._waiting:
-            del self._waiting[call]
-            call.reply.fail(errors.cancelled())
+    def take_back(self, call: Call) -> bool:
+        """Keep for the next link a call that this one was not allowed to make, but only once."""
+        if call.generation is not None or call in self._taken_back:
+            return False
+        self._taken_back.add(call)
+        self._waiting[call] = None
+        return True
+
+    def take_waiting(self) -> list[Wanting]:
+        waiting, self._waiting = self._waiting, {}
+        return list(waiting)
+
+    def cancel(self, request: Call | Watch) -> None:
+        if request in self._waiting:
+            del self._waiting[request]
+            request.reply.fail(errors.cancelled())
+        elif isinstance(request, Watch):
+            if self.watchers.remove(request) and self.session:
+                self.session.subscriptions.unwanted(request.uri)
         elif self.session:
-            self.session.cancel(call, errors.cancelled())
+            self.session.cancel(request, errors.cancelled())
 
     def due(self) -> None:
         if self._timer and self._timer.expired:
@@ -77,16 +104,10 @@ class Line:
             self.apply(Event(Trigger.DUE))
 
     def greeted(self, report: Greeted) -> None:
-        actor = self._actor
-        self._likely, self._connected_at = report.greeting.era, trio.current_time()
-        self.session = session = Session(
-            spec=self._spec,
-            link=report.link,
-            greeting=report.greeting,
-            set_timer=lambda delay, id: actor.after(delay, Overdue(session, id)),
-            list_changed=actor.list_changed,
-        )
-        generation = next(actor.generations)
+        self.likely, self._connected_at = report.greeting.era, trio.current_time()
+        generation = next(self.actor.generations)
+        self.session = Session(self, report.link, report.greeting, generation)
+        self.session.subscriptions.start()
         self.apply(Event(Trigger.GREETED, greeting=report.greeting, generation=generation))
 
     def ended(self, report: Ended) -> None:
@@ -95,11 +116,9 @@ class Line:
             self.session and (self.session.served or now - self._connected_at >= STABLE_AFTER)
         )
         trigger = lifecycle.ending(self.state, proven=proven)
-        if isinstance(report.error, Unauthorized):
-            trigger = Trigger.UNAUTHORIZED
         if isinstance(report.error, trio.TooSlowError):
             # Perhaps our first message wedged it. Open with the other one next time.
-            self._likely = None if self._likely is Era.LEGACY else Era.LEGACY
+            self.likely = None if self.likely is Era.LEGACY else Era.LEGACY
         self._not_before = now if trigger is Trigger.CLOSED else now + MIN_PAUSE
         self.apply(Event(trigger, report.cause))
         if self._waiting:
@@ -118,7 +137,7 @@ class Line:
         for effect in effects:
             self._perform(effect)
         if self.state is not before:
-            self._actor.state_changed(self)
+            self.actor.state_changed(self)
 
     def _perform(self, effect: Effect) -> None:
         match effect:
@@ -126,7 +145,7 @@ class Line:
                 self._dial()
             case Effect.PAUSE:
                 delay = lifecycle.pause(self.state, random.random())
-                self._timer = self._actor.after(delay, Due(self))
+                self._timer = self.actor.after(delay, Due(self))
             case Effect.HURRY:
                 if self._timer:
                     self._timer.advance_to(self._not_before)
@@ -148,13 +167,14 @@ class Line:
     def _dial(self) -> None:
         self.attempt = Attempt(
             spec=self._spec,
-            pinned=self._spec.era,
-            likely=self._likely,
-            capabilities=session_capabilities(self._spec),
-            window=self._actor.window,
-            report=self._actor.mailbox.post,
+            line=self,
+            pinned=self.key.era or self._spec.era,
+            likely=self.likely,
+            capabilities=session_capabilities(self._spec, self._terms),
+            window=self.actor.window,
+            report=self.actor.mailbox.post,
         )
-        self._actor.spawn(self.attempt.run, self._last_gone)
+        self.actor.spawn(self.attempt.run, self._last_gone)
         self._last_gone = self.attempt.gone
 
     def _hang_up(self, reason: str) -> None:
@@ -171,6 +191,11 @@ class Line:
         for request in list(self._waiting):
             if isinstance(request, Wake):
                 request.reply.succeed(None)
+            elif (line := self.actor.line_for(request)) is not self:
+                line.submit(request)  # Only the greeting could show that another suits it better.
+            elif isinstance(request, Watch):
+                self.watchers.add(request)
+                self.session.subscriptions.wanted(request.uri)
             else:
                 try:
                     self.session.send(request)
@@ -179,6 +204,5 @@ class Line:
             del self._waiting[request]
 
     def _fail_waiting(self, reason: str) -> None:
-        waiting, self._waiting = self._waiting, {}
-        for request in waiting:
+        for request in self.take_waiting():
             request.reply.fail(errors.unavailable(self._spec.name, reason))

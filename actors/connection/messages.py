@@ -11,7 +11,22 @@ from transports.protocol import MODERN_VERSION, Era
 
 from .lifecycle import State
 
-News: TypeAlias = Notification
+
+@attrs.frozen(eq=False)
+class Question:
+    """An elicitation, a sampling or a request for roots, in the form of neither era."""
+
+    method: str
+    params: Fields
+    reply: Reply[Fields]
+
+
+@attrs.frozen
+class Withdrawn:
+    question: Question
+
+
+News: TypeAlias = Notification | Question | Withdrawn
 
 
 class Audience(Protocol):
@@ -32,6 +47,11 @@ class Terms:
     def era(self) -> Era:
         return Era.MODERN if self.version == MODERN_VERSION else Era.LEGACY
 
+    @property
+    def wanted_level(self) -> str | None:
+        """A modern caller that names no level wants no log. A legacy one leaves it to us."""
+        return self.log_level or (None if self.version == MODERN_VERSION else "info")
+
 
 OUR_TERMS = Terms(MODERN_VERSION)
 
@@ -46,15 +66,39 @@ class Call:
     meta: Fields = attrs.field(factory=dict)  # Without the protocol's own keys.
     terms: Terms = OUR_TERMS
     audience: Audience | None = None  # For what the server says about this call.
+    owner: Audience | None = None  # The client: for what it says about no call.
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
     # Set to ask one particular link: such a call never waits for another, nor causes one.
     generation: int | None = None
 
 
+@attrs.frozen(eq=False, kw_only=True)
+class Watch:
+    """Tell the audience of each update to a resource, across reconnects, until cancelled."""
+
+    uri: str
+    audience: Audience
+    owner: Audience
+    terms: Terms
+    reply: Reply[None]
+
+
 @attrs.frozen
 class Cancel:
-    call: Call
+    request: Call | Watch
+
+
+@attrs.frozen
+class Leave:
+    """A client has gone, and needs its own links no longer."""
+
+    owner: Audience
+
+
+@attrs.frozen
+class RootsChanged:
+    owner: Audience
 
 
 @attrs.frozen(eq=False)

@@ -1,18 +1,17 @@
-"""The calls in flight on one live link. Our own ids and tokens replace the callers'."""
+"""One live link. Our own ids and progress tokens replace the callers'."""
 
-import itertools
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import attrs
+import outcome
 import trio
 
 from actors import errors
-from actors.kernel import Timer
+from actors.kernel import Reply
 from transports.decoding import Batch, Unreadable
 from transports.jsonrpc import (
-    METHOD_NOT_FOUND,
     Failure,
     Fields,
     Message,
@@ -20,78 +19,110 @@ from transports.jsonrpc import (
     Request,
     RpcError,
     Success,
+    members,
     pack,
-    raw,
     read_id,
-    respond,
 )
-from transports.link import Incoming, Link, LinkClosed, Lost
+from transports.link import Fate, Incoming, Link, LinkClosed, Lost
+from transports.protocol import LIST_FLAGS, LOG_LEVELS, SUBSCRIPTION_ID, Era
 
+from .backchannel import Backchannel
 from .envelope import wire_params
-from .handshake import FIRST_CALL_ID, Greeting, request_number
-from .messages import Call
-from .spec import ServerSpec
+from .flights import Flight, Flights
+from .handshake import Greeting, request_number
+from .messages import Audience, Call, Terms
+from .subscriptions import LegacySubscriptions, ModernSubscriptions
 
-_LIST_CHANGES: Final = {
-    f"notifications/{capability}/list_changed": capability
-    for capability in ("tools", "prompts", "resources")
-}
+if TYPE_CHECKING:
+    from .line import Line
 
-
-@attrs.define
-class _Flight:
-    call: Call
-    timer: Timer | None = None
-    heard_at: float = 0.0
+_LIST_CHANGES: Final = {f"notifications/{each}/list_changed": each for each in LIST_FLAGS}
 
 
-@attrs.define(eq=False, kw_only=True)
+@attrs.frozen
+class Overdue:
+    session: "Session"
+    id: int
+
+
 class Session:
-    spec: ServerSpec
-    link: Link
-    greeting: Greeting
-    set_timer: Callable[[float, int], Timer]  # Has `check_deadline` called for that request.
-    list_changed: Callable[[str], None]
-    served: bool = attrs.field(default=False, init=False)
-    _ids: "itertools.count[int]" = attrs.field(
-        factory=lambda: itertools.count(FIRST_CALL_ID), init=False
-    )
-    _flights: dict[int, _Flight] = attrs.field(factory=dict, init=False)
-    _ids_by_call: dict[Call, int] = attrs.field(factory=dict, init=False)
-
-    @property
-    def load(self) -> int:
-        return len(self._flights)
+    def __init__(self, line: "Line", link: Link, greeting: Greeting, generation: int) -> None:
+        self._line = line
+        self._link = link
+        self._log_level: str | None = None
+        self.greeting = greeting
+        self.generation = generation
+        self.spec, self.owner = line.actor.spec, line.key.owner
+        self.post, self.after = line.actor.mailbox.post, line.actor.after
+        self.list_changed = line.actor.list_changed
+        self.served = False
+        self.flights = Flights()
+        self.backchannel = Backchannel(self)
+        self.subscriptions = (
+            ModernSubscriptions if greeting.era is Era.MODERN else LegacySubscriptions
+        )(self, line.watchers)
 
     def send(self, call: Call) -> None:
         """Raises LinkClosed if the call could not be sent, and so has not run."""
-        if self.link.congested:
+        if self._link.congested and call.generation is None:
             return call.reply.fail(errors.busy(f"Server {self.spec.name}"))
-        id, timeout = next(self._ids), self._timeout(call)
+        if call.terms.log_level or self._log_level:
+            self._open_log(call.terms)
+        id, timeout = self.flights.next_id(), self._timeout(call)
         # Progress extends a timeout, so it is asked for even if the caller has no use for it.
         token = id if call.wants_progress or (timeout and call.generation is None) else None
-        params = wire_params(call, self.greeting.era, token)
-        self.link.send(Request(id, call.method, params, headers=call.headers))
-        self._flights[id] = flight = _Flight(call)
-        self._ids_by_call[call] = id
+        params = wire_params(call, self.spec, self.greeting.era, token)
+        self._link.send(Request(id, call.method, params, headers=call.headers))
+        flight = self.flights.add(id, call)
         if timeout:
-            flight.timer, flight.heard_at = self.set_timer(timeout, id), trio.current_time()
+            flight.timer = self.after(timeout, Overdue(self, id))
+            flight.heard_at = trio.current_time()
+
+    def request(
+        self,
+        method: str,
+        params: Fields,
+        settled: Callable[[outcome.Maybe[Fields]], None] = lambda result: None,
+        audience: Audience | None = None,
+    ) -> Call:
+        """A request of our own. `settled` is called within the actor, and never at once."""
+        call = Call(
+            method=method,
+            params=params,
+            reply=Reply(settled),
+            audience=audience,
+            generation=self.generation,
+        )
+        try:
+            self.send(call)
+        except LinkClosed:  # Word of that is on its way, and will settle it.
+            self.flights.add(self.flights.next_id(), call)
+        return call
+
+    def tell(self, message: Message) -> None:
+        """Send what needs no answer."""
+        with suppress(LinkClosed):
+            if not self._link.congested:
+                self._link.send(message)
 
     def cancel(self, call: Call, error: RpcError) -> None:
-        if (id := self._ids_by_call.get(call)) is not None:
-            self._settle(id, error)
-            self._tell(Notification("notifications/cancelled", pack({"requestId": id})))
+        if flight := self.flights.by_call.get(call):
+            self.tell(Notification("notifications/cancelled", pack({"requestId": flight.id})))
+            self._settle(flight, error, may_go_on=True)
 
     def check_deadline(self, id: int) -> None:
-        if (flight := self._flights.get(id)) and (timeout := self._timeout(flight.call)):
-            if (left := flight.heard_at + timeout - trio.current_time()) > 0:
-                flight.timer = self.set_timer(left, id)
+        if (flight := self.flights.by_id.get(id)) and (timeout := self._timeout(flight.call)):
+            left = timeout if flight.questions else flight.heard_at + timeout - trio.current_time()
+            if left > 0:
+                flight.timer = self.after(left, Overdue(self, id))
             else:
                 self.cancel(flight.call, errors.timed_out(self.spec.name, timeout))
 
     def close(self, reason: str) -> None:
-        for id in list(self._flights):
-            self._settle(id, errors.interrupted(self.spec.name, reason))
+        self.subscriptions.close()
+        self.backchannel.close()
+        for flight in list(self.flights.by_id.values()):
+            self._settle(flight, errors.interrupted(self.spec.name, reason))
 
     def receive(self, message: Incoming) -> None:
         match message:
@@ -102,61 +133,74 @@ class Session:
             case Notification():
                 self._notified(message)
             case Request():
-                self._tell(respond(message.id, self._answer(message)))
-            case Unreadable(is_response=True):
-                self._lose(message.id, f"its reply could not be read. {message.error}")
+                self.backchannel.asked(message)
+            case Unreadable(is_response=True) if message.id is not None:
+                self._lose(Lost(message.id, f"its reply could not be read. {message.error}"))
             case Unreadable() if message.id is not None:
-                self._tell(Failure(message.id, message.error))
+                self.tell(Failure(message.id, message.error))
             case Lost():
-                self._lose(message.id, message.reason)
+                self._lose(message)
             case Batch():
                 for item in message.items:
                     self.receive(item)
 
     def _timeout(self, call: Call) -> float | None:
-        return self.spec.call_timeout if call.generation is None else self.spec.request_timeout
+        if call.generation is None:
+            return self.spec.call_timeout
+        return None if call.method == "subscriptions/listen" else self.spec.request_timeout
+
+    def _open_log(self, terms: Terms) -> None:
+        """A session has one level, so it gets the lowest wanted. The endpoint filters by client."""
+        level, known = terms.wanted_level, self._log_level
+        if self.greeting.era is Era.MODERN or not level or not self.greeting.offers("logging"):
+            return
+        if known is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(known):
+            self._log_level = level
+            self.request("logging/setLevel", pack({"level": level}))
 
     def _answered(self, id: object, answer: Fields | RpcError) -> None:
-        if (call := self._settle(request_number(id), answer)) and call.generation is None:
-            self.served = True
+        # With no flight, it is a stray, a repeat, or too late.
+        if flight := self.flights.by_id.get(request_number(id)):
+            self.served = self.served or flight.call.generation is None
+            if isinstance(answer, RpcError):
+                self.backchannel.failed(flight, answer)
+            self._settle(flight, answer)
 
-    def _lose(self, id: object, reason: str) -> None:
-        error = errors.interrupted(self.spec.name, self.spec.scrub(reason))
-        self._settle(request_number(id), error)
+    def _lose(self, lost: Lost) -> None:
+        if not (flight := self.flights.by_id.get(request_number(lost.id))):
+            return
+        name, reason = self.spec.name, self.spec.scrub(lost.reason)
+        if lost.fate is Fate.MAY_HAVE_RUN:
+            self.cancel(flight.call, errors.interrupted(name, reason))
+        elif lost.fate is Fate.TURNED_AWAY and self._line.take_back(flight.call):
+            self.flights.remove(flight, may_go_on=False)
+        else:
+            self._settle(flight, errors.unavailable(name, reason))
 
-    def _settle(self, id: int | None, answer: Fields | RpcError) -> Call | None:
-        if id is None or (flight := self._flights.pop(id, None)) is None:
-            return None  # A stray, a repeat, or too late.
-        del self._ids_by_call[flight.call]
-        if flight.timer:
-            flight.timer.cancel()
+    def _settle(
+        self, flight: Flight, answer: Fields | RpcError, *, may_go_on: bool = False
+    ) -> None:
+        self.flights.remove(flight, may_go_on=may_go_on)
         if isinstance(answer, RpcError):
             flight.call.reply.fail(answer)
         else:
             flight.call.reply.succeed(answer)
-        return flight.call
 
     def _notified(self, notification: Notification) -> None:
-        if notification.method == "notifications/progress":
-            self._progressed(notification)
-        elif capability := _LIST_CHANGES.get(notification.method):
+        method, params = notification.method, notification.params
+        if method == "notifications/progress":
+            if flight := self.flights.by_id.get(request_number(read_id(params, "progressToken"))):
+                flight.heard_at = trio.current_time()
+                if flight.call.wants_progress and flight.call.audience:
+                    flight.call.audience.hear(notification)
+        elif capability := _LIST_CHANGES.get(method):
             self.list_changed(capability)
-
-    def _progressed(self, notification: Notification) -> None:
-        id = request_number(read_id(notification.params, "progressToken"))
-        if id is not None and (flight := self._flights.get(id)):
-            flight.heard_at = trio.current_time()
-            if flight.call.wants_progress and flight.call.audience:
+        elif method == "notifications/resources/updated":
+            self._line.watchers.updated(notification)
+        elif method == "notifications/subscriptions/acknowledged":
+            id = read_id(members(params, "_meta"), SUBSCRIPTION_ID) or notification.parent
+            flight = self.flights.by_id.get(request_number(id))
+            if flight and flight.call.generation is not None and flight.call.audience:
                 flight.call.audience.hear(notification)
-
-    def _answer(self, request: Request) -> Fields | RpcError:
-        if request.method == "ping":
-            return {}
-        if request.method == "roots/list":
-            return {"roots": raw([{"uri": uri} for uri in self.spec.roots or ()])}
-        return RpcError(METHOD_NOT_FOUND, f"This client does not support {request.method}.")
-
-    def _tell(self, message: Message) -> None:
-        """Send what needs no answer. If the link has closed, word of that is on its way."""
-        with suppress(LinkClosed):
-            self.link.send(message)
+        else:
+            self.backchannel.notified(notification)

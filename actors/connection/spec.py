@@ -26,6 +26,8 @@ class ServerSpec:
     remote: bool = False
     disabled: bool = False
     era: Era | None = None  # None: find out.
+    both_eras: bool = False  # Whether a modern server may serve legacy callers on a second link.
+    isolated: bool = False  # Whether each client gets a link of its own.
     prefix: str | None = None
     include_tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ import trio
 
 from actors import errors
 from actors.catalog import Catalog, Change
-from actors.connection import Pool
+from actors.connection import Leave, News, Pool, Question, RootsChanged, Withdrawn
 from actors.kernel import Actor, Busy, Stopped
 from transports.http.listener import HttpResponse, Peer, serve_http
 from transports.http.parser import HttpRequest
@@ -26,12 +26,15 @@ from transports.jsonrpc import (
 )
 from transports.link import Incoming, Link, LinkClosed
 
-from . import methods
+from . import eras, methods
+from .addresses import Addresses
 from .announcing import Announce, Announcer
-from .exchange import Client, Exchange
+from .client import Client, Heard
+from .exchange import Exchange
 from .http_front import HttpFront, Refusal
+from .interviewing import Interviewer
 from .link_front import LinkFront
-from .relay import Heard, Relay, Settled
+from .relay import Relay, Settled
 from .settings import EndpointSettings
 
 logger = logging.getLogger(__name__)
@@ -97,6 +100,8 @@ class Endpoint(Actor[Message]):
         self.started_at = trio.current_time()
         self.relays: set[Relay] = set()
         self.announcer = Announcer(self)
+        self.interviewer = Interviewer()
+        self.addresses = Addresses(catalog)
         self._http = HttpFront(self)
         self._waiting: set[Exchange] = set()
 
@@ -145,6 +150,7 @@ class Endpoint(Actor[Message]):
         self._waiting.clear()
         while self.relays:
             self.relays.pop().abort()
+        self.interviewer.stop()
 
     def handle(self, message: Message) -> None:
         match message:
@@ -169,6 +175,7 @@ class Endpoint(Actor[Message]):
                 self.announcer.announce()
             case _Tick():
                 self._http.tick()
+                self.interviewer.expire()
                 self.after(TICK, message)
             case _:
                 assert_never(message)
@@ -234,15 +241,33 @@ class Endpoint(Actor[Message]):
         self.spawn(wait_and_resume)
 
     def told(self, client: Client, message: Notification | Response) -> None:
-        if isinstance(message, Notification) and message.method == "notifications/cancelled":
+        if not isinstance(message, Notification):
+            self.interviewer.answered(client, message)
+        elif message.method == "notifications/cancelled":
             client.cancel(read_id(message.params, "requestId"))
+        elif message.method == "notifications/roots/list_changed":
+            for connection in client.isolating:
+                connection.mailbox.post(RootsChanged(client))
 
-    def joined(self, client: Client) -> None:
-        self.announcer.catch_up(client)
+    def overhear(self, client: Client, news: News) -> None:
+        """Take what a server has for this client outside any request."""
+        if isinstance(news, Question):
+            self.interviewer.ask_aside(client, news)
+        elif isinstance(news, Withdrawn):
+            self.interviewer.withdraw(client, None, news.question)
+        elif client.terms and (
+            news.method != "notifications/message" or eras.wants_log(client.terms, news)
+        ):
+            client.emit(news)
 
     def part(self, client: Client) -> None:
         for exchange in list(client.exchanges.values()):
             exchange.cancel()
+        for question in list(client.asked.values()):
+            self.interviewer.withdraw(client, None, question)
         if client.side:
             client.side.finish(None)
+        client.side = None
         self.announcer.forget(client)
+        for connection in client.isolating:
+            connection.mailbox.post(Leave(client))

@@ -1,21 +1,32 @@
-"""Telling clients that a list has changed, in each era's way."""
+"""Telling clients of changes to lists and to resources, in each era's way."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 import attrs
+import outcome
+import trio
 
-from transports.jsonrpc import INVALID_PARAMS, Fields, Notification, RpcError, pack, read
-from transports.protocol import SUBSCRIPTION_ID
+from actors import errors
+from actors.connection import Cancel, News, Watch
+from actors.kernel import Reply
+from transports.jsonrpc import INVALID_PARAMS, Fields, Notification, RpcError, pack, read, without
+from transports.protocol import LIST_FLAGS, SUBSCRIPTION_ID
 
-from .exchange import Client, Exchange
+from .client import Client, Heard
+from .exchange import Exchange
+from .relay import offer
 
 if TYPE_CHECKING:
     from .actor import Endpoint
 
 # Changes this close together are announced as one.
 DAMPING: Final = 0.1
-
-_FILTERS: Final = {"tools": "toolsListChanged"}
+MAX_SUBSCRIPTIONS: Final = 10_000
+# A server that is slower than this to take a subscription is assumed to be about to.
+_CONFIRMATION_WAIT: Final = 5.0
+_UPDATED: Final = "notifications/resources/updated"
 
 
 @attrs.frozen
@@ -23,70 +34,165 @@ class Announce:
     pass
 
 
+class _Subscription:
+    """One client's interest in one resource."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        uri: str,
+        route: tuple[str, str],
+        deliver: Callable[[Fields], object],
+    ) -> None:
+        self._endpoint = exchange.client.endpoint
+        self._server, original = route
+        self._connection = self._endpoint.pool[self._server]
+        self._is_alias = uri != original
+        self._deliver = deliver
+        self._ended = False
+        self.settled = trio.Event()
+        self.error: BaseException | None = None
+        self._watch = Watch(
+            uri=original,
+            audience=self,
+            owner=exchange.client,
+            terms=exchange.terms,
+            reply=Reply(self._settle),
+        )
+        offer(self._connection, self._watch)
+
+    def hear(self, news: News) -> None:
+        self._endpoint.mailbox.post(Heard(self._pass_on, news))
+
+    def end(self) -> None:
+        self._ended = True
+        self._connection.mailbox.post(Cancel(self._watch))
+
+    def _settle(self, result: outcome.Maybe[None]) -> None:
+        self.error = result.error if isinstance(result, outcome.Error) else None
+        self.settled.set()
+
+    def _pass_on(self, news: News) -> None:
+        if isinstance(news, Notification) and not self._ended:
+            params = without(news.params, "_meta")
+            aliased = partial(self._endpoint.addresses.aliased, self._server)
+            self._deliver(aliased(params) if self._is_alias else params)
+
+
 class Announcer:
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint = endpoint
         self._changed: set[str] = set()
         self._listeners: dict[Exchange, set[str]] = {}
-        # Of each legacy client: the lists that it has read, and those that it is yet to hear of.
-        self._read: dict[Client, set[str]] = {}
-        self._owed: dict[Client, set[str]] = {}
+        # Legacy clients that have read a list. The others have nothing to bring up to date.
+        self._readers: set[Client] = set()
 
-    def listed(self, client: Client, capability: str) -> None:
+    def listed(self, client: Client) -> None:
         if client.terms:
-            self._read.setdefault(client, set()).add(capability)
+            self._readers.add(client)
 
-    def listen(self, exchange: Exchange) -> None:
-        wanted = read(exchange.request.params, "notifications", Fields)
-        if wanted is None:
-            raise RpcError(INVALID_PARAMS, "subscriptions/listen needs a notifications filter.")
-        granted = {each for each, flag in _FILTERS.items() if read(wanted, flag, bool)}
-        accepted = {_FILTERS[each]: True for each in sorted(granted)}
-        if not _tell(exchange, "subscriptions/acknowledged", pack({"notifications": accepted})):
-            raise RpcError(INVALID_PARAMS, "subscriptions/listen must accept text/event-stream.")
-        self._listeners[exchange] = granted
-        exchange.on_cancel = lambda: self._listeners.pop(exchange)
+    def subscribe(self, exchange: Exchange, uri: str, route: tuple[str, str]) -> None:
+        """For a legacy client."""
+        client = exchange.client
+        if uri in client.subscriptions:
+            return exchange.answer({})
+        if len(client.subscriptions) >= MAX_SUBSCRIPTIONS:
+            raise _too_many()
+        subscription = _Subscription(
+            exchange, uri, route, lambda params: client.tell(uri, Notification(_UPDATED, params))
+        )
+        client.subscriptions[uri] = subscription.end
+
+        def answer() -> None:
+            if (error := subscription.error) is not None:
+                self.unsubscribe(client, uri)
+                raise error if isinstance(error, RpcError) else errors.cancelled()
+            exchange.answer({})
+
+        deadline = trio.current_time() + _CONFIRMATION_WAIT
+        self._endpoint.after_waiting(subscription.settled.wait, deadline, exchange, answer)
+
+    def unsubscribe(self, client: Client, uri: str) -> None:
+        if end := client.subscriptions.pop(uri, None):
+            end()
+
+    def listen(
+        self, exchange: Exchange, wanted: Fields, routes: dict[str, tuple[str, str]]
+    ) -> None:
+        """For a modern client."""
+        if len(routes) > MAX_SUBSCRIPTIONS:
+            raise _too_many()
+        subscriptions: dict[str, _Subscription] = {}
+        lists = {each for each, flag in LIST_FLAGS.items() if read(wanted, flag, bool)}
+
+        def deliver(params: Fields) -> None:
+            if exchange in self._listeners:
+                _tell(exchange, _UPDATED, params)
+
+        def end() -> None:
+            self._listeners.pop(exchange, None)
+            for each in subscriptions.values():
+                each.end()
+
+        async def confirmed() -> None:
+            for each in subscriptions.values():
+                await each.settled.wait()
+
+        def acknowledge() -> None:
+            accepted: dict[str, object] = {LIST_FLAGS[each]: True for each in sorted(lists)}
+            if uris := [uri for uri, each in subscriptions.items() if each.error is None]:
+                accepted["resourceSubscriptions"] = uris
+            acknowledgement = pack({"notifications": accepted})
+            if not _tell(exchange, "notifications/subscriptions/acknowledged", acknowledgement):
+                raise RpcError(
+                    INVALID_PARAMS, "subscriptions/listen must accept text/event-stream."
+                )
+            self._listeners[exchange] = lists
+
+        exchange.at_end(end)
+        for uri, route in routes.items():
+            subscriptions[uri] = _Subscription(exchange, uri, route, deliver)
+        if not subscriptions:
+            return acknowledge()
+        deadline = trio.current_time() + _CONFIRMATION_WAIT
+        self._endpoint.after_waiting(confirmed, deadline, exchange, acknowledge)
 
     def is_listening(self, exchange: Exchange) -> bool:
         return exchange in self._listeners
 
     def changed(self, capability: str) -> None:
-        if capability in _FILTERS:
-            if not self._changed:
-                self._endpoint.after(DAMPING, Announce())
-            self._changed.add(capability)
+        if not self._changed:
+            self._endpoint.after(DAMPING, Announce())
+        self._changed.add(capability)
 
     def announce(self) -> None:
         changed, self._changed = self._changed, set()
-        for exchange, granted in self._listeners.items():
-            for capability in sorted(changed & granted):
-                _tell(exchange, f"{capability}/list_changed", {})
-        for client, lists in self._read.items():
-            self._owed.setdefault(client, set()).update(changed & lists)
-            self.catch_up(client)
-
-    def catch_up(self, client: Client) -> None:
-        """A legacy client that had no stream open hears when it opens one."""
-        owed = self._owed.get(client, set())
-        for capability in sorted(owed):
-            change = Notification(f"notifications/{capability}/list_changed", {})
-            if client.side and client.side.emit(change):
-                owed.remove(capability)
+        for capability in sorted(changed):
+            method = f"notifications/{capability}/list_changed"
+            for exchange, lists in self._listeners.items():
+                if capability in lists:
+                    _tell(exchange, method, {})
+            for client in self._readers:
+                client.tell(method, Notification(method, {}))
 
     def forget(self, client: Client) -> None:
-        self._read.pop(client, None)
-        self._owed.pop(client, None)
+        self._readers.discard(client)
+        for uri in list(client.subscriptions):
+            self.unsubscribe(client, uri)
 
     def stop(self) -> None:
         self._changed.clear()
-        listeners, self._listeners = self._listeners, {}
-        for exchange in listeners:
+        for exchange in list(self._listeners):
             exchange.answer(_tag(exchange))
+
+
+def _too_many() -> RpcError:
+    return RpcError(INVALID_PARAMS, f"A client may watch up to {MAX_SUBSCRIPTIONS} resources.")
 
 
 def _tag(exchange: Exchange) -> Fields:
     return pack({"_meta": {SUBSCRIPTION_ID: exchange.request.id}})
 
 
-def _tell(exchange: Exchange, what: str, params: Fields) -> bool:
-    return exchange.emit(Notification(f"notifications/{what}", params | _tag(exchange)))
+def _tell(exchange: Exchange, method: str, params: Fields) -> bool:
+    return exchange.emit(Notification(method, params | _tag(exchange)))

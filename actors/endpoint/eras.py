@@ -7,6 +7,7 @@ from transports import identity
 from transports.jsonrpc import (
     INVALID_PARAMS,
     Fields,
+    Notification,
     RpcError,
     members,
     pack,
@@ -29,8 +30,9 @@ from transports.protocol import (
     Era,
 )
 
-OUR_INFO: Final = {"name": identity.NAME, "version": identity.VERSION}
-OUR_META: Final = pack({"_meta": {SERVER_INFO: OUR_INFO}})
+from . import content
+
+OUR_META: Final = pack({"_meta": {SERVER_INFO: identity.INFO}})
 ENVELOPE_KEYS: Final = (
     PROTOCOL_VERSION,
     CLIENT_CAPABILITIES,
@@ -105,11 +107,23 @@ def result_for(terms: Terms, method: str, result: Fields) -> Fields:
         result = without(result, "resultType", *(_UNCACHED if method in _CACHEABLE else ()))
     if "structuredContent" in result and memoryview(result["structuredContent"])[0] != ord("{"):
         result = _structure_as_text(result)
+    if terms.version < "2025-06-18":
+        if "structuredContent" in result:
+            result = _structure_as_text(result) | {"structuredContent": result["structuredContent"]}
+        result = content.downgrade(result, terms.version)
     return result
 
 
+def wants_log(terms: Terms, message: Notification) -> bool:
+    level = read(message.params, "level", str)
+    if level is None or level not in LOG_LEVELS:
+        return False  # A strict client would choke on it.
+    floor = terms.log_level or (LOG_LEVELS[0] if terms.era is Era.LEGACY else None)
+    return floor is not None and LOG_LEVELS.index(level) >= LOG_LEVELS.index(floor)
+
+
 def is_complete(result: Fields) -> bool:
-    return read(result, "resultType", str) in (None, "complete")
+    return "resultType" not in result or read(result, "resultType", str) in (None, "complete")
 
 
 def _structure_as_text(result: Fields) -> Fields:

@@ -1,42 +1,23 @@
-"""A client, and one request of that client on its way to an answer."""
+"""One request of one client, on its way to an answer."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import attrs
 
-from actors.connection import Terms
-from transports.jsonrpc import Fields, Id, Notification, Request, Response, RpcError, respond
+from actors.connection import Question, Terms
+from transports.jsonrpc import Fields, Notification, Request, Response, RpcError, Success, respond
 
 from . import eras
-
-
-class Outlet(Protocol):
-    """The way back for one request."""
-
-    def emit(self, message: Notification | Request, /) -> bool:
-        """Send something ahead of the response. False if it cannot reach the client."""
-
-    def finish(self, response: Response | None, /) -> None:
-        """None: the request was cancelled, and gets no response."""
-
-
-@attrs.define(eq=False)
-class Client:
-    """A legacy session, a link, or one HTTP connection of a modern client."""
-
-    terms: Terms | None = None  # Set by `initialize`.
-    side: Outlet | None = None  # For what belongs to no request.
-    exchanges: dict[Id, "Exchange"] = attrs.field(factory=dict)
-
-    def cancel(self, id: Id | None) -> None:
-        if id is not None and (exchange := self.exchanges.get(id)):
-            exchange.cancel()
+from .client import Client, Outlet
 
 
 @attrs.define(eq=False)
 class Exchange:
-    """Ends exactly once, by `answer` or `cancel`. Whatever comes after that is dropped."""
+    """Ends exactly once, by `answer` or `cancel`. Whatever comes after that is dropped.
+
+    A modern client's exchange can be parked while the client works on a question. Its retry then
+    takes the place of the first request, so nobody who holds the exchange need know.
+    """
 
     client: Client
     request: Request
@@ -45,27 +26,57 @@ class Exchange:
     outlet: Outlet
     headers: dict[str, str] | None = None  # Of a modern HTTP request, to check against its body.
     on_cancel: Callable[[], object] | None = None
+    questions: dict[str, Question] | None = None
+    parked: bool = False
     done: bool = False
+    answered_with: Fields | RpcError | None = None
+    _on_end: tuple[Callable[[], object], ...] = ()
+
+    def at_end(self, action: Callable[[], object]) -> None:
+        self._on_end += (action,)
 
     def emit(self, message: Notification | Request) -> bool:
-        return not self.done and self.outlet.emit(message)
+        return not (self.done or self.parked) and self.outlet.emit(message)
 
     def answer(self, answer: Fields | RpcError) -> None:
-        if self.done:
-            return
-        if isinstance(answer, RpcError):
-            answer = eras.error_for(self.terms, answer)
-        else:
-            answer = eras.result_for(self.terms, self.request.method, answer)
-        self._end(respond(self.request.id, answer))
+        if not self.done:
+            self.answered_with = answer
+            self._end()
 
     def cancel(self) -> None:
         if not self.done:
             if self.on_cancel:
                 self.on_cancel()
-            self._end(None)
+            self._end()
 
-    def _end(self, response: Response | None) -> None:
-        self.done, self.on_cancel = True, None
+    def park(self, input_required: Fields) -> None:
+        self.parked = True
+        self._send(Success(self.request.id, input_required))
+
+    def resume(self, retry: "Exchange") -> None:
+        self.client, self.request, self.meta = retry.client, retry.request, retry.meta
+        self.terms, self.outlet, self.parked = retry.terms, retry.outlet, False
+        self.client.exchanges[self.request.id] = self
+        if self.done:  # The answer came while it was away.
+            self._respond()
+
+    def _end(self) -> None:
+        actions, self._on_end, self.on_cancel = self._on_end, (), None
+        self.done = True
+        for action in actions:
+            action()
+        if not self.parked:
+            self._respond()
+
+    def _respond(self) -> None:
+        if (answer := self.answered_with) is None:
+            return self._send(None)
+        if isinstance(answer, RpcError):
+            answer = eras.error_for(self.terms, answer)
+        else:
+            answer = eras.result_for(self.terms, self.request.method, answer)
+        self._send(respond(self.request.id, answer))
+
+    def _send(self, response: Response | None) -> None:
         del self.client.exchanges[self.request.id]
         self.outlet.finish(response)

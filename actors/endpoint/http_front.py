@@ -24,7 +24,9 @@ from transports.jsonrpc import (
 from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS
 
 from . import eras
-from .exchange import Client, Exchange
+from .batching import BatchOutlet, check_batch, wants_answer
+from .client import Client
+from .exchange import Exchange
 from .http_outlet import EVENT_STREAM, MODERN_STATUSES, HttpOutlet, accepts
 from .origins import Origins
 from .sessions import Session, Sessions
@@ -119,11 +121,24 @@ class HttpFront:
             case Unreadable():
                 raise Refusal(400, message.error, message.id)
             case Batch():
-                raise Refusal(400, "Batches are not supported.")
+                self._take_batch(message, request, response)
             case _:
                 if "mcp-session-id" in headers or not self._header_is_modern(headers):
                     self._endpoint.told(self._session(request).client, message)
                 response.send(202)
+
+    def _take_batch(self, batch: Batch, request: HttpRequest, response: HttpResponse) -> None:
+        session = self._session(request)
+        try:
+            check_batch(session.client)
+        except RpcError as error:
+            raise Refusal(400, error) from None
+        if wants_answer(batch):
+            outlet = self._outlet(request, response, session)
+            BatchOutlet(outlet.emit, outlet.finish).take(session.client, batch)
+        else:
+            BatchOutlet(session.client.emit, lambda _: None).take(session.client, batch)
+            response.send(202)
 
     def _take_request(self, message: Request, request: HttpRequest, response: HttpResponse) -> None:
         meta, headers = members(message.params, "_meta"), request.headers
@@ -155,11 +170,13 @@ class HttpFront:
 
     def _modern_client(self, peer: Peer) -> Client:
         if peer not in self._modern_clients:
-            self._modern_clients[peer] = Client()
+            self._modern_clients[peer] = Client(self._endpoint)
         return self._modern_clients[peer]
 
     def _create(self, initialize: Request, response: HttpResponse) -> Session:
-        session = self._sessions.create(Client(eras.legacy_terms(initialize.params)))
+        session = self._sessions.create(
+            Client(self._endpoint, eras.legacy_terms(initialize.params))
+        )
         if session is None:
             raise Refusal(503, errors.busy("The endpoint has no room for another session and"))
         response.headers["mcp-session-id"] = session.id
@@ -184,7 +201,7 @@ class HttpFront:
         if session.client.side:
             session.client.side.finish(None)
         session.client.side = outlet
-        self._endpoint.joined(session.client)
+        session.client.catch_up()
 
     def _outlet(
         self, request: HttpRequest, response: HttpResponse, session: Session | None

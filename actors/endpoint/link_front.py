@@ -7,7 +7,6 @@ import attrs
 from actors.connection import Terms
 from transports.decoding import Batch, Unreadable
 from transports.jsonrpc import (
-    INVALID_REQUEST,
     Failure,
     Fields,
     Message,
@@ -21,7 +20,9 @@ from transports.link import Incoming, Link, LinkClosed, Lost
 from transports.protocol import LATEST_LEGACY_VERSION
 
 from . import eras
-from .exchange import Client, Exchange, Outlet
+from .batching import BatchOutlet, check_batch
+from .client import Client, Outlet
+from .exchange import Exchange
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -34,11 +35,11 @@ class LinkOutlet:
     def emit(self, message: Notification | Request, /) -> bool:
         return not self.link.congested and self._send(message)
 
-    def finish(self, response: Response | None, /) -> None:
+    def finish(self, response: Response | list[Response] | None, /) -> None:
         if response:
             self._send(response)
 
-    def _send(self, message: Message) -> bool:
+    def _send(self, message: Message | list[Response]) -> bool:
         try:
             self.link.send(message)
         except LinkClosed:
@@ -50,7 +51,7 @@ class LinkFront:
     def __init__(self, endpoint: "Endpoint", link: Link) -> None:
         self._endpoint = endpoint
         self._outlet = LinkOutlet(link)
-        self.client = Client(side=self._outlet)
+        self.client = Client(endpoint, side=self._outlet)
 
     def receive(self, message: Incoming) -> None:
         match message:
@@ -59,12 +60,18 @@ class LinkFront:
             case Unreadable():
                 self._outlet.finish(Failure(message.id, message.error))
             case Batch():
-                error = RpcError(INVALID_REQUEST, "Batches are not supported.")
-                self._outlet.finish(Failure(None, error))
+                self._batched(message)
             case Lost():
                 pass
             case _:
                 self._endpoint.told(self.client, message)
+
+    def _batched(self, batch: Batch) -> None:
+        try:
+            check_batch(self.client)
+        except RpcError as error:
+            return self._outlet.finish(Failure(None, error))
+        BatchOutlet(self._outlet.emit, self._outlet.finish).take(self.client, batch)
 
     def _requested(self, request: Request, outlet: Outlet) -> None:
         meta = members(request.params, "_meta")

@@ -2,7 +2,7 @@
 
 import trio
 
-from actors.connection.handshake import OUR_INFO
+from transports import identity
 from transports.jsonrpc import Failure, Fields, Request, Success, pack
 from transports.memory import linked_pair
 from transports.protocol import LATEST_LEGACY_VERSION
@@ -13,7 +13,11 @@ from .actor import Endpoint
 async def request_once(endpoint: Endpoint, method: str, params: Fields) -> Fields:
     """Raises RpcError."""
     ours, theirs = linked_pair()
-    opening = {"protocolVersion": LATEST_LEGACY_VERSION, "capabilities": {}, "clientInfo": OUR_INFO}
+    opening = {
+        "protocolVersion": LATEST_LEGACY_VERSION,
+        "capabilities": {},
+        "clientInfo": identity.INFO,
+    }
     async with trio.open_nursery() as nursery:
         nursery.start_soon(endpoint.serve_link, theirs)
         ours.send(Request("open", "initialize", pack(opening)))

@@ -1,41 +1,67 @@
 """What the endpoint does for each method. A handler answers, relays, waits or raises RpcError."""
 
-import difflib
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final, TypeAlias
 
+import attrs
 import trio
+from msgspec.structs import replace
 
-from actors.catalog import Entry, Kind, owner_by_prefix
-from actors.connection import Connected, Wake
-from transports.http.mirroring import first_mismatch
-from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, pack, raw, read
-from transports.protocol import HEADER_MISMATCH, MODERN_VERSION, Era
+from actors.catalog import Entry, Kind
+from transports import identity
+from transports.http.mirroring import first_mismatch, mirrored, wrap
+from transports.jsonrpc import (
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    Fields,
+    RpcError,
+    members,
+    pack,
+    raw,
+    read,
+    without,
+)
+from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, MODERN_VERSION, TARGET_KEYS, Era
 
-from . import eras
+from . import content, eras
 from .exchange import Exchange
+from .finding import LISTING_WAIT, find_named, find_resource, find_resources
 from .relay import Relay
 
 if TYPE_CHECKING:
     from .actor import Endpoint
 
-# How long requests wait for servers that are still connecting.
+# How long the opening request waits for servers' instructions.
 OPENING_WAIT: Final = 2.0
-LISTING_WAIT: Final = 10.0
-# Comparing a wrong name with more than this many would hold up other clients.
-_MAX_NAMES_TO_SUGGEST_FROM: Final = 500
 
-_CAPABILITIES: Final = {"tools": {"listChanged": True}}
+# A server that offers any of these may connect at any time.
+_CAPABILITIES: Final = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+_NO_COMPLETIONS: Final = pack({"completion": {"values": []}})
 
 Handler: TypeAlias = Callable[["Endpoint", Exchange], None]
 
 
 def dispatch(endpoint: "Endpoint", exchange: Exchange) -> None:
-    method = exchange.request.method
-    if handler := _HANDLERS[exchange.terms.era].get(method):
-        return handler(endpoint, exchange)
-    raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method[:100]}")
+    request, era = exchange.request, exchange.terms.era
+    if not (handler := _HANDLERS[era].get(request.method)):
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
+    if "requestState" in request.params and request.method in TARGET_KEYS:
+        inner = None
+        if era is Era.MODERN and read(request.params, "requestState", object) is not None:
+            state = endpoint.interviewer.sealer.open(exchange)
+            if state.parked:
+                return endpoint.interviewer.resume(state.parked, exchange)
+            inner = state.inner
+        params = without(request.params, "requestState") | pack({"requestState": inner})
+        exchange.request = replace(request, params=params)
+    handler(endpoint, exchange)
 
 
 def _open(endpoint: "Endpoint", exchange: Exchange) -> None:
@@ -47,7 +73,7 @@ def _open(endpoint: "Endpoint", exchange: Exchange) -> None:
         if exchange.terms.era is Era.MODERN:
             exchange.answer(pack({"supportedVersions": [MODERN_VERSION], **common}) | eras.OUR_META)
         else:
-            session = {"protocolVersion": exchange.terms.version, "serverInfo": eras.OUR_INFO}
+            session = {"protocolVersion": exchange.terms.version, "serverInfo": identity.INFO}
             exchange.answer(pack(session | common))
 
     deadline = min(trio.current_time() + OPENING_WAIT, endpoint.started_at + LISTING_WAIT)
@@ -58,8 +84,10 @@ def _ping(endpoint: "Endpoint", exchange: Exchange) -> None:
     exchange.answer({})
 
 
-def _listen(endpoint: "Endpoint", exchange: Exchange) -> None:
-    endpoint.announcer.listen(exchange)
+def _set_level(endpoint: "Endpoint", exchange: Exchange) -> None:
+    level = eras.log_level(exchange.request.params, "level")
+    exchange.client.terms = attrs.evolve(exchange.terms, log_level=level)
+    exchange.answer({})
 
 
 def _list(kind: Kind, endpoint: "Endpoint", exchange: Exchange) -> None:
@@ -68,7 +96,7 @@ def _list(kind: Kind, endpoint: "Endpoint", exchange: Exchange) -> None:
     era = exchange.terms.era
 
     def answer() -> None:
-        endpoint.announcer.listed(exchange.client, kind.capability)
+        endpoint.announcer.listed(exchange.client)
         result = {kind.member: endpoint.catalog.snapshot.listings[kind].encoded(era)}
         exchange.answer(result | eras.OUR_META if era is Era.MODERN else result)
 
@@ -80,57 +108,114 @@ def _call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
     params = exchange.request.params
 
     def relay(entry: Entry) -> None:
-        if exchange.headers and (header := first_mismatch(entry.mirrors, params, exchange.headers)):
-            raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the arguments.")
-        connection = endpoint.pool[entry.server]
-        Relay(endpoint, exchange, connection).start(params | {"name": raw(entry.original)})
+        Relay(
+            endpoint,
+            exchange,
+            entry.server,
+            params | {"name": raw(entry.original)},
+            headers=_param_headers(entry, exchange),
+            shape=partial(endpoint.addresses.links_from, entry.server),
+        ).start()
 
-    _look_up(endpoint, exchange, Kind.TOOLS, read(params, "name", str), relay)
+    find_named(endpoint, exchange, Kind.TOOLS, read(params, "name", str), relay)
 
 
-def _look_up(
-    endpoint: "Endpoint",
-    exchange: Exchange,
-    kind: Kind,
-    name: str | None,
-    then: Callable[[Entry], None],
-) -> None:
-    """Find a tool or prompt. A name that is not listed may be about to be, so that is awaited."""
-    if name is None:
-        raise RpcError(INVALID_PARAMS, f"{exchange.request.method} needs a name.")
-    catalog = endpoint.catalog
-    if entry := catalog.snapshot.listings[kind].routes.get(name):
-        return then(entry)
-    owner = owner_by_prefix(catalog.sources, name)
+def _param_headers(entry: Entry, exchange: Exchange) -> dict[str, str] | None:
+    """The tool's Mcp-Param headers, and any unknown to us, which an intermediary must pass on."""
+    if not (entry.mirrors or exchange.headers):
+        return None
+    params, given = exchange.request.params, exchange.headers or {}
+    if given and (header := first_mismatch(entry.mirrors, params, given)):
+        raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the arguments.")
+    unknown = {k: v for k, v in given.items() if k.startswith("mcp-param-") and v.isascii()}
+    return unknown | {name: wrap(text) for name, text in mirrored(entry.mirrors, params).items()}
 
-    async def wait() -> None:
-        if owner and not isinstance(endpoint.pool[owner].state, Connected):
-            await endpoint.pool[owner].mailbox.ask(Wake)
-        await catalog.wait_until(
-            lambda: catalog.is_listed(kind, owner) or name in catalog.snapshot.listings[kind].routes
+
+def _get_prompt(endpoint: "Endpoint", exchange: Exchange) -> None:
+    params = exchange.request.params
+
+    def relay(entry: Entry) -> None:
+        shape = partial(endpoint.addresses.links_from, entry.server)
+        renamed = params | {"name": raw(entry.original)}
+        Relay(endpoint, exchange, entry.server, renamed, shape=shape).start()
+
+    find_named(endpoint, exchange, Kind.PROMPTS, read(params, "name", str), relay)
+
+
+def _read_resource(endpoint: "Endpoint", exchange: Exchange) -> None:
+    params = exchange.request.params
+
+    def relay(uri: str, route: tuple[str, str]) -> None:
+        server, original = route
+
+        def alias(result: Fields) -> Fields:
+            aliased = partial(endpoint.addresses.aliased, server)
+            return content.rewrite_items(result, "contents", aliased)
+
+        renamed = params | {"uri": raw(original)}
+        Relay(endpoint, exchange, server, renamed, shape=None if uri == original else alias).start()
+
+    find_resource(endpoint, exchange, read(params, "uri", str), relay)
+
+
+def _complete(endpoint: "Endpoint", exchange: Exchange) -> None:
+    params = exchange.request.params
+    reference = members(params, "ref")
+
+    def relay(key: str, server: str, original: str) -> None:
+        greeting = endpoint.catalog.snapshot.greetings.get(server)
+        # The first revision had completion, but no capability to declare it by.
+        if (
+            greeting
+            and not greeting.offers("completions")
+            and greeting.version > LEGACY_VERSIONS[0]
+        ):
+            return exchange.answer(_NO_COMPLETIONS)
+        renamed = params | {"ref": raw(reference | {key: raw(original)})}
+        Relay(endpoint, exchange, server, renamed).start()
+
+    if read(reference, "type", str) == "ref/resource":
+        uri = read(reference, "uri", str)
+        find_resource(endpoint, exchange, uri, lambda _, route: relay("uri", *route))
+    else:
+        name = read(reference, "name", str)
+        find_named(
+            endpoint, exchange, Kind.PROMPTS, name, lambda e: relay("name", e.server, e.original)
         )
 
-    def look_again() -> None:
-        routes = catalog.snapshot.listings[kind].routes
-        if name in routes:
-            return then(routes[name])
-        message = f"Unknown {kind.member[:-1]}: {name[:200]}."
-        if not catalog.is_listed(kind, owner):
-            message += " Its server may still be connecting; try again shortly."
-        elif len(routes) <= _MAX_NAMES_TO_SUGGEST_FROM:
-            close = [each for each, entry in routes.items() if entry.original == name]
-            if close := close or difflib.get_close_matches(name[:200], routes, n=1, cutoff=0.85):
-                message += f" Did you mean {close[0]}?"
-        raise RpcError(INVALID_PARAMS, message)
 
-    endpoint.after_waiting(wait, trio.current_time() + LISTING_WAIT, exchange, look_again)
+def _subscribe(endpoint: "Endpoint", exchange: Exchange) -> None:
+    uri = read(exchange.request.params, "uri", str)
+    find_resource(endpoint, exchange, uri, partial(endpoint.announcer.subscribe, exchange))
+
+
+def _unsubscribe(endpoint: "Endpoint", exchange: Exchange) -> None:
+    endpoint.announcer.unsubscribe(exchange.client, read(exchange.request.params, "uri", str) or "")
+    exchange.answer({})
+
+
+def _listen(endpoint: "Endpoint", exchange: Exchange) -> None:
+    if (wanted := read(exchange.request.params, "notifications", Fields)) is None:
+        raise RpcError(INVALID_PARAMS, "subscriptions/listen needs a notifications filter.")
+    uris = read(wanted, "resourceSubscriptions", list[str]) or []
+    find_resources(endpoint, exchange, uris, partial(endpoint.announcer.listen, exchange, wanted))
 
 
 _COMMON: Final[dict[str, Handler]] = {
-    "tools/list": partial(_list, Kind.TOOLS),
+    **{kind.method: partial(_list, kind) for kind in Kind},
     "tools/call": _call_tool,
+    "prompts/get": _get_prompt,
+    "resources/read": _read_resource,
+    "completion/complete": _complete,
 }
 _HANDLERS: Final[dict[Era, dict[str, Handler]]] = {
-    Era.LEGACY: _COMMON | {"initialize": _open, "ping": _ping},
-    Era.MODERN: _COMMON | {"server/discover": _open, "subscriptions/listen": _listen},
+    Era.LEGACY: {
+        **_COMMON,
+        "initialize": _open,
+        "ping": _ping,
+        "logging/setLevel": _set_level,
+        "resources/subscribe": _subscribe,
+        "resources/unsubscribe": _unsubscribe,
+    },
+    Era.MODERN: {**_COMMON, "server/discover": _open, "subscriptions/listen": _listen},
 }

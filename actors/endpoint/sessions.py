@@ -8,7 +8,7 @@ from typing import Final
 import attrs
 import trio
 
-from .exchange import Client
+from .client import Client
 from .settings import EndpointSettings
 
 # Most clients vanish without ending their session. At the cap, one idle this long makes room.

@@ -1,0 +1,63 @@
+"""A client of the endpoint: a legacy session, a link, or one HTTP connection of a modern client."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final, Protocol
+
+import attrs
+
+from actors.connection import Connection, News, Question, Terms
+from transports.jsonrpc import Id, Notification, Request, Response
+
+if TYPE_CHECKING:
+    from .actor import Endpoint
+    from .exchange import Exchange
+
+_MAX_OWED: Final = 1000
+
+
+class Outlet(Protocol):
+    """The way back for one request."""
+
+    def emit(self, message: Notification | Request, /) -> bool:
+        """Send something ahead of the response. False if it cannot reach the client."""
+
+    def finish(self, response: Response | None, /) -> None:
+        """None: the request was cancelled, and gets no response."""
+
+
+@attrs.frozen
+class Heard:
+    by: Callable[[News], None]
+    news: News
+
+
+@attrs.define(eq=False)
+class Client:
+    endpoint: "Endpoint"
+    terms: Terms | None = None  # Set by `initialize`.
+    side: Outlet | None = None  # For what belongs to no request.
+    exchanges: dict[Id, "Exchange"] = attrs.field(factory=dict)
+    asked: dict[Id | None, Question] = attrs.field(factory=dict)
+    subscriptions: dict[str, Callable[[], None]] = attrs.field(factory=dict)  # How to end each.
+    isolating: set[Connection] = attrs.field(factory=set)  # Those that hold a link for it alone.
+    _owed: dict[str, Notification] = attrs.field(factory=dict)
+
+    def hear(self, news: News) -> None:
+        self.endpoint.mailbox.post(Heard(lambda news: self.endpoint.overhear(self, news), news))
+
+    def cancel(self, id: Id | None) -> None:
+        if id is not None and (exchange := self.exchanges.get(id)):
+            exchange.cancel()
+
+    def emit(self, message: Notification | Request) -> bool:
+        return self.side is not None and self.side.emit(message)
+
+    def tell(self, topic: str, notification: Notification) -> None:
+        """A client with no stream open hears the latest of each topic when it opens one."""
+        if not self.emit(notification) and len(self._owed) < _MAX_OWED:
+            self._owed[topic] = notification
+
+    def catch_up(self) -> None:
+        owed, self._owed = self._owed, {}
+        for topic, notification in owed.items():
+            self.tell(topic, notification)

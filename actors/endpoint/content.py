@@ -1,0 +1,52 @@
+"""The content blocks of a result. They are opened only if a quick search says it may matter."""
+
+import re
+from collections.abc import Callable
+from typing import Final
+
+from transports.jsonrpc import Fields, members, pack, raw, read
+
+Rewrite = Callable[[Fields], Fields]
+
+MENTIONS_RESOURCE: Final = re.compile(rb'"resource')
+_MENTIONS_NEWER_TYPE: Final = re.compile(rb'"(?:resource_link|audio)"')
+_INTRODUCED_IN: Final = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
+
+
+def rewrite_blocks(result: Fields, hint: re.Pattern[bytes], rewrite: Rewrite) -> Fields:
+    """For the result of a tool or of a prompt. `rewrite` returns its argument to leave it be."""
+
+    def in_message(message: Fields) -> Fields:
+        return rewrite_member(message, "content", rewrite)
+
+    for key, each in ("content", rewrite), ("messages", in_message):
+        if key in result and hint.search(memoryview(result[key])):
+            result = rewrite_items(result, key, each)
+    return result
+
+
+def rewrite_member(holder: Fields, key: str, rewrite: Rewrite) -> Fields:
+    old = members(holder, key)
+    return holder if (new := rewrite(old)) is old else holder | {key: raw(new)}
+
+
+def rewrite_items(holder: Fields, key: str, rewrite: Rewrite) -> Fields:
+    old = read(holder, key, list[Fields]) or []
+    new = list(map(rewrite, old))
+    return (
+        holder if all(a is b for a, b in zip(old, new, strict=True)) else holder | {key: raw(new)}
+    )
+
+
+def downgrade(result: Fields, version: str) -> Fields:
+    """Put into words what this revision has no type for."""
+
+    def as_text(block: Fields) -> Fields:
+        kind = read(block, "type", str) or ""
+        if _INTRODUCED_IN.get(kind, "") <= version:
+            return block
+        facts = (read(block, key, str) for key in ("name", "uri", "mimeType", "description"))
+        what = "Audio that this client cannot receive" if kind == "audio" else "Resource"
+        return pack({"type": "text", "text": f"[{what}: {', '.join(filter(None, facts))}]"})
+
+    return rewrite_blocks(result, _MENTIONS_NEWER_TYPE, as_text)

@@ -1,0 +1,143 @@
+"""What the HTTP links share: a task for each message sent, and one inbox for all that arrives."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Final, Self
+
+import trio
+
+from ..jsonrpc import Message, Request, Response
+from ..link import Fate, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
+from .client import Broken, Forbidden, HttpClient
+from .target import Remote
+
+MAX_ERRORS_IN_A_ROW: Final = 3
+_CONGESTED_AT: Final = 10_000
+# When a link must end, the requests under way get this long to learn their own fates.
+_DRAIN: Final = 2.0
+_FAREWELL: Final = 1.0
+# POSTs can overtake each other, which these must not suffer. The rest wait, but not for ever.
+_BARRIERS: Final = frozenset({"notifications/initialized", "logging/setLevel"})
+_BARRIER_WAIT: Final = 2.0
+
+Outgoing = Message | list[Response]
+
+
+class TurnedAway(LinkClosed):
+    """The server no longer knows our session."""
+
+
+class HttpLink(Link):
+    def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
+        self._remote = remote
+        self._nursery = nursery
+        self._http = HttpClient(remote, nursery)
+        self._inbox, self._arrivals = trio.open_memory_channel[Incoming](math.inf)
+        self._end: LinkClosed | None = None
+        self._closed = False
+        self._under_way = 0
+        self._errors = 0
+        self._reached = False
+        self._barrier: trio.Event | None = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, remote: Remote) -> AsyncIterator[Self]:
+        async with trio.open_nursery() as nursery:
+            link = cls(remote, nursery)
+            try:
+                await link._begin()
+                yield link
+            finally:
+                with trio.move_on_after(_FAREWELL, shield=True):
+                    await link._take_leave()
+                link._close(LinkClosed("the link was closed"))
+                nursery.cancel_scope.cancel()
+                with trio.move_on_after(_FAREWELL, shield=True):
+                    await link._http.aclose()
+
+    async def _begin(self) -> None:
+        """Called before the link is used."""
+
+    async def _take_leave(self) -> None:
+        """Called after."""
+
+    async def _post(self, message: Outgoing) -> None:
+        raise NotImplementedError
+
+    @property
+    def congested(self) -> bool:
+        return self._under_way >= _CONGESTED_AT
+
+    def send(self, message: Outgoing, /) -> None:
+        if self._end:
+            raise LinkClosed(str(self._end))
+        self._under_way += 1
+        passed = trio.Event() if getattr(message, "method", None) in _BARRIERS else None
+        self._nursery.start_soon(self._carry, message, self._barrier, passed)
+        if passed is not None:
+            self._barrier = passed
+
+    async def receive(self) -> Incoming:
+        try:
+            return await self._arrivals.receive()
+        except trio.EndOfChannel:
+            assert self._end
+            raise self._end from None
+
+    async def _carry(
+        self, message: Outgoing, barrier: trio.Event | None, passed: trio.Event | None
+    ) -> None:
+        try:
+            if barrier is not None and not barrier.is_set():
+                with trio.move_on_after(_BARRIER_WAIT):
+                    await barrier.wait()
+            await self._post(message)
+        except Broken as error:
+            if self._reached:
+                self._lose(
+                    message, str(error), Fate.MAY_HAVE_RUN if error.sent else Fate.DID_NOT_RUN
+                )
+            self._count(error)
+        except (Forbidden, Unreachable) as error:
+            self._lose(message, str(error), Fate.DID_NOT_RUN)
+        except (TurnedAway, Unauthorized) as error:
+            if self._reached:
+                self._lose(message, str(error), Fate.TURNED_AWAY)
+            self._wind_down(error)
+        finally:
+            self._under_way -= 1
+            if passed is not None:
+                passed.set()
+            if self._end and not self._under_way:
+                self._close(self._end)
+
+    def _deliver(self, incoming: Incoming) -> None:
+        if not self._closed:
+            self._inbox.send_nowait(incoming)
+
+    def _lose(self, message: Outgoing, reason: str, fate: Fate = Fate.MAY_HAVE_RUN) -> None:
+        if isinstance(message, Request):
+            self._deliver(Lost(message.id, reason, fate))
+
+    def _heard(self) -> None:
+        self._reached, self._errors = True, 0
+
+    def _count(self, error: Broken) -> None:
+        self._errors += 1
+        if not self._reached or self._errors >= MAX_ERRORS_IN_A_ROW:
+            self._close((LinkClosed if error.sent else Unreachable)(str(error)))
+
+    def _wind_down(self, end: LinkClosed) -> None:
+        async def close_soon() -> None:
+            await trio.sleep(_DRAIN if self._under_way else 0)
+            self._close(end)
+
+        if not self._end:
+            self._end = end
+            self._nursery.start_soon(close_soon)
+
+    def _close(self, end: LinkClosed) -> None:
+        self._end, self._closed = self._end or end, True
+        self._inbox.close()

@@ -1,0 +1,77 @@
+"""Finding a running IDE by the lock file that it leaves for coding agents."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+import attrs
+import msgspec
+import trio
+
+from ..link import Link, Unreachable
+from .sse import SseLink
+from .target import Remote
+from .websocket import open_websocket
+
+TOKEN_HEADER: Final = "x-claude-code-ide-authorization"
+
+
+class _Lock(msgspec.Struct, rename="camel"):
+    pid: int | None = None
+    workspace_folders: list[str] = []
+    transport: str = "sse"
+    auth_token: str | None = None
+
+
+@asynccontextmanager
+async def open_ide(remote: Remote, folder: Path, *, websocket: bool) -> AsyncIterator[Link]:
+    """Looks afresh each time, since a restarted IDE has another port and token."""
+    remote = await trio.to_thread.run_sync(_locate, remote, folder, websocket)
+    async with open_websocket(remote) if websocket else SseLink.open(remote) as link:
+        yield link
+
+
+def _locate(remote: Remote, folder: Path, websocket: bool) -> Remote:
+    home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "ide"
+    locks = {
+        port: lock for port, lock in _live_locks(home) if (lock.transport == "ws") == websocket
+    }
+    if remote.url:
+        url = urlsplit(remote.url)
+        # A lock file's token is for this machine alone.
+        port = url.port if url.hostname in ("127.0.0.1", "localhost", "::1") else None
+    elif port := _choose(locks, folder):
+        address = f"ws://127.0.0.1:{port}" if websocket else f"http://127.0.0.1:{port}/sse"
+        remote = attrs.evolve(remote, url=address)
+    else:
+        raise Unreachable(f"no running IDE in {home} has {folder} open; open it, or give a `url`")
+    if port in locks and (token := locks[port].auth_token):
+        remote = attrs.evolve(remote, headers={TOKEN_HEADER: token, **remote.headers})
+    return attrs.evolve(remote, use_proxy=False)
+
+
+def _live_locks(home: Path) -> Iterator[tuple[int, _Lock]]:
+    for path in home.glob("*.lock"):
+        with suppress(OSError, ValueError, OverflowError, msgspec.DecodeError):
+            lock = msgspec.json.decode(path.read_text("utf-8-sig"), type=_Lock)
+            if lock.pid:
+                os.kill(lock.pid, 0)  # An IDE that crashed leaves its file behind.
+            yield int(path.stem), lock
+
+
+def _choose(locks: dict[int, _Lock], folder: Path) -> int | None:
+    """The IDE whose terminal we are in, else the one with our folder open, else the only one."""
+    if (named := os.environ.get("CLAUDE_CODE_SSE_PORT", "")).isdecimal() and int(named) in locks:
+        return int(named)
+    holders = [
+        (len(workspace), port)
+        for port, lock in locks.items()
+        for workspace in lock.workspace_folders
+        if folder.resolve().is_relative_to(Path(workspace).resolve())
+    ]
+    if holders:
+        return max(holders)[1]
+    return next(iter(locks)) if len(locks) == 1 else None

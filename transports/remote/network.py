@@ -1,0 +1,43 @@
+"""What the environment says about reaching other machines: certificates and proxies."""
+
+import functools
+import ssl
+import urllib.request
+
+import httpx
+
+from ..link import Unreachable
+
+
+@functools.cache
+def tls_context() -> ssl.SSLContext:
+    """Shared, since one takes tens of milliseconds and a megabyte."""
+    try:
+        context = httpx.create_ssl_context()
+    except OSError as error:
+        raise Unreachable(f"SSL_CERT_FILE cannot be used: {error.strerror}") from None
+    context.load_default_certs()
+    return context
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def explain(error: BaseException) -> str:
+    """The deepest cause says the most: "Connection refused", or what the certificate lacks."""
+    while True:
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        elif isinstance(error, ssl.SSLCertVerificationError):
+            return f"{error.verify_message}; to trust a private authority, set SSL_CERT_FILE"
+        elif isinstance(error, OSError) and error.strerror:
+            return error.strerror.rpartition(": ")[2]
+        elif deeper := error.__cause__ or error.__context__:
+            error = deeper
+        else:
+            return str(error) or type(error).__name__

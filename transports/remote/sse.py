@@ -1,0 +1,100 @@
+"""The HTTP+SSE transport of 2024-11-05: one stream down, and a POST for each message up."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+import trio
+
+from ..decoding import decode_tolerantly
+from ..jsonrpc import Failure, Request, encode
+from ..link import Link, LinkClosed, Redial, Unreachable
+from .base import HttpLink, Outgoing, TurnedAway
+from .client import EVENT_STREAM, Broken, Forbidden
+from .events import EventParser
+from .streamable import NotStreamable, StreamableLink
+from .target import Remote
+
+
+class SseLink(HttpLink):
+    _endpoint: httpx.URL | None = None
+
+    async def _begin(self) -> None:
+        self._opened = trio.Event()
+        self._nursery.start_soon(self._listen)
+        await self._opened.wait()
+        if self._end:
+            raise self._end
+
+    async def _listen(self) -> None:
+        events = EventParser()
+
+        def take(chunk: bytes) -> None:
+            for event in events.feed(chunk):
+                if event.name == b"endpoint" and isinstance(event.data, bytes):
+                    self._set_endpoint(event.data.decode(errors="replace").strip())
+                elif decoded := event.message():
+                    self._deliver(decoded)
+
+        try:
+            async with self._http.request("GET", {"accept": EVENT_STREAM}) as answer:
+                if not answer.is_stream:
+                    raise Unreachable(f"{answer}, with no event stream; check its `url` and `type`")
+                self._heard()
+                await answer.pour(take)
+            self._close(LinkClosed("its event stream ended"))
+        except (Broken, Forbidden) as error:
+            self._close((LinkClosed if self._reached else Unreachable)(str(error)))
+        except LinkClosed as closed:
+            self._close(closed)
+        self._opened.set()
+
+    def _set_endpoint(self, reference: str) -> None:
+        self._endpoint = self._http.within_origin(reference, self._http.url)
+        if self._endpoint is None:
+            self._close(Unreachable("it asks for messages to be sent to another origin"))
+        self._opened.set()
+
+    async def _post(self, message: Outgoing) -> None:
+        headers = {"content-type": "application/json"}
+        async with self._http.request("POST", headers, encode(message), self._endpoint) as answer:
+            self._heard()
+            body = await answer.read(self._remote.request_timeout)
+        if answer.status in (404, 410):
+            raise TurnedAway("its session has ended")
+        if answer.status >= 300 and isinstance(message, Request):
+            if isinstance(body, bytes) and isinstance(failure := decode_tolerantly(body), Failure):
+                self._deliver(Failure(message.id, failure.error))
+            else:
+                self._lose(message, str(answer))
+
+
+class EitherHttp:
+    """Dials a URL of no stated type: as Streamable HTTP, or failing that as HTTP+SSE."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._is_sse = False
+
+    @asynccontextmanager
+    async def __call__(self) -> AsyncIterator[Link]:
+        if self._is_sse:
+            self._is_sse = False  # Unless it opens, the next attempt starts from the top.
+            async with SseLink.open(self._remote) as link:
+                self._is_sse = True
+                yield link
+        else:
+            async with _Tentative.open(self._remote) as tentative:
+                try:
+                    yield tentative
+                finally:
+                    self._is_sse = tentative.refused
+
+
+class _Tentative(StreamableLink):
+    refused = False
+
+    def _close(self, end: LinkClosed) -> None:
+        if isinstance(end, NotStreamable):
+            self.refused, end = True, Redial(str(end))
+        super()._close(end)

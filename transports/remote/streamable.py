@@ -1,0 +1,246 @@
+"""Streamable HTTP, in both eras. Each request says by its `_meta` which one it belongs to."""
+
+import random
+import re
+from contextlib import suppress
+from typing import Final
+
+import attrs
+import trio
+from msgspec.structs import replace
+
+from ..decoding import Batch, Decoded, Unreadable, decode_tolerantly
+from ..http.mirroring import wrap
+from ..jsonrpc import Failure, Id, Notification, Request, Success, encode, members, read, read_id
+from ..link import LinkClosed, Unauthorized, Unreachable
+from ..protocol import MODERN_VERSION, PROTOCOL_VERSION, TARGET_KEYS, UNSUPPORTED_VERSION
+from .base import HttpLink, Outgoing, TurnedAway
+from .client import EVENT_STREAM, Answer, Broken, Forbidden
+from .events import EventParser
+from .target import Remote
+
+_POSTING: Final = {
+    "accept": f"application/json, {EVENT_STREAM}",
+    "content-type": "application/json",
+}
+_FIRST_PAUSE: Final = 1.0
+_MIN_PAUSE: Final = 0.1
+_MAX_PAUSE: Final = 60.0
+# A stream that lasts this long has worked, even if it brought nothing.
+_WORKED_AFTER: Final = 10.0
+_MAX_FRUITLESS_RESUMES: Final = 3
+# After its response a stream should end, which leaves the connection fit for another request.
+_TAIL_WAIT: Final = 1.0
+_HEADER_VALUE = re.compile(r"[!-~](?:[ -~]*[!-~])?")
+# The specification says 404 for an unknown session. Many servers say 400, in words like these.
+_SESSION_GONE = re.compile(
+    rb"(?i)(no valid|invalid|unknown|expired)[ \w]{0,12} session"
+    rb"|session[ \w]{0,12} (not found|expired)"
+)
+
+
+class NotStreamable(Unreachable):
+    """There is no Streamable HTTP endpoint at this URL."""
+
+
+@attrs.define(eq=False)
+class _Post:
+    request: Request
+    modern: bool
+    scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
+    answered: bool = False
+
+
+class StreamableLink(HttpLink):
+    def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
+        super().__init__(remote, nursery)
+        self._session: dict[str, str] = {}  # The headers of a legacy session.
+        self._posts: dict[Id | None, _Post] = {}
+
+    def send(self, message: Outgoing, /) -> None:
+        if (post := self._cancelled_by(message)) and post.modern:
+            return post.scope.cancel()  # Hanging up is how the modern era cancels.
+        super().send(message)
+        if isinstance(message, Request):
+            modern = PROTOCOL_VERSION in members(message.params, "_meta")
+            self._posts[message.id] = _Post(message, modern)
+
+    def _cancelled_by(self, message: Outgoing) -> _Post | None:
+        if isinstance(message, Notification) and message.method == "notifications/cancelled":
+            return self._posts.get(read_id(message.params, "requestId"))
+        return None
+
+    async def _post(self, message: Outgoing) -> None:
+        if isinstance(message, Request):
+            post = self._posts[message.id]
+            try:
+                with post.scope:
+                    await self._ask(post)
+            finally:
+                del self._posts[message.id]
+        elif self._session:  # Without a session, only requests mean anything.
+            await self._tell(message)
+
+    async def _tell(self, message: Outgoing) -> None:
+        try:
+            async with self._http.request(
+                "POST", _POSTING | self._session, encode(message)
+            ) as answer:
+                self._heard()
+                body = b"" if answer.is_stream else await answer.read(self._remote.request_timeout)
+        finally:
+            if post := self._cancelled_by(message):
+                post.scope.cancel()
+        self._check_session(answer, body)
+        if isinstance(message, Notification) and message.method == "notifications/initialized":
+            self._nursery.start_soon(self._listen)
+
+    async def _ask(self, post: _Post) -> None:
+        request, events = post.request, EventParser()
+        headers = _POSTING | (_mirrors(request) if post.modern else self._session)
+        try:
+            async with self._http.request("POST", headers, encode(request)) as answer:
+                self._heard()
+                if request.method == "initialize" and (id := answer.headers.get("mcp-session-id")):
+                    self._session["mcp-session-id"] = id
+                if not answer.is_stream:
+                    body = await answer.read(self._remote.request_timeout)
+                    return self._take_body(post, answer, body)
+                await self._take_events(answer, events, post)
+        except Broken:
+            if not (post.answered or (events.last_id and not post.modern)):
+                raise
+        if not post.answered and not post.modern:
+            await self._resume(post, events)
+        if not post.answered:
+            self._lose(request, "its stream ended before the response")
+
+    def _take_body(self, post: _Post, answer: Answer, body: bytes | Unreadable) -> None:
+        if not post.modern:
+            self._check_session(answer, body)
+        decoded = body if isinstance(body, Unreadable) else decode_tolerantly(body)
+        if (
+            post.request.method == "initialize"
+            and answer.status in (400, 404, 405)
+            and not (isinstance(decoded, Failure) and _is_about(decoded, post.request))
+        ):
+            return self._close(NotStreamable(f"{answer}; check its `url` and `type`"))
+        if isinstance(decoded, Failure) or (answer.status < 300 and isinstance(decoded, Success)):
+            decoded = replace(decoded, id=post.request.id)  # Whatever its id, it can be no other's.
+        elif answer.status >= 300 or (isinstance(decoded, Unreadable) and decoded is not body):
+            return self._lose(post.request, f"{answer}, with no JSON-RPC response")
+        self._take(decoded, post)
+        if not post.answered:
+            self._lose(post.request, f"{answer}, with no JSON-RPC response")
+
+    def _check_session(self, answer: Answer, body: bytes | Unreadable) -> None:
+        if "mcp-session-id" in self._session and (
+            answer.status == 404
+            or (answer.status == 400 and isinstance(body, bytes) and _SESSION_GONE.search(body))
+        ):
+            raise TurnedAway("its session has ended")
+
+    async def _take_events(self, answer: Answer, events: EventParser, post: _Post | None) -> None:
+        def take(chunk: bytes) -> None:
+            for event in events.feed(chunk):
+                if decoded := event.message():
+                    self._take(decoded, post)
+                    if post and post.answered:
+                        post.scope.deadline = min(
+                            post.scope.deadline, trio.current_time() + _TAIL_WAIT
+                        )
+
+        events.restart()
+        await answer.pour(take)
+
+    def _take(self, decoded: Decoded, post: _Post | None) -> None:
+        if isinstance(decoded, Batch):
+            for item in decoded.items:
+                self._take(item, post)
+        elif post is None:
+            self._deliver(decoded)
+        elif isinstance(decoded, Request | Notification):
+            self._deliver(replace(decoded, parent=post.request.id))
+        elif isinstance(decoded, Unreadable) and not (decoded.is_response and decoded.id):
+            self._deliver(decoded)
+        elif decoded.id in (None, post.request.id, str(post.request.id)):
+            post.answered = True
+            if isinstance(decoded, Success) and post.request.method == "initialize":
+                version = read(decoded.result, "protocolVersion", str) or ""
+                self._session["mcp-protocol-version"] = wrap(version)
+            self._deliver(replace(decoded, id=post.request.id))
+        else:
+            self._deliver(decoded)
+
+    async def _resume(self, post: _Post, events: EventParser) -> None:
+        fruitless = 0
+        while events.last_id and not post.answered and fruitless < _MAX_FRUITLESS_RESUMES:
+            await trio.sleep(_pause(events, fruitless))
+            status, worked = await self._get(events, post)
+            if _is_final(status):
+                return
+            fruitless = 0 if worked else fruitless + 1
+
+    async def _listen(self) -> None:
+        """Hold the stream on which a legacy server says what belongs to no request."""
+        events, fruitless, ever_opened = EventParser(), 0, False
+        while not self._end:
+            status, worked = await self._get(events, None)
+            ever_opened = ever_opened or status == 200
+            if status == 404 and ever_opened and "mcp-session-id" in self._session:
+                return self._wind_down(TurnedAway("its session has ended"))
+            if _is_final(status):
+                if not events.last_id:
+                    return  # It offers none, which is its right.
+                events = EventParser()  # Perhaps only the resuming was refused.
+            fruitless = 0 if worked else fruitless + 1
+            await trio.sleep(_pause(events, fruitless) * random.uniform(1, 1.2))
+
+    async def _get(self, events: EventParser, post: _Post | None) -> tuple[int | None, bool]:
+        """Follow one GET stream to its end. Returns its status, and whether it was of use."""
+        headers = {"accept": EVENT_STREAM, **self._session}
+        if _HEADER_VALUE.fullmatch(last_id := events.last_id.decode("latin-1")):
+            headers["last-event-id"] = last_id
+        status, began, before = None, trio.current_time(), events.last_id
+        try:
+            async with self._http.request("GET", headers) as answer:
+                self._heard()
+                # A web page in place of the stream is a refusal too.
+                status = 405 if answer.status < 400 and not answer.is_stream else answer.status
+                if answer.is_stream:
+                    await self._take_events(answer, events, post)
+        except Broken as error:
+            # Some servers send no head until they have an event, and that is no fault.
+            if status or trio.current_time() - began < self._remote.request_timeout:
+                self._count(error)
+        except (Forbidden, Unauthorized):  # If the credentials are at fault, a call will show it.
+            status = 403
+        except Unreachable:
+            pass
+        return status, events.last_id != before or trio.current_time() - began >= _WORKED_AFTER
+
+    async def _take_leave(self) -> None:
+        if "mcp-session-id" in self._session and not self._end:
+            with suppress(Broken, Forbidden, LinkClosed):
+                async with self._http.request("DELETE", self._session):
+                    pass
+
+
+def _mirrors(request: Request) -> dict[str, str]:
+    headers = {"mcp-protocol-version": MODERN_VERSION, "mcp-method": request.method}
+    if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
+        headers["mcp-name"] = wrap(name)
+    return {**(request.headers or {}), **headers}
+
+
+def _is_about(failure: Failure, request: Request) -> bool:
+    return failure.id == request.id or failure.error.code == UNSUPPORTED_VERSION
+
+
+def _is_final(status: int | None) -> bool:
+    return status is not None and 400 <= status < 500 and status not in (408, 409, 429)
+
+
+def _pause(events: EventParser, fruitless: int) -> float:
+    asked = _FIRST_PAUSE if events.retry is None else max(events.retry, _MIN_PAUSE)
+    return max(asked, min(asked * 2.0 ** min(fruitless, 16), _MAX_PAUSE))

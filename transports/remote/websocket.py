@@ -1,0 +1,166 @@
+"""MCP over WebSocket: one message to a frame, under the subprotocol `mcp`."""
+
+import math
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Final
+
+import httpx
+import trio
+from trio_websocket import (
+    ConnectionClosed,
+    ConnectionRejected,
+    WebSocketConnection,
+    wrap_client_stream,
+)
+from wsproto.utilities import RemoteProtocolError
+
+from ..decoding import MAX_MESSAGE_SIZE, decode_tolerantly
+from ..jsonrpc import Message, Response, encode
+from ..lines import RECEIVE_SIZE
+from ..link import Incoming, Link, LinkClosed, Unreachable
+from . import network
+from .target import Rejection, Remote
+
+_FAREWELL: Final = 1.0
+_MAX_RENEWALS: Final = 3
+# A peer that vanished without a word shows only when we write.
+_PING_INTERVAL: Final = 30.0
+
+
+class WebSocketLink(Link):
+    def __init__(self, socket: WebSocketConnection) -> None:
+        self._socket = socket
+        self._queue, self._queued = trio.open_memory_channel[bytes](math.inf)
+        self._backlog = 0
+
+    @property
+    def congested(self) -> bool:
+        return self._backlog > MAX_MESSAGE_SIZE
+
+    def send(self, message: Message | list[Response], /) -> None:
+        if self._socket.closed:
+            raise LinkClosed("its WebSocket has closed")
+        self._queue.send_nowait(data := encode(message))
+        self._backlog += len(data)
+
+    async def receive(self) -> Incoming:
+        try:
+            data = await self._socket.get_message()
+        except ConnectionClosed as closed:
+            why = f"{closed.reason.code} {closed.reason.name}" if closed.reason else "no reason"
+            raise LinkClosed(f"its WebSocket closed ({why})") from None
+        return decode_tolerantly(data.encode() if isinstance(data, str) else bytes(data))
+
+    async def write(self) -> None:
+        with suppress(ConnectionClosed):
+            async for data in self._queued:
+                await self._socket.send_message(data.decode())
+                self._backlog -= len(data)
+
+    async def keep_alive(self) -> None:
+        with suppress(ConnectionClosed):
+            while True:
+                await trio.sleep(_PING_INTERVAL)
+                await self._socket.pong()  # Unasked for, it needs no answer from a busy server.
+
+
+class _Watched(trio.abc.Stream):
+    """trio-websocket waits for ever if its peer hangs up during the handshake."""
+
+    def __init__(self, stream: trio.abc.Stream) -> None:
+        self._stream = stream
+        self.opening = trio.CancelScope()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        data: bytes | bytearray = b""
+        try:
+            return (data := await self._stream.receive_some(max_bytes))
+        finally:
+            if not data:
+                self.opening.cancel()
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        try:
+            await self._stream.send_all(data)
+        except trio.BrokenResourceError:
+            self.opening.cancel()
+            raise
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await trio.aclose_forcefully(self._stream)
+
+
+@asynccontextmanager
+async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
+    renewals = 0
+    while True:
+        sent = await remote.credentials.headers()
+        try:
+            async with _open(remote, remote.fixed_headers() | dict(sent)) as link:
+                yield link
+        except* ConnectionRejected as group:
+            refusal = group.exceptions[0]
+        except* RemoteProtocolError:
+            raise Unreachable("it does not speak WebSocket; check its `url` and `type`") from None
+        else:
+            return
+        assert isinstance(refusal, ConnectionRejected)
+        if (status := refusal.status_code) not in (401, 403):
+            raise Unreachable(f"it answered HTTP {status}, and opened no WebSocket")
+        challenge = httpx.Headers(list(refusal.headers)).get("www-authenticate", "")
+        rejection = Rejection(status, challenge, sent)
+        renewals += 1
+        if renewals > _MAX_RENEWALS or not await remote.credentials.renew(rejection):
+            raise remote.unauthorized(rejection)
+
+
+@asynccontextmanager
+async def _open(remote: Remote, headers: Mapping[str, str]) -> AsyncIterator[Link]:
+    url = httpx.URL(remote.url)
+    # The stream is ours to close: the library leaks it when it closes over a message's size.
+    async with (
+        _Watched(await _connect(url, remote.place)) as stream,
+        trio.open_nursery() as nursery,
+    ):
+        with stream.opening:
+            socket = await wrap_client_stream(
+                nursery,
+                stream,  # type: ignore[arg-type]  # It needs no more than any stream has.
+                url.netloc.decode(),
+                url.raw_path.decode(),
+                subprotocols=["mcp"],
+                extra_headers=[(k.encode(), v.encode()) for k, v in headers.items()],
+                max_message_size=MAX_MESSAGE_SIZE,
+                receive_buffer_size=RECEIVE_SIZE,
+            )
+        if stream.opening.cancelled_caught:
+            raise Unreachable("it hung up during the WebSocket handshake")
+        link = WebSocketLink(socket)
+        nursery.start_soon(link.write)
+        nursery.start_soon(link.keep_alive)
+        yield link
+        with trio.move_on_after(_FAREWELL):
+            await socket.aclose()
+        nursery.cancel_scope.cancel()
+
+
+async def _connect(url: httpx.URL, place: str) -> trio.abc.Stream:
+    host = url.raw_host.decode()
+    try:
+        if url.scheme == "ws":
+            return await trio.open_tcp_stream(host, url.port or 80)
+        stream = await trio.open_ssl_over_tcp_stream(
+            host, url.port or 443, ssl_context=network.tls_context(), https_compatible=True
+        )
+        try:
+            await stream.do_handshake()
+        except BaseException:
+            await trio.aclose_forcefully(stream)
+            raise
+        return stream
+    except (OSError, trio.BrokenResourceError) as error:
+        raise Unreachable(f"cannot reach {place}: {network.explain(error)}") from None
