@@ -40,6 +40,11 @@ class Rig(contextlib.AsyncExitStack):
             await asyncio.sleep(0.005)
         return process
 
+    async def remote(self, *flags):
+        port = free_port()
+        await self.launch(sys.executable, PUPPET, "--http", port, *flags, port=port)
+        return {"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}
+
     async def start(self, servers, *, http=True, **sections):
         config, port = self.folder / "mcp.json", free_port() if http else None
         config.write_text(json.dumps({"servers": servers, **sections}))

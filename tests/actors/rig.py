@@ -15,6 +15,7 @@ from actors.catalog import Catalog, Kind
 from actors.connection import Call, Pool, ServerSpec, StateChanged, Windows
 from actors.endpoint import Endpoint, EndpointSettings
 from actors.kernel import Reply, supervise
+from transports.decoding import Batch
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
     Failure,
@@ -82,6 +83,7 @@ class Peer:
         self.opened_at = trio.current_time()
         self.asked = []
         self.cancelled = []  # Request ids.
+        self.answers = {}  # To its own questions.
         self.greeted = False
         self.closed = False
         self.released = False  # The runtime has left the dial's block.
@@ -182,6 +184,10 @@ class FakeServer:
                         self.handlers.get(method, Asked.refuse)(asked)
                     case Notification("notifications/cancelled", params):
                         peer.cancelled.append(plain(params)["requestId"])
+                    case Success(id, result):
+                        peer.answers[id] = plain(result)
+                    case Failure(id, error):
+                        peer.answers[id] = error
 
 
 class Ticket:
@@ -219,19 +225,24 @@ class Client:
         self.link = link
         self.era = era
         self.heard = []
+        self.batches = []
+        self.meta = {}  # Added to each modern request.
         self._ids = itertools.count(1000)
         self._listeners = trio.lowlevel.ParkingLot()
 
     async def listen(self):
         with suppress(LinkClosed):
             while True:
-                self.heard.append(json.loads(encode(await self.link.receive())))
+                if isinstance(message := await self.link.receive(), Batch):
+                    self.batches.append(json.loads(encode(message.items)))
+                else:
+                    self.heard.append(json.loads(encode(message)))
                 self._listeners.unpark_all()
 
     def send(self, method, *, id=None, meta=None, **params):
         id = next(self._ids) if id is None else id
         if self.era is Era.MODERN:
-            meta = MODERN_META | (meta or {})
+            meta = MODERN_META | self.meta | (meta or {})
         self.link.send(Request(id, method, pack(params | {"_meta": meta})))
         return id
 

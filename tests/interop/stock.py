@@ -1,7 +1,10 @@
 """Outside programs, installed into .stock/ on first use."""
 
+import importlib.metadata
 import shutil
 import subprocess
+import sys
+import tarfile
 from pathlib import Path
 
 HOME = Path(__file__).parents[2] / ".stock"
@@ -30,3 +33,34 @@ def npm(name, *packages):
 def reference_servers():
     names = "filesystem", "memory", "everything"
     return npm("servers", *(f"@modelcontextprotocol/server-{name}@2026.8.31" for name in names))
+
+
+def node():
+    """Node 22 or later: the one on PATH, else conda-forge's."""
+    found = shutil.which("node")
+    if found and int(subprocess.check_output([found, "-v"], text=True)[1:].split(".")[0]) >= 22:
+        return found
+    assert shutil.which("micromamba"), "These tests need Node.js 22, or micromamba to install it."
+    create = "micromamba", "create", "-qy", "-c", "conda-forge", "nodejs=22", "-p"
+    return str(once("node", lambda to: run(*create, to / "env")) / "env/bin/node")
+
+
+def conformance():
+    """The command of the official suite, and the folder that lists its required scenarios."""
+    commands = npm("conformance", "@modelcontextprotocol/conformance@0.2.0-alpha.12")
+    lists = commands.parent / "@modelcontextprotocol/conformance/requirements"
+    return [node(), str(commands / "conformance")], lists
+
+
+def conformance_server():
+    """The suite's reference server, which ships in the source package of the installed SDK."""
+    release = importlib.metadata.version("mcp")
+
+    def build(folder):
+        download = "pip", "download", "-q", "--no-deps", "--no-binary", "mcp", "-d", folder
+        run(sys.executable, "-m", *download, f"mcp=={release}")
+        with tarfile.open(folder / f"mcp-{release}.tar.gz") as archive:
+            member = f"mcp-{release}/examples/servers/everything-server/mcp_everything_server"
+            (folder / "server.py").write_bytes(archive.extractfile(f"{member}/server.py").read())
+
+    return [sys.executable, str(once(f"fixture-{release}", build) / "server.py")]

@@ -1,0 +1,41 @@
+"""The required scenarios of the official conformance suite."""
+
+import re
+import subprocess
+
+import pytest
+import trio
+
+from tests.interop import stock
+from tests.support.gateway import free_port, listening, until
+
+pytestmark = pytest.mark.interop
+
+
+async def passed(gateway, leg, revision, *target):
+    """The scenarios that are required, and those that passed."""
+    command, lists = stock.conformance()
+    section = re.search(
+        rf"^{leg}:\n((?:[ #].*\n)+)", (lists / f"{revision}.yaml").read_text(), re.M
+    )
+    done = await trio.run_process(
+        [*command, leg, *target, "--requirements", revision],
+        capture_stdout=True,
+        stderr=subprocess.STDOUT,
+        check=False,
+        cwd=gateway.folder,
+        env=gateway.env,
+    )
+    summary = done.stdout.decode().rpartition("SUMMARY ===")[2]
+    required = set(re.findall(r"^  - (\S+)", section[1], re.M))
+    return required, set(re.findall(r"^✓ (\S+):", summary, re.M))
+
+
+@pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 30), ("2026-07-28", 37)])
+async def test_the_reference_server_conforms_through_the_endpoint(gateway, revision, count):
+    port, silent = free_port(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    await gateway.launch([*stock.conformance_server(), "--port", port], **silent)
+    await until(lambda: listening(port))
+    await gateway.start({"reference": {"url": f"http://127.0.0.1:{port}/mcp", "prefix": ""}})
+    required, good = await passed(gateway, "server", revision, "--url", gateway.url)
+    assert len(required) == count and required - good == set()
