@@ -67,6 +67,12 @@ def set_up(level: int, secrets: Iterable[str]) -> None:
         logging.getLogger(package).setLevel(level)
 
 
+def hide(secrets: Iterable[str]) -> None:
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler.formatter, _Formatter):
+            handler.formatter.secrets.update(secrets)
+
+
 def flush() -> None:
     for handler in logging.getLogger().handlers:
         handler.flush()

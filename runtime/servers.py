@@ -7,30 +7,43 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Final
+from urllib.parse import quote
+
+import attrs
 
 from actors.connection import ServerSpec
 from transports.link import Dial, Link, Unreachable
 from transports.protocol import Era
-from transports.remote import Remote
+from transports.remote import Credentials, Remote
 from transports.sdk import open_sdk_server
 from transports.stdio import Command, Warden, open_process, server_environment
 
-from .config import LimitsConfig, ServerConfig
+from . import logs
+from .config import Config, ServerConfig
+from .config.secrets import with_parts
+from .logins import Logins
 
 _IDES: Final = "sse-ide", "ws-ide"
 # An IDE's other tools drive its own interface, and are not meant for a model.
 _IDE_TOOLS: Final = "executeCode", "getDiagnostics"
 
 
-def make_spec(server: ServerConfig, limits: LimitsConfig, warden: Warden) -> ServerSpec:
+def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logins) -> ServerSpec:
+    secrets = set(server.secrets)
+
+    def note_secret(value: str) -> None:
+        secrets.update(parts := [each for each in with_parts(value) if len(each) >= 8])
+        logs.hide(parts)
+
+    credentials = None if server.problem else logins.credentials(server, config, note_secret)
     return ServerSpec(
         name=server.name,
-        dial=_dial(server, warden),
+        dial=_dial(server, warden, credentials),
         origin=server,
         remote=server.type not in ("stdio", "sdk"),
         disabled=server.disabled,
         era=_era(server),
-        both_eras=server.type in ("http", None) and server.protocol == "auto",
+        both_eras=server.type in ("http", "claudeai-proxy", None) and server.protocol == "auto",
         isolated=server.isolation == "client",
         prefix=server.prefix,
         include_tools=_tools(server),
@@ -39,8 +52,8 @@ def make_spec(server: ServerConfig, limits: LimitsConfig, warden: Warden) -> Ser
         connect_timeout=server.connect_timeout,
         request_timeout=server.request_timeout,
         call_timeout=server.call_timeout,
-        max_calls=limits.calls_per_server,
-        secrets=server.secrets,
+        max_calls=config.limits.calls_per_server,
+        secrets=secrets,
     )
 
 
@@ -57,7 +70,7 @@ def _tools(server: ServerConfig) -> tuple[str, ...] | None:
     return tuple(tool for tool in _IDE_TOOLS if any(fnmatchcase(tool, each) for each in wanted))
 
 
-def _dial(server: ServerConfig, warden: Warden) -> Dial:
+def _dial(server: ServerConfig, warden: Warden, credentials: Credentials | None) -> Dial:
     if server.problem:
         return partial(_refuse, server.problem)
     if server.type == "stdio":
@@ -67,15 +80,18 @@ def _dial(server: ServerConfig, warden: Warden) -> Dial:
         )
     if server.type == "sdk":
         return partial(open_sdk_server, server.factory, server.cwd)
-    return _dial_remote(server)
+    return _dial_remote(server, credentials)
 
 
-def _dial_remote(server: ServerConfig) -> Dial:
+def _dial_remote(server: ServerConfig, credentials: Credentials | None) -> Dial:
     # Imported here, so that a runtime with no remote server starts without httpx.
     from transports.remote.sse import EitherHttp, SseLink
     from transports.remote.streamable import StreamableLink
 
-    remote = Remote(server.url, server.headers, request_timeout=server.request_timeout)
+    url = server.url.replace("{id}", quote(server.id, safe="")) if server.id else server.url
+    remote = Remote(url, server.headers, request_timeout=server.request_timeout)
+    if credentials:
+        remote = attrs.evolve(remote, credentials=credentials)
     if server.type in _IDES:
         from transports.remote.ide import open_ide
 

@@ -8,10 +8,11 @@ import attrs
 from actors.catalog import Catalog, Kind, make_sources, owner_by_prefix
 from actors.connection import Pool, Report, ServerSpec, StateChanged, Windows
 from actors.endpoint import Endpoint, EndpointSettings
-from actors.kernel import supervise
+from actors.kernel import background, supervise
 from transports.stdio import open_warden
 
 from .config import Config
+from .logins import Logins
 from .servers import make_spec
 
 
@@ -32,11 +33,16 @@ class Actors:
         )
         settings = EndpointSettings(
             modern=endpoint.protocol != "legacy",
-            allowed_hosts=endpoint.allowed_hosts,
+            # A web page that rebinds its name to us has no token, so then any name will do.
+            allowed_hosts=endpoint.allowed_hosts or (("*",) if config.clients else ()),
             allowed_origins=endpoint.allowed_origins,
             max_sessions=limits.sessions,
             session_timeout=limits.session_timeout,
             max_calls=limits.calls,
+            tls=endpoint.tls_cert is not None,
+            tokens={each.token: name for name, each in config.clients.items() if each.token},
+            subjects={each.subject: name for name, each in config.clients.items() if each.subject},
+            **(attrs.asdict(config.auth) if config.auth else {}),
         )
         self.endpoint: Endpoint = Endpoint(self.pool, self.catalog, settings)
 
@@ -58,11 +64,13 @@ async def open_actors(
     only_for: str | None = None,
 ) -> AsyncIterator[Actors]:
     """`only_for` names a tool: servers that cannot be its owner are then left unstarted."""
-    async with open_warden() as warden:
-        specs = [make_spec(server, config.limits, warden) for server in config.servers.values()]
+    async with open_warden() as warden, background() as nursery:
+        logins = Logins(nursery)
+        specs = [make_spec(server, config, warden, logins) for server in config.servers.values()]
         sources = make_sources(specs, config.endpoint.max_name_length)
         if only_for and (owner := owner_by_prefix(sources, only_for)):
             specs = [s if s.name == owner else attrs.evolve(s, disabled=True) for s in specs]
         actors = Actors(config, specs, observe)
+        nursery.start_soon(logins.watch, actors.pool)
         async with supervise([actors.catalog], list(actors.pool), [actors.endpoint]):
             yield actors

@@ -4,6 +4,7 @@ The rules:
 
 - A first connect gets one attempt. After a close there are five, each after a longer pause.
 - Then the server has failed, and gets one more attempt each minute, for ever.
+- One that refused our credentials is left alone for 15 minutes, or until a login.
 - A call never waits out a pause. It brings the next attempt forward, and shares that one's fate.
 - A link that closes young, having answered no call, was one more failed attempt.
 - A pair that the table lacks changes nothing.
@@ -20,6 +21,7 @@ from .handshake import Greeting
 RECONNECT_ATTEMPTS: Final = 5
 FIRST_PAUSE: Final = 1.0
 SLOW_PAUSE: Final = 60.0
+AUTH_PAUSE: Final = 15 * 60.0
 
 
 @attrs.frozen
@@ -104,19 +106,20 @@ TABLE: Final[Mapping[tuple[type[State], Trigger], tuple[type[State], tuple[Effec
     (Pending, _T.GREETED): (Connected, (_E.SEND_WAITING,)),
     (Pending, _T.FAILED): (Pending, _RETRY),
     (Pending, _T.EXHAUSTED): (Failed, _RETRY),
-    (Pending, _T.UNAUTHORIZED): (NeedsAuth, _STOP),
+    (Pending, _T.UNAUTHORIZED): (NeedsAuth, _RETRY),
     (Pending, _T.DISABLE): (Disabled, _STOP),
     (Connected, _T.WANTED): (Connected, (_E.SEND_WAITING,)),
     (Connected, _T.CLOSED): (Pending, (_E.HANG_UP, _E.PAUSE)),
     (Connected, _T.FAILED): (Pending, (_E.HANG_UP, _E.PAUSE)),
     (Connected, _T.EXHAUSTED): (Failed, (_E.HANG_UP, _E.PAUSE)),
-    (Connected, _T.UNAUTHORIZED): (NeedsAuth, _STOP),
+    (Connected, _T.UNAUTHORIZED): (NeedsAuth, _RETRY),
     (Connected, _T.DISABLE): (Disabled, _STOP),
     (Failed, _T.DUE): (Pending, (_E.DIAL,)),
     (Failed, _T.WANTED): (Failed, (_E.HURRY,)),
     (Failed, _T.DISABLE): (Disabled, _STOP),
     (NeedsAuth, _T.WANTED): (NeedsAuth, (_E.FAIL_WAITING,)),
-    (NeedsAuth, _T.ENABLE): (Pending, (_E.DIAL,)),
+    (NeedsAuth, _T.DUE): (Pending, (_E.DIAL,)),
+    (NeedsAuth, _T.ENABLE): (Pending, (_E.HANG_UP, _E.DIAL)),
     (NeedsAuth, _T.DISABLE): (Disabled, _STOP),
     (Disabled, _T.WANTED): (Disabled, (_E.FAIL_WAITING,)),
     (Disabled, _T.ENABLE): (Pending, (_E.DIAL,)),
@@ -163,6 +166,8 @@ def ending(state: State, *, proven: bool) -> Trigger:
 
 def pause(state: State, chance: float) -> float:
     """Seconds until the next attempt. `chance`, from 0 to 1, keeps servers from moving in step."""
+    if isinstance(state, NeedsAuth):
+        return AUTH_PAUSE + chance
     full = FIRST_PAUSE * 2.0 ** (state.attempt - 1) if isinstance(state, Pending) else SLOW_PAUSE
     return full * (1 + chance) / 2
 

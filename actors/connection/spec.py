@@ -1,6 +1,6 @@
 """All that the actors need to know of a server."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import attrs
 import trio
@@ -36,7 +36,8 @@ class ServerSpec:
     request_timeout: float = 60.0
     call_timeout: float | None = None
     max_calls: int = 2000
-    secrets: frozenset[str] = attrs.field(default=frozenset(), repr=False)
+    # Tokens join these as they are fetched.
+    secrets: Collection[str] = attrs.field(default=(), eq=False, repr=False)
 
     def scrub(self, text: str) -> str:
         return scrub(text, self.secrets)

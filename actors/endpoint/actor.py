@@ -28,10 +28,11 @@ from transports.link import Incoming, Link, LinkClosed
 
 from . import eras, methods
 from .addresses import Addresses
+from .admission import Refusal
 from .announcing import Announce, Announcer
 from .client import Client, Heard
 from .exchange import Exchange
-from .http_front import HttpFront, Refusal
+from .http_front import HttpFront
 from .interviewing import Interviewer
 from .link_front import LinkFront
 from .relay import Relay, Settled

@@ -55,7 +55,7 @@ class _Subscription:
         self._watch = Watch(
             uri=original,
             audience=self,
-            owner=exchange.client,
+            owner=exchange.client.owner,
             terms=exchange.terms,
             reply=Reply(self._settle),
         )

@@ -8,6 +8,8 @@ import attrs
 from actors.connection import Connection, News, Question, Terms
 from transports.jsonrpc import Id, Notification, Request, Response
 
+from .authentication import LOCAL, Principal
+
 if TYPE_CHECKING:
     from .actor import Endpoint
     from .exchange import Exchange
@@ -34,13 +36,19 @@ class Heard:
 @attrs.define(eq=False)
 class Client:
     endpoint: "Endpoint"
+    principal: Principal = LOCAL
     terms: Terms | None = None  # Set by `initialize`.
     side: Outlet | None = None  # For what belongs to no request.
     exchanges: dict[Id, "Exchange"] = attrs.field(factory=dict)
     asked: dict[Id | None, Question] = attrs.field(factory=dict)
     subscriptions: dict[str, Callable[[], None]] = attrs.field(factory=dict)  # How to end each.
     isolating: set[Connection] = attrs.field(factory=set)  # Those that hold a link for it alone.
+    stands_for: "Client | None" = None  # The named client whose connection this is.
     _owed: dict[str, Notification] = attrs.field(factory=dict)
+
+    @property
+    def owner(self) -> "Client":
+        return self.stands_for or self
 
     def hear(self, news: News) -> None:
         self.endpoint.mailbox.post(Heard(lambda news: self.endpoint.overhear(self, news), news))

@@ -1,7 +1,8 @@
 """Streamable HTTP, for both eras on one path."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 import trio
 
@@ -11,80 +12,67 @@ from transports.http.listener import HttpResponse, Peer
 from transports.http.mirroring import unwrap
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import (
-    INVALID_REQUEST,
-    Failure,
     Fields,
-    Id,
     Request,
     RpcError,
-    encode,
     members,
     read,
 )
 from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS
 
 from . import eras
+from .admission import METHODS, Admission, Refusal
+from .authentication import LOCAL, Principal, Undecided
 from .batching import BatchOutlet, check_batch, wants_answer
 from .client import Client
 from .exchange import Exchange
 from .http_outlet import EVENT_STREAM, MODERN_STATUSES, HttpOutlet, accepts
-from .origins import Origins
 from .sessions import Session, Sessions
 
 if TYPE_CHECKING:
     from .actor import Endpoint
-
-PATH: Final = "/mcp"
-_METHODS: Final = "GET, POST, DELETE"
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, error: RpcError | str, id: Id | None = None) -> None:
-        self.status = status
-        self.failure = Failure(
-            id, RpcError(INVALID_REQUEST, error) if isinstance(error, str) else error
-        )
-
-    def send(self, response: HttpResponse) -> None:
-        if self.status == 503:
-            response.headers["retry-after"] = "1"
-        response.send(self.status, encode(self.failure))
 
 
 class HttpFront:
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint = endpoint
         settings = endpoint.settings
-        self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
+        self._admission = Admission(settings)
         self._sessions = Sessions(settings, endpoint.part)
         self._outlets: dict[Peer, HttpOutlet] = {}
-        self._modern_clients: dict[Peer, Client] = {}
+        self._clients: dict[Peer, Client] = {}
+        self._named: WeakValueDictionary[Principal, Client] = WeakValueDictionary()
 
     def requested(self, request: HttpRequest, response: HttpResponse) -> None:
         try:
-            self._admit(request, response)
+            if not (who := self._admission.admit(request, response)):
+                return
             match request.method:
                 case "POST":
-                    self._post(request, response)
+                    self._post(request, response, who)
                 case "GET" if "mcp-session-id" in request.headers:
-                    self._open_side_stream(request, response)
+                    self._open_side_stream(request, response, who)
                 case "DELETE" if "mcp-session-id" in request.headers:
-                    self._sessions.end(self._session(request))
+                    self._sessions.end(self._session(request, who))
                     response.send(200)
-                case "OPTIONS":
-                    response.headers["allow"] = _METHODS
-                    response.send(204)
                 case _:
-                    response.headers["allow"] = _METHODS
+                    response.headers["allow"] = METHODS
                     raise Refusal(405, "This is an MCP endpoint (Streamable HTTP). POST to it.")
         except Refusal as refusal:
             refusal.send(response)
+        except Undecided:
+            self._endpoint.spawn(self._come_back, request, response)
+
+    async def _come_back(self, request: HttpRequest, response: HttpResponse) -> None:
+        await self._admission.authenticator.prepare()
+        if not response.peer.gone:
+            self._endpoint.requested(request, response)
 
     def disconnected(self, peer: Peer) -> None:
         # A modern client cancels by hanging up. A legacy one's call goes on.
         if outlet := self._outlets.get(peer):
             outlet.abandon()
-        if client := self._modern_clients.pop(peer, None):
+        if client := self._clients.pop(peer, None):
             self._endpoint.part(client)
 
     def tick(self) -> None:
@@ -93,23 +81,7 @@ class HttpFront:
             outlet.beat(now)
         self._sessions.expire()
 
-    def _admit(self, request: HttpRequest, response: HttpResponse) -> None:
-        origin = request.headers.get("origin")
-        if objection := self._origins.objection(request.headers.get("host"), origin):
-            raise Refusal(403, objection)
-        if origin is not None and self._origins.is_listed(origin):
-            asked = request.headers.get("access-control-request-headers", "*")
-            response.headers |= {
-                "access-control-allow-origin": origin,
-                "access-control-allow-methods": _METHODS,
-                "access-control-allow-headers": asked,
-                "access-control-expose-headers": "mcp-session-id, www-authenticate",
-                "vary": "origin",
-            }
-        if request.path.rstrip("/") != PATH:
-            raise Refusal(404, f"The MCP endpoint is at {PATH}.")
-
-    def _post(self, request: HttpRequest, response: HttpResponse) -> None:
+    def _post(self, request: HttpRequest, response: HttpResponse, who: Principal) -> None:
         headers = request.headers
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refusal(415, "Send Content-Type: application/json.")
@@ -117,18 +89,20 @@ class HttpFront:
             raise Refusal(415, "Send the body uncompressed.")
         match message := decode(request.body):
             case Request():
-                self._take_request(message, request, response)
+                self._take_request(message, request, response, who)
             case Unreadable():
                 raise Refusal(400, message.error, message.id)
             case Batch():
-                self._take_batch(message, request, response)
+                self._take_batch(message, request, response, who)
             case _:
                 if "mcp-session-id" in headers or not self._header_is_modern(headers):
-                    self._endpoint.told(self._session(request).client, message)
+                    self._endpoint.told(self._session(request, who).client, message)
                 response.send(202)
 
-    def _take_batch(self, batch: Batch, request: HttpRequest, response: HttpResponse) -> None:
-        session = self._session(request)
+    def _take_batch(
+        self, batch: Batch, request: HttpRequest, response: HttpResponse, who: Principal
+    ) -> None:
+        session = self._session(request, who)
         try:
             check_batch(session.client)
         except RpcError as error:
@@ -140,7 +114,9 @@ class HttpFront:
             BatchOutlet(session.client.emit, lambda _: None).take(session.client, batch)
             response.send(202)
 
-    def _take_request(self, message: Request, request: HttpRequest, response: HttpResponse) -> None:
+    def _take_request(
+        self, message: Request, request: HttpRequest, response: HttpResponse, who: Principal
+    ) -> None:
         meta, headers = members(message.params, "_meta"), request.headers
         opening = message.method == "initialize"
         stateless = "mcp-session-id" not in headers and not opening
@@ -150,11 +126,13 @@ class HttpFront:
             ):
                 _check_mirrors(message, meta, headers)
                 terms = eras.modern_terms(meta)
-                client = self._modern_client(response.peer)
+                client = self._modern_client(response.peer, who)
                 outlet = self._outlet(request, response, None)
                 exchange = Exchange(client, message, meta, terms, outlet, headers)
             else:
-                session = self._create(message, response) if opening else self._session(request)
+                session = (
+                    self._create(message, response, who) if opening else self._session(request, who)
+                )
                 assert session.client.terms
                 outlet = self._outlet(request, response, session)
                 exchange = Exchange(session.client, message, meta, session.client.terms, outlet)
@@ -168,33 +146,41 @@ class HttpFront:
         version = headers.get("mcp-protocol-version")
         return self._endpoint.settings.modern and version not in (None, *LEGACY_VERSIONS)
 
-    def _modern_client(self, peer: Peer) -> Client:
-        if peer not in self._modern_clients:
-            self._modern_clients[peer] = Client(self._endpoint)
-        return self._modern_clients[peer]
+    def _modern_client(self, peer: Peer, who: Principal) -> Client:
+        """Without a token, nothing but the connection tells one modern client from another."""
+        client = self._clients.get(peer)
+        if client is None or client.principal != who:
+            if client:
+                self._endpoint.part(client)
+            client = self._clients[peer] = Client(self._endpoint, who)
+            if who is not LOCAL:
+                client.stands_for = self._named.setdefault(who, Client(self._endpoint, who))
+        return client
 
-    def _create(self, initialize: Request, response: HttpResponse) -> Session:
+    def _create(self, initialize: Request, response: HttpResponse, who: Principal) -> Session:
         session = self._sessions.create(
-            Client(self._endpoint, eras.legacy_terms(initialize.params))
+            Client(self._endpoint, who, eras.legacy_terms(initialize.params))
         )
         if session is None:
             raise Refusal(503, errors.busy("The endpoint has no room for another session and"))
         response.headers["mcp-session-id"] = session.id
         return session
 
-    def _session(self, request: HttpRequest) -> Session:
+    def _session(self, request: HttpRequest, who: Principal) -> Session:
         if (id := request.headers.get("mcp-session-id")) is None:
             raise Refusal(400, "Send `initialize` first, then its Mcp-Session-Id header.")
-        if (session := self._sessions.find(id)) is None:
+        if (session := self._sessions.find(id)) is None or session.client.principal != who:
             raise Refusal(404, "This session has ended. Send `initialize` to start another.")
         if request.headers.get("mcp-protocol-version", LEGACY_VERSIONS[0]) not in LEGACY_VERSIONS:
             raise Refusal(400, f"A session's protocol is one of {', '.join(LEGACY_VERSIONS)}.")
         return session
 
-    def _open_side_stream(self, request: HttpRequest, response: HttpResponse) -> None:
+    def _open_side_stream(
+        self, request: HttpRequest, response: HttpResponse, who: Principal
+    ) -> None:
         if not accepts(_accept(request), EVENT_STREAM):
             raise Refusal(406, f"A GET must accept {EVENT_STREAM}.")
-        session = self._session(request)
+        session = self._session(request, who)
         outlet = self._outlet(request, response, session)
         outlet.start()
         # The older stream is most likely dead, and its client has come to replace it.

@@ -1,9 +1,12 @@
 """Keeping web pages away from a local endpoint: the Host and Origin checks."""
 
 import ipaddress
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import urlsplit
+
+_PLAIN_HOST = re.compile(r"[\w.:\[\]-]+")
 
 
 class Origins:
@@ -25,6 +28,8 @@ class Origins:
 
     def _host_is_ours(self, host: str) -> bool:
         name = _hostname(f"//{host}")
+        if name and "*" in self._hosts:
+            return bool(_PLAIN_HOST.fullmatch(host))
         return _is_loopback(name) or host in self._hosts or name in self._hosts
 
 

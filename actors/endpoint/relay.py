@@ -76,7 +76,7 @@ class Relay:
         self._params = without(params, "_meta", "task")  # We offer no tasks, so ask for none.
         self._headers = headers
         self._shape = shape
-        self._owner = exchange.client
+        self._owner = exchange.client.owner
         self._rounds = 0
 
     def start(self) -> None:

@@ -53,7 +53,9 @@ class Sealer:
     def _signature(self, payload: str, exchange: Exchange) -> str:
         request = exchange.request
         params = without(request.params, "_meta", "requestState", "inputResponses")
-        text = msgspec.json.encode([payload, request.method, params])
+        text = msgspec.json.encode(
+            [payload, str(exchange.client.principal), request.method, params]
+        )
         with suppress(msgspec.DecodeError, RecursionError):  # A client may reorder on the retry.
             text = msgspec.json.encode(msgspec.json.decode(text), order="sorted")
         return hmac.new(self._key, text, hashlib.sha256).hexdigest()

@@ -1,5 +1,7 @@
 """What the config decides about the endpoint."""
 
+from collections.abc import Mapping
+
 import attrs
 
 
@@ -11,3 +13,10 @@ class EndpointSettings:
     max_sessions: int = 2000
     session_timeout: float = 3600.0
     max_calls: int = 10_000
+    tls: bool = False
+    # Each leads to a client's name. With neither, anyone who can connect is let in.
+    tokens: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    subjects: Mapping[str, str] = attrs.field(factory=dict)
+    issuer: str | None = None
+    audience: str | None = None
+    jwks_url: str | None = None

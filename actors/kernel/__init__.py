@@ -3,7 +3,7 @@
 from .actor import Actor, Timer
 from .mailbox import Busy, Mailbox, Stopped
 from .reply import Reply
-from .supervisor import Child, GaveUp, RestartBudget, leaves, supervise
+from .supervisor import Child, GaveUp, RestartBudget, background, leaves, supervise
 
 __all__ = [
     "Actor",
@@ -15,6 +15,7 @@ __all__ = [
     "RestartBudget",
     "Stopped",
     "Timer",
+    "background",
     "leaves",
     "supervise",
 ]

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import Protocol
 
 import attrs
@@ -51,7 +51,7 @@ async def supervise(
     A tier may rely on those before it, so tiers stop last to first; the children of one tier stop
     together. An exception leaves the block as itself, never inside a group.
     """
-    try:
+    with _ungrouped():
         async with trio.open_nursery() as nursery:
             # Shielded, so that even a cancellation from outside stops the tiers in order.
             running = [(trio.CancelScope(shield=True), trio.Event()) for _ in tiers]
@@ -64,6 +64,21 @@ async def supervise(
                     for scope, done in reversed(running):
                         scope.cancel()
                         await done.wait()
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[trio.Nursery]:
+    """A nursery whose tasks end with the block, and from which an exception leaves as itself."""
+    with _ungrouped():
+        async with trio.open_nursery() as nursery:
+            yield nursery
+            nursery.cancel_scope.cancel()
+
+
+@contextmanager
+def _ungrouped() -> Iterator[None]:
+    try:
+        yield
     except BaseExceptionGroup as group:
         errors = [each for each in leaves(group) if not isinstance(each, trio.Cancelled)]
         if not errors:

@@ -4,6 +4,7 @@ import click
 
 from transports.identity import NAME, VERSION
 
+from .login import login, logout
 from .oneshot import call, check, tools
 from .run import run
 
@@ -14,5 +15,5 @@ def main() -> None:
     """Connect to all of your MCP servers, and serve them on one endpoint."""
 
 
-for _command in run, check, tools, call:
+for _command in run, check, tools, call, login, logout:
     main.add_command(_command)

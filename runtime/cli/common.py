@@ -13,7 +13,8 @@ import trio
 
 from actors.kernel import GaveUp, leaves
 from runtime import logs
-from runtime.config import Config, ConfigError, load
+from runtime.config import Config, ConfigError, ServerConfig, load
+from runtime.config.mistakes import closest
 from runtime.terminal import printable
 
 FAILED: Final = 1
@@ -23,6 +24,7 @@ WRONG_USAGE: Final = 2
 _DESCRIPTORS: Final = 65_536
 
 config_argument = click.argument("path", metavar="CONFIG", type=click.Path(path_type=Path))
+server_argument = click.argument("name", metavar="SERVER")
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Log in more detail.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -38,11 +40,22 @@ def prepare(path: Path, *, verbose: bool = False, level: int = logging.WARNING) 
         config = load(path)
     except ConfigError as error:
         raise Problem(str(error), WRONG_USAGE) from None
-    secrets = {secret for server in config.servers.values() for secret in server.secrets}
-    logs.set_up(logging.DEBUG if verbose else level, secrets)
+    logs.set_up(logging.DEBUG if verbose else level, config.secrets)
     for warning in config.warnings:
         logging.getLogger("runtime").warning("%s", warning)
     return config
+
+
+def server_named(config: Config, name: str) -> ServerConfig:
+    if name not in config.servers:
+        guess = closest(name, config.servers)
+        hint = (
+            f"did you mean `{guess}`?"
+            if guess
+            else f"it has {', '.join(list(config.servers)[:20])}"
+        )
+        raise Problem(f"{config.path} has no server `{name}`; {hint}", WRONG_USAGE)
+    return config.servers[name]
 
 
 def run_to_exit(work: Callable[[], Awaitable[int]], *, if_stopped: int = FAILED) -> NoReturn:

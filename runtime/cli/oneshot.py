@@ -13,7 +13,7 @@ import click
 import msgspec
 
 from actors.catalog import Describe, Kind, Tool
-from actors.endpoint.local import request_once
+from actors.endpoint.local import open_caller
 from runtime.config import Config
 from runtime.status import ServerStatus, statuses
 from runtime.terminal import one_line, printable
@@ -110,7 +110,8 @@ async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: T
                 )
             )
             try:
-                result = await request_once(actors.endpoint, "tools/call", params)
+                async with open_caller(actors.endpoint) as caller:
+                    result = await caller.request("tools/call", params)
             except RpcError as error:
                 if as_json:
                     click.echo(_pretty({"error": error.fields}), out)

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import ssl
 import stat
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 import trio
 
 from runtime.config import Address, Config, parse_address
+from runtime.config.signing_in import OPEN_TO_ALL
 from runtime.status import StateLog
 from runtime.wiring import open_actors
 from transports.own_stdio import open_own_stdio
@@ -59,9 +61,17 @@ async def _serve_stdio(config: Config) -> int:
 
 
 async def _serve_http(config: Config, address: Address) -> int:
-    listeners = await _listen(address)
+    if not (address.is_loopback or config.clients):
+        raise Problem(f"{address.host}: {OPEN_TO_ALL}.", WRONG_USAGE)
+    tls = _tls_context(config)
+    if not (address.is_loopback or tls):
+        logger.warning("Tokens cross the network in the clear; set endpoint.tls_cert")
+    sockets = await _listen(address)
+    listeners = [
+        trio.SSLListener(each, tls, https_compatible=True) if tls else each for each in sockets
+    ]
     host = f"[{address.host}]" if ":" in address.host else address.host
-    url = f"http://{host}:{listeners[0].socket.getsockname()[1]}/mcp"
+    url = f"{'https' if tls else 'http'}://{host}:{sockets[0].socket.getsockname()[1]}/mcp"
     on_terminal = sys.stderr.isatty()
     log = StateLog(quiet=on_terminal)
     async with open_actors(config, observe=log) as actors, trio.open_nursery() as nursery:
@@ -75,13 +85,22 @@ async def _serve_http(config: Config, address: Address) -> int:
     return 0
 
 
-async def _listen(address: Address) -> list[trio.SocketListener]:
-    if not address.is_loopback:
+def _tls_context(config: Config) -> ssl.SSLContext | None:
+    if not (certificate := config.endpoint.tls_cert):
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(certificate, config.endpoint.tls_key, password="")
+    except OSError as error:
         raise Problem(
-            f"{address.host} is not a loopback address, and the endpoint has no authentication. "
-            "Use 127.0.0.1.",
+            f"{config.path}: endpoint.tls_cert and tls_key must be a certificate and its "
+            f"unencrypted key, in PEM form: {error.strerror}",
             WRONG_USAGE,
-        )
+        ) from None
+    return context
+
+
+async def _listen(address: Address) -> list[trio.SocketListener]:
     try:
         return await trio.open_tcp_listeners(address.port, host=address.host)
     except OSError as error:

@@ -6,6 +6,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
+from transports.credentials import OAuthSettings
+
 from .mistakes import closest, fold
 from .model import Config, ServerConfig
 from .structuring import keys_of
@@ -93,6 +95,8 @@ def _is_ours(key: str, value: object) -> bool:
     """Among another client's settings: one of our sections, or a slip of the pen for one."""
     if fold(key) == "permissions" and isinstance(value, dict):  # Codex has one of its own.
         return any(closest(each, ("allow", "ask", "deny", "default")) for each in value)
+    if fold(key) == "auth" and isinstance(value, dict):
+        return any(closest(each, ("issuer", "audience")) for each in value)
     guards = "permissions", "clients", "auth", "mcpServers"
     return closest(key, [*keys_of(Config), *guards], cutoff=0.85) is not None
 
@@ -128,9 +132,23 @@ def _translate_server(
             continue
         if fold(key) == "type" and fold(str(value)) == "streamablehttp":
             value = "http"
+        if folded == "oauth" and isinstance(value, dict):
+            value = _translate_oauth(value, foreign, f"{where}.{key}", warn)
         ours[key] = value
     if headers and isinstance(ours.setdefault("headers", {}), dict):
         ours["headers"] |= headers
+    return ours
+
+
+def _translate_oauth(oauth: Table, foreign: bool, where: str, warn: Callable[[str], None]) -> Table:
+    ours: Table = {}
+    for key, value in oauth.items():
+        if fold(key) == "scopes" and isinstance(value, str):
+            ours[key] = value.split()
+        elif not foreign or closest(key, keys_of(OAuthSettings), cutoff=0.85):
+            ours[key] = value
+        elif fold(key) != "enabled":
+            warn(f"{where}.{key}: ignored, as the runtime has no such setting")
     return ours
 
 

@@ -8,7 +8,8 @@ from typing import Any, Final
 
 import attrs
 
-from . import dialects, resolving
+from . import dialects, resolving, signing_in
+from .expansion import Expander, Unresolved
 from .mistakes import ConfigError, fold
 from .model import Config
 from .reading import read_table
@@ -19,6 +20,7 @@ _LIMIT_DEFAULTS: Final = {
     "local_connects": "MCP_SERVER_CONNECTION_BATCH_SIZE",
     "remote_connects": "MCP_REMOTE_SERVER_CONNECTION_BATCH_SIZE",
 }
+_EXPANDED_SECTIONS: Final = "endpoint", "auth", "xaa"
 _NAME_LENGTHS: Final = range(16, 129)
 
 
@@ -42,9 +44,29 @@ def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
         name: resolving.resolve(attrs.evolve(server, name=name), environ, folder)
         for name, server in config.servers.items()
     }
-    return attrs.evolve(
-        config, path=path, servers=servers, warnings=tuple(f"{path}: {each}" for each in warnings)
+    config = attrs.evolve(
+        _with_sections_expanded(config, path, Expander(environ, folder)),
+        path=path,
+        servers=servers,
+        warnings=tuple(f"{path}: {each}" for each in warnings),
     )
+    if mistakes := list(signing_in.mistakes_in(config)):
+        raise ConfigError(path, *mistakes)
+    return config
+
+
+def _with_sections_expanded(config: Config, path: Path, expand: Expander) -> Config:
+    """Here a missing variable is a mistake: to run without a guard is worse than not to run."""
+
+    def expanded(where: str, section: Any) -> Any:
+        try:
+            return section and signing_in.expanded(section, expand)
+        except Unresolved as problem:
+            raise ConfigError(path, f"{where}: {problem}") from None
+
+    clients = {name: expanded(f"clients.{name}", each) for name, each in config.clients.items()}
+    sections = {key: expanded(key, getattr(config, key)) for key in _EXPANDED_SECTIONS}
+    return attrs.evolve(config, clients=clients, **sections)
 
 
 def _apply_environment(table: dict[str, Any], environ: Mapping[str, str]) -> None:
@@ -72,8 +94,6 @@ def _set_defaults(table: object, defaults: Mapping[str, object]) -> None:
 def _mistakes_in(config: Config) -> Iterator[str]:
     if config.endpoint.max_name_length not in _NAME_LENGTHS:
         yield "endpoint.max_name_length: expected a number from 16 to 128"
-    if config.endpoint.http and not config.endpoint.http.is_loopback:
-        yield "endpoint.http: the endpoint has no authentication, so use a loopback address"
     for name, server in config.servers.items():
         if not name.strip():
             yield "servers: each server needs a name"

@@ -6,6 +6,8 @@ from typing import Any, Literal, NewType, TypeVar
 
 import attrs
 
+from transports.credentials import IdentityProvider, OAuthSettings
+
 from .address import Address
 
 T = TypeVar("T")
@@ -13,7 +15,7 @@ T = TypeVar("T")
 # Text that may also be written as a number or a boolean, as in `PORT = 8080`.
 Text = NewType("Text", str)
 
-ServerType = Literal["stdio", "http", "sse", "ws", "sse-ide", "ws-ide", "sdk"]
+ServerType = Literal["stdio", "http", "sse", "ws", "sse-ide", "ws-ide", "sdk", "claudeai-proxy"]
 
 
 def derived(default: T) -> T:
@@ -41,6 +43,9 @@ class ServerConfig:
 
     url: str = hidden(str)
     headers: Mapping[str, Text] = hidden(dict)
+    headers_helper: str = hidden(str)
+    oauth: OAuthSettings | None = None
+    id: str = ""
 
     factory: str = ""
 
@@ -65,6 +70,22 @@ class EndpointConfig:
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     max_name_length: int = 50
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+
+@attrs.frozen(kw_only=True)
+class ClientConfig:
+    token: str | None = attrs.field(default=None, repr=False)
+    subject: str | None = None
+    servers: tuple[str, ...] | None = None
+
+
+@attrs.frozen(kw_only=True)
+class AuthConfig:
+    issuer: str
+    audience: str
+    jwks_url: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -83,4 +104,17 @@ class Config:
     endpoint: EndpointConfig = EndpointConfig()
     servers: Mapping[str, ServerConfig] = attrs.field(factory=dict)
     limits: LimitsConfig = LimitsConfig()
+    clients: Mapping[str, ClientConfig] = attrs.field(factory=dict)
+    auth: AuthConfig | None = None
+    xaa: IdentityProvider | None = None
     warnings: tuple[str, ...] = derived(())
+
+    @property
+    def server_names(self) -> list[str]:
+        return list(self.servers)
+
+    @property
+    def secrets(self) -> set[str]:
+        own = [client.token for client in self.clients.values()]
+        own += [self.xaa.client_secret, self.xaa.id_token] if self.xaa else []
+        return {*filter(None, own), *(s for each in self.servers.values() for s in each.secrets)}

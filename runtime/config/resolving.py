@@ -12,6 +12,7 @@ import attrs
 from .expansion import Expander, Unresolved
 from .model import ServerConfig, ServerType, Text
 from .secrets import find_secrets
+from .signing_in import expanded
 
 _NEEDS: Final[Mapping[str | None, str]] = {
     "stdio": "command",
@@ -19,6 +20,7 @@ _NEEDS: Final[Mapping[str | None, str]] = {
     "http": "url",
     "sse": "url",
     "ws": "url",
+    "claudeai-proxy": "url",
 }
 _HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -65,6 +67,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
         url=server.url and _checked_url(expand.text(server.url).strip(), server.type),
         headers=_checked_headers(server.headers, expand),
         roots=roots,
+        oauth=server.oauth and expanded(server.oauth, expand),
     )
 
 

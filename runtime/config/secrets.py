@@ -16,11 +16,13 @@ _SHORTEST_UNNAMED = 12
 
 
 def find_secrets(server: ServerConfig, variables: Mapping[str, str]) -> frozenset[str]:
-    found = (part for value in _candidates(server, variables) for part in _with_parts(value))
+    found = (part for value in _candidates(server, variables) for part in with_parts(value))
     return frozenset(each for each in found if len(each) >= _SHORTEST)
 
 
 def _candidates(server: ServerConfig, variables: Mapping[str, str]) -> Iterator[str]:
+    if server.oauth and server.oauth.client_secret:
+        yield server.oauth.client_secret
     query = parse_qsl(server.url.partition("?")[2])
     for name, value in [*server.env.items(), *variables.items(), *server.headers.items(), *query]:
         if _SECRET_NAME.search(name) or (
@@ -36,7 +38,7 @@ def _candidates(server: ServerConfig, variables: Mapping[str, str]) -> Iterator[
             yield from (password, unquote(password))
 
 
-def _with_parts(value: str) -> Iterator[str]:
+def with_parts(value: str) -> Iterator[str]:
     """A server may echo the token of "Bearer TOKEN" alone, or one line of a key."""
     yield value.strip()
     if scheme := re.match(r"(?i)(?:bearer|basic|token) +", value):

@@ -100,6 +100,7 @@ class Peer:
         self._reading = trio.CancelScope(relative_deadline=STALL_TIMEOUT)
         self._busy = False
         self._in_head = False
+        self.gone = False
 
     async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -112,6 +113,7 @@ class Peer:
                 await self._refuse(refusal)
             finally:
                 self._parser.requests.clear()
+                self.gone = True
                 self._handler.disconnected(self)
             await self.outbox.flush()
             nursery.cancel_scope.cancel()

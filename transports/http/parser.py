@@ -15,6 +15,7 @@ MAX_HEAD_SIZE: Final = 64 << 10
 class HttpRequest(Struct, frozen=True):
     method: str
     path: str
+    query: str
     # Names are in lower case. Repeats are joined with commas, so they fail any exact comparison.
     headers: dict[str, str]
     body: bytes
@@ -104,14 +105,15 @@ class RequestParser:
         if self._parser.should_upgrade():
             return
         try:
-            path = httptools.parse_url(self._url).path or b"/"
+            url = httptools.parse_url(self._url)
         except httptools.HttpParserInvalidURLError:
             raise BadRequest(HTTPStatus.BAD_REQUEST, "Malformed request target.") from None
         can_chunk = self._parser.get_http_version() == "1.1"
         self.requests.append(
             HttpRequest(
                 self._parser.get_method().decode(),
-                path.decode("latin-1"),
+                (url.path or b"/").decode("latin-1"),
+                (url.query or b"").decode("latin-1"),
                 self._headers,
                 bytes(self._body),
                 keep_alive=can_chunk and self._parser.should_keep_alive(),

@@ -101,6 +101,8 @@ class HttpLink(Link):
                 )
             self._count(error)
         except (Forbidden, Unreachable) as error:
+            if isinstance(error, Unreachable) and not self._reached:
+                self._close(error)
             self._lose(message, str(error), Fate.DID_NOT_RUN)
         except (TurnedAway, Unauthorized) as error:
             if self._reached:

@@ -80,7 +80,8 @@ class HttpClient:
         self._headers = remote.fixed_headers()
         self._proxy = network.proxy_for(self.url) if remote.use_proxy else None
         self._idle: deque[tuple[httpx.AsyncHTTPTransport, float]] = deque()
-        self._reaping = False
+        self._reaping = self._admitted = False
+        remote.credentials.dialling()
 
     def within_origin(self, reference: str, base: httpx.URL) -> httpx.URL | None:
         try:
@@ -135,11 +136,13 @@ class HttpClient:
             whole = {**self._headers, **sent, **headers}
             response = await self._redirected(transport, method, url, whole, body)
             if (status := response.status_code) not in (401, 403):
+                self._admitted = True
                 return response
             await response.aclose()
-            rejection = Rejection(status, response.headers.get("www-authenticate", ""), sent)
+            challenge = response.headers.get("www-authenticate", "")
+            rejection = Rejection(status, challenge, sent, earlier=renewals)
             if (renewals := renewals + 1) > _MAX_RENEWALS or not await credentials.renew(rejection):
-                if status == HTTPStatus.UNAUTHORIZED:
+                if status == HTTPStatus.UNAUTHORIZED or (challenge and not self._admitted):
                     raise self._remote.unauthorized(rejection)
                 raise Forbidden(self._remote.refusal(rejection))
 

@@ -18,9 +18,14 @@ class Rejection:
     status: int
     challenge: str  # The WWW-Authenticate header.
     sent: Mapping[str, str] = attrs.field(repr=False)
+    earlier: int = 0  # How many this same request has had before.
 
 
 class Credentials(Protocol):
+    def dialling(self) -> None:
+        """A new link is being opened."""
+        return
+
     async def headers(self) -> Mapping[str, str]:
         """With names in lower case. Raises Unauthorized or Unreachable."""
         return {}

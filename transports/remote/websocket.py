@@ -97,6 +97,7 @@ class _Watched(trio.abc.Stream):
 @asynccontextmanager
 async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
     renewals = 0
+    remote.credentials.dialling()
     while True:
         sent = await remote.credentials.headers()
         try:
@@ -112,7 +113,7 @@ async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
         if (status := refusal.status_code) not in (401, 403):
             raise Unreachable(f"it answered HTTP {status}, and opened no WebSocket")
         challenge = httpx.Headers(list(refusal.headers)).get("www-authenticate", "")
-        rejection = Rejection(status, challenge, sent)
+        rejection = Rejection(status, challenge, sent, earlier=renewals)
         renewals += 1
         if renewals > _MAX_RENEWALS or not await remote.credentials.renew(rejection):
             raise remote.unauthorized(rejection)

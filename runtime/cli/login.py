@@ -1,0 +1,143 @@
+"""`runtime login` and `logout`."""
+
+import os
+import re
+import sys
+import threading
+import webbrowser
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import click
+import trio
+
+from actors.connection import scrub
+from runtime.config import Config, ServerConfig
+from runtime.logins import protected, uses_oauth
+from runtime.terminal import printable
+from transports.credentials import records
+from transports.credentials.bearers import load_vault
+from transports.link import LinkClosed
+
+from .common import (
+    WRONG_USAGE,
+    Problem,
+    config_argument,
+    prepare,
+    run_to_exit,
+    server_argument,
+    server_named,
+    verbose_option,
+)
+
+
+@click.command()
+@config_argument
+@server_argument
+@click.option("--no-browser", is_flag=True, help="Only print the address to visit.")
+@verbose_option
+def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
+    """Sign in to SERVER. A running instance picks the login up at once."""
+    config = prepare(path, verbose=verbose)
+    server, token = _signable(config, name), None
+    if server.type == "claudeai-proxy":
+        token = (
+            click.prompt("Account token", hide_input=True)
+            if sys.stdin.isatty()
+            else sys.stdin.read()
+        )
+        if not re.fullmatch(r"[!-~]+", token := token.strip()):
+            raise Problem("A token is one word of ASCII characters.", WRONG_USAGE)
+    run_to_exit(partial(_explained, config, partial(_log_in, config, server, token, no_browser)))
+
+
+@click.command()
+@config_argument
+@server_argument
+@verbose_option
+def logout(path: Path, name: str, verbose: bool) -> None:
+    """Revoke and forget the login to SERVER."""
+    config = prepare(path, verbose=verbose)
+    run_to_exit(partial(_explained, config, partial(_log_out, config, _signable(config, name))))
+
+
+def _signable(config: Config, name: str) -> ServerConfig:
+    server = server_named(config, name)
+    if server.problem:
+        raise Problem(f"{name}: {server.problem}", WRONG_USAGE)
+    if not (uses_oauth(server) or server.type == "claudeai-proxy"):
+        reason = "its credentials come from the config" if server.url else "it is a local server"
+        raise Problem(f"{name} has no login: {reason}.", WRONG_USAGE)
+    return server
+
+
+async def _explained(config: Config, work: Callable[[], Awaitable[str]]) -> int:
+    from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
+
+    try:
+        news = await work()
+        records.ring()
+    except PreRegistrationRequiredError as error:
+        raise Problem(
+            f"{error.issuer} registers no clients by itself. Register one there with the redirect "
+            "URI http://localhost:PORT/callback, and set oauth.client_id and oauth.callback_port."
+        ) from None
+    except (OAuthError, LinkClosed, OSError, ValueError) as error:
+        raise Problem(scrub(str(error), config.secrets)) from None
+    click.echo(printable(news))
+    return 0
+
+
+async def _log_in(config: Config, server: ServerConfig, token: str | None, no_browser: bool) -> str:
+    from transports.credentials.login import log_in, set_account_token
+
+    vault = await load_vault()
+    if token:
+        await set_account_token(server.url, vault, token)
+    else:
+        await log_in(protected(server, config), vault, partial(_visit, no_browser=no_browser))
+    return f"Logged in to {server.name}. Tokens are encrypted with {vault.protection}."
+
+
+async def _log_out(config: Config, server: ServerConfig) -> str:
+    from transports.credentials.login import log_out, set_account_token
+
+    vault = await load_vault()
+    if server.type == "claudeai-proxy":
+        await set_account_token(server.url, vault, None)
+    elif await log_out(protected(server, config), vault):
+        return f"Logged out of {server.name}; its tokens were revoked."
+    return f"Logged out of {server.name}; nothing was revoked, and no token of it is left here."
+
+
+async def _visit(url: str, *, no_browser: bool) -> str | None:
+    click.echo(f"Open this address to sign in:\n\n  {printable(url)}\n", err=True)
+    click.echo(
+        "If the browser ends on a page that does not load, paste its address here.", err=True
+    )
+    if not no_browser and _has_browser():
+        # Some browsers do not return until they are closed.
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    typed = b""
+    while data := await trio.to_thread.run_sync(_read_stdin, abandon_on_cancel=True):
+        *lines, typed = (typed + data).split(b"\n")
+        for line in filter(None, map(bytes.strip, lines)):
+            if b"state=" in line:
+                return line.decode(errors="replace").strip("'\"")
+            click.echo("That is not the whole address; it should hold `state=`.", err=True)
+    return typed.decode(errors="replace").strip() or None
+
+
+def _read_stdin() -> bytes:
+    try:
+        return os.read(0, 1 << 16)  # Past sys.stdin, whose lock would hold up our exit.
+    except OSError:
+        return b""
+
+
+def _has_browser() -> bool:
+    if os.environ.get("BROWSER"):
+        return True
+    has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    return bool(has_screen) and "SSH_CONNECTION" not in os.environ

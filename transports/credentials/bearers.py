@@ -1,0 +1,213 @@
+"""The credentials that a link sends: kept in memory, and replaced by one task at a time."""
+
+import importlib
+import math
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Final
+
+import trio
+
+from ..link import LinkClosed, Unauthorized, Unreachable
+from ..remote import Credentials, Rejection
+from .records import Records
+from .settings import Protected
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import UserAuth
+
+    from .vault import Vault
+
+ACCOUNT_VARIABLE: Final = "RUNTIME_CLAUDEAI_TOKEN"
+# Within the 30 s before expiry in which the SDK agrees to refresh.
+_REFRESH_AHEAD: Final = 25.0
+_RETRY_AFTER: Final = 5.0
+
+Headers = Mapping[str, str]
+
+
+async def load_vault() -> "Vault":
+    """Off the event loop: the imports take a second, and a keychain may prompt."""
+
+    def load() -> "Vault":
+        importlib.import_module(".oauth", __package__)
+        from .vault import open_vault
+
+        return open_vault()
+
+    return await trio.to_thread.run_sync(load, abandon_on_cancel=True)
+
+
+class Renewable(Credentials):
+    """Fetches in a task of its own, so that any number of calls share one and none can cut it."""
+
+    def __init__(self, nursery: trio.Nursery, note_secret: Callable[[str], None]) -> None:
+        self._nursery = nursery
+        self._note_secret = note_secret
+        self._headers: Headers | None = None
+        self._expires_at = self.refresh_at = math.inf
+        self._fetching: trio.Event | None = None
+        self._failure: LinkClosed | None = None
+
+    async def _fetch(self, rejection: Rejection | None) -> Headers:
+        """Raises LinkClosed."""
+        raise NotImplementedError
+
+    def forget(self) -> None:
+        self._headers, self.refresh_at = None, math.inf
+
+    def refresh(self, rejection: Rejection | None = None) -> trio.Event:
+        async def fetch(done: trio.Event) -> None:
+            try:
+                self._headers, self._failure = await self._fetch(rejection), None
+                for value in self._headers.values():
+                    self._note_secret(value)
+            except LinkClosed as failure:
+                self._failure = failure
+                if isinstance(failure, Unauthorized):
+                    self.forget()
+                elif self.refresh_at < math.inf:
+                    self.refresh_at = time.time() + _RETRY_AFTER
+            finally:
+                self._fetching = None
+                done.set()
+
+        if self._fetching is None:
+            self._fetching = trio.Event()
+            self._nursery.start_soon(fetch, self._fetching)
+        return self._fetching
+
+    async def headers(self) -> Headers:
+        if self._headers is None or time.time() >= self._expires_at:
+            await self._refreshed(None)
+        return self._headers or {}
+
+    async def renew(self, rejection: Rejection) -> bool:
+        if self._fetching is not None:
+            await self._fetching.wait()
+        if self._headers is None or self._headers == rejection.sent:
+            await self._refreshed(rejection)
+        return self._headers != rejection.sent
+
+    async def _refreshed(self, rejection: Rejection | None) -> None:
+        await self.refresh(rejection).wait()
+        if self._failure:
+            raise type(self._failure)(str(self._failure))
+
+
+class OAuthBearer(Renewable):
+    def __init__(
+        self, nursery: trio.Nursery, note_secret: Callable[[str], None], server: Protected
+    ) -> None:
+        super().__init__(nursery, note_secret)
+        self._server = server
+        self._auth: UserAuth | None = None
+
+    def forget(self) -> None:
+        super().forget()
+        self._auth, self._expires_at = None, math.inf
+
+    def remedy(self, rejection: Rejection) -> str:
+        if self._server.oauth.grant == "client_credentials":
+            return "check its `oauth` settings and the client's scopes"
+        if rejection.status == 403 and "insufficient_scope" not in rejection.challenge:
+            return "it does not allow this"
+        return f"run `{self._server.login_command}`"
+
+    async def _fetch(self, rejection: Rejection | None) -> Headers:
+        records = Records(self._server)
+        needs_login = Unauthorized(f"it needs a login; run `{self._server.login_command}`")
+        if (
+            rejection
+            and rejection.status == 403
+            and "insufficient_scope" not in rejection.challenge
+        ):
+            return rejection.sent
+        # Without a person in the loop, trying again costs nobody anything.
+        remembered = not self._server.oauth.unattended
+        if remembered and not rejection and records.is_barred():
+            raise needs_login
+        if self._server.oauth.unattended or records.login():
+            if (headers := await self._ask_sdk(rejection)) is not None:
+                return headers
+        elif not rejection:
+            return {}  # Most servers want nothing, and those that do will say so.
+        status, challenge = (rejection.status, rejection.challenge) if rejection else (401, "")
+        await trio.to_thread.run_sync(records.save_verdict, status, challenge)
+        if rejection and status == 403:
+            return rejection.sent  # The next login asks for that scope too. Other calls go on.
+        raise needs_login
+
+    async def _ask_sdk(self, rejection: Rejection | None) -> Headers | None:
+        """None if only the user can help."""
+        vault = None if self._auth else await load_vault()
+        from mcp.client import oauth as sdk
+
+        from .oauth import challenge_of, server_auth
+
+        server, rejected, challenge = self._server, None, None
+        if rejection:
+            rejected = rejection.sent.get("authorization", "").removeprefix("Bearer ")
+            challenge = challenge_of(server, rejection.status, rejection.challenge)
+        try:
+            auth = self._auth = await server_auth(server, vault, challenge) if vault else self._auth
+            assert auth
+            if not (rejection or server.oauth.unattended or await auth.get_tokens()):
+                return {}
+            token = await auth.get_access_token(rejected_token=rejected, challenge=challenge)
+            tokens = await auth.get_tokens()
+        except sdk.AuthorizationRequiredError:
+            return None
+        except (sdk.OAuthError, OSError, ValueError) as error:
+            if rejection and getattr(error, "reason", None) == "scope_not_granted":
+                return rejection.sent
+            raise Unreachable(f"no token could be had for it: {error}") from None
+        self._expires_at = self.refresh_at = math.inf
+        if tokens and tokens.expires_at:
+            ahead = min(_REFRESH_AHEAD, (tokens.expires_at - tokens.issued_at) / 3)
+            self._expires_at = tokens.expires_at
+            self.refresh_at = tokens.expires_at - ahead
+            if (
+                self.refresh_at <= time.time()
+            ):  # It could not be refreshed, and is used till it ends.
+                self.refresh_at = time.time() + _RETRY_AFTER
+        return {"authorization": f"Bearer {token}"}
+
+
+class FetchedBearer(Renewable):
+    """Headers from a source that knows no expiry. A refusal has them fetched anew, once."""
+
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        note_secret: Callable[[str], None],
+        source: Callable[[], Awaitable[Headers]],
+        advice: str,
+    ) -> None:
+        super().__init__(nursery, note_secret)
+        self._source = source
+        self._advice = advice
+
+    def remedy(self, rejection: Rejection) -> str:
+        return self._advice
+
+    def dialling(self) -> None:
+        self.forget()
+
+    async def renew(self, rejection: Rejection) -> bool:
+        return rejection.earlier == 0 and await super().renew(rejection)
+
+    async def _fetch(self, rejection: Rejection | None) -> Headers:
+        return await self._source()
+
+
+async def account_token(url: str, login_command: str) -> Headers:
+    if not (token := os.environ.get(ACCOUNT_VARIABLE, "").strip()):
+        vault = await load_vault()
+        from .login import account_key
+
+        token = await vault.store.get(account_key(url)) or ""
+    if not token:
+        raise Unauthorized(f"it needs a token; set {ACCOUNT_VARIABLE}, or run `{login_command}`")
+    return {"authorization": f"Bearer {token}"}

@@ -1,0 +1,93 @@
+"""What is known of a server's login without opening the tokens. None of it is secret.
+
+Each fact has a file of its own that is only ever replaced, so no two writers share one.
+"""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, Literal
+
+import msgspec
+
+from .. import storage
+from .settings import Protected
+
+VERDICT_LIFETIME: Final = 15 * 60.0
+
+
+class Login(msgspec.Struct):
+    """There may be tokens for this URL."""
+
+    version: Literal[1] = 1
+    issuer: str | None = None  # Where our client's secret first went, and so may go again.
+
+
+class Verdict(msgspec.Struct):
+    """The server turned us away."""
+
+    version: Literal[1] = 1
+    at: float = 0.0
+    status: int = 401  # 403: only some requests, for want of a scope.
+    challenge: str = ""
+    settings: str = ""  # A digest. Other settings deserve another try.
+
+
+class Records:
+    def __init__(self, server: Protected) -> None:
+        name = f"{storage.digest(server.url)}.json"
+        self._login = storage.state_folder() / "logins" / name
+        self._verdict = storage.state_folder() / "verdicts" / name
+        self._settings = storage.digest(repr(server.oauth), repr(server.provider))
+
+    def login(self) -> Login | None:
+        try:
+            return storage.load(self._login, Login)
+        except storage.Damaged:
+            return Login()
+
+    def save_login(self, issuer: str | None) -> None:
+        storage.save(self._login, Login(issuer=issuer))
+
+    def verdict(self) -> Verdict | None:
+        with suppress(storage.Damaged):
+            return storage.load(self._verdict, Verdict)
+        return None
+
+    def is_barred(self) -> bool:
+        verdict = self.verdict()
+        return bool(
+            verdict
+            and (verdict.status, verdict.settings) == (401, self._settings)
+            and 0 <= time.time() - verdict.at < VERDICT_LIFETIME
+        )
+
+    def save_verdict(self, status: int, challenge: str) -> None:
+        verdict = Verdict(
+            at=time.time(), status=status, challenge=challenge, settings=self._settings
+        )
+        with suppress(OSError):  # It only spares the server a question.
+            storage.save(self._verdict, verdict)
+
+    def clear(self, *, login_too: bool) -> None:
+        self._verdict.unlink(missing_ok=True)
+        if login_too:
+            self._login.unlink(missing_ok=True)
+
+
+def _bell() -> Path:
+    return storage.state_folder() / "logins-changed"
+
+
+def ring() -> None:
+    """Tell every running instance that a login has come or gone."""
+    storage.make_private(_bell().parent)
+    storage.write_atomically(_bell(), b"")
+
+
+def last_ring() -> tuple[int, int] | None:
+    try:
+        found = _bell().stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns

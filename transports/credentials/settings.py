@@ -1,0 +1,49 @@
+"""What the config says about signing in to a server."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class OAuthSettings:
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    xaa: bool = False
+    client_id: str | None = None
+    client_secret: str | None = attrs.field(default=None, repr=False)
+    private_key_file: Path | None = None
+    client_metadata_url: str | None = None
+    callback_port: int | None = None
+    scopes: tuple[str, ...] | None = None
+    issuer: str | None = None
+    auth_server_metadata_url: str | None = None
+
+    @property
+    def unattended(self) -> bool:
+        """Whether tokens come without a visit to the server's own sign-in page."""
+        return self.xaa or self.grant == "client_credentials"
+
+
+@attrs.frozen(kw_only=True)
+class IdentityProvider:
+    issuer: str
+    client_id: str
+    client_secret: str | None = attrs.field(default=None, repr=False)
+    callback_port: int | None = None
+    id_token: str | None = attrs.field(default=None, repr=False)
+
+
+def _as_http(url: str) -> str:
+    return re.sub(r"(?i)^ws", "http", url)
+
+
+@attrs.frozen
+class Protected:
+    """A server that may want OAuth."""
+
+    url: str = attrs.field(repr=False, converter=_as_http)
+    oauth: OAuthSettings = OAuthSettings()
+    provider: IdentityProvider | None = None
+    login_command: str = ""

@@ -1,0 +1,76 @@
+"""The encrypted token store, and where its key is kept. Everything here blocks."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, Literal
+
+import attrs
+import filelock
+import keyring
+import msgspec
+from keyring.errors import KeyringError
+from mcp.client.oauth import FileOAuthStore
+
+from .. import storage
+from ..link import Unreachable
+
+KEY_VARIABLE: Final = "RUNTIME_TOKEN_KEY"
+_SERVICE: Final = "mcp-actor-runtime"
+_MIN_KEY_LENGTH: Final = 32
+_LOCK_TIMEOUT: Final = 60.0  # Its holder may be waiting for a person to unlock the keychain.
+
+
+class _KeyRecord(msgspec.Struct):
+    version: Literal[1] = 1
+    keychain_entry: str | None = None
+    key: str | None = None  # Only where there was no keychain.
+
+
+@attrs.frozen
+class Vault:
+    store: FileOAuthStore
+    protection: str  # In words, for the user.
+
+
+def open_vault() -> Vault:
+    """Raises Unreachable. A key that is out of reach is never replaced: that would lose logins."""
+    folder = storage.state_folder() / "tokens-v1"
+    if key := os.environ.get(KEY_VARIABLE):
+        if len(key) < _MIN_KEY_LENGTH:
+            raise Unreachable(f"{KEY_VARIABLE} needs {_MIN_KEY_LENGTH} characters or more")
+        # A store of its own, so that a wrong key overwrites nothing.
+        store = FileOAuthStore(folder / storage.digest(key), encryption_key=key)
+        return Vault(store, f"a key from {KEY_VARIABLE}")
+    path = folder / "key.json"
+    try:
+        storage.make_private(folder)
+        with filelock.FileLock(folder / "key.lock", timeout=_LOCK_TIMEOUT):
+            record = storage.load(path, _KeyRecord) or _create_key(path)
+    except (OSError, storage.Damaged) as error:
+        raise Unreachable(f"the token store cannot be opened: {error}") from None
+    if record.key:
+        protection = f"a key in the owner-only file {path}, as there is no system keychain"
+        return Vault(FileOAuthStore(folder, encryption_key=record.key), protection)
+    if not (key := _from_keychain(record.keychain_entry or "")):
+        raise Unreachable(
+            "the key of the token store is in the system keychain, which does not give it. "
+            f"Unlock the keychain, or set {KEY_VARIABLE} or delete {folder} and log in again"
+        )
+    return Vault(FileOAuthStore(folder, encryption_key=key), "a key in the system keychain")
+
+
+def _create_key(path: Path) -> _KeyRecord:
+    key, entry = secrets.token_hex(32), f"token-store-{secrets.token_hex(4)}"
+    with suppress(KeyringError, RuntimeError, OSError):
+        keyring.set_password(_SERVICE, entry, key)
+    kept = _from_keychain(entry) == key  # Some backends accept a password and drop it.
+    storage.save(path, record := _KeyRecord(keychain_entry=entry) if kept else _KeyRecord(key=key))
+    return record
+
+
+def _from_keychain(entry: str) -> str | None:
+    with suppress(KeyringError, RuntimeError, OSError):
+        return keyring.get_password(_SERVICE, entry)
+    return None
