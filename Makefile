@@ -8,7 +8,7 @@ BIN := .venv/bin
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv" >&2
 	@$(PYTHON) -m venv .venv >&2
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' >&2
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[console,dev]' >&2
 	@touch $@
 
 setup: .venv/installed

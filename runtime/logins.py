@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import trio
 
-from actors.connection import Connected, Enable, NeedsAuth, Pool, Wake
+from actors.connection import Connected, Enable, Idle, NeedsAuth, Pool, Wake
 from actors.kernel import Reply
 from transports.credentials import OAuthSettings, Protected, records
 from transports.credentials.bearers import FetchedBearer, OAuthBearer, Renewable, account_token
@@ -56,9 +56,13 @@ class Logins:
         elif uses_oauth(server):
             bearer = OAuthBearer(self._nursery, note_secret, login)
         else:
+            self.forget(server.name)
             return None
         self._bearers[server.name] = bearer
         return bearer
+
+    def forget(self, server: str) -> None:
+        self._bearers.pop(server, None)
 
     async def watch(self, pool: Pool) -> None:
         while True:
@@ -77,5 +81,5 @@ class Logins:
                 bearer.forget()
                 if isinstance(connection.state, NeedsAuth):
                     connection.mailbox.post(Enable())
-                elif not isinstance(connection.state, Connected):
+                elif not isinstance(connection.state, Connected | Idle):
                     connection.mailbox.post(Wake(Reply(lambda result: None)))

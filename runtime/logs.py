@@ -1,5 +1,6 @@
 """The command's log: on stderr, free of secrets and escapes, and never in the event loop's way."""
 
+import json
 import logging
 import os
 import queue
@@ -8,11 +9,11 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Final
 
 from actors.connection import scrub
-
-from .terminal import printable
+from actors.display import printable
 
 _BACKLOG: Final = 1000
 _MAX_RECORD: Final = 16_000
@@ -27,6 +28,20 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         text = printable(scrub(super().format(record), self.secrets)[:_MAX_RECORD])
         return text.replace("\n", "\n    ")  # So that no text can pass for a record of its own.
+
+
+class _JsonFormatter(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage()
+        if record.exc_info:
+            message += f"\n{self.formatException(record.exc_info)}"
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": scrub(message, self.secrets)[:_MAX_RECORD],
+        }
+        return json.dumps(line | getattr(record, "facts", {}))
 
 
 class _Handler(logging.Handler):
@@ -58,9 +73,9 @@ class _Handler(logging.Handler):
             self._lines.task_done()
 
 
-def set_up(level: int, secrets: Iterable[str]) -> None:
+def set_up(level: int, secrets: Iterable[str], *, as_json: bool = False) -> None:
     handler = _Handler()
-    handler.setFormatter(_Formatter(secrets))
+    handler.setFormatter((_JsonFormatter if as_json else _Formatter)(secrets))
     # Libraries stay at WARNING: below it, they log whole requests.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in "runtime", "actors", "transports":

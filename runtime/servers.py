@@ -12,6 +12,7 @@ from urllib.parse import quote
 import attrs
 
 from actors.connection import ServerSpec
+from transports import identity, storage
 from transports.link import Dial, Link, Unreachable
 from transports.protocol import Era
 from transports.remote import Credentials, Remote
@@ -22,10 +23,18 @@ from . import logs
 from .config import Config, ServerConfig
 from .config.secrets import with_parts
 from .logins import Logins
+from .settings import own_folder
 
 _IDES: Final = "sse-ide", "ws-ide"
 # An IDE's other tools drive its own interface, and are not meant for a model.
 _IDE_TOOLS: Final = "executeCode", "getDiagnostics"
+
+
+@attrs.frozen
+class Hosted:
+    """A server of our own in this process."""
+
+    dial: Dial
 
 
 def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logins) -> ServerSpec:
@@ -36,14 +45,17 @@ def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logi
         logs.hide(parts)
 
     credentials = None if server.problem else logins.credentials(server, config, note_secret)
+    channel = server.plugin in config.channels.allow
+    era = _era(server) or (Era.LEGACY if channel else None)
     return ServerSpec(
         name=server.name,
         dial=_dial(server, warden, credentials),
         origin=server,
         remote=server.type not in ("stdio", "sdk"),
         disabled=server.disabled,
-        era=_era(server),
-        both_eras=server.type in ("http", "claudeai-proxy", None) and server.protocol == "auto",
+        era=era,
+        both_eras=server.type in ("http", "claudeai-proxy", None) and era is None,
+        channel=channel,
         isolated=server.isolation == "client",
         prefix=server.prefix,
         include_tools=_tools(server),
@@ -54,13 +66,29 @@ def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logi
         call_timeout=server.call_timeout,
         max_calls=config.limits.calls_per_server,
         secrets=secrets,
+        lazy=server.lazy,
+        idle_timeout=server.idle_timeout,
+        always_load=("*",) if server.always_load is True else server.always_load or (),
+        pins=own_folder("pins", config.path) / _file_name(server) if server.pin else None,
+        snapshot=None if server.instance or server.problem else _snapshot(server, config),
     )
+
+
+def _file_name(server: ServerConfig) -> str:
+    return f"{storage.digest(server.name)}.json"
+
+
+def _snapshot(server: ServerConfig, config: Config) -> tuple[Path, str]:
+    entry = attrs.asdict(attrs.evolve(server, lazy=False, idle_timeout=None, secrets=frozenset()))
+    path = own_folder("snapshots", config.path, cache=True) / _file_name(server)
+    return path, storage.digest(identity.VERSION, repr(entry))
 
 
 def _era(server: ServerConfig) -> Era | None:
     if server.protocol != "auto":
         return Era(server.protocol)
-    return Era.LEGACY if server.type in ("sse", *_IDES) else None
+    only_legacy = server.type in ("sse", *_IDES) or isinstance(server.instance, Hosted)
+    return Era.LEGACY if only_legacy else None
 
 
 def _tools(server: ServerConfig) -> tuple[str, ...] | None:
@@ -78,8 +106,10 @@ def _dial(server: ServerConfig, warden: Warden, credentials: Credentials | None)
         return partial(
             open_process, Command([server.command, *server.args], env, server.cwd), warden
         )
+    if isinstance(server.instance, Hosted):
+        return server.instance.dial
     if server.type == "sdk":
-        return partial(open_sdk_server, server.factory, server.cwd)
+        return partial(open_sdk_server, server.instance or server.factory, server.cwd)
     return _dial_remote(server, credentials)
 
 

@@ -1,12 +1,14 @@
 """Each server's state, in words."""
 
 import logging
+import time
+from collections import deque
 from typing import TYPE_CHECKING, Final
 
 import attrs
 
 from actors.catalog import Kind
-from actors.connection import Cause, Connected, Disabled, Pending, State, StateChanged
+from actors.connection import Connected, Pending, State, StateChanged, cause_of
 
 if TYPE_CHECKING:
     from .wiring import Actors
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _STDERR_LINES: Final = 12
+_HISTORY: Final = 50
 
 
 @attrs.frozen(kw_only=True)
@@ -27,13 +30,20 @@ class ServerStatus:
     error: str | None = None
     exit_code: int | None = None
     stderr: str = ""
+    era: str | None = None
+    withheld: int = 0  # Tools that await `runtime trust`.
+    restarts: int = 0
+    calls: int = 0
+    errors: int = 0
+    latency_ms: float | None = None  # The median of the last 200 calls.
 
     @property
     def detail(self) -> str:
         retry = (
             f"attempt {self.attempt} of {self.max_attempts}" if self.error and self.attempt else ""
         )
-        return "; ".join(filter(None, [self.error or self.protocol, retry]))
+        withheld = f"{self.withheld} withheld until `runtime trust`" if self.withheld else ""
+        return "; ".join(filter(None, [self.error or self.protocol, retry, withheld]))
 
     @property
     def explanation(self) -> str:
@@ -45,11 +55,10 @@ class ServerStatus:
 def describe(name: str, state: State) -> ServerStatus:
     status = ServerStatus(name=name, state=state.label)
     if isinstance(state, Connected):
-        return attrs.evolve(status, protocol=state.greeting.version)
+        return attrs.evolve(status, protocol=state.greeting.version, era=str(state.greeting.era))
     if isinstance(state, Pending):
         status = attrs.evolve(status, attempt=state.attempt, max_attempts=state.max_attempts)
-    cause: Cause | None = None if isinstance(state, Disabled) else state.cause
-    if cause is None:
+    if (cause := cause_of(state)) is None:
         return status
     return attrs.evolve(status, error=cause.reason, exit_code=cause.exit_code, stderr=cause.stderr)
 
@@ -61,8 +70,17 @@ def statuses(actors: "Actors") -> list[ServerStatus]:
         status = describe(name, connection.state)
         if isinstance(connection.state, Connected):
             status = attrs.evolve(status, error=actors.catalog.troubles.get(name))
+        meter, median = connection.meter, connection.meter.recent_median
         found.append(
-            attrs.evolve(status, tools=len(shelves[name].entries) if name in shelves else 0)
+            attrs.evolve(
+                status,
+                tools=len(shelves[name].entries) if name in shelves else 0,
+                withheld=len(actors.catalog.withheld.get(name, ())),
+                restarts=meter.restarts,
+                calls=meter.calls,
+                errors=meter.errors,
+                latency_ms=None if median is None else round(median * 1000, 2),
+            )
         )
     return found
 
@@ -72,6 +90,7 @@ class StateLog:
 
     def __init__(self, *, quiet: bool = False) -> None:
         self._quiet = quiet  # A live table shows all but the stderr.
+        self.history: dict[str, deque[str]] = {}  # By server, for `runtime logs`.
         self._last: dict[str, tuple[str, str | None]] = {}
 
     def __call__(self, change: StateChanged) -> None:
@@ -80,5 +99,9 @@ class StateLog:
         if error == status.error and status.state in ("pending", state):
             return logger.debug("%s", status.explanation)
         self._last[status.name] = status.state, status.error
+        history = self.history.setdefault(status.name, deque(maxlen=_HISTORY))
+        history.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {status.explanation}")
         if status.stderr or not self._quiet:
-            logger.log(logging.WARNING if status.error else logging.INFO, "%s", status.explanation)
+            level = logging.WARNING if status.error else logging.INFO
+            facts = {"server": status.name, "state": status.state}
+            logger.log(level, "%s", status.explanation, extra={"facts": facts})

@@ -1,76 +1,144 @@
 """The root of the tree: one runtime's actors, wired together under a supervisor."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Literal, TypeAlias
 
 import attrs
+import trio
 
-from actors.catalog import Catalog, Kind, make_sources, owner_by_prefix
-from actors.connection import Pool, Report, ServerSpec, StateChanged, Windows
-from actors.endpoint import Endpoint, EndpointSettings
+from actors.approvals import Approvals, ApprovalSettings, Configure
+from actors.approvals.audit import open_log
+from actors.catalog import Catalog, Change, Kind, Restock, archive
+from actors.connection import Pool, Pushed, Report, ServerSpec, StateChanged, Windows
+from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
 from actors.kernel import background, supervise
+from transports.jsonrpc import members, read
+from transports.protocol import CHANNEL
 from transports.stdio import open_warden
 
-from .config import Config
+from . import logs
+from .config import Config, ConfigError
+from .events import ChannelMessage, Events, ListChanged, ServerChanged
 from .logins import Logins
-from .servers import make_spec
+from .roster import Roster
+from .settings import approval_settings, endpoint_settings
+from .status import describe
+
+# Whose stored snapshots stand in for them until they connect.
+Recall: TypeAlias = Literal["all", "lazy", "none"]
 
 
 class Actors:
-    def __init__(
-        self,
-        config: Config,
-        specs: Iterable[ServerSpec],
-        observe: Callable[[StateChanged], None],
-    ) -> None:
-        limits, endpoint = config.limits, config.endpoint
-        self._observe = observe
-        self.pool = Pool(Windows(limits.local_connects, limits.remote_connects), self._report)
-        for spec in specs:
-            self.pool.obtain(spec)
-        self.catalog: Catalog = Catalog(
-            self.pool, lambda change: self.endpoint.mailbox.post(change), endpoint.max_name_length
-        )
-        settings = EndpointSettings(
-            modern=endpoint.protocol != "legacy",
-            # A web page that rebinds its name to us has no token, so then any name will do.
-            allowed_hosts=endpoint.allowed_hosts or (("*",) if config.clients else ()),
-            allowed_origins=endpoint.allowed_origins,
-            max_sessions=limits.sessions,
-            session_timeout=limits.session_timeout,
-            max_calls=limits.calls,
-            tls=endpoint.tls_cert is not None,
-            tokens={each.token: name for name, each in config.clients.items() if each.token},
-            subjects={each.subject: name for name, each in config.clients.items() if each.subject},
-            **(attrs.asdict(config.auth) if config.auth else {}),
-        )
-        self.endpoint: Endpoint = Endpoint(self.pool, self.catalog, settings)
+    """They start empty. The first config is applied just as a reload is."""
 
-    def _report(self, report: Report) -> None:
-        self.catalog.mailbox.post(report)
-        if isinstance(report, StateChanged):
-            self._observe(report)
+    config: Config
+
+    def __init__(
+        self, roster: Roster, recall: Recall, observe: Callable[[StateChanged], None]
+    ) -> None:
+        self._roster = roster
+        self._recall = recall
+        self._observe = observe
+        self._applying = trio.Lock()
+        self.events = Events()
+        self.pool = Pool(Windows(), self._report)
+        self.catalog = Catalog(self.pool, self._changed)
+        self.approvals = Approvals(self.pool, ApprovalSettings())
+        self.endpoint = Endpoint(self.pool, self.catalog, self.approvals, EndpointSettings())
+
+    async def apply(self, config: Config) -> None:
+        """All of it or, with a ConfigError, none."""
+        async with self._applying:
+            await trio.to_thread.run_sync(_check_audit_log, config)
+            with trio.CancelScope(shield=True):
+                await self._apply(config)
+
+    async def _apply(self, config: Config) -> None:
+        logs.hide(config.secrets)
+        specs = self._roster.specs(config)
+        new = [s for s in specs if not (known := self.pool.get(s.name)) or known.spec != s]
+        recalled = await trio.to_thread.run_sync(self._recall_offers, new)
+        settings = endpoint_settings(config, self._roster.workspace(config))
+        # From here to the last post nothing waits, so no call meets half of a config.
+        self.config = config
+        self.pool.windows.resize(config.limits.local_connects, config.limits.remote_connects)
+        self.pool.update(
+            attrs.evolve(spec, recalled_era=recalled[spec.name].greeting.era)
+            if spec.name in recalled
+            else spec
+            for spec in specs
+        )
+        self.approvals.mailbox.post(Configure(approval_settings(config)))
+        restocked = self.catalog.mailbox.tell(
+            partial(Restock, config.endpoint.max_name_length, recalled)
+        )
+        await self.endpoint.mailbox.tell(partial(Reconfigure, settings)).wait()
+        await restocked.wait()
+
+    def _recall_offers(self, specs: list[ServerSpec]) -> dict[str, archive.Offer]:
+        wanted = [s for s in specs if self._recall == "all" or (self._recall == "lazy" and s.lazy)]
+        return {spec.name: offer for spec in wanted if (offer := archive.recall(spec))}
 
     async def listed(self) -> None:
         """Wait until every server has listed its tools, or failed."""
         await self.catalog.wait_until(lambda: self.catalog.is_listed(Kind.TOOLS))
+
+    def _changed(self, change: Change) -> None:
+        self.endpoint.mailbox.post(change)
+        self.events.publish(ListChanged(change.capability))
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, Pushed):
+            return self._pushed(report)
+        self.catalog.mailbox.post(report)
+        if isinstance(report, StateChanged):
+            self.approvals.mailbox.post(report)
+            self.events.publish(ServerChanged(describe(report.server, report.state)))
+            self._observe(report)
+
+    def _pushed(self, pushed: Pushed) -> None:
+        params = pushed.notification.params
+        if pushed.notification.method != f"notifications/{CHANNEL}":
+            self.approvals.mailbox.post(pushed)
+        elif (content := read(params, "content", str)) is not None:
+            meta = members(params, "meta")
+            texts = {key: text for key in meta if (text := read(meta, key, str)) is not None}
+            self.endpoint.mailbox.post(pushed)
+            self.events.publish(ChannelMessage(pushed.server, content, texts))
+
+
+def _check_audit_log(config: Config) -> None:
+    if config.audit:
+        try:
+            config.audit.path.parent.mkdir(parents=True, exist_ok=True)
+            os.close(open_log(config.audit.path))
+        except OSError as error:
+            problem = f"audit.path: {config.audit.path} cannot be written: {error.strerror}"
+            raise ConfigError(config.path, problem) from None
 
 
 @asynccontextmanager
 async def open_actors(
     config: Config,
     *,
+    recall: Recall = "lazy",
     observe: Callable[[StateChanged], None] = lambda change: None,
-    only_for: str | None = None,
 ) -> AsyncIterator[Actors]:
-    """`only_for` names a tool: servers that cannot be its owner are then left unstarted."""
     async with open_warden() as warden, background() as nursery:
         logins = Logins(nursery)
-        specs = [make_spec(server, config, warden, logins) for server in config.servers.values()]
-        sources = make_sources(specs, config.endpoint.max_name_length)
-        if only_for and (owner := owner_by_prefix(sources, only_for)):
-            specs = [s if s.name == owner else attrs.evolve(s, disabled=True) for s in specs]
-        actors = Actors(config, specs, observe)
+        roster = Roster(warden, logins)
+        actors = Actors(roster, recall, observe)
         nursery.start_soon(logins.watch, actors.pool)
-        async with supervise([actors.catalog], list(actors.pool), [actors.endpoint]):
-            yield actors
+        try:
+            async with supervise(
+                [actors.catalog, actors.approvals], [actors.pool], [actors.endpoint]
+            ):
+                await actors.apply(config)
+                yield actors
+        finally:
+            actors.events.close()
+            with suppress(OSError):
+                os.rmdir(roster.spool)

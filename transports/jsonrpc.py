@@ -87,9 +87,10 @@ class Request(Struct, frozen=True):
     id: Id
     method: str
     params: Fields
-    # These two never enter the JSON; only HTTP has a place for them.
+    # These never enter the JSON. HTTP has a place for two, and a linked pair for the last.
     parent: Id | None = None  # The request on whose stream this one arrived.
     headers: Mapping[str, str] | None = None
+    context: object = None
 
 
 class Notification(Struct, frozen=True):

@@ -7,6 +7,8 @@ says in its `_meta` what a session would have remembered.
 import enum
 from typing import Final
 
+from .jsonrpc import Fields, pack
+
 MODERN_VERSION: Final = "2026-07-28"
 # Revisions are dates, so they compare as strings.
 LEGACY_VERSIONS: Final = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -48,3 +50,21 @@ TARGET_KEYS: Final = {"tools/call": "name", "prompts/get": "name", "resources/re
 UI_EXTENSION: Final = "io.modelcontextprotocol/ui"
 # The lists that can change, and the flag by which a modern client asks to hear of it.
 LIST_FLAGS: Final = {each: f"{each}ListChanged" for each in ("tools", "prompts", "resources")}
+
+# W3C trace context, under the same names in `_meta` and in HTTP headers.
+TRACE_KEYS: Final = "traceparent", "tracestate", "baggage"
+# In a tool's `_meta`. No other host is known to use the second.
+ALWAYS_LOAD: Final = "anthropic/alwaysLoad"
+SEARCH_HINT: Final = "searchHint"
+# Experimental capabilities, and with "notifications/" in front, the methods that they bring.
+CHANNEL: Final = "claude/channel"
+CHANNEL_PERMISSION: Final = "claude/channel/permission"
+
+
+def text_result(text: str) -> Fields:
+    return pack({"content": [{"type": "text", "text": text}]})
+
+
+def failure(text: str) -> Fields:
+    """A tool's result that tells a model what went wrong."""
+    return text_result(text) | pack({"isError": True})

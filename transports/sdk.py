@@ -28,8 +28,8 @@ _STOP_GRACE: Final = 2.0
 
 
 @asynccontextmanager
-async def open_sdk_server(factory: str, folder: Path | None) -> AsyncIterator[Link]:
-    """`factory` is "module:name": a server, or a function that returns one."""
+async def open_sdk_server(factory: object, folder: Path | None) -> AsyncIterator[Link]:
+    """`factory` is a server, or "module:name" of one or of a function that returns one."""
     # Importing the SDK takes about a second, which the event loop does not have.
     server = await trio.to_thread.run_sync(_build, factory, folder, abandon_on_cancel=True)
     ours, theirs = linked_pair()
@@ -43,9 +43,7 @@ async def open_sdk_server(factory: str, folder: Path | None) -> AsyncIterator[Li
             hosting.deadline = trio.current_time() + _STOP_GRACE
 
 
-def _build(factory: str, folder: Path | None) -> Any:
-    from mcp.server import MCPServer, Server
-
+def _import(factory: str, folder: Path | None) -> object:
     if folder and str(folder) not in sys.path:
         sys.path.append(str(folder))
     module, _, name = factory.partition(":")
@@ -54,9 +52,15 @@ def _build(factory: str, folder: Path | None) -> Any:
         found = importlib.import_module(module)
         for attribute in name.split("."):
             found = getattr(found, attribute)
-        server: object = found() if callable(found) else found
+        return found() if callable(found) else found
     except (Exception, SystemExit) as error:
         raise Unreachable(f"factory {factory} failed: {type(error).__name__}: {error}") from None
+
+
+def _build(factory: object, folder: Path | None) -> Any:
+    from mcp.server import MCPServer, Server
+
+    server = _import(factory, folder) if isinstance(factory, str) else factory
     if isinstance(server, MCPServer):
         return server._lowlevel_server  # The SDK has no public way to it, and does the same.
     if isinstance(server, Server):

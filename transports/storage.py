@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, TypeVar
@@ -38,14 +37,21 @@ def make_private(folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+def write_atomically(
+    path: Path, data: bytes, mode: int | None = 0o600, *, durable: bool = True
+) -> None:
+    """With no mode, the umask decides. What is not durable may be damaged by a power cut."""
+    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(draft, flags, 0o666 if mode is None else 0o600)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            os.fchmod(descriptor, mode)
-            os.fsync(descriptor)
+            if mode is not None:
+                os.fchmod(descriptor, mode)
+            if durable:
+                os.fsync(descriptor)
         os.replace(draft, path)
     except BaseException:
         with suppress(OSError):
@@ -53,9 +59,9 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
         raise
 
 
-def save(path: Path, record: msgspec.Struct) -> None:
+def save(path: Path, record: msgspec.Struct, *, durable: bool = True) -> None:
     make_private(path.parent)
-    write_atomically(path, msgspec.json.encode(record) + b"\n")
+    write_atomically(path, msgspec.json.encode(record) + b"\n", durable=durable)
 
 
 def load(path: Path, kind: type[T]) -> T | None:

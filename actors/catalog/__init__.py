@@ -1,10 +1,10 @@
 """What all the servers offer, under which names, ready to serve."""
 
-from .actor import Catalog, Change, Describe
+from .actor import Catalog, Change, Describe, Restock
 from .entries import Entry
 from .kinds import Kind
 from .snapshot import Listing, Snapshot
-from .sources import make_sources, owner_by_prefix
+from .sources import Source, make_sources, owner_by_prefix
 from .tool import Tool
 
 __all__ = [
@@ -14,7 +14,9 @@ __all__ = [
     "Entry",
     "Kind",
     "Listing",
+    "Restock",
     "Snapshot",
+    "Source",
     "Tool",
     "make_sources",
     "owner_by_prefix",

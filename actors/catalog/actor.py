@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Final, TypeAlias, assert_never
 
 import attrs
@@ -11,6 +11,7 @@ import trio
 from actors import errors
 from actors.connection import (
     Connected,
+    Connection,
     Disabled,
     Greeting,
     ListChanged,
@@ -22,12 +23,13 @@ from actors.connection import (
 from actors.kernel import Actor, Busy, Reply, Stopped
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 
-from . import naming
-from .entries import Entry, make_entries
+from . import naming, pins
+from .archive import Archive, Offer
+from .entries import Entry, make_entries, renamed
 from .fetching import fetch
 from .kinds import Kind
 from .snapshot import Listing, Shelf, Snapshot
-from .sources import make_sources
+from .sources import Source, make_sources
 from .tool import Tool, parse_tools
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,15 @@ _CALM_AFTER: Final = 1.0
 class Describe:
     server: str
     reply: Reply[tuple[Tool, ...]]
+
+
+@attrs.frozen
+class Restock:
+    """The pool has changed."""
+
+    max_name_length: int
+    recalled: Mapping[str, Offer]
+    reply: Reply[None]
 
 
 @attrs.frozen
@@ -71,9 +82,10 @@ class _Fetched:
     fetch: _Fetch
     entries: tuple[Entry, ...] | None  # None: it failed, and is worth another try.
     trouble: str | None = None
+    withheld: tuple[Entry, ...] = ()
 
 
-Message: TypeAlias = StateChanged | ListChanged | Describe | _Fetched
+Message: TypeAlias = StateChanged | ListChanged | Describe | Restock | _Fetched
 
 
 class Catalog(Actor[Message]):
@@ -86,19 +98,24 @@ class Catalog(Actor[Message]):
         super().__init__("catalog")
         self._pool = pool
         self._observe = observe
-        self.sources = make_sources([connection.spec for connection in pool], max_name_length)
-        self.by_slug = {source.slug: name for name, source in self.sources.items()}
+        self.sources: dict[str, Source] = {}
+        self.by_slug: dict[str, str] = {}
         self.troubles: dict[str, str | None] = {}  # Why a server's tools could not be listed.
+        self.withheld: dict[str, tuple[Entry, ...]] = {}  # Tools that differ from their pins.
+        self._connections: dict[str, Connection] = {}
         self._greetings: dict[str, Greeting] = {}
         self._shelves: dict[Kind, dict[str, Shelf]] = {kind: {} for kind in Kind}
         self._fetches: dict[tuple[str, Kind], _Fetch] = {}
         # Servers still on their first connect, and lists that are on their way.
-        self._ungreeted = set(self.sources)
-        self._awaited = {kind: set(self.sources) for kind in Kind}
+        self._ungreeted: set[str] = set()
+        self._awaited: dict[Kind, set[str]] = {kind: set() for kind in Kind}
+        self._recalled: set[str] = set()  # Listed from an earlier run, and not yet afresh.
+        self._archive = Archive()
         self._listings: dict[Kind, Listing] = {}
         self._snapshot: Snapshot | None = None
         self._waiters = trio.lowlevel.ParkingLot()
         self._parse = functools.lru_cache(PARSED_SERVERS)(parse_tools)
+        self._restock(max_name_length, {})
 
     @property
     def snapshot(self) -> Snapshot:
@@ -113,7 +130,18 @@ class Catalog(Actor[Message]):
         return self._snapshot
 
     def all_greeted(self) -> bool:
-        return not self._ungreeted
+        return self._ungreeted <= self._recalled
+
+    def is_listable(self, kind: Kind) -> bool:
+        """Whether there is something to show for each server, if only from an earlier run."""
+        return self._awaited[kind] <= self._recalled
+
+    def is_in_doubt(self, server: str) -> bool:
+        """Whether a pinned server's tools may have changed since they were last checked."""
+        if server not in self.sources or not self.sources[server].spec.pins:
+            return False
+        job = self._fetches.get((server, Kind.TOOLS))
+        return job is None or job.scope is not None
 
     def is_listed(self, kind: Kind, server: str | None = None) -> bool:
         """Whether nothing of this kind is on its way, from that server or from any."""
@@ -131,20 +159,72 @@ class Catalog(Actor[Message]):
     def stopped(self) -> None:
         self._fetches.clear()
 
+    def close(self) -> None:
+        super().close()
+        self._archive.flush()
+
     def handle(self, message: Message) -> None:
         match message:
+            case StateChanged() | ListChanged() if message.server not in self.sources:
+                pass
             case StateChanged():
                 self._state_changed(message.server, message.state)
             case ListChanged():
                 self._list_changed(message.server, message.capability)
             case _Fetched():
-                self._fetched(message.fetch, message.entries, message.trouble)
+                self._fetched(message)
+            case Restock():
+                self._restock(message.max_name_length, message.recalled)
+                message.reply.succeed(None)
             case Describe():
                 entries = self.snapshot.listings[Kind.TOOLS].by_server.get(message.server, ())
                 message.reply.succeed(self._parse(entries))
             case _:
                 assert_never(message)
         self._waiters.unpark_all()
+
+    def _restock(self, max_name_length: int, recalled: Mapping[str, Offer]) -> None:
+        connections = {connection.spec.name: connection for connection in self._pool}
+        for server, connection in self._connections.items():
+            if connections.get(server) is not connection:
+                self._forget(server)
+        before = self.sources
+        self.sources = make_sources([each.spec for each in self._pool], max_name_length)
+        self.by_slug = {source.slug: name for name, source in self.sources.items()}
+        for server, connection in connections.items():
+            if self._connections.get(server) is not connection:
+                self._expect(server, recalled.get(server))
+            elif before[server] != self.sources[server]:
+                for kind, shelves in self._shelves.items():
+                    if shelf := shelves.get(server):
+                        self._rename(server, kind, shelf.entries, fresh=shelf.fresh)
+        self._connections = connections
+        self._listings, self._snapshot = {}, None
+
+    def _forget(self, server: str) -> None:
+        for kind in Kind:
+            self._invalidate(server, kind)
+            if (shelf := self._shelves[kind].pop(server, None)) and shelf.entries:
+                self._observe(Change(kind.capability))
+        for known in self._greetings, self.troubles, self.withheld:
+            known.pop(server, None)
+        self._ungreeted.discard(server)
+        self._recalled.discard(server)
+
+    def _expect(self, server: str, recalled: Offer | None) -> None:
+        self._ungreeted.add(server)
+        for kind in Kind:
+            self._awaited[kind].add(server)
+            if recalled and recalled.entries[kind]:
+                self._rename(server, kind, recalled.entries[kind], fresh=False)
+        if recalled:
+            self._greetings[server] = recalled.greeting
+            self._recalled.add(server)
+
+    def _rename(self, server: str, kind: Kind, entries: tuple[Entry, ...], *, fresh: bool) -> None:
+        source = self.sources[server]
+        self._publish(server, kind, Shelf(source, renamed(source, kind, entries), fresh))
+        self._observe(Change(kind.capability))
 
     def _state_changed(self, server: str, state: State) -> None:
         if isinstance(state, Pending) and state.cause is None and server in self._ungreeted:
@@ -162,6 +242,8 @@ class Catalog(Actor[Message]):
                 self._start(job)
             elif isinstance(state, Connected | Disabled):
                 self._shelve(server, kind, ())
+        if isinstance(state, Connected):
+            self._archive_if_whole(server)
 
     def _invalidate(self, server: str, kind: Kind) -> None:
         self._awaited[kind].discard(server)
@@ -190,10 +272,14 @@ class Catalog(Actor[Message]):
     async def _fetch(self, job: _Fetch, scope: trio.CancelScope, delay: float) -> None:
         with scope:
             await trio.sleep(delay)
-            connection = self._pool[job.server]
+            connection = self._connections[job.server]
             try:
                 items = await fetch(connection, job.generation, job.kind)
                 report = _Fetched(job, make_entries(self.sources[job.server], job.kind, items))
+                if job.kind is Kind.TOOLS and connection.spec.pins:
+                    screen = functools.partial(pins.screen, connection.spec, report.entries or ())
+                    trusted, withheld = await trio.to_thread.run_sync(screen)
+                    report = _Fetched(job, trusted, withheld=withheld)
             except (Busy, Stopped):
                 report = _Fetched(job, None)
             except RpcError as error:
@@ -205,7 +291,8 @@ class Catalog(Actor[Message]):
                 report = _Fetched(job, None if passing else (), trouble)
             self.mailbox.post(report)
 
-    def _fetched(self, job: _Fetch, entries: tuple[Entry, ...] | None, trouble: str | None) -> None:
+    def _fetched(self, report: _Fetched) -> None:
+        job, entries, trouble = report.fetch, report.entries, report.trouble
         if self._fetches.get((job.server, job.kind)) is not job:
             return  # From a link that has since closed.
         self._awaited[job.kind].discard(job.server)
@@ -213,6 +300,10 @@ class Catalog(Actor[Message]):
             if trouble and trouble != self.troubles.get(job.server):
                 logger.warning("%s: %s", job.server, trouble)
             self.troubles[job.server] = trouble
+            if report.withheld and report.withheld != self.withheld.get(job.server):
+                names = ", ".join(entry.original[:100] for entry in report.withheld[:10])
+                logger.warning("%s: withheld until `runtime trust`: %s", job.server, names)
+            self.withheld[job.server] = report.withheld
         job.scope, job.finished_at = None, trio.current_time()
         changed = entries is not None and self._shelve(job.server, job.kind, entries)
         if job.announced and not changed and entries is not None:
@@ -222,6 +313,18 @@ class Catalog(Actor[Message]):
         job.announced, again, job.again = job.again, job.again, False
         if again or entries is None:
             self._start(job)
+        else:
+            self._archive_if_whole(job.server)
+
+    def _archive_if_whole(self, server: str) -> None:
+        jobs = filter(None, (self._fetches.get((server, kind)) for kind in Kind))
+        if any(job.scope for job in jobs):
+            return
+        self._recalled.discard(server)
+        if (spec := self.sources[server].spec).snapshot:
+            entries = {k: v[server].entries for k, v in self._shelves.items() if server in v}
+            if self._archive.note(spec, Offer(self._greetings[server], entries)):
+                self.spawn(self._archive.write_soon)
 
     def _shelve(self, server: str, kind: Kind, entries: tuple[Entry, ...]) -> bool:
         """Returns whether clients would see a difference."""

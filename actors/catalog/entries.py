@@ -57,6 +57,10 @@ def make_entries(source: Source, kind: Kind, items: Iterable[Raw]) -> tuple[Entr
     return tuple(entries[original] for original in sorted(entries))
 
 
+def renamed(source: Source, kind: Kind, entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    return tuple(attrs.evolve(each, exposed=source.expose(kind, each.original)) for each in entries)
+
+
 def _parse(item: Raw, kind: Kind) -> Definition:
     try:
         definition = msgspec.json.decode(item, type=Definition)

@@ -18,7 +18,7 @@ _HASH_LENGTH: Final = 6
 _PREFIX_SHARE: Final = 0.4
 
 
-def _safe(text: str) -> str:
+def safe(text: str) -> str:
     return _UNSAFE.sub("_", text)
 
 
@@ -28,15 +28,15 @@ def _hash(*parts: object) -> str:
 
 def slugs(servers: Collection[str]) -> dict[str, str]:
     """Each server's name made safe. It gets a hash only if that would make two alike."""
-    uses = Counter(map(_safe, servers))
+    uses = Counter(map(safe, servers))
     return {
-        name: safe if (safe := _safe(name)) == name or uses[safe] == 1 else f"{safe}_{_hash(name)}"
+        name: slug if (slug := safe(name)) == name or uses[slug] == 1 else f"{slug}_{_hash(name)}"
         for name in servers
     }
 
 
 def prefix(slug: str, configured: str | None) -> str:
-    return f"mcp__{slug}__" if configured is None else _safe(configured)
+    return f"mcp__{slug}__" if configured is None else safe(configured)
 
 
 def expose(server: str, prefix: str, name: str, max_length: int, *, clashes: int = 0) -> str:
@@ -47,4 +47,4 @@ def expose(server: str, prefix: str, name: str, max_length: int, *, clashes: int
     prefix_room = max(room - len(name), int(room * _PREFIX_SHARE))
     if len(prefix) > prefix_room:
         prefix = prefix[: prefix_room - 2] + "__"
-    return f"{(prefix + _safe(name))[:room]}_{_hash(server, name, clashes)}"
+    return f"{(prefix + safe(name))[:room]}_{_hash(server, name, clashes)}"

@@ -1,13 +1,15 @@
 """The catalog at one moment. What is derived from it is worked out once, on first use."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import attrs
 import msgspec
 from msgspec import Raw
 
 from actors.connection import Greeting
+from actors.wildcard import Wildcard
 from transports.protocol import Era
 
 from . import uris
@@ -15,6 +17,9 @@ from .entries import Entry
 from .kinds import Kind
 from .sources import Source
 from .vetting import truncate
+
+if TYPE_CHECKING:
+    from .search import Index
 
 
 @attrs.frozen
@@ -30,10 +35,17 @@ class Shelf:
 class Listing:
     """All the servers' lists of one kind. Where two want one name, config order decides."""
 
-    def __init__(self, kind: Kind, shelves: Mapping[str, Shelf]) -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        shelves: Mapping[str, Shelf],
+        keep: Callable[[Source, Entry], bool] | None = None,
+    ) -> None:
         self.kind = kind
+        self._keep = keep
         self.shelves = shelves
         self._encoded: dict[Era, Raw] = {}
+        self.index: Index | None = None  # Built by the first search.
 
     @cached_property
     def routes(self) -> Mapping[str, Entry]:
@@ -49,6 +61,8 @@ class Listing:
                     exposed = shelf.source.expose(self.kind, entry.original, clashes)
                     entry = attrs.evolve(entry, exposed=exposed)
                 routes[entry.exposed] = entry
+        if keep := self._keep:
+            return {k: e for k, e in routes.items() if keep(self.shelves[e.server].source, e)}
         return routes
 
     @cached_property
@@ -57,6 +71,10 @@ class Listing:
         for entry in self.routes.values():
             grouped.setdefault(entry.server, []).append(entry)
         return {server: tuple(entries) for server, entries in grouped.items()}
+
+    @cached_property
+    def always_loaded(self) -> list[Entry]:
+        return [e for e in self.routes.values() if self.shelves[e.server].source.always_loads(e)]
 
     def encoded(self, era: Era) -> Raw:
         if era not in self._encoded:
@@ -120,10 +138,10 @@ class Snapshot:
         return {tool.app: tool.server for tool in tools if tool.app}
 
     @cached_property
-    def _templates(self) -> list[tuple[uris.Template, str]]:
+    def _templates(self) -> list[tuple[Wildcard, str]]:
         routes = self.listings[Kind.TEMPLATES].routes
-        parsed = [(uris.Template.parse(text), entry.server) for text, entry in routes.items()]
-        return sorted(parsed, key=lambda pair: -pair[0].specificity)
+        parsed = [(uris.template(text), entry.server) for text, entry in routes.items()]
+        return sorted(parsed, key=lambda pair: -sum(map(len, pair[0].literals)))
 
     @cached_property
     def _schemes(self) -> Mapping[str, set[str]]:

@@ -3,13 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import attrs
+import msgspec
 
 from actors.connection import ServerSpec
+from transports.jsonrpc import Fields, members, read
+from transports.protocol import ALWAYS_LOAD
 
 from . import naming, uris
 from .kinds import Kind
+
+if TYPE_CHECKING:
+    from .entries import Entry
 
 
 @attrs.frozen
@@ -38,6 +45,13 @@ class Source:
         return (included is None or _matches(tool, included)) and not _matches(
             tool, self.spec.exclude_tools
         )
+
+    def always_loads(self, tool: "Entry") -> bool:
+        if ALWAYS_LOAD.encode() in tool.body:
+            meta = members(msgspec.json.decode(tool.body, type=Fields), "_meta")
+            if read(meta, ALWAYS_LOAD, bool):
+                return True
+        return _matches(tool.original, self.spec.always_load)
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-import attrs
+from actors.wildcard import Wildcard
 
 # Apps are recognised by their scheme, so an alias keeps it.
 _ALIAS = re.compile(r"(?:mcp|ui)://via\.([A-Za-z0-9_-]+)/(.+)", re.DOTALL)
@@ -19,27 +19,6 @@ def unalias(uri: str) -> tuple[str, str] | None:
     return (found[1], found[2]) if (found := _ALIAS.fullmatch(uri)) else None
 
 
-@attrs.frozen
-class Template:
+def template(text: str) -> Wildcard:
     """Enough of RFC 6570 to tell whose a URI is: the literal parts, in order."""
-
-    literals: tuple[str, ...]
-
-    @classmethod
-    def parse(cls, text: str) -> "Template":
-        return cls(tuple(_EXPRESSION.split(text)))
-
-    @property
-    def specificity(self) -> int:
-        return sum(map(len, self.literals))
-
-    def matches(self, uri: str) -> bool:
-        first, *others = self.literals
-        if not others or not uri.startswith(first):
-            return uri == first
-        position = len(first)
-        for literal in others[:-1]:
-            if (position := uri.find(literal, position)) < 0:
-                return False
-            position += len(literal)
-        return uri.endswith(others[-1], position)
+    return Wildcard(tuple(_EXPRESSION.split(text)))

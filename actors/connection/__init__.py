@@ -3,7 +3,7 @@
 from .actor import Connection
 from .backchannel import configured_roots
 from .handshake import Greeting
-from .lifecycle import Cause, Connected, Disabled, Failed, NeedsAuth, Pending, State
+from .lifecycle import Cause, Connected, Disabled, Failed, Idle, NeedsAuth, Pending, State, cause_of
 from .messages import (
     Audience,
     Call,
@@ -13,10 +13,13 @@ from .messages import (
     Leave,
     ListChanged,
     News,
+    Pushed,
     Question,
+    Reconnect,
     Report,
     RootsChanged,
     StateChanged,
+    Tell,
     Terms,
     Wake,
     Watch,
@@ -37,23 +40,28 @@ __all__ = [
     "Enable",
     "Failed",
     "Greeting",
+    "Idle",
     "Leave",
     "ListChanged",
     "NeedsAuth",
     "News",
     "Pending",
     "Pool",
+    "Pushed",
     "Question",
+    "Reconnect",
     "Report",
     "RootsChanged",
     "ServerSpec",
     "State",
     "StateChanged",
+    "Tell",
     "Terms",
     "Wake",
     "Watch",
     "Windows",
     "Withdrawn",
+    "cause_of",
     "configured_roots",
     "scrub",
 ]

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Final, TypeAlias, assert_never
 
 import attrs
@@ -15,7 +16,7 @@ from transports.protocol import Era
 
 from .attempt import Ended, Greeted, Received
 from .backchannel import Answered
-from .lifecycle import Disabled, Event, NeedsAuth, State, Trigger
+from .lifecycle import Connected, Disabled, Event, NeedsAuth, Pending, State, Trigger
 from .line import Due, Key, Line
 from .messages import (
     Audience,
@@ -25,12 +26,17 @@ from .messages import (
     Enable,
     Leave,
     ListChanged,
+    Pushed,
+    Reconnect,
     Report,
+    Retire,
     RootsChanged,
     StateChanged,
+    Tell,
     Wake,
     Watch,
 )
+from .meter import Meter
 from .session import Overdue
 from .spec import ServerSpec, Windows
 from .subscriptions import ListenDue
@@ -38,7 +44,10 @@ from .subscriptions import ListenDue
 # A client's own link closes when it has been unused this long.
 OWN_LINK_IDLE: Final = 600.0
 MAX_OWN_LINKS: Final = 200
+# A lazy server that was started only to learn what it offers waits this long for a call.
+FIRST_CALL_WAIT: Final = 3.0
 _SWEEP_INTERVAL: Final = 5.0
+_RETIRING_INTERVAL: Final = 0.05
 
 
 @attrs.frozen
@@ -46,15 +55,26 @@ class _Sweep:
     pass
 
 
+@attrs.frozen
+class _IdleDue:
+    pass
+
+
+_TRIGGERS: Final = {Disable: Trigger.DISABLE, Enable: Trigger.ENABLE, Reconnect: Trigger.RECONNECT}
+
 Message: TypeAlias = (
     Call
     | Watch
     | Cancel
     | Wake
+    | Tell
     | Leave
     | RootsChanged
     | Disable
     | Enable
+    | Reconnect
+    | Retire
+    | _IdleDue
     | Greeted
     | Received
     | Ended
@@ -70,13 +90,23 @@ class Connection(Actor[Message]):
     vital = False
 
     def __init__(
-        self, spec: ServerSpec, windows: Windows, report: Callable[[Report], None]
+        self,
+        spec: ServerSpec,
+        windows: Windows,
+        report: Callable[["Connection", Report], None],
+        meter: Meter,
+        predecessor_gone: trio.Event | None,
     ) -> None:
         super().__init__(f"connection to {spec.name}")
         self.spec = spec
         self.window = windows.of(spec)
         self.generations = itertools.count(1)
-        self._report = report
+        self.meter = meter
+        self.predecessor_gone = predecessor_gone
+        self.life, self.gone = trio.CancelScope(), trio.Event()
+        self._report = partial(report, self)
+        self._idle_timer: Timer | None = None
+        self._wanted = False  # Whether any client has had use for it.
         # The main line is the one that the catalog lists by, and whose state is the server's.
         self._main = Line(self, Key())
         self._others: dict[Key, Line] = {}
@@ -87,6 +117,11 @@ class Connection(Actor[Message]):
     def state(self) -> State:
         return self._main.state
 
+    @property
+    def stderr(self) -> str:
+        """Of the live link. That of a closed one is in the state's cause."""
+        return self.spec.scrub(self._main.session.stderr) if self._main.session else ""
+
     def started(self) -> None:
         self._report(StateChanged(self.spec.name, self.state))
         self._main.apply(Event(Trigger.DUE))
@@ -95,7 +130,7 @@ class Connection(Actor[Message]):
         for line in self._lines():
             line.stop()
         self._others.clear()
-        self._sweep_timer = None
+        self._sweep_timer = self._idle_timer = None
 
     def handle(self, message: Message) -> None:
         match message:
@@ -110,6 +145,9 @@ class Connection(Actor[Message]):
                     line.cancel(message.request)
             case Wake():
                 self._main.submit(message)
+            case Tell():
+                if self._main.session:
+                    self._main.session.tell(message.notification)
             case Answered():
                 message.backchannel.answered(message.id, message.answer)
             case Due():
@@ -124,10 +162,16 @@ class Connection(Actor[Message]):
                 self._roots_changed(message.owner)
             case _Sweep():
                 self._sweep()
-            case Disable() | Enable():
-                trigger = Trigger.ENABLE if isinstance(message, Enable) else Trigger.DISABLE
+            case _IdleDue():
+                self._check_idleness()
+            case Disable() | Enable() | Reconnect():
                 for line in self._lines():
-                    line.apply(Event(trigger))
+                    line.apply(Event(_TRIGGERS[type(message)]))
+            case Retire():
+                if any(line.load for line in self._lines()):
+                    self.after(_RETIRING_INTERVAL, message)
+                else:
+                    self.life.cancel()
             case _:
                 assert_never(message)
 
@@ -135,7 +179,7 @@ class Connection(Actor[Message]):
         main = self._main
         if not (self._speaks_legacy or self.spec.isolated):
             return main
-        other_era = self._speaks_legacy and main.likely is Era.MODERN
+        other_era = self._speaks_legacy and main.likely is Era.MODERN and not request.terms.native
         key = Key(
             Era.LEGACY if other_era and request.terms.era is Era.LEGACY else None,
             request.owner if self.spec.isolated else None,
@@ -151,12 +195,18 @@ class Connection(Actor[Message]):
         self._others[key].used_at = trio.current_time()
         return self._others[key]
 
-    def state_changed(self, line: Line) -> None:
+    def state_changed(self, line: Line, before: State) -> None:
+        if isinstance(line.state, Connected) and not self._idle_timer:
+            self._check_idleness()
         if line is self._main:
+            self.meter.restarts += isinstance(before, Connected) and isinstance(line.state, Pending)
             self._report(StateChanged(self.spec.name, line.state))
 
     def list_changed(self, capability: str) -> None:
         self._report(ListChanged(self.spec.name, capability))
+
+    def pushed(self, notification: Notification) -> None:
+        self._report(Pushed(self.spec.name, notification))
 
     def _lines(self) -> list[Line]:
         return [self._main, *self._others.values()]
@@ -167,6 +217,7 @@ class Connection(Actor[Message]):
                 yield line
 
     def _submit(self, request: Call | Watch) -> None:
+        self._wanted = True
         if len(self._others) >= MAX_OWN_LINKS and not any(self._lines_of(request.owner)):
             return request.reply.fail(errors.busy(f"Server {self.spec.name}"))
         if (line := self.line_for(request)).load >= self.spec.max_calls:
@@ -219,11 +270,27 @@ class Connection(Actor[Message]):
     def _sweep(self) -> None:
         now, owned = trio.current_time(), [line for line in self._lines() if line.key.owner]
         for line in owned:
-            if line.load or line.watchers.by_uri:
+            if line.in_use:
                 line.used_at = now
             elif line.orphaned or now - line.used_at >= OWN_LINK_IDLE:
                 self._retire(line)
         self._sweep_timer = self.after(_SWEEP_INTERVAL, _Sweep()) if owned else None
+
+    def _check_idleness(self) -> None:
+        self._idle_timer, timeout = None, self.spec.idle_timeout
+        if self.spec.lazy and not self._wanted:
+            timeout = min(timeout or FIRST_CALL_WAIT, FIRST_CALL_WAIT)
+        if not (timeout and any(line.session for line in self._lines())):
+            return
+        now, main = trio.current_time(), self._main.session
+        busy = any(line.in_use for line in self._lines()) or (main and main.is_listing)
+        left = timeout if busy else max(line.used_at for line in self._lines()) + timeout - now
+        if left > 0:
+            self._idle_timer = self.after(left, _IdleDue())
+            return
+        for line in list(self._others.values()):
+            self._retire(line)
+        self._main.apply(Event(Trigger.UNUSED))
 
     def _retire(self, line: Line) -> None:
         del self._others[line.key]

@@ -19,6 +19,7 @@ LINGER: Final = 10.0
 class Flight:
     id: int
     call: Call
+    sent_at: float
     timer: Timer | None = None
     heard_at: float = 0.0
     questions: int = 0  # Open ones. The server is not to blame for the time that they take.
@@ -38,7 +39,7 @@ class Flights:
         return next(self._ids)
 
     def add(self, id: int, call: Call) -> Flight:
-        self.by_id[id] = self.by_call[call] = flight = Flight(id, call)
+        self.by_id[id] = self.by_call[call] = flight = Flight(id, call, trio.current_time())
         if (owner := call.owner) is not None:
             self._by_owner.setdefault(owner, {})[flight] = None
             if len(self._callers) < 2 and owner not in self._callers:

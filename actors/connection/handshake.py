@@ -55,6 +55,10 @@ class Greeting:
             return offer is not None and offer is not False
         return isinstance(offer, dict) and bool(offer.get(feature))
 
+    def tries(self, experiment: str) -> bool:
+        experiments = self.capabilities.get("experimental")
+        return isinstance(experiments, dict) and experiments.get(experiment) not in (None, False)
+
 
 class Refused(Exception):
     """The server is there, but would not be greeted."""
@@ -85,6 +89,8 @@ class Handshake:
         if (pinned or likely) is not Era.LEGACY:
             probe = self._probe()
             await self._wait_for(probe, within=math.inf if pinned else PATIENCE)
+            if MODERN_VERSION in _supported(self._answers.get(probe)):
+                await self._wait_for(self._probe(), within=PATIENCE)
             if self._discovered:
                 return self._discovered
             if pinned:
@@ -109,11 +115,10 @@ class Handshake:
             self._take(await self._link.receive())
         await self._wait_for(opening, within=PATIENCE)
         answer = self._answers.get(opening, RpcError(INTERNAL_ERROR, "no answer"))
-        if isinstance(answer, RpcError) and version == LATEST_LEGACY_VERSION:
-            # Some old servers refuse a newer revision, where they should offer their own.
-            supported = read(members(answer.fields, "data"), "supported", list) or ()
-            if older := [each for each in LEGACY_VERSIONS[:-1] if each in supported]:
-                return await self._initialize(older[-1])
+        # Some old servers refuse a newer revision, where they should offer their own.
+        older = [each for each in LEGACY_VERSIONS[:-1] if each in _supported(answer)]
+        if older and version == LATEST_LEGACY_VERSION:
+            return await self._initialize(older[-1])
         return answer
 
     async def _reconsider(self, opened: Fields | RpcError) -> Greeting | None:
@@ -178,6 +183,12 @@ class Handshake:
         ):
             info = read(members(answer, "_meta"), SERVER_INFO, dict)
             self._discovered = _greeting(Era.MODERN, MODERN_VERSION, answer, info)
+
+
+def _supported(answer: Fields | RpcError | None) -> list[Any]:
+    """The revisions that a refusal names."""
+    data = members(answer.fields, "data") if isinstance(answer, RpcError) else {}
+    return read(data, "supported", list) or []
 
 
 def _greeting(era: Era, version: str, result: Fields, info: dict[str, Any] | None) -> Greeting:

@@ -7,6 +7,7 @@ The rules:
 - One that refused our credentials is left alone for 15 minutes, or until a login.
 - A call never waits out a pause. It brings the next attempt forward, and shares that one's fate.
 - A link that closes young, having answered no call, was one more failed attempt.
+- An idle server has no link and no timer. A call starts it.
 - A pair that the table lacks changes nothing.
 """
 
@@ -64,7 +65,16 @@ class Disabled:
     label: ClassVar = "disabled"
 
 
-State: TypeAlias = Pending | Connected | Failed | NeedsAuth | Disabled
+@attrs.frozen
+class Idle:
+    label: ClassVar = "idle"
+
+
+State: TypeAlias = Pending | Connected | Failed | NeedsAuth | Disabled | Idle
+
+
+def cause_of(state: State) -> Cause | None:
+    return state.cause if isinstance(state, Pending | Failed | NeedsAuth) else None
 
 
 class Trigger(enum.Enum):
@@ -77,6 +87,8 @@ class Trigger(enum.Enum):
     UNAUTHORIZED = "credentials refused"
     DISABLE = "disable"
     ENABLE = "enable"
+    RECONNECT = "reconnect"
+    UNUSED = "unused"
 
 
 @attrs.frozen
@@ -123,6 +135,13 @@ TABLE: Final[Mapping[tuple[type[State], Trigger], tuple[type[State], tuple[Effec
     (NeedsAuth, _T.DISABLE): (Disabled, _STOP),
     (Disabled, _T.WANTED): (Disabled, (_E.FAIL_WAITING,)),
     (Disabled, _T.ENABLE): (Pending, (_E.DIAL,)),
+    (Connected, _T.UNUSED): (Idle, (_E.HANG_UP,)),
+    (Idle, _T.WANTED): (Pending, (_E.DIAL,)),
+    (Idle, _T.DISABLE): (Disabled, _STOP),
+    **{
+        (state, _T.RECONNECT): (Pending, (_E.HANG_UP, _E.DIAL))
+        for state in (Pending, Connected, Failed, NeedsAuth, Idle)
+    },
 }
 
 
@@ -134,8 +153,8 @@ def step(state: State, event: Event) -> tuple[State, tuple[Effect, ...]]:
 
 
 def _enter(target: type[State], state: State, event: Event) -> State:
-    if target is Disabled:
-        return Disabled()
+    if target is Disabled or target is Idle:
+        return Disabled() if target is Disabled else Idle()
     if target is Connected:
         assert event.greeting and isinstance(state, Pending)
         return Connected(event.greeting, event.generation, reached_on=state)

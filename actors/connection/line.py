@@ -17,7 +17,7 @@ from transports.protocol import Era
 from . import lifecycle
 from .attempt import Attempt, Ended, Greeted
 from .envelope import session_capabilities
-from .lifecycle import Cause, Connected, Disabled, Effect, Event, Pending, State, Trigger
+from .lifecycle import Disabled, Effect, Event, Idle, Pending, State, Trigger
 from .messages import Audience, Call, Terms, Wake, Watch
 from .session import Session
 from .subscriptions import Watchers
@@ -56,18 +56,26 @@ class Line:
         self._terms = terms
         self._taken_back: weakref.WeakSet[Call] = weakref.WeakSet()
         self.state: State = Disabled() if actor.spec.disabled else Pending()
+        if key == Key() and actor.spec.lazy and actor.spec.recalled_era and not actor.spec.disabled:
+            self.state = Idle()
         self.attempt: Attempt | None = None
         self.session: Session | None = None
         self._waiting: dict[Wanting, None] = {}  # An ordered set.
         self._timer: Timer | None = None
-        self._last_gone: trio.Event | None = None
-        self.likely: Era | None = None
+        self._last_gone = actor.predecessor_gone
+        # Asking a remote server costs little, and it may have been upgraded.
+        stale = actor.spec.remote and actor.spec.recalled_era is Era.LEGACY
+        self.likely = None if stale else actor.spec.recalled_era
         self._connected_at = 0.0
         self._not_before = -math.inf
 
     @property
     def load(self) -> int:
         return len(self._waiting) + (self.session.flights.load if self.session else 0)
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.load or self.watchers.by_uri)
 
     def submit(self, request: Wanting) -> None:
         if self.session and isinstance(request, Call) and not self._waiting:
@@ -104,7 +112,8 @@ class Line:
             self.apply(Event(Trigger.DUE))
 
     def greeted(self, report: Greeted) -> None:
-        self.likely, self._connected_at = report.greeting.era, trio.current_time()
+        self.likely = report.greeting.era
+        self._connected_at = self.used_at = trio.current_time()
         generation = next(self.actor.generations)
         self.session = Session(self, report.link, report.greeting, generation)
         self.session.subscriptions.start()
@@ -126,10 +135,9 @@ class Line:
 
     def stop(self) -> None:
         """Fail everything, and be as if never started."""
-        was_disabled = isinstance(self.state, Disabled)
         self._hang_up("the runtime stopped it")
         self._fail_waiting("the runtime stopped it")
-        self.state = Disabled() if was_disabled else Pending()
+        self.state = self.state if isinstance(self.state, Disabled | Idle) else Pending()
 
     def apply(self, event: Event) -> None:
         before = self.state
@@ -137,7 +145,7 @@ class Line:
         for effect in effects:
             self._perform(effect)
         if self.state is not before:
-            self.actor.state_changed(self)
+            self.actor.state_changed(self, before)
 
     def _perform(self, effect: Effect) -> None:
         match effect:
@@ -159,9 +167,7 @@ class Line:
                 assert_never(effect)
 
     def _reason(self) -> str:
-        cause: Cause | None = None
-        if not isinstance(self.state, Connected | Disabled):
-            cause = self.state.cause
+        cause = lifecycle.cause_of(self.state)
         return cause.reason if cause else f"it is {self.state.label}"
 
     def _dial(self) -> None:

@@ -42,6 +42,8 @@ class Terms:
     capabilities: Fields = attrs.field(factory=dict)
     info: Fields = attrs.field(factory=dict)
     log_level: str | None = None
+    # One of our own callers. It is asked questions the legacy way, but understands both eras.
+    native: bool = False
 
     @property
     def era(self) -> Era:
@@ -69,6 +71,7 @@ class Call:
     owner: Audience | None = None  # The client: for what it says about no call.
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
+    context: object = None  # For a server in this process.
     # Set to ask one particular link: such a call never waits for another, nor causes one.
     generation: int | None = None
 
@@ -109,6 +112,11 @@ class Wake:
 
 
 @attrs.frozen
+class Tell:
+    notification: Notification
+
+
+@attrs.frozen
 class Disable:
     pass
 
@@ -116,6 +124,16 @@ class Disable:
 @attrs.frozen
 class Enable:
     pass
+
+
+@attrs.frozen
+class Reconnect:
+    pass
+
+
+@attrs.frozen
+class Retire:
+    """Finish the calls that you have, then end."""
 
 
 @attrs.frozen
@@ -130,4 +148,12 @@ class ListChanged:
     capability: str
 
 
-Report: TypeAlias = StateChanged | ListChanged
+@attrs.frozen
+class Pushed:
+    """From a channel."""
+
+    server: str
+    notification: Notification
+
+
+Report: TypeAlias = StateChanged | ListChanged | Pushed

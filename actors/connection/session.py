@@ -24,7 +24,14 @@ from transports.jsonrpc import (
     read_id,
 )
 from transports.link import Fate, Incoming, Link, LinkClosed, Lost
-from transports.protocol import LIST_FLAGS, LOG_LEVELS, SUBSCRIPTION_ID, Era
+from transports.protocol import (
+    CHANNEL,
+    CHANNEL_PERMISSION,
+    LIST_FLAGS,
+    LOG_LEVELS,
+    SUBSCRIPTION_ID,
+    Era,
+)
 
 from .backchannel import Backchannel
 from .envelope import wire_params
@@ -49,6 +56,7 @@ class Session:
     def __init__(self, line: "Line", link: Link, greeting: Greeting, generation: int) -> None:
         self._line = line
         self._link = link
+        self._meter = line.actor.meter
         self._log_level: str | None = None
         self.greeting = greeting
         self.generation = generation
@@ -62,6 +70,14 @@ class Session:
             ModernSubscriptions if greeting.era is Era.MODERN else LegacySubscriptions
         )(self, line.watchers)
 
+    @property
+    def stderr(self) -> str:
+        return self._link.stderr
+
+    @property
+    def is_listing(self) -> bool:
+        return any(call.method.endswith("/list") for call in self.flights.by_call)
+
     def send(self, call: Call) -> None:
         """Raises LinkClosed if the call could not be sent, and so has not run."""
         if self._link.congested and call.generation is None:
@@ -72,7 +88,7 @@ class Session:
         # Progress extends a timeout, so it is asked for even if the caller has no use for it.
         token = id if call.wants_progress or (timeout and call.generation is None) else None
         params = wire_params(call, self.spec, self.greeting.era, token)
-        self._link.send(Request(id, call.method, params, headers=call.headers))
+        self._link.send(Request(id, call.method, params, None, call.headers, call.context))
         flight = self.flights.add(id, call)
         if timeout:
             flight.timer = self.after(timeout, Overdue(self, id))
@@ -181,6 +197,9 @@ class Session:
         self, flight: Flight, answer: Fields | RpcError, *, may_go_on: bool = False
     ) -> None:
         self.flights.remove(flight, may_go_on=may_go_on)
+        if flight.call.generation is None:
+            self._line.used_at = now = trio.current_time()
+            self._meter.note(now - flight.sent_at, isinstance(answer, RpcError))
         if isinstance(answer, RpcError):
             flight.call.reply.fail(answer)
         else:
@@ -202,5 +221,8 @@ class Session:
             flight = self.flights.by_id.get(request_number(id))
             if flight and flight.call.generation is not None and flight.call.audience:
                 flight.call.audience.hear(notification)
+        elif (name := method.removeprefix("notifications/")) in (CHANNEL, CHANNEL_PERMISSION):
+            if self.spec.channel and not self.owner and self.greeting.tries(name):
+                self._line.actor.pushed(notification)
         else:
             self.backchannel.notified(notification)

@@ -10,9 +10,10 @@ import attrs
 import trio
 
 from actors import errors
+from actors.approvals import Approvals, Policy
 from actors.catalog import Catalog, Change
-from actors.connection import Leave, News, Pool, Question, RootsChanged, Withdrawn
-from actors.kernel import Actor, Busy, Stopped
+from actors.connection import Leave, News, Pool, Pushed, Question, RootsChanged, Withdrawn
+from actors.kernel import Actor, Busy, Reply, Stopped
 from transports.http.listener import HttpResponse, Peer, serve_http
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import (
@@ -25,9 +26,9 @@ from transports.jsonrpc import (
     read_id,
 )
 from transports.link import Incoming, Link, LinkClosed
+from transports.protocol import LIST_FLAGS, TARGET_KEYS
 
 from . import eras, methods
-from .addresses import Addresses
 from .admission import Refusal
 from .announcing import Announce, Announcer
 from .client import Client, Heard
@@ -35,8 +36,11 @@ from .exchange import Exchange
 from .http_front import HttpFront
 from .interviewing import Interviewer
 from .link_front import LinkFront
+from .presences import Presences
 from .relay import Relay, Settled
 from .settings import EndpointSettings
+from .spills import Spills
+from .views import View
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +78,12 @@ class _Resume:
 
 
 @attrs.frozen
+class Reconfigure:
+    settings: EndpointSettings
+    reply: Reply[None]
+
+
+@attrs.frozen
 class _Tick:
     pass
 
@@ -89,28 +99,37 @@ Message: TypeAlias = (
     | Heard
     | Change
     | Announce
+    | Pushed
+    | Reconfigure
 )
 
 
 class Endpoint(Actor[Message]):
-    def __init__(self, pool: Pool, catalog: Catalog, settings: EndpointSettings) -> None:
+    def __init__(
+        self, pool: Pool, catalog: Catalog, approvals: Approvals, settings: EndpointSettings
+    ) -> None:
         super().__init__("endpoint")
         self.pool = pool
         self.catalog = catalog
         self.settings = settings
-        self.started_at = trio.current_time()
+        self.configured_at = trio.current_time()
+        self.was_ready = self.draining = False
+        self.spills = Spills()
+        self.indexing = trio.CapacityLimiter(1)
         self.relays: set[Relay] = set()
         self.announcer = Announcer(self)
         self.interviewer = Interviewer()
-        self.addresses = Addresses(catalog)
+        self.approvals = approvals
+        self.presences = Presences()
+        self._views: dict[str, View] = {}
         self._http = HttpFront(self)
         self._waiting: set[Exchange] = set()
 
     # The tasks that bring clients' messages in. They run in their caller's nursery.
 
-    async def serve_link(self, link: Link) -> None:
+    async def serve_link(self, link: Link, *, native: bool = False) -> None:
         """Serve one client until it leaves."""
-        front = LinkFront(self, link)
+        front = LinkFront(self, link, native=native)
         try:
             with suppress(LinkClosed):
                 while True:
@@ -126,6 +145,13 @@ class Endpoint(Actor[Message]):
             await trio.sleep(0.01)
             if all(map(self.announcer.is_listening, client.exchanges.values())):
                 return
+
+    async def drain(self) -> None:
+        """Refuse new calls, and wait until those in flight have been answered."""
+        self.draining = True
+        while self.relays or self._waiting:  # noqa: ASYNC110 - An event would cost every call.
+            await trio.sleep(0.05)
+        await trio.sleep(0.05)  # For the last answers to leave.
 
     async def serve_http(self, listeners: Sequence[trio.abc.Listener[trio.abc.Stream]]) -> None:
         await serve_http(listeners, self)
@@ -168,20 +194,45 @@ class Endpoint(Actor[Message]):
                 self.proceed(message.exchange, message.step)
             case _Left():
                 self.part(message.client)
+                self.interviewer.abandon(message.client)
             case _Disconnected():
                 self._http.disconnected(message.peer)
             case Change():
                 self.announcer.changed(message.capability)
+            case Pushed():
+                self.announcer.push(message)
+            case Reconfigure():
+                self._reconfigure(message.settings)
+                message.reply.succeed(None)
             case Announce():
                 self.announcer.announce()
             case _Tick():
                 self._http.tick()
                 self.interviewer.expire()
+                self.spills.expire()
+                self.presences.expire(self.settings.session_timeout, self.settings.max_sessions)
                 self.after(TICK, message)
             case _:
                 assert_never(message)
 
+    def _reconfigure(self, settings: EndpointSettings) -> None:
+        before, self.settings = self.settings, settings
+        self.configured_at = trio.current_time()
+        self._views.clear()
+        self._http.reconfigure(before)
+        for subscription in self.announcer.subscriptions:
+            subscription.follow_server()
+        if settings != before:
+            for capability in LIST_FLAGS:
+                self.announcer.changed(capability)
+
     # For its own parts: the fronts, the method handlers and the relays.
+
+    def view(self, client: Client) -> View:
+        if (view := self._views.get(name := client.principal.name)) is None:
+            policy = self.settings.policies.get(name) or Policy(servers=frozenset())
+            view = self._views[name] = View(self.catalog, policy)
+        return view
 
     def begin(self, exchange: Exchange) -> None:
         id, exchanges = exchange.request.id, exchange.client.exchanges
@@ -191,6 +242,12 @@ class Endpoint(Actor[Message]):
         exchanges[id] = exchange
         if len(self.relays) + len(self._waiting) >= self.settings.max_calls:
             return exchange.answer(errors.busy("The endpoint"))
+        if (
+            self.draining
+            and exchange.request.method in TARGET_KEYS
+            and "requestState" not in exchange.request.params
+        ):
+            return exchange.answer(errors.busy("The runtime is stopping, and"))
         self.proceed(exchange, partial(methods.dispatch, self, exchange))
 
     def proceed(self, exchange: Exchange, step: Callable[[], None]) -> None:
@@ -269,6 +326,8 @@ class Endpoint(Actor[Message]):
         if client.side:
             client.side.finish(None)
         client.side = None
+        if client.presence:
+            client.presence.left.set()
         self.announcer.forget(client)
         for connection in client.isolating:
             connection.mailbox.post(Leave(client))

@@ -2,30 +2,32 @@
 
 from collections import OrderedDict
 from functools import partial
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from actors.catalog import Catalog, uris
+from actors.catalog import uris
 from transports.jsonrpc import Fields, raw, read
 
 from . import content
+
+if TYPE_CHECKING:
+    from .views import View
 
 MAX_LINKS: Final = 10_000
 _MAX_LINK_LENGTH: Final = 4096
 
 
 class Addresses:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, view: "View") -> None:
+        self._view = view
+        self._catalog = view.catalog
         # A result may link to a resource that its server lists nowhere.
         self._links: OrderedDict[str, str] = OrderedDict()
 
     def resolve(self, uri: str, *, guess: bool = False) -> tuple[str, str] | None:
         """The server, and its own name for the resource."""
         if (parts := uris.unalias(uri)) and (server := self._catalog.by_slug.get(parts[0])):
-            return server, parts[1]
-        server = self._claimant(uri) or (
-            self._catalog.snapshot.likely_holder(uri) if guess else None
-        )
+            return (server, parts[1]) if self._view.sees(server) else None
+        server = self._claimant(uri) or (self._view.snapshot.likely_holder(uri) if guess else None)
         return (server, uri) if server else None
 
     def links_from(self, server: str, result: Fields) -> Fields:
@@ -42,9 +44,8 @@ class Addresses:
         return content.rewrite_blocks(result, content.MENTIONS_RESOURCE, rewrite)
 
     def aliased(self, server: str, holder: Fields) -> Fields:
-        slug = self._catalog.sources[server].slug
-        uri = read(holder, "uri", str)
-        return holder | {"uri": raw(uris.alias(slug, uri))} if uri else holder
+        source, uri = self._catalog.sources.get(server), read(holder, "uri", str)
+        return holder | {"uri": raw(uris.alias(source.slug, uri))} if source and uri else holder
 
     def _outward(self, server: str, holder: Fields) -> Fields:
         if not (uri := read(holder, "uri", str)) or len(uri) > _MAX_LINK_LENGTH:
@@ -58,7 +59,7 @@ class Addresses:
         return holder
 
     def _claimant(self, uri: str) -> str | None:
-        snapshot = self._catalog.snapshot
+        snapshot = self._view.snapshot
         if (linker := self._links.get(uri)) not in self._catalog.sources:
             linker = None
         return snapshot.lister(uri) or linker or snapshot.templater(uri)

@@ -1,6 +1,6 @@
 """What an HTTP request must pass before it is read as MCP."""
 
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import msgspec
 
@@ -8,9 +8,12 @@ from transports.http.listener import HttpResponse
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import INVALID_REQUEST, Failure, Id, RpcError, encode
 
+from . import probes
 from .authentication import METADATA_PATH, Authenticator, Principal, Unknown
 from .origins import Origins
-from .settings import EndpointSettings
+
+if TYPE_CHECKING:
+    from .actor import Endpoint
 
 PATH: Final = "/mcp"
 METHODS: Final = "GET, POST, DELETE"
@@ -30,7 +33,8 @@ class Refusal(Exception):
 
 
 class Admission:
-    def __init__(self, settings: EndpointSettings) -> None:
+    def __init__(self, endpoint: "Endpoint") -> None:
+        self._endpoint, settings = endpoint, endpoint.settings
         self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
         self.authenticator = Authenticator(settings)
 
@@ -43,6 +47,12 @@ class Admission:
             response.send(204)
         elif path == PATH:
             return self._identify(request, response)
+        elif path == "/healthz":
+            response.send(200, b"ok\n", "text/plain")
+        elif path == "/readyz":
+            probes.readiness(self._endpoint, response)
+        elif path == "/metrics":
+            probes.metrics(self._endpoint, self._identify(request, response), response)
         elif path in (METADATA_PATH, METADATA_PATH + PATH) and (
             metadata := self.authenticator.metadata(host)
         ):

@@ -1,7 +1,7 @@
 """Telling clients of changes to lists and to resources, in each era's way."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import TYPE_CHECKING, Final
 
 import attrs
@@ -9,14 +9,14 @@ import outcome
 import trio
 
 from actors import errors
-from actors.connection import Cancel, News, Watch
+from actors.connection import Cancel, Connection, News, Pushed, Watch
 from actors.kernel import Reply
 from transports.jsonrpc import INVALID_PARAMS, Fields, Notification, RpcError, pack, read, without
 from transports.protocol import LIST_FLAGS, SUBSCRIPTION_ID
 
 from .client import Client, Heard
 from .exchange import Exchange
-from .relay import offer
+from .relay import connection_to, offer
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -45,18 +45,30 @@ class _Subscription:
         deliver: Callable[[Fields], object],
     ) -> None:
         self._endpoint = exchange.client.endpoint
-        self._server, original = route
-        self._connection = self._endpoint.pool[self._server]
-        self._is_alias = uri != original
+        self._client = exchange.client
+        self._server, self._original = route
+        self._terms = exchange.terms
+        self._is_alias = uri != self._original
         self._deliver = deliver
         self._ended = False
         self.settled = trio.Event()
         self.error: BaseException | None = None
+        self._start()
+        self._endpoint.announcer.subscriptions.add(self)
+
+    def follow_server(self) -> None:
+        """A reload may have given it another connection."""
+        if self._endpoint.pool.get(self._server) not in (None, self._connection):
+            with suppress(RpcError):
+                self._start()
+
+    def _start(self) -> None:
+        self._connection: Connection = connection_to(self._endpoint, self._server)
         self._watch = Watch(
-            uri=original,
+            uri=self._original,
             audience=self,
-            owner=exchange.client.owner,
-            terms=exchange.terms,
+            owner=self._client.owner,
+            terms=self._terms,
             reply=Reply(self._settle),
         )
         offer(self._connection, self._watch)
@@ -66,6 +78,7 @@ class _Subscription:
 
     def end(self) -> None:
         self._ended = True
+        self._endpoint.announcer.subscriptions.discard(self)
         self._connection.mailbox.post(Cancel(self._watch))
 
     def _settle(self, result: outcome.Maybe[None]) -> None:
@@ -73,10 +86,12 @@ class _Subscription:
         self.settled.set()
 
     def _pass_on(self, news: News) -> None:
-        if isinstance(news, Notification) and not self._ended:
+        view = self._endpoint.view(self._client)
+        if isinstance(news, Notification) and not self._ended and view.sees(self._server):
             params = without(news.params, "_meta")
-            aliased = partial(self._endpoint.addresses.aliased, self._server)
-            self._deliver(aliased(params) if self._is_alias else params)
+            self._deliver(
+                view.addresses.aliased(self._server, params) if self._is_alias else params
+            )
 
 
 class Announcer:
@@ -86,6 +101,17 @@ class Announcer:
         self._listeners: dict[Exchange, set[str]] = {}
         # Legacy clients that have read a list. The others have nothing to bring up to date.
         self._readers: set[Client] = set()
+        self.subscriptions: set[_Subscription] = set()
+        self._sessions: set[Client] = set()
+
+    def opened(self, client: Client) -> None:
+        if client.terms:
+            self._sessions.add(client)
+
+    def push(self, pushed: Pushed) -> None:
+        for client in self._sessions:
+            if self._endpoint.view(client).sees(pushed.server):
+                client.emit(pushed.notification)
 
     def listed(self, client: Client) -> None:
         if client.terms:
@@ -177,6 +203,7 @@ class Announcer:
 
     def forget(self, client: Client) -> None:
         self._readers.discard(client)
+        self._sessions.discard(client)
         for uri in list(client.subscriptions):
             self.unsubscribe(client, uri)
 

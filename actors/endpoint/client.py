@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 
 import attrs
 
+from actors.approvals import Presence
 from actors.connection import Connection, News, Question, Terms
 from transports.jsonrpc import Id, Notification, Request, Response
 
@@ -44,6 +45,7 @@ class Client:
     subscriptions: dict[str, Callable[[], None]] = attrs.field(factory=dict)  # How to end each.
     isolating: set[Connection] = attrs.field(factory=set)  # Those that hold a link for it alone.
     stands_for: "Client | None" = None  # The named client whose connection this is.
+    presence: Presence | None = attrs.field(factory=Presence)  # None for a mere connection.
     _owed: dict[str, Notification] = attrs.field(factory=dict)
 
     @property

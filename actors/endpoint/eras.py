@@ -99,6 +99,8 @@ def log_level(fields: Fields, key: str) -> str:
 
 
 def result_for(terms: Terms, method: str, result: Fields) -> Fields:
+    if terms.native:
+        return result
     if terms.era is Era.MODERN:
         if "resultType" in result and (method not in _CACHEABLE or not is_complete(result)):
             return result

@@ -28,6 +28,8 @@ class Exchange:
     on_cancel: Callable[[], object] | None = None
     questions: dict[str, Question] | None = None
     parked: bool = False
+    approving: bool = False  # A person is being asked whether it may run.
+    approved: bool = False
     done: bool = False
     answered_with: Fields | RpcError | None = None
     _on_end: tuple[Callable[[], object], ...] = ()

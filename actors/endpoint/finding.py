@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 import trio
 
+from actors import errors
 from actors.catalog import Entry, Kind, owner_by_prefix
 from actors.connection import Connected, Wake
 from transports.jsonrpc import INVALID_PARAMS, RpcError
@@ -28,28 +29,49 @@ def find_named(
     kind: Kind,
     name: str | None,
     then: Callable[[Entry], None],
+    hidden: Callable[[Entry], None] = lambda entry: None,
 ) -> None:
-    """Find a tool or a prompt."""
+    """Find a tool or a prompt. One that is hidden from this client is unknown to it."""
     if name is None:
         raise RpcError(INVALID_PARAMS, f"{exchange.request.method} needs a name.")
-    catalog = endpoint.catalog
-    if entry := catalog.snapshot.listings[kind].routes.get(name):
+    catalog, view = endpoint.catalog, endpoint.view(exchange.client)
+    entry = view.snapshot.listings[kind].routes.get(name)
+    if entry and not (kind is Kind.TOOLS and catalog.is_in_doubt(entry.server)):
         return then(entry)
-    owner = owner_by_prefix(catalog.sources, name)
+    owner = entry.server if entry else owner_by_prefix(catalog.sources, name)
+
+    def known() -> Entry | None:
+        return catalog.snapshot.listings[kind].routes.get(name)
+
+    def is_settled() -> bool:
+        if found := known():
+            return kind is not Kind.TOOLS or not catalog.is_in_doubt(found.server)
+        return catalog.is_listed(kind, owner)
 
     async def wait() -> None:
-        if owner and not isinstance(endpoint.pool[owner].state, Connected):
-            await endpoint.pool[owner].mailbox.ask(Wake)
-        await catalog.wait_until(
-            lambda: catalog.is_listed(kind, owner) or name in catalog.snapshot.listings[kind].routes
-        )
+        if (known() and is_settled()) or (owner and not view.sees(owner)):
+            return
+        connection = endpoint.pool.get(owner) if owner else None
+        if connection and not isinstance(connection.state, Connected):
+            await connection.mailbox.ask(Wake)
+        await catalog.wait_until(is_settled)
 
     def look_again() -> None:
-        routes = catalog.snapshot.listings[kind].routes
+        routes = endpoint.view(exchange.client).snapshot.listings[kind].routes
         if name in routes:
+            if not is_settled():
+                raise errors.unavailable(routes[name].server, "its pinned tools cannot be checked")
             return then(routes[name])
         message = f"Unknown {kind.member[:-1]}: {name[:200]}."
-        if not catalog.is_listed(kind, owner):
+        if entry := known():
+            hidden(entry)
+        elif (
+            owner
+            and view.sees(owner)
+            and any(e.exposed == name for e in catalog.withheld.get(owner, ()))
+        ):
+            message += " It is new or changed, and withheld until the user runs `runtime trust`."
+        elif not catalog.is_listed(kind, owner):
             message += " Its server may still be connecting; try again shortly."
         elif len(routes) <= _MAX_NAMES_TO_SUGGEST_FROM:
             close = [each for each, entry in routes.items() if entry.original == name]
@@ -67,7 +89,10 @@ def find_resources(
     then: Callable[[dict[str, tuple[str, str]]], None],
 ) -> None:
     """`then` gets the server and its own URI, for those that were found."""
-    catalog, resolve = endpoint.catalog, endpoint.addresses.resolve
+    catalog = endpoint.catalog
+
+    def resolve(uri: str, *, guess: bool = False) -> tuple[str, str] | None:
+        return endpoint.view(exchange.client).addresses.resolve(uri, guess=guess)
 
     def ready() -> bool:
         listed = catalog.is_listed(Kind.RESOURCES) and catalog.is_listed(Kind.TEMPLATES)

@@ -1,6 +1,7 @@
 """Streamable HTTP, for both eras on one path."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -16,9 +17,10 @@ from transports.jsonrpc import (
     Request,
     RpcError,
     members,
+    pack,
     read,
 )
-from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS
+from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS, TRACE_KEYS
 
 from . import eras
 from .admission import METHODS, Admission, Refusal
@@ -28,6 +30,7 @@ from .client import Client
 from .exchange import Exchange
 from .http_outlet import EVENT_STREAM, MODERN_STATUSES, HttpOutlet, accepts
 from .sessions import Session, Sessions
+from .settings import EndpointSettings
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -37,11 +40,22 @@ class HttpFront:
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint = endpoint
         settings = endpoint.settings
-        self._admission = Admission(settings)
+        self._admission = Admission(endpoint)
         self._sessions = Sessions(settings, endpoint.part)
         self._outlets: dict[Peer, HttpOutlet] = {}
         self._clients: dict[Peer, Client] = {}
         self._named: WeakValueDictionary[Principal, Client] = WeakValueDictionary()
+
+    def reconfigure(self, before: EndpointSettings) -> None:
+        now = self._sessions.settings = self._endpoint.settings
+        self._admission = Admission(self._endpoint)
+        revoked = cache(lambda name: before.credentials_of(name) != now.credentials_of(name))
+        for session in self._sessions:
+            if revoked(session.client.principal.name):
+                self._sessions.end(session)
+        for peer, client in list(self._clients.items()):
+            if revoked(client.principal.name):
+                self._endpoint.part(self._clients.pop(peer))
 
     def requested(self, request: HttpRequest, response: HttpResponse) -> None:
         try:
@@ -69,9 +83,12 @@ class HttpFront:
             self._endpoint.requested(request, response)
 
     def disconnected(self, peer: Peer) -> None:
-        # A modern client cancels by hanging up. A legacy one's call goes on.
+        # A modern client cancels by hanging up. A legacy one's call goes on, once approved.
         if outlet := self._outlets.get(peer):
+            exchange = outlet.exchange
             outlet.abandon()
+            if exchange and exchange.approving:
+                exchange.cancel()
         if client := self._clients.pop(peer, None):
             self._endpoint.part(client)
 
@@ -118,6 +135,8 @@ class HttpFront:
         self, message: Request, request: HttpRequest, response: HttpResponse, who: Principal
     ) -> None:
         meta, headers = members(message.params, "_meta"), request.headers
+        if "traceparent" in headers and "traceparent" not in meta:
+            meta = meta | pack({key: headers.get(key) for key in TRACE_KEYS})
         opening = message.method == "initialize"
         stateless = "mcp-session-id" not in headers and not opening
         try:
@@ -140,6 +159,7 @@ class HttpFront:
             raise Refusal(400, error, message.id) from None
         except Refusal as refusal:
             raise Refusal(refusal.status, refusal.failure.error, message.id) from None
+        outlet.exchange = exchange
         self._endpoint.begin(exchange)
 
     def _header_is_modern(self, headers: Mapping[str, str]) -> bool:
@@ -152,7 +172,7 @@ class HttpFront:
         if client is None or client.principal != who:
             if client:
                 self._endpoint.part(client)
-            client = self._clients[peer] = Client(self._endpoint, who)
+            client = self._clients[peer] = Client(self._endpoint, who, presence=None)
             if who is not LOCAL:
                 client.stands_for = self._named.setdefault(who, Client(self._endpoint, who))
         return client

@@ -17,6 +17,8 @@ from transports.jsonrpc import (
 )
 from transports.protocol import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 
+from .exchange import Exchange
+
 EVENT_STREAM: Final = "text/event-stream"
 # Proxies and clients give up on a silent response, commonly after 30 or 60 seconds.
 HEARTBEAT: Final = 10.0
@@ -47,6 +49,7 @@ class HttpOutlet:
         self._on_end = on_end
         self._quiet_since = trio.current_time()
         self.open = True
+        self.exchange: Exchange | None = None
 
     def emit(self, message: Notification | Request, /) -> bool:
         if not self.open or self.response.congested or not accepts(self._accept, EVENT_STREAM):
@@ -72,7 +75,7 @@ class HttpOutlet:
 
     def abandon(self) -> None:
         if self.open:
-            self.open = False
+            self.open, self.exchange = False, None
             self._on_end(self)
 
     def start(self) -> None:

@@ -8,7 +8,7 @@ from typing import Final
 import trio
 
 from actors import errors
-from actors.connection import Question, Terms
+from actors.connection import News, Question, Terms, Withdrawn
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
     Failure,
@@ -67,6 +67,12 @@ class Interviewer:
         if modern:
             self._park_if_asking(exchange)
 
+    def hear(self, exchange: Exchange, news: News) -> None:
+        if isinstance(news, Question):
+            self.ask(exchange, news)
+        elif isinstance(news, Withdrawn):
+            self.withdraw(exchange.client, exchange, news.question)
+
     def ask_aside(self, client: Client, question: Question) -> None:
         """For a question that belongs to no request. Only a legacy client can be asked one."""
         if client.terms and can_answer(client.terms, question.method, question.params):
@@ -107,6 +113,11 @@ class Interviewer:
     def expire(self) -> None:
         now = trio.current_time()
         for ticket in list(itertools.takewhile(lambda t: self.parked[t][1] <= now, self.parked)):
+            self.parked.pop(ticket)[0].cancel()
+
+    def abandon(self, client: Client) -> None:
+        """No retry can come from a client whose link has closed."""
+        for ticket in [t for t, (exchange, _) in self.parked.items() if exchange.client is client]:
             self.parked.pop(ticket)[0].cancel()
 
     def stop(self) -> None:

@@ -48,8 +48,9 @@ class LinkOutlet:
 
 
 class LinkFront:
-    def __init__(self, endpoint: "Endpoint", link: Link) -> None:
+    def __init__(self, endpoint: "Endpoint", link: Link, *, native: bool) -> None:
         self._endpoint = endpoint
+        self._native = native
         self._outlet = LinkOutlet(link)
         self.client = Client(endpoint, side=self._outlet)
 
@@ -86,7 +87,7 @@ class LinkFront:
         if modern and eras.claims_modern(meta):
             return eras.modern_terms(meta)
         if request.method == "initialize":
-            self.client.terms = eras.legacy_terms(request.params)
+            self.client.terms = attrs.evolve(eras.legacy_terms(request.params), native=self._native)
         if self.client.terms:
             return self.client.terms
         if request.method == "ping" or not modern:

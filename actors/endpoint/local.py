@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import outcome
 import trio
@@ -137,6 +138,6 @@ async def open_caller(
     # Its answer would wait for servers' instructions, and says nothing that we need.
     ours.send(Request("open", "initialize", pack(opening | {"capabilities": capabilities})))
     async with background() as nursery:
-        nursery.start_soon(endpoint.serve_link, theirs)
+        nursery.start_soon(partial(endpoint.serve_link, theirs, native=True))
         nursery.start_soon(caller.listen, nursery)
         yield caller

@@ -8,9 +8,9 @@ import attrs
 import trio
 from msgspec.structs import replace
 
+from actors.approvals import BUILTIN, Clearance, Decision, Ruling, Warrant
 from actors.catalog import Entry, Kind
 from transports import identity
-from transports.http.mirroring import first_mismatch, mirrored, wrap
 from transports.jsonrpc import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
@@ -22,9 +22,10 @@ from transports.jsonrpc import (
     read,
     without,
 )
-from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, MODERN_VERSION, TARGET_KEYS, Era
+from transports.protocol import CHANNEL, LEGACY_VERSIONS, MODERN_VERSION, TARGET_KEYS, Era
 
-from . import content, eras
+from . import content, eras, own_tools, spills
+from .calling import call_tool
 from .exchange import Exchange
 from .finding import LISTING_WAIT, find_named, find_resource, find_resources
 from .relay import Relay
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 OPENING_WAIT: Final = 2.0
 
 # A server that offers any of these may connect at any time.
-_CAPABILITIES: Final = {
+_CAPABILITIES: Final[dict[str, object]] = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
     "resources": {"listChanged": True, "subscribe": True},
@@ -66,9 +67,11 @@ def dispatch(endpoint: "Endpoint", exchange: Exchange) -> None:
 
 def _open(endpoint: "Endpoint", exchange: Exchange) -> None:
     def answer() -> None:
+        pushing = exchange.terms.era is Era.LEGACY and endpoint.settings.channels
+        endpoint.announcer.opened(exchange.client)
         common = {
-            "capabilities": _CAPABILITIES,
-            "instructions": endpoint.catalog.snapshot.instructions,
+            "capabilities": _CAPABILITIES | ({"experimental": {CHANNEL: {}}} if pushing else {}),
+            "instructions": endpoint.view(exchange.client).snapshot.instructions,
         }
         if exchange.terms.era is Era.MODERN:
             exchange.answer(pack({"supportedVersions": [MODERN_VERSION], **common}) | eras.OUR_META)
@@ -76,7 +79,7 @@ def _open(endpoint: "Endpoint", exchange: Exchange) -> None:
             session = {"protocolVersion": exchange.terms.version, "serverInfo": identity.INFO}
             exchange.answer(pack(session | common))
 
-    deadline = min(trio.current_time() + OPENING_WAIT, endpoint.started_at + LISTING_WAIT)
+    deadline = min(trio.current_time() + OPENING_WAIT, endpoint.configured_at + LISTING_WAIT)
     endpoint.once(endpoint.catalog.all_greeted, deadline, exchange, answer)
 
 
@@ -97,47 +100,30 @@ def _list(kind: Kind, endpoint: "Endpoint", exchange: Exchange) -> None:
 
     def answer() -> None:
         endpoint.announcer.listed(exchange.client)
-        result = {kind.member: endpoint.catalog.snapshot.listings[kind].encoded(era)}
+        listing = endpoint.view(exchange.client).snapshot.listings[kind]
+        if exchange.terms.native:
+            result = {kind.member: listing.encoded(Era.MODERN)}
+        elif kind is Kind.TOOLS:
+            result = {kind.member: own_tools.listed(endpoint.settings, listing, era)}
+        else:
+            result = {kind.member: listing.encoded(era)}
         exchange.answer(result | eras.OUR_META if era is Era.MODERN else result)
 
-    listed = partial(endpoint.catalog.is_listed, kind)
-    endpoint.once(listed, endpoint.started_at + LISTING_WAIT, exchange, answer)
-
-
-def _call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
-    params = exchange.request.params
-
-    def relay(entry: Entry) -> None:
-        Relay(
-            endpoint,
-            exchange,
-            entry.server,
-            params | {"name": raw(entry.original)},
-            headers=_param_headers(entry, exchange),
-            shape=partial(endpoint.addresses.links_from, entry.server),
-        ).start()
-
-    find_named(endpoint, exchange, Kind.TOOLS, read(params, "name", str), relay)
-
-
-def _param_headers(entry: Entry, exchange: Exchange) -> dict[str, str] | None:
-    """The tool's Mcp-Param headers, and any unknown to us, which an intermediary must pass on."""
-    if not (entry.mirrors or exchange.headers):
-        return None
-    params, given = exchange.request.params, exchange.headers or {}
-    if given and (header := first_mismatch(entry.mirrors, params, given)):
-        raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the arguments.")
-    unknown = {k: v for k, v in given.items() if k.startswith("mcp-param-") and v.isascii()}
-    return unknown | {name: wrap(text) for name, text in mirrored(entry.mirrors, params).items()}
+    listed = partial(endpoint.catalog.is_listable, kind)
+    endpoint.once(listed, endpoint.configured_at + LISTING_WAIT, exchange, answer)
 
 
 def _get_prompt(endpoint: "Endpoint", exchange: Exchange) -> None:
     params = exchange.request.params
 
     def relay(entry: Entry) -> None:
-        shape = partial(endpoint.addresses.links_from, entry.server)
+        shape = partial(endpoint.view(exchange.client).addresses.links_from, entry.server)
         renamed = params | {"name": raw(entry.original)}
-        Relay(endpoint, exchange, entry.server, renamed, shape=shape).start()
+        clearance = None
+        if (policy := endpoint.view(exchange.client).policy).workspace and entry.server == BUILTIN:
+            warrant = Warrant(Ruling(Decision.ALLOW))
+            clearance = Clearance(endpoint.presences.of(exchange), policy, warrant)
+        Relay(endpoint, exchange, entry.server, renamed, shape=shape, context=clearance).start()
 
     find_named(endpoint, exchange, Kind.PROMPTS, read(params, "name", str), relay)
 
@@ -149,13 +135,16 @@ def _read_resource(endpoint: "Endpoint", exchange: Exchange) -> None:
         server, original = route
 
         def alias(result: Fields) -> Fields:
-            aliased = partial(endpoint.addresses.aliased, server)
+            aliased = partial(endpoint.view(exchange.client).addresses.aliased, server)
             return content.rewrite_items(result, "contents", aliased)
 
         renamed = params | {"uri": raw(original)}
         Relay(endpoint, exchange, server, renamed, shape=None if uri == original else alias).start()
 
-    find_resource(endpoint, exchange, read(params, "uri", str), relay)
+    uri = read(params, "uri", str)
+    if uri and uri.startswith(spills.PREFIX):
+        return own_tools.read_as_resource(endpoint, exchange, uri)
+    find_resource(endpoint, exchange, uri, relay)
 
 
 def _complete(endpoint: "Endpoint", exchange: Exchange) -> None:
@@ -203,7 +192,7 @@ def _listen(endpoint: "Endpoint", exchange: Exchange) -> None:
 
 _COMMON: Final[dict[str, Handler]] = {
     **{kind.method: partial(_list, kind) for kind in Kind},
-    "tools/call": _call_tool,
+    "tools/call": call_tool,
     "prompts/get": _get_prompt,
     "resources/read": _read_resource,
     "completion/complete": _complete,

@@ -16,7 +16,6 @@ from actors.connection import (
     News,
     Question,
     Watch,
-    Withdrawn,
     configured_roots,
 )
 from actors.kernel import Busy, Reply, Stopped
@@ -45,6 +44,13 @@ class Settled:
     result: outcome.Maybe[Fields]
 
 
+def connection_to(endpoint: "Endpoint", server: str) -> Connection:
+    """Raises RpcError."""
+    if (connection := endpoint.pool.get(server)) is None:
+        raise errors.unavailable(server, "it was removed")
+    return connection
+
+
 def offer(connection: Connection, request: Call | Watch) -> None:
     """Raises RpcError."""
     try:
@@ -67,20 +73,22 @@ class Relay:
         *,
         headers: Mapping[str, str] | None = None,
         shape: Callable[[Fields], Fields] | None = None,
+        context: object = None,
     ) -> None:
         """`shape` is applied to the final result."""
         self._endpoint = endpoint
         self._exchange = exchange
         self._server = server
-        self._connection = endpoint.pool[server]
         self._params = without(params, "_meta", "task")  # We offer no tasks, so ask for none.
         self._headers = headers
         self._shape = shape
+        self._context = context
         self._owner = exchange.client.owner
         self._rounds = 0
 
     def start(self) -> None:
         exchange = self._exchange
+        self._connection = connection = connection_to(self._endpoint, self._server)
         call = Call(
             method=exchange.request.method,
             params=self._params,
@@ -90,11 +98,12 @@ class Relay:
             owner=self._owner,
             wants_progress="progressToken" in exchange.meta,
             headers=self._headers,
+            context=self._context,
             reply=Reply(self._report),
         )
-        offer(self._connection, call)
+        offer(connection, call)
         self._endpoint.relays.add(self)
-        exchange.on_cancel = lambda: self._connection.mailbox.post(Cancel(call))
+        exchange.on_cancel = lambda: connection.mailbox.post(Cancel(call))
 
     def abort(self) -> None:
         if withdraw := self._exchange.on_cancel:
@@ -113,11 +122,9 @@ class Relay:
         self._endpoint.mailbox.post(Settled(self, result))
 
     def _pass_on(self, news: News) -> None:
-        exchange, interviewer = self._exchange, self._endpoint.interviewer
-        if isinstance(news, Question):
-            interviewer.ask(exchange, news)
-        elif isinstance(news, Withdrawn):
-            interviewer.withdraw(exchange.client, exchange, news.question)
+        exchange = self._exchange
+        if not isinstance(news, Notification):
+            self._endpoint.interviewer.hear(exchange, news)
         elif news.method == "notifications/progress":
             if token := exchange.meta.get("progressToken"):
                 exchange.emit(Notification(news.method, news.params | {"progressToken": token}))
@@ -167,7 +174,8 @@ class Relay:
             for key, (method, _) in asked.items()
             if method == "roots/list" and spec.roots is not None
         }
-        if exchange.terms.era is Era.MODERN and not known and exchange.questions is None:
+        remembered = known or exchange.approved or exchange.questions is not None
+        if exchange.terms.era is Era.MODERN and not remembered:
             # Nothing here need be remembered, so the client can make the next round itself.
             if (inner := read(result, "requestState", str)) is not None:
                 sealed = self._endpoint.interviewer.sealer.seal(State(inner=inner), exchange)

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final
 
 import attrs
@@ -24,19 +24,22 @@ class Session:
 
 class Sessions:
     def __init__(self, settings: EndpointSettings, on_end: Callable[[Client], None]) -> None:
-        self._settings = settings
+        self.settings = settings
         self._on_end = on_end
         self._by_id: dict[str, Session] = {}
         self._idle_since: OrderedDict[Session, float] = OrderedDict()  # Longest idle first.
 
     def create(self, client: Client) -> Session | None:
         """None if there is no room."""
-        if len(self._by_id) >= self._settings.max_sessions and not self._end_idle(EVICTABLE_AFTER):
+        if len(self._by_id) >= self.settings.max_sessions and not self._end_idle(EVICTABLE_AFTER):
             return None
         session = Session(secrets.token_hex(16), client)
         self._by_id[session.id] = session
         self._idle_since[session] = trio.current_time()
         return session
+
+    def __iter__(self) -> Iterator[Session]:
+        return iter(list(self._by_id.values()))
 
     def find(self, id: str) -> Session | None:
         if (session := self._by_id.get(id)) and session in self._idle_since:
@@ -59,7 +62,7 @@ class Sessions:
         self._on_end(session.client)
 
     def expire(self) -> None:
-        while self._end_idle(self._settings.session_timeout):
+        while self._end_idle(self.settings.session_timeout):
             pass
 
     def _end_idle(self, seconds: float) -> bool:

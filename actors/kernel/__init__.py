@@ -3,7 +3,7 @@
 from .actor import Actor, Timer
 from .mailbox import Busy, Mailbox, Stopped
 from .reply import Reply
-from .supervisor import Child, GaveUp, RestartBudget, background, leaves, supervise
+from .supervisor import Child, GaveUp, RestartBudget, background, keep, leaves, supervise
 
 __all__ = [
     "Actor",
@@ -16,6 +16,7 @@ __all__ = [
     "Stopped",
     "Timer",
     "background",
+    "keep",
     "leaves",
     "supervise",
 ]

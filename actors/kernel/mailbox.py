@@ -63,6 +63,14 @@ class Mailbox(Generic[M]):
             raise
         return result.unwrap()
 
+    def tell(self, build: Callable[[Reply[None]], M]) -> trio.Event:
+        """Post what must not be refused. The event is set once it has been dealt with."""
+        done = trio.Event()
+        self.post(build(Reply(lambda result: done.set())))
+        if self.closed:
+            done.set()
+        return done
+
     async def receive(self) -> M:
         message = await self._receiver.receive()
         self.depth -= 1

@@ -95,12 +95,13 @@ async def _run_tier(
         with scope:
             async with trio.open_nursery() as nursery:
                 for child in children:
-                    nursery.start_soon(_keep, child, budget, name=child.name)
+                    nursery.start_soon(keep, child, budget, name=child.name)
     finally:
         done.set()
 
 
-async def _keep(child: Child, budget: RestartBudget) -> None:
+async def keep(child: Child, budget: RestartBudget = _DEFAULT_BUDGET) -> None:
+    """Run one child until cancelled, and restart it when it crashes."""
     crashes: deque[float] = deque(maxlen=budget.restarts + 1)
     try:
         while True:

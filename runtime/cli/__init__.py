@@ -1,19 +1,38 @@
 """The `runtime` command."""
 
+import importlib
+from typing import Final
+
 import click
 
 from transports.identity import NAME, VERSION
 
-from .login import login, logout
-from .oneshot import call, check, tools
-from .run import run
+# Each command's module is imported only when it runs, so that `run` starts quickly.
+_MODULES: Final = {
+    "run": ["run", "serve"],
+    "oneshot": ["check", "tools", "call", "grants"],
+    "login": ["login", "logout"],
+    "control": ["status", "logs", "reconnect", "enable", "disable", "trust"],
+    "importing": ["import"],
+    "console": ["console"],
+}
 
 
-@click.group(name=NAME, context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in _MODULES.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, names in _MODULES.items():
+            if cmd_name in names:
+                members = vars(importlib.import_module(f".{module}", __name__)).values()
+                return next(
+                    m for m in members if isinstance(m, click.Command) and m.name == cmd_name
+                )
+        return None
+
+
+@click.group(name=NAME, cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name=NAME)
 def main() -> None:
     """Connect to all of your MCP servers, and serve them on one endpoint."""
-
-
-for _command in run, check, tools, call, login, logout:
-    main.add_command(_command)

@@ -11,14 +11,17 @@ from typing import Final, NoReturn
 import click
 import trio
 
+from actors.display import printable
 from actors.kernel import GaveUp, leaves
 from runtime import logs
 from runtime.config import Config, ConfigError, ServerConfig, load
 from runtime.config.mistakes import closest
-from runtime.terminal import printable
+from runtime.errors import Error
 
 FAILED: Final = 1
 WRONG_USAGE: Final = 2
+# Stands in for a config file, in what mistakes cite and grants are stored under.
+SERVE_CONFIG: Final = "runtime serve"
 
 # Each server and client holds a few descriptors, and the usual soft limit is 256 or 1,024.
 _DESCRIPTORS: Final = 65_536
@@ -35,12 +38,19 @@ class Problem(click.ClickException):
         self.exit_code = exit_code  # type: ignore[misc]
 
 
-def prepare(path: Path, *, verbose: bool = False, level: int = logging.WARNING) -> Config:
+def prepare(
+    path: Path,
+    *,
+    verbose: bool = False,
+    level: int = logging.WARNING,
+    json_logs: bool = False,
+    read: Callable[[Path], Config] = load,
+) -> Config:
     try:
-        config = load(path)
+        config = read(path)
     except ConfigError as error:
         raise Problem(str(error), WRONG_USAGE) from None
-    logs.set_up(logging.DEBUG if verbose else level, config.secrets)
+    logs.set_up(logging.DEBUG if verbose else level, config.secrets, as_json=json_logs)
     for warning in config.warnings:
         logging.getLogger("runtime").warning("%s", warning)
     return config
@@ -58,8 +68,13 @@ def server_named(config: Config, name: str) -> ServerConfig:
     return config.servers[name]
 
 
-def run_to_exit(work: Callable[[], Awaitable[int]], *, if_stopped: int = FAILED) -> NoReturn:
-    """A signal cancels the work, whose clean-up then runs undisturbed by any further signal."""
+def run_to_exit(
+    work: Callable[[], Awaitable[int]],
+    *,
+    if_stopped: int = FAILED,
+    takes_signal: Callable[[int], bool] = lambda number: False,
+) -> NoReturn:
+    """A signal that is not taken cancels the work, whose clean-up then runs undisturbed."""
     status = if_stopped
 
     async def main() -> None:
@@ -68,7 +83,9 @@ def run_to_exit(work: Callable[[], Awaitable[int]], *, if_stopped: int = FAILED)
             async with trio.open_nursery() as nursery:
 
                 async def stop_on_signal() -> None:
-                    await anext(signals)
+                    async for number in signals:
+                        if not takes_signal(number):
+                            break
                     nursery.cancel_scope.cancel()
 
                 nursery.start_soon(stop_on_signal)
@@ -78,7 +95,7 @@ def run_to_exit(work: Callable[[], Awaitable[int]], *, if_stopped: int = FAILED)
     _raise_descriptor_limit()
     try:
         trio.run(main)
-    except* (Problem, GaveUp, BrokenPipeError) as group:
+    except* (Problem, Error, GaveUp, BrokenPipeError) as group:
         error = next(leaves(group))
     except* KeyboardInterrupt:  # A second Ctrl-C, delivered once the clean-up is over.
         error = SystemExit(status)
@@ -86,7 +103,9 @@ def run_to_exit(work: Callable[[], Awaitable[int]], *, if_stopped: int = FAILED)
         error = SystemExit(status)
     finally:
         logs.flush()
-    raise Problem(str(error)) if isinstance(error, GaveUp) else error
+    if isinstance(error, GaveUp | Error):
+        raise Problem(str(error), WRONG_USAGE if isinstance(error, ConfigError) else FAILED)
+    raise error
 
 
 def _raise_descriptor_limit() -> None:

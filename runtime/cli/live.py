@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from actors.display import printable
 from runtime.status import ServerStatus, statuses
-from runtime.terminal import printable
 from runtime.wiring import Actors
 
 _REFRESH: Final = 0.25
@@ -22,6 +22,7 @@ _COLOURS: Final = {
     "needs-auth": "magenta",
     "pending": "yellow",
     "connected": "green",
+    "idle": "blue",
     "disabled": "dim",
 }
 

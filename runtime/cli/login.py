@@ -13,9 +13,9 @@ import click
 import trio
 
 from actors.connection import scrub
+from actors.display import printable
 from runtime.config import Config, ServerConfig
 from runtime.logins import protected, uses_oauth
-from runtime.terminal import printable
 from transports.credentials import records
 from transports.credentials.bearers import load_vault
 from transports.link import LinkClosed

@@ -1,27 +1,36 @@
-"""`runtime check`, `tools` and `call`: the commands that do one thing and exit."""
+"""`runtime check`, `tools`, `call` and `grants`: the commands that do one thing and exit."""
 
 import json
 import sys
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Final, TextIO
 
 import attrs
 import click
 import msgspec
+import trio
 
-from actors.catalog import Describe, Kind, Tool
+from actors.approvals.grants import revoke as revoke_grant
+from actors.approvals.grants import stored
+from actors.approvals.rules import BUILTIN_TOOLS
+from actors.catalog import Describe, Kind, Tool, naming
+from actors.catalog.snapshot import encode_entries
+from actors.display import one_line, printable
+from actors.endpoint.client import Client
 from actors.endpoint.local import open_caller
 from runtime.config import Config
+from runtime.results import Result
+from runtime.settings import own_folder
 from runtime.status import ServerStatus, statuses
-from runtime.terminal import one_line, printable
 from runtime.wiring import open_actors
 from transports.jsonrpc import Fields, RpcError, pack, read
+from transports.protocol import Era
 
 from .common import (
     FAILED,
+    SERVE_CONFIG,
     WRONG_USAGE,
     Problem,
     config_argument,
@@ -30,6 +39,9 @@ from .common import (
     run_to_exit,
     verbose_option,
 )
+
+_BYTES_PER_TOKEN: Final = 4  # A rule of thumb; each model has a tokenizer of its own.
+_OTHER_LISTS_WAIT: Final = 2.0
 
 
 @click.command()
@@ -56,25 +68,41 @@ def tools(path: Path, as_json: bool, verbose: bool) -> None:
 async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
     found: list[Tool] = []
     with redirect_stdout(sys.stderr):  # An in-process server may print.
-        async with open_actors(config) as actors:
+        async with open_actors(config, recall="none") as actors:
             await actors.listed()
-            for name in config.servers:
+            with trio.move_on_after(_OTHER_LISTS_WAIT):  # They complete the stored snapshots.
+                await actors.catalog.wait_until(lambda: all(map(actors.catalog.is_listed, Kind)))
+            listing = actors.endpoint.view(Client(actors.endpoint)).snapshot.listings[Kind.TOOLS]
+            for name in config.server_names:
                 found += await actors.catalog.mailbox.ask(partial(Describe, name))
+            found = [tool for tool in found if tool.name in listing.routes]
             servers = statuses(actors)
+    costs = {
+        name: len(encode_entries(Kind.TOOLS, entries, Era.MODERN))
+        for name, entries in listing.by_server.items()
+    }
     if as_json:
         report = {
             "tools": list(map(_definition, found)),
-            "servers": list(map(attrs.asdict, servers)),
+            "servers": [attrs.asdict(each) | _cost(costs.get(each.name, 0)) for each in servers],
         }
         click.echo(json.dumps(report, indent=2), out)
     else:
         width = max((len(tool.name) for tool in found), default=0)
         for tool in found:
             click.echo(f"{tool.name:{width}}  {one_line(tool.description, 70)}".rstrip(), out)
-    failed = [server for server in servers if server.error]
-    for server in failed:
-        click.echo(printable(server.explanation), err=True)
-    return FAILED if failed else 0
+        for name, size in costs.items():
+            cost = "{bytes:,} bytes, about {tokens:,} tokens".format(**_cost(size))
+            count = len(listing.by_server[name])
+            click.echo(printable(f"{name}: {count} definition{'s' * (count != 1)} of {cost}"), out)
+    for server in servers:
+        if server.error or server.withheld:
+            click.echo(printable(server.explanation), err=True)
+    return FAILED if any(server.error for server in servers) else 0
+
+
+def _cost(size: int) -> dict[str, int]:
+    return {"bytes": size, "tokens": size // _BYTES_PER_TOKEN}
 
 
 def _definition(tool: Tool) -> dict[str, Any]:
@@ -101,7 +129,7 @@ def call(path: Path, tool: str, arguments: str, as_json: bool, verbose: bool) ->
 
 async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: TextIO) -> int:
     with redirect_stdout(sys.stderr):
-        async with open_actors(config, only_for=tool) as actors:
+        async with open_actors(_only_for(tool, config)) as actors:
             catalog = actors.catalog
             await catalog.wait_until(
                 lambda: (
@@ -116,10 +144,26 @@ async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: T
                 if as_json:
                     click.echo(_pretty({"error": error.fields}), out)
                 raise Problem(_with_causes(error, statuses(actors))) from None
-    text = _pretty(result) if as_json else "\n".join(_texts(result))
+    text = _pretty(result) if as_json else Result._of(result).full_text
     # A pipe gets the very text, escapes and all; a terminal must not obey it.
     click.echo(printable(text) if out.isatty() else text, out, color=True)
     return FAILED if read(result, "isError", bool) else 0
+
+
+def _only_for(tool: str, config: Config) -> Config:
+    """With the servers that cannot be this tool's left unstarted."""
+    prefixes = {
+        name: naming.prefix(slug, config.servers[name].prefix)
+        for name, slug in naming.slugs(config.servers).items()
+    }
+    owners = [name for name, prefix in prefixes.items() if prefix and tool.startswith(prefix)]
+    if not (owners or (config.builtin and tool in BUILTIN_TOOLS)):
+        return config
+    servers = {
+        name: server if name in owners else attrs.evolve(server, disabled=True)
+        for name, server in config.servers.items()
+    }
+    return attrs.evolve(config, servers=servers)
 
 
 def _with_causes(error: RpcError, servers: list[ServerStatus]) -> str:
@@ -133,13 +177,21 @@ def _pretty(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
-def _texts(result: Fields) -> Iterator[str]:
-    blocks = read(result, "content", list[dict[str, Any]]) or []
-    for block in blocks:
-        inner = block["resource"] if isinstance(block.get("resource"), dict) else block
-        if isinstance(text := inner.get("text"), str):
-            yield text
-        else:
-            yield f"[{block.get('type')}: {inner.get('uri') or inner.get('mimeType')}]"
-    if not blocks and "structuredContent" in result:
-        yield _pretty(result["structuredContent"])
+@click.command()
+@config_argument
+@click.option("--revoke", metavar="TOOL", help="Take back this tool's grants. * takes back all.")
+def grants(path: Path, revoke: str | None) -> None:
+    """List the answers of "always" that were given under CONFIG.
+
+    For those of `runtime serve`, give its folder.
+    """
+    if not path.exists():
+        raise Problem(f"There is no file {path}.", WRONG_USAGE)
+    folder = own_folder("grants", path / SERVE_CONFIG if path.is_dir() else path)
+    chosen = [each for each in stored(folder) if revoke in (None, "*", each.tool)]
+    for grant in chosen:
+        if revoke:
+            revoke_grant(folder, grant)
+        click.echo(printable(f"{'Revoked ' if revoke else ''}{grant.tool} for {grant.client}"))
+    if not chosen:
+        click.echo("There is no such grant." if revoke else "There are no grants.")

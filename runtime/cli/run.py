@@ -1,24 +1,37 @@
-"""`runtime run`: the main job."""
+"""`runtime run`, the main job, and `runtime serve`."""
 
-import errno
+import gc
 import logging
 import os
-import ssl
+import signal
 import stat
 import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Final
 
 import click
 import trio
 
-from runtime.config import Address, Config, parse_address
-from runtime.config.signing_in import OPEN_TO_ALL
+from actors.kernel import background
+from runtime.config import Address, Config, from_table, parse_address
+from runtime.control.operations import Operations
+from runtime.control.server import open_control
+from runtime.listening import listen
+from runtime.reloading import Reloader
 from runtime.status import StateLog
-from runtime.wiring import open_actors
+from runtime.wiring import Actors, open_actors
 from transports.own_stdio import open_own_stdio
 
-from .common import WRONG_USAGE, Problem, config_argument, prepare, run_to_exit, verbose_option
+from .common import (
+    SERVE_CONFIG,
+    config_argument,
+    prepare,
+    run_to_exit,
+    verbose_option,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +42,9 @@ DEFAULT_ADDRESS: Final = Address("127.0.0.1", 8765)
 @config_argument
 @click.option("--http", metavar="HOST:PORT", help="Serve Streamable HTTP at /mcp.")
 @click.option("--stdio", is_flag=True, help="Serve the one client that launched this command.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
 @verbose_option
-def run(path: Path, http: str | None, stdio: bool, verbose: bool) -> None:
+def run(path: Path, http: str | None, stdio: bool, log_format: str, verbose: bool) -> None:
     """Connect to the servers in CONFIG, and serve them on one endpoint.
 
     With neither flag nor `endpoint.http`: stdio when stdin is a pipe, else HTTP on 127.0.0.1:8765.
@@ -41,11 +55,36 @@ def run(path: Path, http: str | None, stdio: bool, verbose: bool) -> None:
         address = None if http is None else parse_address(http)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--http") from None
-    config = prepare(path, verbose=verbose, level=logging.INFO)
+    config = prepare(path, verbose=verbose, level=logging.INFO, json_logs=log_format == "json")
     address = address or config.endpoint.http
+    service = _Service(config, live=log_format == "text")
     if stdio or (address is None and _launched_by_client()):
-        run_to_exit(lambda: _serve_stdio(config), if_stopped=0)
-    run_to_exit(lambda: _serve_http(config, address or DEFAULT_ADDRESS), if_stopped=0)
+        work = service.serve_stdio
+    else:
+        work = partial(service.serve_http, address or DEFAULT_ADDRESS)
+    run_to_exit(work, if_stopped=0, takes_signal=service.takes_signal)
+
+
+@click.command()
+@click.option(
+    "--cwd",
+    default=".",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="The root. Reading inside it is allowed, and all else asks.",
+)
+@click.option("--allow", multiple=True, metavar="RULE", help='Such as "Bash(git status *)".')
+@click.option("--ask", multiple=True, metavar="RULE")
+@click.option("--deny", multiple=True, metavar="RULE")
+@verbose_option
+def serve(cwd: Path, verbose: bool, **rules: tuple[str, ...]) -> None:
+    """Serve the built-in tools alone, on stdio."""
+    table = {
+        "builtin": {"inherit_env": True},
+        "permissions": {k: list(v) for k, v in rules.items()},
+    }
+    config = prepare(cwd / SERVE_CONFIG, verbose=verbose, read=partial(from_table, table))
+    service = _Service(config, live=False)
+    run_to_exit(service.serve_stdio, if_stopped=0, takes_signal=service.takes_signal)
 
 
 def _launched_by_client() -> bool:
@@ -53,59 +92,70 @@ def _launched_by_client() -> bool:
     return sys.stdin is not None and not stat.S_ISCHR(os.fstat(0).st_mode)
 
 
-async def _serve_stdio(config: Config) -> int:
-    async with open_own_stdio() as link, open_actors(config, observe=StateLog()) as actors:
-        logger.info("Serving on stdio")
-        await actors.endpoint.serve_link(link)
-    return 0
+class _Service:
+    def __init__(self, config: Config, *, live: bool) -> None:
+        self._config = config
+        self._on_terminal = os.isatty(2)
+        self._live = live and self._on_terminal
+        self._reloader: Reloader | None = None
+        self._terminated = trio.Event()
 
+    def takes_signal(self, number: int) -> bool:
+        if number == signal.SIGTERM and not self._terminated.is_set():
+            self._terminated.set()
+            return True
+        terminal_closed = self._on_terminal and not os.isatty(2)
+        if number == signal.SIGHUP and self._reloader:
+            self._reloader.request()
+        return number == signal.SIGHUP and not terminal_closed
 
-async def _serve_http(config: Config, address: Address) -> int:
-    if not (address.is_loopback or config.clients):
-        raise Problem(f"{address.host}: {OPEN_TO_ALL}.", WRONG_USAGE)
-    tls = _tls_context(config)
-    if not (address.is_loopback or tls):
-        logger.warning("Tokens cross the network in the clear; set endpoint.tls_cert")
-    sockets = await _listen(address)
-    listeners = [
-        trio.SSLListener(each, tls, https_compatible=True) if tls else each for each in sockets
-    ]
-    host = f"[{address.host}]" if ":" in address.host else address.host
-    url = f"{'https' if tls else 'http'}://{host}:{sockets[0].socket.getsockname()[1]}/mcp"
-    on_terminal = sys.stderr.isatty()
-    log = StateLog(quiet=on_terminal)
-    async with open_actors(config, observe=log) as actors, trio.open_nursery() as nursery:
-        if on_terminal:
-            from .live import show_live  # rich is slow to import.
+    async def serve_stdio(self) -> int:
+        async with open_own_stdio() as link, self._open("stdio", StateLog()) as actors:
+            logger.info("Serving on stdio")
+            await self._until_terminated(actors, partial(actors.endpoint.serve_link, link))
+        return 0
 
-            nursery.start_soon(show_live, actors, url, config.path)
-        else:
-            logger.info("Serving on %s", url)
-        await actors.endpoint.serve_http(listeners)
-    return 0
+    async def serve_http(self, address: Address) -> int:
+        listeners, url = await listen(self._config, address)
+        log = StateLog(quiet=self._live)
+        async with (
+            self._open(url, log, exposed=not address.is_loopback) as actors,
+            background() as nursery,
+        ):
+            if self._live:
+                from .live import show_live  # rich is slow to import.
 
+                nursery.start_soon(show_live, actors, url, self._config.path)
+            else:
+                logger.info("Serving on %s", url)
+            await self._until_terminated(actors, partial(actors.endpoint.serve_http, listeners))
+        return 0
 
-def _tls_context(config: Config) -> ssl.SSLContext | None:
-    if not (certificate := config.endpoint.tls_cert):
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(certificate, config.endpoint.tls_key, password="")
-    except OSError as error:
-        raise Problem(
-            f"{config.path}: endpoint.tls_cert and tls_key must be a certificate and its "
-            f"unencrypted key, in PEM form: {error.strerror}",
-            WRONG_USAGE,
-        ) from None
-    return context
+    @asynccontextmanager
+    async def _open(
+        self, serving: str, log: StateLog, *, exposed: bool = False
+    ) -> AsyncIterator[Actors]:
+        async with (
+            open_actors(self._config, recall="all", observe=log) as actors,
+            AsyncExitStack() as stack,
+        ):
+            if self._config.read_at:  # It came from a file.
+                self._reloader = Reloader(actors, exposed=exposed)
+                (await stack.enter_async_context(background())).start_soon(self._reloader.run)
+                await stack.enter_async_context(
+                    open_control(Operations(actors, log, self._reloader), serving)
+                )
+            # What start-up made is here to stay, and the collector need not look at it again.
+            gc.freeze()
+            yield actors
 
+    async def _until_terminated(self, actors: Actors, serve: Callable[[], Awaitable[None]]) -> None:
+        async def drain() -> None:
+            await self._terminated.wait()
+            with trio.move_on_after(actors.config.limits.drain_timeout):
+                await actors.endpoint.drain()
+            nursery.cancel_scope.cancel()
 
-async def _listen(address: Address) -> list[trio.SocketListener]:
-    try:
-        return await trio.open_tcp_listeners(address.port, host=address.host)
-    except OSError as error:
-        hint = "Is the runtime already running? " if error.errno == errno.EADDRINUSE else ""
-        raise Problem(
-            f"Cannot listen on {address.host}:{address.port}: {error.strerror}. "
-            f"{hint}Choose another address with --http."
-        ) from None
+        async with background() as nursery:
+            nursery.start_soon(drain)
+            await serve()

@@ -1,7 +1,7 @@
 """Config files, ours and other clients', read into frozen classes."""
 
 from .address import Address, parse_address
-from .loading import load
+from .loading import from_table, load
 from .mistakes import ConfigError
 from .model import Config, EndpointConfig, LimitsConfig, ServerConfig
 
@@ -12,6 +12,7 @@ __all__ = [
     "EndpointConfig",
     "LimitsConfig",
     "ServerConfig",
+    "from_table",
     "load",
     "parse_address",
 ]

@@ -31,7 +31,6 @@ _NOT_FOR_US: Final = frozenset(
     [
         "description",
         "trust",
-        "alwaysload",
         "alwaysallow",
         "autoapprove",
         "dev",
@@ -97,6 +96,8 @@ def _is_ours(key: str, value: object) -> bool:
         return any(closest(each, ("allow", "ask", "deny", "default")) for each in value)
     if fold(key) == "auth" and isinstance(value, dict):
         return any(closest(each, ("issuer", "audience")) for each in value)
+    if fold(key) in ("channels", "audit", "builtin") and not isinstance(value, dict):
+        return False
     guards = "permissions", "clients", "auth", "mcpServers"
     return closest(key, [*keys_of(Config), *guards], cutoff=0.85) is not None
 

@@ -1,6 +1,7 @@
 """The steps from a path to a Config."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Final
 
 import attrs
 
-from . import dialects, resolving, signing_in
+from . import dialects, permitting, resolving, signing_in
 from .expansion import Expander, Unresolved
 from .mistakes import ConfigError, fold
 from .model import Config
@@ -20,15 +21,23 @@ _LIMIT_DEFAULTS: Final = {
     "local_connects": "MCP_SERVER_CONNECTION_BATCH_SIZE",
     "remote_connects": "MCP_REMOTE_SERVER_CONNECTION_BATCH_SIZE",
 }
-_EXPANDED_SECTIONS: Final = "endpoint", "auth", "xaa"
+_EXPANDED_SECTIONS: Final = "endpoint", "auth", "xaa", "builtin", "audit"
 _NAME_LENGTHS: Final = range(16, 129)
 
 
 def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
     """Raises ConfigError."""
+    now = time.time()
+    return attrs.evolve(from_table(read_table(path), path, environ), read_at=now)
+
+
+def from_table(
+    table: dict[str, Any], path: Path, environ: Mapping[str, str] = os.environ
+) -> Config:
+    """As if the file at `path` held this. Raises ConfigError."""
     warnings: list[str] = []
     try:
-        table = dialects.translate(read_table(path), path, warnings.append)
+        table = dialects.translate(table, path, warnings.append)
         _apply_environment(table, environ)
     except ValueError as error:
         raise ConfigError(path, str(error)) from None
@@ -37,7 +46,7 @@ def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
         raise ConfigError(path, *config)
     if mistakes := list(_mistakes_in(config)):
         raise ConfigError(path, *mistakes)
-    if not config.servers:
+    if not config.server_names:
         warnings.append("no servers are configured")
     folder = dialects.home_folder(path)
     servers = {
@@ -48,11 +57,11 @@ def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
         _with_sections_expanded(config, path, Expander(environ, folder)),
         path=path,
         servers=servers,
-        warnings=tuple(f"{path}: {each}" for each in warnings),
     )
-    if mistakes := list(signing_in.mistakes_in(config)):
+    if mistakes := [*signing_in.mistakes_in(config), *permitting.mistakes_in(config)]:
         raise ConfigError(path, *mistakes)
-    return config
+    warnings += permitting.doubts_about(config)
+    return attrs.evolve(config, warnings=tuple(f"{path}: {each}" for each in warnings))
 
 
 def _with_sections_expanded(config: Config, path: Path, expand: Expander) -> Config:

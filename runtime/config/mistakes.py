@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Final
 
+from runtime.errors import Error
+
 _MAX_SHOWN: Final = 20
 
 
-class ConfigError(Exception):
+class ConfigError(Error):
     """The config cannot be used. The text names the file, each key and the likely fix."""
 
     def __init__(self, path: Path, *mistakes: str) -> None:

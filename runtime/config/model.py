@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NewType, TypeVar
+from typing import Any, Literal, NamedTuple, NewType, TypeVar
 
 import attrs
 
+from actors.approvals import BUILTIN
 from transports.credentials import IdentityProvider, OAuthSettings
 
 from .address import Address
@@ -26,6 +27,11 @@ def derived(default: T) -> T:
 def hidden(factory: Any) -> Any:
     """A field that may hold a secret."""
     return attrs.field(factory=factory, repr=False)
+
+
+class Plugin(NamedTuple):
+    plugin: str
+    marketplace: str
 
 
 @attrs.frozen(kw_only=True)
@@ -58,6 +64,13 @@ class ServerConfig:
     connect_timeout: float = 30.0
     request_timeout: float = 60.0
     call_timeout: float | None = None
+    plugin: Plugin | None = None
+    lazy: bool = False
+    idle_timeout: float | None = None
+    pin: bool = False
+    always_load: bool | tuple[str, ...] = False
+
+    instance: object = derived(None)  # An in-process server that was given in code.
 
     problem: str | None = derived(None)  # Why this server, and it alone, cannot start.
     secrets: frozenset[str] = derived(frozenset())  # To be scrubbed from logs and errors.
@@ -69,7 +82,9 @@ class EndpointConfig:
     protocol: Literal["auto", "legacy"] = "auto"
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
+    mode: Literal["all", "search"] = "all"
     max_name_length: int = 50
+    max_result_chars: int | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
 
@@ -79,6 +94,37 @@ class ClientConfig:
     token: str | None = attrs.field(default=None, repr=False)
     subject: str | None = None
     servers: tuple[str, ...] | None = None
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class PermissionsConfig:
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    default: Literal["allow", "ask", "deny"] = "allow"
+    ask_timeout: float = 300.0
+
+
+@attrs.frozen(kw_only=True)
+class BuiltinConfig:
+    root: Path = Path()
+    include_tools: tuple[str, ...] | None = None
+    exclude_tools: tuple[str, ...] = ()
+    inherit_env: bool | tuple[str, ...] = False
+
+
+@attrs.frozen(kw_only=True)
+class ChannelsConfig:
+    allow: tuple[Plugin, ...] = ()
+    permission_relay: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class AuditConfig:
+    path: Path
+    arguments: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -96,6 +142,7 @@ class LimitsConfig:
     session_timeout: float = 3600.0
     calls: int = 10_000
     calls_per_server: int = 2000
+    drain_timeout: float = 20.0
 
 
 @attrs.frozen(kw_only=True)
@@ -107,11 +154,16 @@ class Config:
     clients: Mapping[str, ClientConfig] = attrs.field(factory=dict)
     auth: AuthConfig | None = None
     xaa: IdentityProvider | None = None
+    permissions: PermissionsConfig = PermissionsConfig()
+    builtin: BuiltinConfig | None = None
+    channels: ChannelsConfig = ChannelsConfig()
+    audit: AuditConfig | None = None
+    read_at: float = derived(0.0)
     warnings: tuple[str, ...] = derived(())
 
     @property
     def server_names(self) -> list[str]:
-        return list(self.servers)
+        return [*([BUILTIN] if self.builtin else []), *self.servers]
 
     @property
     def secrets(self) -> set[str]:

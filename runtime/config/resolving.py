@@ -63,6 +63,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
         command=os.path.expanduser(expand.text(server.command).strip()),
         args=tuple(Text(expand.text(each)) for each in server.args),
         env=_read_env_file(expand.path(server.env_file)) | env if server.env_file else env,
+        env_file=server.env_file and expand.path(server.env_file),
         cwd=expand.path(server.cwd or "."),
         url=server.url and _checked_url(expand.text(server.url).strip(), server.type),
         headers=_checked_headers(server.headers, expand),

@@ -14,7 +14,7 @@ from cattrs.gen import make_dict_structure_fn
 
 from .address import Address, parse_address
 from .mistakes import closest, fold
-from .model import Text
+from .model import Plugin, Text
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
@@ -107,6 +107,15 @@ def _flag_or_names(value: Any, _: Any) -> Any:
     return value if isinstance(value, bool) else _converter.structure(value, tuple[str, ...])
 
 
+def _plugin(value: Any, _: Any) -> Plugin:
+    if isinstance(value, dict) and len(value) == 2:
+        given = {fold(key): each for key, each in value.items()}
+        value = f"{given.get('plugin', '')}@{given.get('marketplace', '')}"
+    if not (found := re.fullmatch(r"(?:plugin:)?([^@\s]+)@([^@\s]+)", _string(value).strip())):
+        raise ValueError('expected "plugin@marketplace"')
+    return Plugin(*found.groups())
+
+
 def _only(shape: type, expected: str, hook: Hook) -> Hook:
     def checked(value: Any, kind: Any) -> Any:
         if not isinstance(value, shape):
@@ -158,6 +167,7 @@ _converter.register_structure_hook_func(_built_on(Literal), _choice)
 _HOOKS: dict[Any, Hook] = {
     str: _string,
     Text: _text,
+    Plugin: _plugin,
     bool: _flag,
     int: _count,
     float: _seconds,

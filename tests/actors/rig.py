@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from logging.handlers import BufferingHandler
 
 import attrs
@@ -11,9 +12,10 @@ import outcome
 import trio
 import trio.testing
 
-from actors.catalog import Catalog, Kind
+from actors.approvals import Approvals, ApprovalSettings
+from actors.catalog import Catalog, Kind, Restock
 from actors.connection import Call, Pool, ServerSpec, StateChanged, Windows
-from actors.endpoint import Endpoint, EndpointSettings
+from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
 from actors.kernel import Reply, supervise
 from transports.decoding import Batch
 from transports.jsonrpc import (
@@ -278,15 +280,22 @@ class Rig:
         self.nursery = nursery
         self.history = {server.name: [] for server in servers}  # Every state reported.
         self.pool = Pool(Windows(*windows), self._report)
-        for server in servers:
-            self.pool.obtain(server.spec)
+        self.pool.update(server.spec for server in servers)
+        self.approvals = Approvals(self.pool, ApprovalSettings())
         self.catalog = Catalog(self.pool, lambda change: self.endpoint.mailbox.post(change))
-        self.endpoint = Endpoint(self.pool, self.catalog, EndpointSettings(**settings))
+        self.endpoint = Endpoint(
+            self.pool, self.catalog, self.approvals, EndpointSettings(**settings)
+        )
 
     def _report(self, report):
         self.catalog.mailbox.post(report)
         if isinstance(report, StateChanged):
-            self.history[report.server].append(report.state)
+            self.history.setdefault(report.server, []).append(report.state)
+
+    def reload(self, *servers):
+        self.pool.update(server.spec for server in servers)
+        self.catalog.mailbox.tell(partial(Restock, 50, {}))
+        self.endpoint.mailbox.tell(partial(Reconfigure, self.endpoint.settings))
 
     def state(self, server):
         return self.pool[server.name].state
@@ -337,7 +346,7 @@ async def open_rig(*servers, windows=(), **settings):
     with _no_crashes(), trio.fail_after(20_000):
         async with trio.open_nursery() as nursery:
             rig = Rig(servers, nursery, windows, settings)
-            async with supervise([rig.catalog], list(rig.pool), [rig.endpoint]):
+            async with supervise([rig.catalog, rig.approvals], [rig.pool], [rig.endpoint]):
                 yield rig
             await settle()  # The clients hear the last answers.
             nursery.cancel_scope.cancel()

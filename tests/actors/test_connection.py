@@ -19,8 +19,10 @@ async def test_callers_share_one_connect_and_an_equal_spec_one_actor(autojump_cl
             assert (await ticket.result())["structuredContent"] == {"n": n}
         assert server.dialled_at == [0]
         known = rig.pool["s"]
-        assert rig.pool.obtain(FakeServer().spec) is known
-        assert rig.pool.obtain(attrs.evolve(server.spec, origin="edited")) is not known
+        rig.pool.update([attrs.evolve(server.spec)])
+        assert rig.pool["s"] is known
+        rig.pool.update([attrs.evolve(server.spec, origin="edited")])
+        assert rig.pool["s"] is not known
 
 
 async def test_the_windows_slide_and_a_slow_server_holds_only_its_own_slot(autojump_clock):

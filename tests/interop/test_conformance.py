@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import trio
@@ -10,6 +12,7 @@ from tests.interop import stock
 from tests.support.gateway import free_port, listening, until
 
 pytestmark = pytest.mark.interop
+CLIENT = f"{sys.executable} {Path(__file__).parents[1] / 'conformance/client.py'}"
 
 
 async def passed(gateway, leg, revision, *target):
@@ -39,3 +42,28 @@ async def test_the_reference_server_conforms_through_the_endpoint(gateway, revis
     await gateway.start({"reference": {"url": f"http://127.0.0.1:{port}/mcp", "prefix": ""}})
     required, good = await passed(gateway, "server", revision, "--url", gateway.url)
     assert len(required) == count and required - good == set()
+
+
+@pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 18), ("2026-07-28", 32)])
+async def test_the_connection_code_conforms_as_a_client(gateway, revision, count):
+    required, good = await passed(gateway, "client", revision, "--command", CLIENT)
+    assert len(required) == count and required - good == set()
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    ["client-credentials-basic", "client-credentials-jwt", "enterprise-managed-authorization"],
+)
+async def test_unattended_and_enterprise_sign_in_conform(gateway, scenario):
+    argv = [
+        *stock.conformance()[0],
+        "client",
+        "--command",
+        CLIENT,
+        "--scenario",
+        f"auth/{scenario}",
+    ]
+    done = await trio.run_process(
+        argv, capture_stdout=True, stderr=subprocess.STDOUT, cwd=gateway.folder, env=gateway.env
+    )
+    assert re.search(rb"Passed: ([1-9]\d*)/\1, 0 failed", done.stdout)

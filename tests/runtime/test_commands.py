@@ -3,7 +3,7 @@ import socket
 from pathlib import Path
 
 from actors.connection.lifecycle import diagram
-from runtime.terminal import printable
+from actors.display import printable
 
 ROOT = Path(__file__).parents[2]
 

@@ -61,6 +61,8 @@ class Gateway:
         homes = ("CONFIG", "CACHE", "STATE", "DATA")
         self.env = os.environ | {f"XDG_{kind}_HOME": str(folder / kind.lower()) for kind in homes}
         self.env["NO_PROXY"] = "127.0.0.1,localhost"
+        self.env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"  # Not the user's.
+        self.env["BROWSER"] = "true"
         self.processes = []
         self.clients = []
 

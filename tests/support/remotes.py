@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import httpx
 import trio
 import trio_websocket
 
@@ -62,6 +63,23 @@ async def start_websocket(nursery, argv=(sys.executable, PUPPET), *, tls=None, a
 
     serving = partial(trio_websocket.serve_websocket, max_message_size=1 << 27)
     return (await nursery.start(serving, serve, "127.0.0.1", 0, tls)).port
+
+
+class Authority:
+    def __init__(self, origin):
+        self.origin = origin
+        self.http = httpx.AsyncClient(base_url=origin, trust_env=False)
+
+    async def turn(self, **knobs):
+        return (await self.http.post("/knobs", json=knobs)).json()
+
+
+async def start_authority(gateway):
+    port, script = free_port(), Path(__file__).with_name("authority.py")
+    await gateway.launch([sys.executable, script, port], stdout=subprocess.DEVNULL)
+    await until(lambda: listening(port))
+    gateway.clients.append(authority := Authority(f"http://127.0.0.1:{port}"))
+    return authority
 
 
 class Scripted:

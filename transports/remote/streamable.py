@@ -11,9 +11,26 @@ from msgspec.structs import replace
 
 from ..decoding import Batch, Decoded, Unreadable, decode_tolerantly
 from ..http.mirroring import wrap
-from ..jsonrpc import Failure, Id, Notification, Request, Success, encode, members, read, read_id
+from ..jsonrpc import (
+    Failure,
+    Fields,
+    Id,
+    Notification,
+    Request,
+    Success,
+    encode,
+    members,
+    read,
+    read_id,
+)
 from ..link import LinkClosed, Unauthorized, Unreachable
-from ..protocol import MODERN_VERSION, PROTOCOL_VERSION, TARGET_KEYS, UNSUPPORTED_VERSION
+from ..protocol import (
+    MODERN_VERSION,
+    PROTOCOL_VERSION,
+    TARGET_KEYS,
+    TRACE_KEYS,
+    UNSUPPORTED_VERSION,
+)
 from .base import HttpLink, Outgoing, TurnedAway
 from .client import EVENT_STREAM, Answer, Broken, Forbidden
 from .events import EventParser
@@ -47,6 +64,7 @@ class NotStreamable(Unreachable):
 class _Post:
     request: Request
     modern: bool
+    trace: dict[str, str]
     scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
     answered: bool = False
 
@@ -62,8 +80,9 @@ class StreamableLink(HttpLink):
             return post.scope.cancel()  # Hanging up is how the modern era cancels.
         super().send(message)
         if isinstance(message, Request):
-            modern = PROTOCOL_VERSION in members(message.params, "_meta")
-            self._posts[message.id] = _Post(message, modern)
+            meta = members(message.params, "_meta")
+            trace = _trace(meta) if "traceparent" in meta else {}
+            self._posts[message.id] = _Post(message, PROTOCOL_VERSION in meta, trace)
 
     def _cancelled_by(self, message: Outgoing) -> _Post | None:
         if isinstance(message, Notification) and message.method == "notifications/cancelled":
@@ -97,7 +116,7 @@ class StreamableLink(HttpLink):
 
     async def _ask(self, post: _Post) -> None:
         request, events = post.request, EventParser()
-        headers = _POSTING | (_mirrors(request) if post.modern else self._session)
+        headers = _POSTING | post.trace | (_mirrors(request) if post.modern else self._session)
         try:
             async with self._http.request("POST", headers, encode(request)) as answer:
                 self._heard()
@@ -231,6 +250,11 @@ def _mirrors(request: Request) -> dict[str, str]:
     if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
         headers["mcp-name"] = wrap(name)
     return {**(request.headers or {}), **headers}
+
+
+def _trace(meta: Fields) -> dict[str, str]:
+    texts = {key: read(meta, key, str) or "" for key in TRACE_KEYS}
+    return {k: v for k, v in texts.items() if len(v) <= 4096 and _HEADER_VALUE.fullmatch(v)}
 
 
 def _is_about(failure: Failure, request: Request) -> bool:

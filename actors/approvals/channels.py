@@ -1,0 +1,68 @@
+"""Putting petitions to channel servers, which pass them on to a person elsewhere."""
+
+import secrets
+from collections.abc import Iterator
+from functools import partial
+from typing import Final
+
+import trio
+
+from actors.connection import Connected, Connection, Pool, Pushed, Tell
+from transports.jsonrpc import Notification, pack, read
+from transports.protocol import CHANNEL_PERMISSION
+
+from .petitions import Answer, Answerer, Petition
+
+_LETTERS: Final = "abcdefghijkmnopqrstuvwxyz"
+_ANSWERS: Final[dict[str | None, Answer]] = {"allow": Answer.ONCE, "deny": Answer.DENY}
+
+
+class Channels:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._open: dict[tuple[str, str | None], trio.MemorySendChannel[Answer | None]] = {}
+
+    def answerers(self) -> Iterator[Answerer]:
+        for connection in self._pool:
+            state = connection.state
+            if (
+                connection.spec.channel
+                and isinstance(state, Connected)
+                and state.greeting.tries(CHANNEL_PERMISSION)
+            ):
+                yield Answerer(f"channel {connection.spec.name}", partial(self._ask, connection))
+
+    def answered(self, pushed: Pushed) -> None:
+        if answer := _ANSWERS.get(read(pushed.notification.params, "behavior", str)):
+            self._settle(
+                (pushed.server, read(pushed.notification.params, "request_id", str)), answer
+            )
+
+    def lost(self, server: str) -> None:
+        for key in [key for key in self._open if key[0] == server]:
+            self._settle(key, None)
+
+    def _settle(self, key: tuple[str, str | None], answer: Answer | None) -> None:
+        if sender := self._open.pop(key, None):
+            sender.send_nowait(answer)
+
+    async def _ask(self, connection: Connection, petition: Petition) -> Answer | None:
+        while (key := (connection.spec.name, _new_id())) in self._open:
+            pass
+        self._open[key], receiver = trio.open_memory_channel[Answer | None](1)
+        request = {
+            "request_id": key[1],
+            "tool_name": petition.tool,
+            "description": petition.summary,
+            "input_preview": petition.preview,
+        }
+        method = f"notifications/{CHANNEL_PERMISSION}_request"
+        connection.mailbox.post(Tell(Notification(method, pack(request))))
+        try:
+            return await receiver.receive()
+        finally:
+            self._open.pop(key, None)
+
+
+def _new_id() -> str:
+    return "".join(secrets.choice(_LETTERS) for _ in range(5))

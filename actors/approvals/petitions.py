@@ -1,0 +1,51 @@
+"""A request for a person's approval, and what can come of it."""
+
+import enum
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+import attrs
+
+from actors.display import printable
+
+_PREVIEW_LENGTH: Final = 10_000
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Petition:
+    client: str
+    tool: str  # As rules name it.
+    arguments: bytes = attrs.field(repr=False)  # JSON.
+
+    @property
+    def summary(self) -> str:
+        return printable(f"The client {self.client} wants to call {self.tool}.")
+
+    @property
+    def preview(self) -> str:
+        text = self.arguments.decode()
+        if (unseen := len(text) - _PREVIEW_LENGTH) > 0:
+            text = f"{text[:_PREVIEW_LENGTH]}… [and {unseen:,} characters that are NOT SHOWN]"
+        return printable(text)
+
+
+class Answer(enum.StrEnum):
+    DENY = "deny"
+    ONCE = "once"
+    ALWAYS = "always"
+
+
+@attrs.frozen
+class Answerer:
+    name: str
+    ask: Callable[[Petition], Awaitable[Answer | None]]  # None: it cannot answer this one.
+
+
+@attrs.frozen
+class Verdict:
+    answer: Answer
+    source: str
+
+
+NOBODY: Final = Verdict(Answer.DENY, "nobody")
+TIMED_OUT: Final = Verdict(Answer.DENY, "timeout")

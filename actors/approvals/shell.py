@@ -1,0 +1,200 @@
+"""What a shell command would run, read and write.
+
+The parser is tree-sitter's, not bash's own. So only syntax on which the two are known to agree
+counts as understood, and the rest is searched merely for something to deny.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Final
+
+import attrs
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+MAX_LENGTH: Final = 100_000
+_MAX_DEPTH: Final = 100
+_MAX_SHELLS: Final = 3
+_MAX_WRAPPER_WORDS: Final = 16
+
+_BASH: Final = Language(tree_sitter_bash.language())
+_UNDERSTOOD: Final = frozenset(
+    """program list pipeline subshell compound_statement negated_command redirected_statement
+    if_statement elif_clause else_clause while_statement do_group comment command command_name
+    variable_assignment variable_name special_variable_name word number string string_content
+    raw_string ansi_c_string concatenation simple_expansion expansion command_substitution
+    process_substitution file_redirect file_descriptor herestring_redirect heredoc_redirect
+    heredoc_start heredoc_body heredoc_content heredoc_end""".split()  # noqa: SIM905
+)
+_REDIRECTS: Final = "file_redirect", "heredoc_redirect", "herestring_redirect"
+_WRAPPERS: Final = frozenset(
+    """builtin command doas env exec find flock ionice nice nohup setsid stdbuf sudo time timeout
+    watch xargs""".split()  # noqa: SIM905
+)
+_SHELLS: Final = frozenset(["bash", "dash", "eval", "sh", "trap", "zsh"])
+_HARMLESS_FILES: Final = "/dev/null", "/dev/stdout", "/dev/stderr"
+
+# Characters that only one of the two takes for a space, and a line continued within a word.
+_CONTESTED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff]|(?<![ \t])\\\n|\\[ \t]\\\n")
+_PLAIN_WORD = re.compile(r"(?:[^\s\\`$;&|<>()'\"]|\\[^\n])+")
+_PLAIN_QUOTED = re.compile(r"(?:[^\\`$\"]|\\.|\$(?![({\[]))*", re.DOTALL)
+_PLAIN_EXPANSION = re.compile(r"\$\{\w+\}|\$(?:\w+|[?#@*!$-])")
+_PLAIN_DELIMITER = re.compile(r"""(['"]?)(\w+)\1""")
+_BLANK = re.compile(rb"(?:[ \t]|\\\n)*")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\$`]|\\.)*\"""", re.DOTALL)
+_EXPANDS = re.compile(r"[$`*?\[{(]")
+
+
+@attrs.frozen
+class Part:
+    """One simple command."""
+
+    text: str
+    words: tuple[str, ...]  # Unquoted, without leading assignments, up to the first that expands.
+    complete: bool  # Whether none does.
+
+    def guises(self) -> Iterator[tuple[str, ...]]:
+        """Its words, and what they come to without a folder or a wrapper such as `env`."""
+        yield self.words
+        wrapped = bool(self.words) and os.path.basename(self.words[0]) in _WRAPPERS
+        for start in range(min(len(self.words), _MAX_WRAPPER_WORDS if wrapped else 1)):
+            yield os.path.basename(self.words[start]), *self.words[start + 1 :]
+        if wrapped and not self.complete:
+            yield ()
+
+
+@attrs.define
+class Script:
+    parts: list[Part] = attrs.field(factory=list)
+    nested: list[Part] = attrs.field(factory=list)  # Handed as text to another shell.
+    reads: list[str | None] = attrs.field(factory=list)  # None: a file known only when it runs.
+    writes: list[str | None] = attrs.field(factory=list)
+    understood: bool = True
+
+
+def parse(command: str, shells: int = _MAX_SHELLS) -> Script:
+    if len(command) > MAX_LENGTH or not shells:
+        return Script(understood=False)
+    source = command.encode()
+    root = Parser(_BASH).parse(source).root_node
+    script = Script(understood=not (root.has_error or _CONTESTED.search(command)))
+    unseen = [(root, 0)]
+    while unseen:
+        node, depth = unseen.pop()
+        script.understood &= depth < _MAX_DEPTH and _is_understood(node, source)
+        if node.type == "file_redirect":
+            _note_redirect(node, script)
+        elif node.type == "command" or _is_lone_assignment(node):
+            script.parts.append(_part(node))
+        if depth < _MAX_DEPTH:
+            unseen += [(child, depth + 1) for child in reversed(node.named_children)]
+    for part in script.parts:
+        _note_nested(part, script, shells)
+    if any(
+        words[:1] in (("cd",), ("pushd",), ("popd",)) for p in script.parts for words in p.guises()
+    ):
+        for files in script.reads, script.writes:
+            files[:] = [each if each and each.startswith(("/", "~")) else None for each in files]
+    return script
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _is_understood(node: Node, source: bytes) -> bool:
+    match node.type:
+        case "word":
+            return bool(_PLAIN_WORD.fullmatch(_text(node)))
+        case "string_content":
+            return bool(_PLAIN_QUOTED.fullmatch(_text(node)))
+        case "ansi_c_string":
+            return "\\'" not in _text(node)
+        case "expansion" | "simple_expansion":
+            return bool(_PLAIN_EXPANSION.fullmatch(_text(node)))
+        case "comment":
+            before = source[max(node.start_byte - 2, 0) : node.start_byte]
+            return not before or (before[-1:] in b" \t\n" and b"\\" not in before)
+        case "command" | "file_redirect" | "herestring_redirect" | "redirected_statement":
+            children = node.children
+            gaps = (source[a.end_byte : b.start_byte] for a, b in zip(children, children[1:]))  # noqa: B905, RUF007
+            return all(map(_BLANK.fullmatch, gaps))
+        case "command_substitution":
+            text = _text(node)
+            if text.startswith("`"):  # Bash ends it at the next backquote, whatever lies between.
+                return not re.search(r"[\\`#]", text[1:-1])
+            return text.startswith("$(") and not text.startswith("$((")
+        case "subshell" | "compound_statement":
+            return not _text(node).startswith("((")
+        case "heredoc_redirect":
+            return _is_plain_heredoc(node)
+    return node.type in _UNDERSTOOD
+
+
+def _is_plain_heredoc(node: Node) -> bool:
+    """Whether it ends where bash would end it, and holds nothing to expand."""
+    named = node.named_children
+    start = next((_text(each) for each in named if each.type == "heredoc_start"), "")
+    if not (delimiter := _PLAIN_DELIMITER.fullmatch(start)):
+        return False
+    opening, *lines = _text(node).split("\n")
+    ends = [n for n, line in enumerate(lines) if line.strip().startswith(delimiter[2])]
+    return (
+        ends == [len(lines) - 1]
+        and lines[-1] == delimiter[2]
+        and not re.search(r"[\\#|&;(`]|<<.*<<", opening)
+        and bool(delimiter[1] or not re.search(r"[`$\\]", "".join(lines)))
+    )
+
+
+def _is_lone_assignment(node: Node) -> bool:
+    return node.type == "variable_assignment" and not (
+        node.parent and node.parent.type == "command"
+    )
+
+
+def _literal(word: str) -> str | None:
+    """None if its value is known only when it runs."""
+    if not _EXPANDS.search(_QUOTED.sub("", word)):
+        with suppress(ValueError):
+            (value,) = shlex.split(word)
+            return value
+    return None
+
+
+def _part(node: Node) -> Part:
+    if node.type != "command":
+        return Part(_text(node), (), complete=True)
+    pieces = [each for each in node.children if each.type not in _REDIRECTS]
+    values = [_literal(_text(each)) for each in pieces if each.type != "variable_assignment"]
+    known = values[: values.index(None)] if None in values else values
+    words = tuple(each or "" for each in known)
+    return Part(" ".join(map(_text, pieces)), words, complete=None not in values)
+
+
+def _note_redirect(node: Node, script: Script) -> None:
+    operator = next((each.type for each in node.children if not each.is_named), "")
+    targets = list(map(_text, node.children_by_field_name("destination")))
+    # The parser takes a command's further arguments for more targets.
+    script.understood &= len(targets) == (0 if operator.endswith("-") else 1)
+    for text in targets[:1]:
+        # A tilde expands only when it is unquoted.
+        target = _literal(text) if "~" not in text or text.startswith("~/") else None
+        if operator.endswith("&") and text.isdigit():
+            continue
+        if target not in _HARMLESS_FILES:
+            (script.reads if operator == "<" else script.writes).append(target)
+
+
+def _note_nested(part: Part, script: Script, shells: int) -> None:
+    for words in part.guises():
+        if words and words[0] in _SHELLS:
+            code = words[1:] if words[0] == "eval" else [w for w in words[1:] if w[:1] != "-"][:1]
+            inner = parse(" ".join(code), shells - 1)
+            script.nested += inner.parts + inner.nested
+            if not (inner.understood and part.complete and code):
+                script.nested.append(Part(part.text, (), complete=False))
+            return

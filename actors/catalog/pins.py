@@ -1,0 +1,86 @@
+"""A server's tools as first seen, or as last accepted. Everything here blocks."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from actors.connection import ServerSpec, scrub
+from transports import storage
+
+from .entries import Entry
+
+
+class _Pin(msgspec.Struct):
+    digest: str
+    text: str  # To show a difference by. Secrets are scrubbed from it.
+
+
+class _Pins(msgspec.Struct, kw_only=True):
+    version: Literal[1] = 1
+    tools: dict[str, _Pin]
+
+
+class Difference(msgspec.Struct):
+    tool: str
+    digest: str
+    before: str | None
+    after: str
+
+
+def digest(entry: Entry) -> str:
+    return storage.digest(entry.original, msgspec.json.decode(entry.body))
+
+
+def _pin(spec: ServerSpec, entry: Entry) -> _Pin:
+    text = json.dumps(msgspec.json.decode(entry.body), indent=2, sort_keys=True, ensure_ascii=False)
+    secrets = [json.dumps(each, ensure_ascii=False)[1:-1] for each in list(spec.secrets)]
+    return _Pin(digest(entry), scrub(text, secrets))
+
+
+def _load(path: Path) -> dict[str, _Pin] | None:
+    """None if there are no pins yet. Damaged ones trust nothing."""
+    with suppress(storage.Damaged):
+        return pins.tools if (pins := storage.load(path, _Pins)) else None
+    return {}
+
+
+def _is_trusted(pins: dict[str, _Pin], entry: Entry) -> bool:
+    return entry.original in pins and pins[entry.original].digest == digest(entry)
+
+
+def all_trusted(path: Path, entries: Iterable[Entry]) -> bool:
+    return (pins := _load(path)) is not None and all(_is_trusted(pins, each) for each in entries)
+
+
+def screen(
+    spec: ServerSpec, entries: Sequence[Entry]
+) -> tuple[tuple[Entry, ...], tuple[Entry, ...]]:
+    """Those to offer, and those to withhold."""
+    assert spec.pins
+    if _load(spec.pins) is None:
+        with suppress(OSError):  # What cannot be pinned is not trusted.
+            accept(spec, entries)
+    pins = _load(spec.pins) or {}
+    trusted = {entry.original for entry in entries if _is_trusted(pins, entry)}
+    return (
+        tuple(entry for entry in entries if entry.original in trusted),
+        tuple(entry for entry in entries if entry.original not in trusted),
+    )
+
+
+def differences(spec: ServerSpec, withheld: Iterable[Entry]) -> list[Difference]:
+    assert spec.pins
+    before = {name: pin.text for name, pin in (_load(spec.pins) or {}).items()}
+    now = {entry.original: _pin(spec, entry) for entry in withheld}
+    return [Difference(name, pin.digest, before.get(name), pin.text) for name, pin in now.items()]
+
+
+def accept(spec: ServerSpec, entries: Iterable[Entry]) -> None:
+    """Raises OSError."""
+    assert spec.pins
+    accepted = {entry.original: _pin(spec, entry) for entry in entries}
+    storage.save(spec.pins, _Pins(tools=(_load(spec.pins) or {}) | accepted))

@@ -1,0 +1,39 @@
+"""How long a client counts as there. A modern one on HTTP never says that it has left."""
+
+from collections import OrderedDict
+
+import trio
+
+from actors.approvals import Presence
+from transports.jsonrpc import read
+
+from .authentication import LOCAL
+from .exchange import Exchange
+
+
+def client_name(exchange: Exchange) -> str:
+    """As grants and the audit log know it. Without a token, we have only the client's word."""
+    if (principal := exchange.client.principal) is not LOCAL:
+        return str(principal)
+    return f"local:{(read(exchange.terms.info, 'name', str) or '')[:100]}"
+
+
+class Presences:
+    def __init__(self) -> None:
+        self._stateless: OrderedDict[str, tuple[Presence, float]] = OrderedDict()  # Stalest first.
+
+    def of(self, exchange: Exchange) -> Presence:
+        if exchange.client.presence:
+            return exchange.client.presence
+        name = client_name(exchange)
+        presence = self._stateless.pop(name)[0] if name in self._stateless else Presence()
+        self._stateless[name] = presence, trio.current_time()
+        return presence
+
+    def expire(self, timeout: float, room: int) -> None:
+        while self._stateless:
+            name, (presence, seen_at) = next(iter(self._stateless.items()))
+            if trio.current_time() - seen_at < timeout and len(self._stateless) <= room:
+                return
+            del self._stateless[name]
+            presence.left.set()

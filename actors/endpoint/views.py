@@ -1,0 +1,55 @@
+"""The catalog as one client may see it."""
+
+from actors.approvals import Policy, Standing
+from actors.catalog import Catalog, Entry, Kind, Listing, Snapshot, Source
+
+from .addresses import Addresses
+
+
+class View:
+    def __init__(self, catalog: Catalog, policy: Policy) -> None:
+        self.catalog = catalog
+        self.policy = policy
+        self.addresses = Addresses(self)
+        self._whole: Snapshot | None = None
+        self._visible: Snapshot | None = None
+        self._standings: dict[str, Standing] = {}
+        self._seen: dict[str, bool] = {}
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if (whole := self.catalog.snapshot) is not self._whole or not self._visible:
+            self._standings.clear()
+            self._visible = self._narrowed(whole) if self.policy.may_hide else whole
+            self._whole = whole
+        return self._visible
+
+    def sees(self, server: str) -> bool:
+        if (source := self.catalog.sources.get(server)) is None:
+            return False
+        if server not in self._seen:
+            self._seen[server] = self.policy.sees(source)
+        return self._seen[server]
+
+    def standing(self, entry: Entry) -> Standing:
+        """Of a tool in the latest snapshot. Remembered, so that rules cost a call nothing."""
+        if (standing := self._standings.get(entry.exposed)) is None:
+            standing = self.policy.standing(self.catalog.sources[entry.server], entry)
+            self._standings[entry.exposed] = standing
+        return standing
+
+    def _narrowed(self, whole: Snapshot) -> Snapshot:
+        def is_shown(source: Source, entry: Entry) -> bool:
+            return not self.policy.standing(source, entry).is_hidden
+
+        def narrow(listing: Listing) -> Listing:
+            if self._whole and self._visible and self._whole.listings[listing.kind] is listing:
+                return self._visible.listings[listing.kind]
+            if listing.kind is Kind.TOOLS:
+                return Listing(listing.kind, listing.shelves, is_shown)
+            return Listing(listing.kind, {k: v for k, v in listing.shelves.items() if self.sees(k)})
+
+        return Snapshot(
+            {kind: narrow(listing) for kind, listing in whole.listings.items()},
+            {name: greeting for name, greeting in whole.greetings.items() if self.sees(name)},
+        )

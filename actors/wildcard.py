@@ -1,0 +1,25 @@
+"""Matching text against fixed parts with anything between them, in linear time."""
+
+from typing import Self
+
+import attrs
+
+
+@attrs.frozen
+class Wildcard:
+    literals: tuple[str, ...]
+
+    @classmethod
+    def of(cls, pattern: str) -> Self:
+        return cls(tuple(pattern.split("*")))
+
+    def matches(self, text: str) -> bool:
+        first, *others = self.literals
+        if not others or not text.startswith(first):
+            return text == first
+        position = len(first)
+        for literal in others[:-1]:
+            if (position := text.find(literal, position)) < 0:
+                return False
+            position += len(literal)
+        return text.endswith(others[-1], position)

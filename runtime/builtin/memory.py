@@ -1,0 +1,44 @@
+"""What one client has read, so that it never overwrites what it has not seen."""
+
+import os
+from collections import OrderedDict
+from pathlib import Path
+from typing import Final, Self
+
+import attrs
+
+MAX_FILES: Final = 100
+MAX_BYTES: Final = 25_000_000
+# A bigger file is known by its size and times alone.
+MAX_KEPT: Final = 1 << 20
+
+
+@attrs.frozen
+class Sighting:
+    stamp: tuple[int, ...]
+    content: bytes | None
+
+    @classmethod
+    def of(cls, stat: os.stat_result, content: bytes | None) -> Self:
+        stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        return cls(stamp, content if content is not None and len(content) <= MAX_KEPT else None)
+
+    def agrees_with(self, other: "Sighting") -> bool:
+        return self.stamp == other.stamp if self.content is None else self.content == other.content
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._sightings: OrderedDict[Path, Sighting] = OrderedDict()
+
+    def recall(self, path: Path) -> Sighting | None:
+        return self._sightings.get(path)
+
+    def remember(self, path: Path, sighting: Sighting) -> None:
+        self._sightings[path] = sighting
+        self._sightings.move_to_end(path)
+        while len(self._sightings) > MAX_FILES or self._size() > MAX_BYTES:
+            self._sightings.popitem(last=False)
+
+    def _size(self) -> int:
+        return sum(len(each.content or b"") for each in self._sightings.values())

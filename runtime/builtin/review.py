@@ -1,0 +1,80 @@
+"""The `review` prompt."""
+
+import os
+import re
+from typing import Final
+
+import trio
+
+from actors.approvals import Clearance, judge_path
+from runtime.errors import ToolError
+from transports.hosting import Invocation
+from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, pack, read
+
+from .bench import Bench
+from .reading import MAX_TEXT
+
+DEFINITION: Final = {
+    "name": "review",
+    "description": "Review the uncommitted changes in the root, or those of a branch.",
+    "arguments": [
+        {"name": "branch", "description": "The branch to review."},
+        {"name": "base", "description": "What it branched from. The default is the main branch."},
+    ],
+}
+_REQUEST: Final = (
+    "Review this change. Look first for mistakes that would make it misbehave, then for missing "
+    "tests and needless complexity. Give each finding with its file and line, the worst first."
+)
+# A repository's own settings can name programs for git to run.
+_GIT: Final = "git", "-c", "core.fsmonitor=false", "--no-optional-locks"
+_DIFF: Final = "diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "--relative"
+_REVISION = re.compile(r"[\w@][\w./@~^{}+-]*")
+
+
+async def gather(bench: Bench, invocation: Invocation) -> Fields:
+    arguments, clearance = members(invocation.params, "arguments"), invocation.context
+    assert isinstance(clearance, Clearance)
+    try:
+        await _git(bench, "rev-parse", "--git-dir")
+        span = await _span(bench, read(arguments, "branch", str), read(arguments, "base", str))
+        names = (await _git(bench, *_DIFF, "--name-only", "-z", span, "--")).split(b"\0")[:-1]
+
+        def exclusions() -> list[str]:
+            judged = judge_path(clearance.policy, "Read")
+            hidden = (
+                n for n in map(os.fsdecode, names) if not clearance.covers(judged(f"./{n}").ruling)
+            )
+            return [f":(exclude,literal){name}" for name in hidden]
+
+        excluded = await trio.to_thread.run_sync(exclusions)
+        diff = (await _git(bench, *_DIFF, span, "--", ".", *excluded)).decode(errors="replace")
+    except ToolError as error:
+        raise RpcError(INVALID_PARAMS, str(error)) from None
+    if len(diff) > MAX_TEXT:
+        diff = f"{diff[:MAX_TEXT]}\n[The diff goes on.]"
+    text = (
+        f"{_REQUEST}\n\n{diff}"
+        if diff
+        else f"There is nothing to review: `git diff {span}` is empty."
+    )
+    return pack({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
+
+
+async def _span(bench: Bench, branch: str | None, base: str | None) -> str:
+    if not all(_REVISION.fullmatch(each) for each in (branch, base) if each):
+        raise ToolError("`branch` and `base` must each name a branch or a commit.")
+    if not (branch or base):
+        return "HEAD"
+    if not base:
+        usual = "refs/heads/main", "refs/heads/master", "refs/remotes/origin/HEAD"
+        known = (await _git(bench, "for-each-ref", "--format=%(refname)", *usual)).split()
+        base = os.fsdecode(known[0]) if known else "HEAD"
+    return f"{base}...{branch or 'HEAD'}"
+
+
+async def _git(bench: Bench, *words: str) -> bytes:
+    done = await bench.capture([*_GIT, *words], bench.root)
+    if done.code != 0:
+        raise ToolError(f"git failed: {done.err.strip() or 'the change is too big'}")
+    return bytes(done.out)

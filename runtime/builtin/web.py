@@ -1,0 +1,152 @@
+"""`WebFetch`."""
+
+import ipaddress
+import socket
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Annotated, Final
+
+import trio
+
+from actors.approvals import Clearance, Decision
+from actors.approvals.judging import judge_host, names_host
+from actors.approvals.rules import host_name
+from runtime.errors import ToolError
+from runtime.functions import Context
+from transports.identity import USER_AGENT
+
+from .bench import clearance_of
+from .reading import MAX_TEXT
+
+if TYPE_CHECKING:
+    import httpx
+
+TIMEOUT: Final = 60.0
+MAX_DOWNLOAD: Final = 2_000_000
+MAX_REDIRECTS: Final = 10
+_HEADERS: Final = {
+    "user-agent": USER_AGENT,
+    "accept": "text/markdown, text/html;q=0.9, */*;q=0.5",
+    "accept-encoding": "identity",
+}
+_TEXTUAL: Final = "text/", "json", "xml", "javascript", "yaml"
+_NAT64: Final = ipaddress.ip_network("64:ff9b::/96")
+
+
+async def fetch(
+    context: Context,
+    url: str,
+    prompt: Annotated[str, "What you are looking for. The page comes back as it is."],
+) -> str:
+    """Fetch a web page, as Markdown."""
+    import httpx
+
+    from transports.remote import network
+
+    clearance = clearance_of(context)
+    with trio.move_on_after(TIMEOUT):
+        try:
+            address = httpx.URL(url.strip())
+            for _ in range(MAX_REDIRECTS + 1):
+                response, body = await _get(address, clearance)
+                if not response.has_redirect_location:
+                    return await trio.to_thread.run_sync(
+                        _text, response, body, abandon_on_cancel=True
+                    )
+                address = address.join(response.headers["location"])
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            raise ToolError(f"The page cannot be fetched: {network.explain(error)}") from None
+        raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
+    raise ToolError(f"The page did not arrive within {TIMEOUT:g} s.")
+
+
+async def _get(url: "httpx.URL", clearance: Clearance) -> tuple["httpx.Response", bytes]:
+    import httpx
+
+    from transports.remote import network
+
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ToolError("Only http and https URLs can be fetched.")
+    host, proxy = host_name(url.raw_host.decode()), network.proxy_for(url)
+    if host != clearance.warrant.target:
+        _check_redirect(url, host, clearance)
+    addresses = await _resolve(host, clearance, optional=proxy is not None)
+    headers = _HEADERS | {"host": url.netloc.decode()}
+    context = await trio.to_thread.run_sync(network.tls_context)
+    async with httpx.AsyncHTTPTransport(context, proxy=proxy) as transport:
+        # By the very address that was checked: asked again, DNS might give another.
+        targets = [url] if proxy else [url.copy_with(host=each) for each in addresses]
+        for target in targets:
+            extensions = {"sni_hostname": host, "timeout": {"connect": TIMEOUT / 4}}
+            request = httpx.Request("GET", target, headers=headers, extensions=extensions)
+            try:
+                response = await transport.handle_async_request(request)
+                break
+            except (httpx.ConnectError, httpx.ConnectTimeout):
+                if target is targets[-1]:
+                    raise
+        body = bytearray()
+        async with aclosing(response.aiter_bytes()) as chunks:  # type: ignore[type-var]
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > MAX_DOWNLOAD:
+                    break
+        await response.aclose()
+    return response, bytes(body[: MAX_DOWNLOAD + 1])
+
+
+def _check_redirect(url: "httpx.URL", host: str, clearance: Clearance) -> None:
+    ruling = judge_host(clearance.policy, host)
+    if ruling.decision is Decision.DENY:
+        raise ToolError(f"The page redirects to {host}, which the {ruling.source} denies.")
+    if ruling.decision is Decision.ASK:
+        raise ToolError(f"The page redirects to a host that needs approval. Fetch {url} to ask.")
+
+
+async def _resolve(host: str, clearance: Clearance, *, optional: bool) -> list[str]:
+    try:
+        found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except socket.gaierror:
+        if optional:  # Behind a proxy, often only the proxy can look names up.
+            return []
+        raise
+    addresses = list(dict.fromkeys(str(each[4][0]) for each in found))
+    if not all(map(is_public, addresses)) and not names_host(clearance.policy, host):
+        raise ToolError(
+            f"{host} is a private address. To fetch from it, the user must add "
+            f"WebFetch(domain:{host}) to `allow` or `ask` under [permissions]."
+        )
+    return addresses
+
+
+def is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    if isinstance(address, ipaddress.IPv6Address):
+        translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        address = address.ipv4_mapped or address.sixtofour or translated or address
+    return address.is_global and not address.is_multicast
+
+
+def _text(response: "httpx.Response", body: bytes) -> str:
+    kind = response.headers.get("content-type", "text/plain").partition(";")[0].lower()
+    if not any(each in kind for each in _TEXTUAL):
+        raise ToolError(
+            f"The answer is HTTP {response.status_code} with {kind}, which is not text."
+        )
+    if "html" in kind:
+        text = _markdown(body, response.charset_encoding)
+    else:
+        text = body.decode(response.encoding or "utf-8", "replace")
+    if not response.is_success:
+        raise ToolError(f"The answer is HTTP {response.status_code}.\n\n{text[:2000]}".strip())
+    cut = len(text) > MAX_TEXT or len(body) > MAX_DOWNLOAD
+    return f"{text[:MAX_TEXT]}\n[The page goes on.]" if cut else text
+
+
+def _markdown(html: bytes, encoding: str | None) -> str:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(html, "html.parser", from_encoding=encoding)
+    for element in page(["script", "style", "noscript", "template", "svg"]):
+        element.decompose()
+    return str(MarkdownConverter(heading_style="ATX").convert_soup(page)).strip()

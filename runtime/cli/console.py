@@ -1,0 +1,70 @@
+"""`runtime console`."""
+
+import importlib.util
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+
+import click
+
+from runtime.control.instances import Instance, running
+
+from .common import WRONG_USAGE, Problem, config_argument, prepare
+
+DEFAULT_MODEL: Final = "claude-sonnet-4-6"
+_START_TIMEOUT: Final = 30.0
+
+
+@click.command()
+@config_argument
+@click.option("--model", default=DEFAULT_MODEL, show_default=True, help="For chat.")
+def console(path: Path, model: str) -> None:
+    """Watch and use the instance that runs CONFIG, or start one."""
+    if not all(map(importlib.util.find_spec, ["textual", "anthropic"])):
+        raise Problem(
+            "The console needs the extra `console`. Install the runtime again with it: "
+            "pip install '.[console]'",
+            WRONG_USAGE,
+        )
+    from runtime.console import Console
+
+    with _instance(path) as instance:
+        app = Console(instance, model)
+        app.run()
+    if app.return_value:
+        raise Problem(app.return_value)
+    sys.exit(app.return_code)
+
+
+@contextmanager
+def _instance(path: Path) -> Iterator[Instance]:
+    if instances := running(path):
+        yield instances[-1]
+        return
+    # With no `endpoint.http` it serves our pipe, and so ends when we do, however we do.
+    argv = [sys.executable, "-m", "runtime", "run", str(path)]
+    on_http = prepare(path).endpoint.http is not None
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
+        ) as process,
+    ):
+        try:
+            deadline = time.monotonic() + _START_TIMEOUT
+            while not (ours := [each for each in running(path) if each.pid == process.pid]):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise Problem(
+                        f"The runtime did not start:\n{log.read(4000).decode(errors='replace')}"
+                    )
+                time.sleep(0.05)
+            yield ours[0]
+        finally:
+            if on_http:
+                process.terminate()

@@ -1,0 +1,157 @@
+"""The commands that act on a running instance."""
+
+import difflib
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Final
+
+import click
+
+from actors.display import one_line, printable
+from runtime.control.instances import Instance, connect, running
+from runtime.status import ServerStatus
+from transports.jsonrpc import INVALID_PARAMS
+
+from .common import FAILED, WRONG_USAGE, Problem, config_argument, json_option, server_argument
+
+_PATIENCE: Final = 60.0
+_FOLLOW_INTERVAL: Final = 0.3
+
+pid_option = click.option("--pid", type=int, help="Only this instance, where several run CONFIG.")
+
+
+def _instances(path: Path, pid: int | None) -> list[Instance]:
+    if found := [each for each in running(path) if pid in (None, each.pid)]:
+        return found
+    if not path.exists():
+        raise Problem(f"There is no file {path}.", WRONG_USAGE)
+    which = f"No instance with pid {pid}" if pid else "No instance"
+    raise Problem(f"{which} is running {path}. Start one with `runtime run`.")
+
+
+def _ask(instance: Instance, method: str, **params: object) -> Any:
+    request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    try:
+        with connect(instance) as connection, connection.makefile("rb") as lines:
+            connection.settimeout(_PATIENCE)
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            response = json.loads(lines.readline())
+    except (OSError, ValueError):
+        raise Problem(f"The instance with pid {instance.pid} does not answer.") from None
+    if error := response.get("error"):
+        raise Problem(error["message"], WRONG_USAGE if error["code"] == INVALID_PARAMS else FAILED)
+    return response["result"]
+
+
+@click.command()
+@config_argument
+@json_option
+@pid_option
+def status(path: Path, as_json: bool, pid: int | None) -> None:
+    """Show each server of the instance that runs CONFIG."""
+    reports = [
+        {"pid": each.pid, "serving": each.serving, "config_error": None, **_ask(each, "status")}
+        for each in _instances(path, pid)
+    ]
+    if as_json:
+        return click.echo(json.dumps(reports[-1] | {"instances": reports}, indent=2))
+    for report in reports:
+        click.echo(f"Instance {report['pid']}, serving on {report['serving']}")
+        if error := report["config_error"]:
+            click.echo(printable(f"The saved config is not in use:\n{error}"))
+        click.echo(_table([ServerStatus(**each) for each in report["servers"]]))
+
+
+def _table(servers: list[ServerStatus]) -> str:
+    rows = [["SERVER", "STATE", "ERA", "TOOLS", "RESTARTS", "CALLS", "LATENCY", ""]]
+    for each in servers:
+        latency = "-" if each.latency_ms is None else f"{each.latency_ms:.1f} ms"
+        counts = map(str, (each.tools, each.restarts, each.calls))
+        cause = one_line(each.detail, 300) if each.error or each.withheld else ""
+        rows.append([one_line(each.name, 60), each.state, each.era or "-", *counts, latency, cause])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+@click.command()
+@config_argument
+@server_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on printing what comes.")
+@pid_option
+def logs(path: Path, name: str, follow: bool, pid: int | None) -> None:
+    """Print SERVER's changes of state, and the end of its stderr."""
+    instance = _instances(path, pid)[-1]
+    shown: tuple[list[str], list[str]] = [], []
+    while True:
+        report = _ask(instance, "logs", server=name)
+        now = report["history"], report["stderr"].splitlines()
+        for old, new in zip(shown, now, strict=True):
+            for line in new[_overlap(old, new) :]:
+                click.echo(printable(line))
+        if not follow:
+            return
+        shown = now
+        time.sleep(_FOLLOW_INTERVAL)
+
+
+def _overlap(old: list[str], new: list[str]) -> int:
+    """How many lines at the start of a sliding window were seen before. Its first may be cut."""
+    for count in range(min(len(old), len(new)), 0, -1):
+        first, *others = old[-count:]
+        if first.endswith(new[0]) and others == new[1:count]:
+            return count
+    return 0
+
+
+def _switch(method: str, summary: str) -> Callable[..., None]:
+    @click.command(method, help=summary)
+    @config_argument
+    @server_argument
+    @pid_option
+    def command(path: Path, name: str, pid: int | None) -> None:
+        results = [_ask(each, method, server=name) for each in _instances(path, pid)]
+        servers = [ServerStatus(**each) for result in results for each in result["servers"]]
+        for server in servers:
+            click.echo(printable(server.explanation))
+        sys.exit(FAILED if any(server.error for server in servers) else 0)
+
+    return command
+
+
+reconnect = _switch("reconnect", "Close SERVER's link, and open a new one.")
+enable = _switch("enable", "Start SERVER, until the instance or its entry changes.")
+disable = _switch("disable", "Stop SERVER, until the instance or its entry changes.")
+
+
+@click.command()
+@config_argument
+@server_argument
+@click.option("-y", "--yes", is_flag=True, help="Accept without asking.")
+@pid_option
+def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
+    """Show how a pinned SERVER's tools have changed, and accept that."""
+    instances = _instances(path, pid)
+    found = [d for each in instances for d in _ask(each, "review", server=name)["differences"]]
+    differences = {each["digest"]: each for each in found}
+    if not differences:
+        return click.echo(printable(f"{name} has no new or changed tool."))
+    for each in differences.values():
+        click.echo(printable(f"{'Changed' if each['before'] else 'New'} tool {each['tool']}:"))
+        before, after = (
+            text.split("\n") if text else [] for text in (each["before"], each["after"])
+        )
+        for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
+            click.secho(_visible(line), fg={"+": "green", "-": "red"}.get(line[0]))
+    if not (yes or (sys.stdin.isatty() and click.confirm("Trust these?"))):
+        raise Problem("Nothing was trusted. To accept without a terminal, add --yes.")
+    for instance in instances:
+        _ask(instance, "trust", server=name, digests=list(differences))
+    click.echo(printable(f"Trusted {len(differences)} of {name}'s tools."))
+
+
+def _visible(line: str) -> str:
+    """Instructions can hide in characters that take no room."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -1,0 +1,82 @@
+"""Which runtimes are running a config. Each leaves a record that leads to its socket."""
+
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final, Literal
+
+import msgspec
+
+from runtime.settings import own_folder
+from transports import storage
+
+# A socket's path holds about 100 bytes, which rules out the state folder.
+_MAX_FOLDER_LENGTH: Final = 70
+
+
+class Instance(msgspec.Struct, kw_only=True):
+    version: Literal[1] = 1
+    pid: int
+    started_at: float
+    serving: str  # A URL, or "stdio".
+    socket: str
+
+
+@contextmanager
+def announced(config: Path, serving: str) -> Iterator[socket.socket]:
+    """A listening socket. Raises OSError."""
+    running(config)  # Clears away what crashes have left.
+    short = len(tempfile.gettempdir()) <= _MAX_FOLDER_LENGTH
+    folder = tempfile.mkdtemp(prefix="runtime-", dir=None if short else "/tmp")  # Owner only.
+    instance = Instance(
+        pid=os.getpid(), started_at=time.time(), serving=serving, socket=f"{folder}/control"
+    )
+    record = own_folder("instances", config) / f"{Path(folder).name}.json"
+    try:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(instance.socket)
+            os.chmod(instance.socket, 0o600)
+            listener.listen()
+            storage.save(record, instance, durable=False)
+            yield listener
+    finally:
+        _remove(record, instance)
+
+
+def running(config: Path) -> list[Instance]:
+    """Oldest first."""
+    found = []
+    for record in own_folder("instances", config).glob("*.json"):
+        with suppress(storage.Damaged, OSError):
+            if instance := storage.load(record, Instance):
+                try:
+                    connect(instance).close()
+                    found.append(instance)
+                except (ConnectionRefusedError, FileNotFoundError):
+                    _remove(record, instance)
+    return sorted(found, key=lambda instance: instance.started_at)
+
+
+def connect(instance: Instance) -> socket.socket:
+    # After a reboot, another user could have made a folder of the same name.
+    if os.lstat(os.path.dirname(instance.socket)).st_uid != os.getuid():
+        raise PermissionError(f"{instance.socket} is another user's")
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(5)
+        connection.connect(instance.socket)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def _remove(record: Path, instance: Instance) -> None:
+    with suppress(OSError):
+        record.unlink(missing_ok=True)
+        Path(instance.socket).unlink(missing_ok=True)
+        os.rmdir(os.path.dirname(instance.socket))

@@ -1,0 +1,101 @@
+"""What the owner can have a running instance do."""
+
+from typing import Any, Final
+
+import attrs
+import trio
+
+from actors.catalog import Kind, pins
+from actors.connection import (
+    Connected,
+    Connection,
+    Disable,
+    Disabled,
+    Enable,
+    ListChanged,
+    Pending,
+    Reconnect,
+    Wake,
+)
+from runtime.config.mistakes import closest
+from runtime.reloading import Reloader
+from runtime.status import StateLog, statuses
+from runtime.wiring import Actors
+from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fields, RpcError, read
+
+_SWITCHES: Final = {"enable": Enable(), "disable": Disable(), "reconnect": Reconnect()}
+_SETTLING: Final = 10.0
+
+
+@attrs.frozen
+class Operations:
+    actors: Actors
+    log: StateLog
+    reloader: Reloader
+
+    async def perform(self, method: str, params: Fields) -> dict[str, Any]:
+        """Raises RpcError."""
+        if method == "status":
+            return {"servers": statuses(self.actors), "config_error": self.reloader.error}
+        connection = self._connection(read(params, "server", str) or "")
+        if method in _SWITCHES:
+            return await self._switch(connection, method)
+        if method == "logs":
+            history = list(self.log.history.get(connection.spec.name, ()))
+            return {"history": history, "stderr": connection.stderr}
+        if method == "review":
+            return {"differences": await self._review(connection)}
+        if method == "trust":
+            return await self._trust(connection, read(params, "digests", list[str]) or [])
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method[:100]}")
+
+    def _connection(self, name: str) -> Connection:
+        if connection := self.actors.pool.get(name):
+            return connection
+        guess = closest(name, self.actors.catalog.sources)
+        hint = f"did you mean `{guess}`?" if guess else "`runtime status` lists them"
+        raise RpcError(INVALID_PARAMS, f"No server is named `{name}`; {hint}")
+
+    async def _switch(self, connection: Connection, method: str) -> dict[str, Any]:
+        name, catalog = connection.spec.name, self.actors.catalog
+        if method == "reconnect" and isinstance(connection.state, Disabled):
+            raise RpcError(INVALID_PARAMS, f"{name} is disabled; use `runtime enable`")
+        connection.mailbox.post(_SWITCHES[method])  # type: ignore[arg-type]
+        with trio.move_on_after(_SETTLING):
+            while connection.mailbox.depth or isinstance(connection.state, Pending):  # noqa: ASYNC110
+                await trio.sleep(0.02)
+            await catalog.wait_until(lambda: catalog.is_listed(Kind.TOOLS, name))
+        return {"servers": [each for each in statuses(self.actors) if each.name == name]}
+
+    async def _review(self, connection: Connection) -> list[pins.Difference]:
+        spec, catalog = connection.spec, self.actors.catalog
+        if not spec.pins:
+            raise RpcError(INVALID_PARAMS, f"{spec.name} is not pinned; set pin = true for it")
+        if not isinstance(connection.state, Connected):
+            await connection.mailbox.ask(Wake)
+        await self._checked(spec.name)
+        withheld = catalog.withheld.get(spec.name, ())
+        return await trio.to_thread.run_sync(pins.differences, spec, withheld)
+
+    async def _trust(self, connection: Connection, digests: list[str]) -> dict[str, Any]:
+        """Only what the user was shown: the server may have changed it again since."""
+        spec, catalog, shown = connection.spec, self.actors.catalog, set(digests)
+        accepted = [e for e in catalog.withheld.get(spec.name, ()) if pins.digest(e) in shown]
+        try:
+            if accepted:
+                await trio.to_thread.run_sync(pins.accept, spec, accepted)
+        except OSError as error:
+            raise RpcError(
+                INVALID_PARAMS, f"{spec.pins} cannot be written: {error.strerror}"
+            ) from None
+        catalog.mailbox.post(ListChanged(spec.name, "tools"))
+        if isinstance(connection.state, Connected):
+            await self._checked(spec.name)
+        return {"trusted": len(accepted)}
+
+    async def _checked(self, server: str) -> None:
+        catalog = self.actors.catalog
+        with trio.move_on_after(_SETTLING):
+            await catalog.wait_until(
+                lambda: not (catalog.mailbox.depth or catalog.is_in_doubt(server))
+            )

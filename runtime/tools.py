@@ -1,0 +1,57 @@
+"""A tool, wherever it runs."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from .results import Result
+
+
+@attrs.frozen
+class Progress:
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+OnProgress: TypeAlias = Callable[[Progress], object]
+Invoke: TypeAlias = Callable[[Mapping[str, Any], OnProgress | None], Awaitable[Result]]
+
+
+class Tool:
+    def __init__(self, definition: Mapping[str, Any], server: str | None, invoke: Invoke) -> None:
+        self.definition = definition  # Whole, as MCP defines it.
+        self.server = server
+        self.name: str = definition["name"]
+        self.description: str = definition.get("description", "")
+        self.input_schema: dict[str, Any] = definition["inputSchema"]
+        self.output_schema: dict[str, Any] | None = definition.get("outputSchema")
+        self.annotations: dict[str, Any] = definition.get("annotations", {})
+        self._invoke = invoke
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    async def call(
+        self, arguments: Mapping[str, Any] | None = None, *, progress: OnProgress | None = None
+    ) -> Result:
+        return await self._invoke(arguments or {}, progress)
+
+    def to_anthropic(self) -> dict[str, Any]:
+        """For `tools` in the Messages API."""
+        return {"name": self.name, "description": self.description, "input_schema": self._schema()}
+
+    def to_openai(self, *, responses: bool = False) -> dict[str, Any]:
+        """For `tools` in the Chat Completions API, or in the Responses API."""
+        function = {
+            "name": self.name,
+            "description": self.description,
+            "parameters": self._schema(),
+        }
+        if responses:
+            return {"type": "function", **function, "strict": False}
+        return {"type": "function", "function": function}
+
+    def _schema(self) -> dict[str, Any]:
+        return {"properties": {}} | self.input_schema

@@ -1,0 +1,242 @@
+"""An Authlib authorization server and an MCP server that it guards: `authority.py PORT`.
+
+Using a refresh token twice revokes the whole login. `/knobs` changes its behaviour and counts.
+"""
+
+import logging
+import os
+import secrets
+import sys
+import time
+from collections import Counter
+from types import SimpleNamespace
+
+import jwt
+from authlib.integrations.flask_oauth2 import AuthorizationServer
+from authlib.oauth2.rfc6749 import ClientMixin, grants
+from authlib.oauth2.rfc7636 import CodeChallenge
+from cryptography.hazmat.primitives.asymmetric import ec
+from flask import Flask, request
+
+os.environ["AUTHLIB_INSECURE_TRANSPORT"] = "1"
+ORIGIN = f"http://127.0.0.1:{sys.argv[1]}"
+URN = "urn:ietf:params:oauth:grant-type:"
+KEY = ec.generate_private_key(ec.SECP256R1())
+
+app = Flask(__name__)
+knobs = {"lifetime": 3600, "size": 24, "down": False, "scope": ""}
+counts = Counter()
+codes, access, refresh, issued = {}, {}, {}, []
+
+
+class Client(ClientMixin):
+    def __init__(self, id, secret=None):
+        self.id, self.secret = id, secret
+
+    def get_client_id(self):
+        return self.id
+
+    def get_allowed_scope(self, scope):
+        return scope or ""
+
+    def check_client_secret(self, secret):
+        return secret == self.secret
+
+    def check_endpoint_auth_method(self, method, endpoint):
+        return (method == "none") == (self.secret is None)
+
+    def check_redirect_uri(self, uri):
+        return uri.startswith(("http://127.0.0.1:", "http://localhost:"))
+
+    def check_response_type(self, kind):
+        return kind == "code"
+
+    def check_grant_type(self, kind):
+        return True
+
+
+clients = {"robot": Client("robot", "the-robots-own-secret"), "desk": Client("desk")}
+METHODS = ["none", "client_secret_basic", "client_secret_post"]
+
+
+def sign(subject, audience, lifetime=300):
+    claims = {"iss": ORIGIN, "sub": subject, "aud": audience, "exp": time.time() + lifetime}
+    return jwt.encode(claims, KEY, "ES256", {"kid": "k"})
+
+
+def generate(
+    grant_type, client, user=None, scope=None, expires_in=None, include_refresh_token=True
+):
+    token = {"token_type": "Bearer", "expires_in": knobs["lifetime"], "scope": scope or ""}
+    token["access_token"] = secrets.token_hex(knobs["size"] // 2)
+    if include_refresh_token:
+        token["refresh_token"] = secrets.token_hex(12)
+    if "openid" in token["scope"]:
+        token["id_token"] = sign("someone", client.id)
+    return token
+
+
+def save(token, request):
+    counts[request.payload.grant_type] += 1
+    issued.extend(token[key] for key in ("access_token", "refresh_token") if key in token)
+    scope = token["scope"]
+    access[token["access_token"]] = time.time() + token["expires_in"], scope
+    if "refresh_token" in token:
+        refresh[token["refresh_token"]] = SimpleNamespace(
+            used=False, check_client=lambda client: True, get_scope=lambda: scope
+        )
+
+
+class Code(grants.AuthorizationCodeGrant):
+    TOKEN_ENDPOINT_AUTH_METHODS = METHODS
+
+    def save_authorization_code(self, code, request):
+        asked = request.payload
+        codes[code] = SimpleNamespace(
+            code=code,
+            code_challenge=asked.data["code_challenge"],
+            code_challenge_method=asked.data["code_challenge_method"],
+            get_redirect_uri=lambda: asked.redirect_uri,
+            get_scope=lambda: asked.scope,
+        )
+
+    def query_authorization_code(self, code, client):
+        return codes.get(code)
+
+    def delete_authorization_code(self, code):
+        del codes[code.code]
+
+    def authenticate_user(self, code):
+        return "someone"
+
+
+class Refresh(grants.RefreshTokenGrant):
+    TOKEN_ENDPOINT_AUTH_METHODS = METHODS
+    INCLUDE_NEW_REFRESH_TOKEN = True
+
+    def authenticate_refresh_token(self, token):
+        if (known := refresh.get(token)) and known.used:
+            counts["reuse"] += 1
+            access.clear()
+            return refresh.clear()
+        if known:
+            known.used = True
+        return known
+
+    def authenticate_user(self, token):
+        return "someone"
+
+    def revoke_old_credential(self, token):
+        pass
+
+
+class Unattended(grants.ClientCredentialsGrant):
+    TOKEN_ENDPOINT_AUTH_METHODS = METHODS[1:]
+
+
+server = AuthorizationServer(app, clients.get, save)
+server.register_token_generator("default", generate)
+server.register_grant(Code, [CodeChallenge(required=True)])
+server.register_grant(Refresh)
+server.register_grant(Unattended)
+
+
+@app.get("/.well-known/oauth-authorization-server")
+@app.get("/.well-known/openid-configuration")
+def metadata():
+    places = {"authorization": "authorize", "token": "token", "revocation": "revoke"}
+    return {f"{name}_endpoint": f"{ORIGIN}/{path}" for name, path in places.items()} | {
+        "issuer": ORIGIN,
+        "registration_endpoint": f"{ORIGIN}/register",
+        "jwks_uri": f"{ORIGIN}/keys",
+        "response_types_supported": ["code"],
+        "code_challenge_methods_supported": ["S256"],
+        "token_endpoint_auth_methods_supported": METHODS,
+    }
+
+
+@app.get("/.well-known/oauth-protected-resource/<path:path>")
+def resource(path):
+    return {"resource": f"{ORIGIN}/{path}", "authorization_servers": [ORIGIN]}
+
+
+@app.get("/keys")
+def keys():
+    return {"keys": [jwt.algorithms.ECAlgorithm.to_jwk(KEY.public_key(), True) | {"kid": "k"}]}
+
+
+@app.post("/register")
+def register():
+    id = secrets.token_hex(8)
+    clients[id] = Client(id)
+    return request.json | {"client_id": id, "token_endpoint_auth_method": "none"}, 201
+
+
+@app.get("/authorize")
+def authorize():
+    grant = server.get_consent_grant(end_user="someone")
+    return server.create_authorization_response(grant=grant, grant_user="someone")
+
+
+@app.post("/token")
+def token():
+    form = request.form
+    if knobs["down"]:
+        return "<html>down</html>", 503
+    if form["grant_type"] == f"{URN}token-exchange":
+        jwt.decode(form["subject_token"], KEY.public_key(), ["ES256"], audience=form["client_id"])
+        return {"access_token": sign("someone", form["audience"]), "token_type": "N_A"}
+    if form["grant_type"] == f"{URN}jwt-bearer":
+        jwt.decode(form["assertion"], KEY.public_key(), ["ES256"], audience=ORIGIN)
+        granted = generate(None, None, include_refresh_token=False)
+        save(granted, SimpleNamespace(payload=SimpleNamespace(grant_type="jwt-bearer")))
+        return granted
+    return server.create_token_response()
+
+
+@app.post("/revoke")
+def revoke():
+    counts["revoke"] += 1
+    refresh.pop(request.form["token"], None)
+    access.clear()
+    return ""
+
+
+@app.post("/knobs")
+def turn():
+    knobs.update(request.json)
+    if knobs.pop("expire", False):
+        access.clear()
+    return {"counts": counts, "issued": issued}
+
+
+@app.post("/sign")
+def sign_for_a_client():
+    return sign(**request.json)
+
+
+@app.post("/mcp")
+@app.post("/other")
+def mcp():
+    counts["mcp"] += 1
+    bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+    expires, scope = access.get(bearer, (0, ""))
+    where = f'resource_metadata="{ORIGIN}/.well-known/oauth-protected-resource{request.path}"'
+    if expires < time.time():
+        return "", 401, {"www-authenticate": f"Bearer {where}"}
+    method = request.json["method"]
+    if method == "tools/call" and knobs["scope"] not in scope:
+        lacking = f'error="insufficient_scope", scope="{knobs["scope"]}"'
+        return "", 403, {"www-authenticate": f"Bearer {lacking}, {where}"}
+    result = {
+        "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
+        "tools/list": {"tools": [{"name": "t", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": f"a token of {len(bearer)}"}]},
+    }.get(method)
+    if result is None:
+        return "", 400 if "id" in request.json else 202
+    return {"jsonrpc": "2.0", "id": request.json["id"], "result": result}
+
+
+logging.getLogger("werkzeug").setLevel(logging.ERROR)
+app.run(port=int(sys.argv[1]))
