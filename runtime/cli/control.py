@@ -140,9 +140,8 @@ def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
         return click.echo(printable(f"{name} has no new or changed tool."))
     for each in differences.values():
         click.echo(printable(f"{'Changed' if each['before'] else 'New'} tool {each['tool']}:"))
-        before, after = (
-            text.split("\n") if text else [] for text in (each["before"], each["after"])
-        )
+        before = each["before"].split("\n") if each["before"] else []
+        after = each["after"].split("\n")
         for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
             click.secho(_visible(line), fg={"+": "green", "-": "red"}.get(line[0]))
     if not (yes or (sys.stdin.isatty() and click.confirm("Trust these?"))):

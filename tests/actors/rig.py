@@ -305,7 +305,8 @@ class Rig:
 
     def call(self, server, name="echo", **arguments):
         ticket = Ticket(name, arguments)
-        self.pool[server.name].mailbox.offer(ticket.call)
+        ticket.connection = self.pool[server.name]
+        ticket.connection.mailbox.offer(ticket.call)
         return ticket
 
     def shelf(self, server, kind=Kind.TOOLS):

@@ -5,7 +5,9 @@ import queue
 import threading
 from collections import Counter
 from contextlib import asynccontextmanager
+from functools import partial
 
+import attrs
 import outcome
 import trio
 from hypothesis import HealthCheck, settings
@@ -14,7 +16,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from trio.testing import MockClock
 
 from actors import errors
-from actors.connection import Cancel, Connected, Disable, Disabled, Enable, NeedsAuth
+from actors.connection import (
+    Cancel,
+    Connected,
+    Disable,
+    Disabled,
+    Enable,
+    Idle,
+    NeedsAuth,
+    Reconnect,
+)
 from actors.connection.lifecycle import TABLE
 from transports.link import Unauthorized, Unreachable
 from transports.protocol import Era
@@ -46,13 +57,22 @@ class MoodyServer(FakeServer):
         elif mood == "not listing":
             self.handlers["tools/list"] = ignore
 
+    def edit_entry(self):
+        entry = (self.spec.origin or 0) + 1
+        self.spec = attrs.evolve(self.spec, origin=entry, dial=partial(self.dial, entry))
+
+    @property
+    def current_peer(self):
+        return [each for each in self.peers if each.entry == (self.spec.origin or 0)][-1]
+
     def list_tools(self, asked):
         marks = [tool(f"link{asked.peer.number}"), tool(f"edition{self.edition}")]
         asked.answer(tools=self.tools + marks)
 
     @asynccontextmanager
-    async def dial(self):
+    async def dial(self, entry=0):
         async with super().dial() as link:
+            self.peer.entry = entry
             self._world.note_dial(self)
             yield link
 
@@ -64,9 +84,9 @@ class World:
         self.servers = [
             MoodyServer(self, "a", call_timeout=3),
             MoodyServer(self, "b", speaks=Era.LEGACY, max_calls=2),
-            MoodyServer(self, "c"),
+            MoodyServer(self, "c", lazy=True, idle_timeout=2),
             MoodyServer(self, "r", remote=True, call_timeout=3),
-            MoodyServer(self, "q", remote=True, speaks=Era.LEGACY),
+            MoodyServer(self, "q", remote=True, speaks=Era.LEGACY, idle_timeout=4),
         ]
         for server, mood in zip(self.servers, moods, strict=True):
             server.behave(mood)
@@ -80,7 +100,8 @@ class World:
 
     def note_dial(self, server):
         """A limit can only be passed at the moment that a link opens."""
-        self.most_links = max(self.most_links, sum(not peer.released for peer in server.peers))
+        links = Counter(peer.entry for peer in server.peers if not peer.released)
+        self.most_links = max(self.most_links, *links.values())
         remote = server.spec.remote
         connecting = sum(
             not (peer.greeted or peer.closed)
@@ -107,17 +128,20 @@ class World:
         for server in self.servers:
             state, shelf = self.rig.state(server), self.rig.shelf(server)
             if isinstance(state, Connected):
-                assert not server.peer.closed
+                assert not server.current_peer.closed
+            if isinstance(state, Idle):
+                assert server.current_peer.closed
             if isinstance(state, Disabled):
                 assert not self.rig.originals(server)
             if shelf and shelf.entries and shelf.fresh:
                 assert isinstance(state, Connected)
-                assert f"link{server.peer.number}" in self.rig.originals(server)
+                assert f"link{server.current_peer.number}" in self.rig.originals(server)
             for asked in server.held:
                 if asked.peer.closed or asked.id in asked.peer.cancelled:
                     assert self.is_over(asked.params["arguments"]["number"])
-        for number, (server, ticket) in self.tickets.items():
-            if number in self.cancelled or isinstance(self.rig.state(server), Disabled | NeedsAuth):
+        for number, (_, ticket) in self.tickets.items():
+            at_rest = isinstance(ticket.connection.state, Disabled | NeedsAuth | Idle)
+            if number in self.cancelled or at_rest:
                 assert ticket.outcomes
 
     def check_finally(self):
@@ -148,20 +172,37 @@ class World:
         """Whatever came before, servers that are well again end up connected and freshly listed."""
         for server in self.servers:
             server.behave("well")
+        self.answer_all()
         for _ in range(2):  # An attempt that was under way may yet be refused.
             for server in self.servers:
                 self.rig.tell(server, Enable())
             await trio.sleep(100)
         for server in self.servers:
+            if server.spec.idle_timeout:
+                self.rig.tell(server, Reconnect())
+        await trio.sleep(1.9)
+        for server in self.servers:
             assert self.rig.shelf(server).fresh
             assert f"edition{server.edition}" in self.rig.originals(server)
+
+    def answer_all(self):
+        for asked in (asked for server in self.servers for asked in server.held):
+            asked.answer(structuredContent=asked.params["arguments"])
+
+    def reload(self, server):
+        server.edit_entry()
+        self.rig.history[server.name].clear()
+        self.rig.reload(*self.servers)
 
     async def wind_down(self):
         for server in self.servers:
             self.rig.tell(server, Disable())
-        await trio.sleep(15)
+        for _ in range(30):  # A replaced server waits for its calls.
+            self.answer_all()
+            await trio.sleep(5)
         await settle()
         tasks = {task.name: task for task in descendants(trio.lowlevel.current_root_task())}
+        assert len(tasks["pool"].child_nurseries[0].child_tasks) == len(self.servers)
         for actor in self.rig.catalog, *self.rig.pool:
             assert descendants(tasks[actor.name]) == []
         assert len(descendants(tasks[self.rig.endpoint.name])) == 1  # Its tick.
@@ -250,15 +291,19 @@ class Actors(RuleBasedStateMachine):
         if (server := self.world.servers[index]).peers:
             self.act(server.peer.close, turns)
 
-    @rule(index=servers, message=st.sampled_from([Disable(), Enable()]), turns=turns)
+    @rule(index=servers, message=st.sampled_from([Disable(), Enable(), Reconnect()]), turns=turns)
     def switch(self, index, message, turns):
         self.act(lambda: self.world.rig.tell(self.world.servers[index], message), turns)
+
+    @rule(index=servers, turns=turns)
+    def reload(self, index, turns):
+        self.act(lambda: self.world.reload(self.world.servers[index]), turns)
 
     @rule(index=servers, turns=turns)
     def change_list(self, index, turns):
         if (server := self.world.servers[index]).peers:
             server.edition += 1
-            self.act(lambda: server.peer.notify("tools/list_changed"), turns)
+            self.act(lambda: [p.notify("tools/list_changed") for p in server.peers], turns)
 
     @rule(index=servers, name=st.sampled_from(["hold", "echo"]), turns=turns)
     def call(self, index, name, turns):
@@ -284,8 +329,8 @@ class Actors(RuleBasedStateMachine):
         if numbers := sorted([*world.tickets, *world.requests], reverse=True)[:3]:
             world.cancelled.add(number := numbers[pick % len(numbers)])
             if number in world.tickets:
-                server, ticket = world.tickets[number]
-                self.act(lambda: world.rig.tell(server, Cancel(ticket.call)), turns)
+                _, ticket = world.tickets[number]
+                self.act(lambda: ticket.connection.mailbox.post(Cancel(ticket.call)), turns)
             else:
                 self.act(lambda: world.client.cancel(number), turns)
 

@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[2]
 
 async def test_the_example_config_works_from_anywhere(gateway):
     status, out, _ = await gateway.command("tools", ROOT / "config.toml")
-    names = [line.split()[0] for line in out.splitlines()]
+    names = [line.split()[0] for line in out.splitlines()[:-2]]
+    assert "notes: 2 definitions of " in out
     assert (status, names) == (0, ["mcp__notes__recall", "mcp__notes__remember", "mcp__maths__add"])
     called = await gateway.command(
         "call", ROOT / "config.toml", "mcp__maths__add", '{"a": 2, "b": 3}'

@@ -97,7 +97,8 @@ async def test_an_outage_erases_no_token(gateway, authority):
     await authority.turn(expire=True, down=True)
     assert "no token could be had" in await call(gateway)
     await authority.turn(down=False)
-    assert await call(gateway) == GOOD
+    await gateway.start()
+    await eventually(await gateway.client(), GOOD)
 
 
 async def test_a_token_is_refreshed_before_it_expires(gateway, authority):

@@ -91,13 +91,13 @@ class Code(grants.AuthorizationCodeGrant):
     TOKEN_ENDPOINT_AUTH_METHODS = METHODS
 
     def save_authorization_code(self, code, request):
-        asked = request.payload
+        asked = SimpleNamespace(**request.payload.data)
         codes[code] = SimpleNamespace(
             code=code,
-            code_challenge=asked.data["code_challenge"],
-            code_challenge_method=asked.data["code_challenge_method"],
+            code_challenge=asked.code_challenge,
+            code_challenge_method=asked.code_challenge_method,
             get_redirect_uri=lambda: asked.redirect_uri,
-            get_scope=lambda: asked.scope,
+            get_scope=lambda: getattr(asked, "scope", ""),
         )
 
     def query_authorization_code(self, code, client):

@@ -148,6 +148,7 @@ class HttpClient:
         )
         self.ids = itertools.count(1)
         self.heard = []
+        self.listening = trio.Event()
 
     async def open(self):
         if self.version == MODERN:
@@ -182,10 +183,16 @@ class HttpClient:
     async def listing(self, kind="tools"):
         return (await self.request(f"{kind}/list"))["result"][kind]
 
+    async def listen(self):
+        with contextlib.suppress(httpx.HTTPError, trio.ClosedResourceError):
+            await self.exchange("GET")
+
     async def exchange(self, verb, **options):
         """The response in it, if there is one."""
         async with self.http.stream(verb, self.url, **options) as response:
             self.status = response.status_code
+            if verb == "GET":
+                self.listening.set()
             if session := response.headers.get("mcp-session-id"):
                 self.http.headers["mcp-session-id"] = session
             if response.headers.get("content-type") != "text/event-stream":

@@ -79,7 +79,10 @@ async def converse(*sent):
     async with trio.open_nursery() as nursery:
         nursery.start_soon(Peer(peer_stream, handler).serve)
         for each in sent:
-            await (ours.send_all(each) if isinstance(each, bytes) else await trio.sleep(each))
+            if isinstance(each, bytes):
+                await ours.send_all(each)
+            else:
+                await trio.sleep(each)
     await theirs.aclose()
     return b"".join([bytes(data) async for data in ours]), handler.gone_at
 

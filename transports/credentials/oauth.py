@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mcp.client import oauth as sdk
 
-from .. import identity
+from .. import identity, storage
 from ..remote import network
 from .records import Records
 from .settings import IdentityProvider, Protected
@@ -76,7 +76,9 @@ async def server_auth(
         scopes=oauth.scopes or (() if grant else None),
         allow_fixed_redirect_uri=bool(client or oauth.client_metadata_url),
     )
-    return _auth(server.url, settings, steps, vault, oauth.client_metadata_url)
+    # The SDK remembers a failure for a while, which a corrected secret must not inherit.
+    user = storage.digest(oauth.client_secret) if oauth.unattended else _USER
+    return _auth(server.url, settings, steps, vault, oauth.client_metadata_url, user)
 
 
 def provider_auth(provider: IdentityProvider, vault: Vault) -> sdk.UserAuth:
@@ -103,6 +105,7 @@ def _auth(
     steps: sdk.OAuthSteps,
     vault: Vault,
     document: str | None,
+    user: str = _USER,
 ) -> sdk.UserAuth:
     app = sdk.OAuthApp(
         identity.NAME,
@@ -112,7 +115,7 @@ def _auth(
         steps=steps,
         http_client_factory=_http,
     )
-    return app.auth(url, user_id=_USER)
+    return app.auth(url, user_id=user)
 
 
 def _http() -> httpx2.AsyncClient:

@@ -1,0 +1,240 @@
+"""The rule matcher, which is pure but for its look at the file system."""
+
+import fnmatch
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from actors.approvals import Decision, Policy, Workspace, judge, parse_rule
+from actors.catalog import Entry, Kind, make_sources
+from actors.connection import ServerSpec
+from actors.wildcard import Wildcard
+from transports.jsonrpc import pack
+
+ALLOW, ASK, DENY = Decision
+
+
+def policy_of(root=Path("/nowhere"), default=ALLOW, **lists):
+    rules = [parse_rule(text, Decision[key.upper()]) for key in lists for text in lists[key]]
+    workspace = Workspace(
+        root=root,
+        config_folder=root.parent,
+        spool=root.parent / "spool",
+        guarded=(root / "config.toml",),
+        objection=None,
+    )
+    return Policy(tuple(rules), default, None, workspace)
+
+
+def source_of(server, prefix=None):
+    return make_sources([ServerSpec(name=server, dial=None, prefix=prefix)], 50)[server]
+
+
+def on_tool(policy, server, tool, prefix=None, **arguments):
+    source = source_of(server, prefix)
+    entry = Entry(server, tool, source.expose(Kind.TOOLS, tool), b"{}", b"{}")
+    return judge(policy, policy.standing(source, entry), pack(arguments)).ruling.decision
+
+
+def on_builtin(policy, tool, **arguments):
+    return judge(policy, policy.of_builtin(tool), pack(arguments)).ruling.decision
+
+
+@given(st.text("ab*", max_size=8), st.text("ab", max_size=10))
+def test_a_wildcard_agrees_with_fnmatch(pattern, text):
+    assert Wildcard.of(pattern).matches(text) == fnmatch.fnmatchcase(text, pattern)
+
+
+names = st.text("ab", min_size=1, max_size=2)
+rule_lists = st.lists(
+    st.builds("mcp__{}".format, names)
+    | st.builds("mcp__{}__{}".format, names, st.text("ab*", min_size=1, max_size=3)),
+    max_size=4,
+)
+
+
+@given(rule_lists, rule_lists, rule_lists, st.sampled_from(Decision), names, names)
+def test_the_strictest_matching_list_decides(allow, ask, deny, default, server, tool):
+    def matches(rules):
+        full = f"mcp__{server}__{tool}"
+        return any(each == f"mcp__{server}" or fnmatch.fnmatchcase(full, each) for each in rules)
+
+    matching = [d for d, rules in zip(Decision, (allow, ask, deny), strict=True) if matches(rules)]
+    policy = policy_of(default=default, allow=allow, ask=ask, deny=deny)
+    assert on_tool(policy, server, tool) == max(matching, default=default)
+
+
+@given(st.text("Bash()*:/mcp_!\\[ ", max_size=14), st.sampled_from(Decision))
+def test_any_text_is_a_rule_or_a_clear_error(text, decision):
+    for prefix in "", "Read(", "Bash(", "WebFetch(":
+        try:
+            assert parse_rule(prefix + text, decision).decision is decision
+        except ValueError as error:
+            assert str(error)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "Bash(ls",
+        "Read, Edit",
+        "mcp__",
+        "*",
+        "mcp__*",
+        "Bash()",
+        "mcp__a__b(x:1)",
+        "WebFetch(a.b)",
+        "Bash(command:ls)",
+    ],
+)
+def test_what_is_not_an_allow_rule(text):
+    with pytest.raises(ValueError):
+        parse_rule(text, ALLOW)
+
+
+def test_rules_match_the_name_before_it_was_shortened_or_made_safe():
+    for tool in "x" * 90, "a.b":
+        assert on_tool(policy_of(deny=[f"mcp__my.s__{tool}"]), "my.s", tool) is DENY
+    assert on_tool(policy_of(deny=["mcp__my_s__a_b"]), "my.s", "a.b") is DENY
+    assert on_tool(policy_of(deny=["mcp__s__t"]), "s", "t", prefix="") is DENY
+
+
+def test_a_server_gains_no_allowance_by_the_names_it_chooses():
+    policy = policy_of(default=ASK, allow=["mcp__a__*", "Read", "plain"])
+    assert on_tool(policy, "a__b", "c") is ASK
+    assert [on_tool(policy, "s", t, "") for t in ("mcp__a__x", "Read", "plain")] == [
+        ASK,
+        ASK,
+        ALLOW,
+    ]
+
+
+def test_a_rule_about_an_argument():
+    policy = policy_of(deny=["mcp__s__t(env:prod*)"], ask=["mcp__s(force:true)"])
+    assert on_tool(policy, "s", "t", env="production") is DENY
+    assert on_tool(policy, "s", "t", force=True) is ASK
+    assert on_tool(policy, "s", "t", env="test", force=False) is ALLOW
+
+
+@pytest.mark.parametrize(
+    ("lists", "seen"),
+    [
+        ({"deny": ["mcp__s"]}, False),
+        ({"deny": ["mcp__*"]}, False),
+        ({"deny": ["mcp__s__t*"]}, True),
+        ({"default": DENY}, False),
+        ({"default": DENY, "allow": ["mcp__s__t"]}, True),
+    ],
+)
+def test_a_server_denied_whole_is_not_seen(lists, seen):
+    assert policy_of(**lists).sees(source_of("s")) is seen
+
+
+COMMANDS = {
+    ALLOW: [
+        "git status",
+        "git status -s 2>&1 | echo 'a; b' >/dev/null && (echo \"$HOME\")",
+        "echo $(git status) > out/log # rm",
+        "echo a \\\n b < note",
+        "git commit -m \"$(echo <<'EOF'\n`text`\nEOF\n)\"",
+    ],
+    ASK: [
+        "gitx status",
+        "echo a; touch b",
+        "echo `touch b`",
+        "echo a > b",
+        "echo a < /etc/passwd",
+        "echo a > out/../b",
+        "echo a > $HOME",
+        "cd /etc; echo a > out/log",
+        "X=1 git status",
+        "PATH=.; git status",
+        "for PATH in .; do git status; done",
+        "echo ${x@P}",
+        "echo $((x))",
+        "echo 'open",
+        "echo a\n\\touch b",
+        "echo <<EOF\n`touch b`\nEOF",
+        "git $(echo push)",
+        "git {push,}",
+        "git >/dev/null push",
+    ],
+    DENY: [
+        "git push",
+        "echo a || git  'pu'sh -f",
+        'echo "$(X=1 /bin/rm a)"',
+        "sudo -u me timeout 5 rm a",
+        "bash -c 'echo; rm a'",
+        "echo a > out/.env",
+    ],
+}
+
+
+@pytest.mark.parametrize(("wanted", "command"), [(d, c) for d in COMMANDS for c in COMMANDS[d]])
+def test_every_part_of_a_command_is_judged(tmp_path, wanted, command):
+    policy = policy_of(
+        tmp_path,
+        allow=["Bash(git *)", "bash(echo:*)", "Bash(cd *)", "Edit(out/**)"],
+        deny=["Bash(git push *)", "Bash(rm *)", "Edit(.env)"],
+    )
+    assert on_builtin(policy, "Bash", command=command) is wanted
+
+
+FRAGMENTS = [
+    *("echo ", "echo", " ", "a", "touch made", ">made", "\n", "\t", "\r", "\\\n", "\\ "),
+    *";&|()`'\"#\\{}$<>!=~",
+    *("$(", "<(", "${", "$'", "&&", "<<E\n", "<<'E'\n", "\nE\n", "<<<", "2>&1", ">&", "$a"),
+]
+
+
+@settings(max_examples=1500, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(*[st.lists(st.sampled_from(FRAGMENTS), max_size=4).map("".join)] * 2)
+def test_bash_itself_agrees_with_what_is_allowed(tmp_path, before, after):
+    command = f"echo {before}touch made{after}"
+    if on_builtin(policy_of(tmp_path, allow=["Bash(echo *)"]), "Bash", command=command) is ALLOW:
+        subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, input=b"")
+        assert not list(tmp_path.iterdir()), command
+
+
+def test_paths_are_judged_where_they_lead(tmp_path):
+    root, outside = tmp_path / "root", tmp_path / "outside"
+    for folder in root / "src", root / "keys", outside:
+        folder.mkdir(parents=True)
+    (root / "src/out").symlink_to(outside)
+    (root / "alias").symlink_to(root / "keys")
+    lists = {"allow": ["Edit(src/**)", "Edit(*.toml)", "Read(/shared)"]}
+    policy = policy_of(root, deny=["Read(./keys/**)", "Read(*.pem)"], **lists)
+    for tool, path, wanted in [
+        ("Read", "src/a", ALLOW),
+        ("Read", "../outside/a", ASK),
+        ("Read", "src/out/a", ASK),
+        ("Read", "src/out/../b", ASK),
+        ("Read", f"{root}-sibling/a", ASK),
+        ("Read", f"{tmp_path}/shared/deep/a", ALLOW),
+        ("Read", "alias/a", DENY),
+        ("Read", "src/deep/A.PEM", DENY),
+        ("Write", "src/new/a", ALLOW),
+        ("Write", "src/../a", ASK),
+        ("Edit", "src/out/a", ASK),
+        ("Edit", "other.toml", ALLOW),
+        ("Edit", "config.toml", ASK),
+    ]:
+        assert on_builtin(policy, tool, file_path=path) is wanted, (tool, path)
+    assert on_builtin(policy, "Grep", path="keys") is DENY
+
+
+def test_domains():
+    policy = policy_of(
+        allow=["WebFetch(domain:*.example.com)"], deny=["WebFetch(domain:x.example.com)"]
+    )
+    for url, wanted in [
+        ("https://a.EXAMPLE.com./b", ALLOW),
+        ("https://example.com", ASK),
+        ("https://a.example.com@other.example/", ASK),
+        ("https://X.example.com.:8/", DENY),
+    ]:
+        assert on_builtin(policy, "WebFetch", url=url) is wanted

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+from actors.catalog import Entry
+from actors.catalog.search import Index
+
+TOOLS = {
+    "createPullRequest": {"description": "Propose changes on GitHub."},
+    "list_issues": {"description": "List the issues of a repository."},
+    "forecast": {"description": "查询城市的天气预报"},
+    "translate": {"description": "翻译文本"},
+    "send": {"inputSchema": {"properties": {"recipient_email": {}}}},
+    "nb": {"_meta": {"searchHint": "jupyter"}},
+}
+
+
+def entry(name, definition):
+    body = json.dumps({"inputSchema": {}} | definition).encode()
+    return Entry("s", name, f"mcp__s__{name}", body, body)
+
+
+@pytest.mark.parametrize(
+    ("query", "wanted"),
+    [
+        ("creating a pull request", "createPullRequest"),
+        ("github", "createPullRequest"),
+        ("ISSUE", "list_issues"),
+        ("北京明天天气", "forecast"),
+        ("email", "send"),
+        ("Jupyter", "nb"),
+        ("mcp__s__translate", "translate"),
+    ],
+)
+def test_the_best_match_comes_first(query, wanted):
+    index = Index([entry(*each) for each in TOOLS.items()])
+    assert [each.original for each in index.search(query, 1)] == [wanted]
+
+
+def test_nothing_matches_nothing():
+    assert Index([]).search("a", 5) == Index([entry("a", {})]).search("?", 5) == []
