@@ -1,7 +1,8 @@
 """What happens in a runtime, for whoever cares to watch."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Final, TypeAlias
 
 import attrs
@@ -39,25 +40,26 @@ class Reloaded:
 Event: TypeAlias = ServerChanged | ListChanged | ChannelMessage | Reloaded
 
 
+class Watcher:
+    """Gets each event from its making until it is dropped."""
+
+    def __init__(self) -> None:
+        self.sender, self.receiver = trio.open_memory_channel[Event](_BACKLOG)
+
+
 class Events:
     def __init__(self) -> None:
-        self._watchers: set[trio.MemorySendChannel[Event]] = set()
+        self._watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
 
     def publish(self, event: Event) -> None:
-        for watcher in self._watchers:
+        for watcher in list(self._watchers):
             # One who lags misses events, and holds nobody up.
             with suppress(trio.WouldBlock, trio.BrokenResourceError):
-                watcher.send_nowait(event)
+                watcher.sender.send_nowait(event)
 
-    @contextmanager
-    def watch(self) -> Iterator[trio.MemoryReceiveChannel[Event]]:
-        sender, receiver = trio.open_memory_channel[Event](_BACKLOG)
-        self._watchers.add(sender)
-        try:
-            yield receiver
-        finally:
-            self._watchers.discard(sender)
+    def add(self, watcher: Watcher) -> None:
+        self._watchers.add(watcher)
 
     def close(self) -> None:
         while self._watchers:
-            self._watchers.pop().close()
+            self._watchers.pop().sender.close()

@@ -37,13 +37,13 @@ class Context:
     ) -> None:
         self._report = report
         self._clearance = clearance
-        self._token = trio.lowlevel.current_trio_token()
+        self._token = trio.lowlevel.current_trio_token() if trio.lowlevel.in_trio_run() else None
 
     def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Tell the caller how far the work has come. Safe from any thread."""
-        if trio.lowlevel.in_trio_run():
+        if self._token is None or trio.lowlevel.in_trio_run():
             self._report(progress, total, message)
         else:
             self._token.run_sync_soon(self._report, progress, total, message)
@@ -92,10 +92,14 @@ class FunctionTool(Tool, Generic[P, R]):
             arguments[self._signature.context] = context()
         call: Callable[[], Any] = partial(self._function, **arguments)
         try:
-            if not self._is_async:
-                value = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
-            else:
+            if self._is_async:
                 value = await (runner(call) if runner else call())
+            elif trio.lowlevel.in_trio_run():
+                value = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+            else:  # Called by an asyncio program, with no runtime between.
+                import asyncio
+
+                value = await asyncio.to_thread(call)
             return _as_result(value)
         except (Exception, SystemExit) as raised:
             if isinstance(cause := next(leaves(raised)), ToolError):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from actors.approvals import BUILTIN, Workspace
-from actors.connection import ServerSpec
+from actors.connection import Audience, ServerSpec
 from transports import storage
 from transports.stdio import Warden, server_environment
 
@@ -25,7 +25,8 @@ _OUR_SECRETS = "RUNTIME_TOKEN_KEY", "RUNTIME_CLAUDEAI_TOKEN"
 
 
 class Roster:
-    def __init__(self, warden: Warden, logins: Logins) -> None:
+    def __init__(self, warden: Warden, logins: Logins, roots_from: Audience | None) -> None:
+        self._roots_from = roots_from
         self._warden = warden
         self._logins = logins
         self._made: dict[str, ServerSpec] = {}
@@ -40,7 +41,9 @@ class Roster:
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
                 spec = make_spec(server, config, self._warden, self._logins)
             limit = config.limits.calls_per_server
-            self._made[server.name] = attrs.evolve(spec, origin=origin, max_calls=limit)
+            self._made[server.name] = attrs.evolve(
+                spec, origin=origin, max_calls=limit, roots_from=self._roots_from
+            )
         for name in before:
             self._logins.forget(name)
         return list(self._made.values())

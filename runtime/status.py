@@ -17,6 +17,15 @@ logger = logging.getLogger(__name__)
 
 _STDERR_LINES: Final = 12
 _HISTORY: Final = 50
+# By state, the most urgent first.
+COLOURS: Final = {
+    "failed": "red",
+    "needs-auth": "magenta",
+    "pending": "yellow",
+    "connected": "green",
+    "idle": "blue",
+    "disabled": "dim",
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -36,6 +45,10 @@ class ServerStatus:
     calls: int = 0
     errors: int = 0
     latency_ms: float | None = None  # The median of the last 200 calls.
+
+    @property
+    def latency(self) -> str:
+        return "-" if self.latency_ms is None else f"{self.latency_ms:.1f} ms"
 
     @property
     def detail(self) -> str:

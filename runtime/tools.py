@@ -40,18 +40,24 @@ class Tool:
 
     def to_anthropic(self) -> dict[str, Any]:
         """For `tools` in the Messages API."""
-        return {"name": self.name, "description": self.description, "input_schema": self._schema()}
+        return anthropic_form(self.definition)
 
     def to_openai(self, *, responses: bool = False) -> dict[str, Any]:
         """For `tools` in the Chat Completions API, or in the Responses API."""
         function = {
             "name": self.name,
             "description": self.description,
-            "parameters": self._schema(),
+            "parameters": _schema(self.definition),
         }
         if responses:
             return {"type": "function", **function, "strict": False}
         return {"type": "function", "function": function}
 
-    def _schema(self) -> dict[str, Any]:
-        return {"properties": {}} | self.input_schema
+
+def anthropic_form(definition: Mapping[str, Any]) -> dict[str, Any]:
+    about = definition.get("description", "")
+    return {"name": definition["name"], "description": about, "input_schema": _schema(definition)}
+
+
+def _schema(definition: Mapping[str, Any]) -> dict[str, Any]:
+    return {"properties": {}, **definition["inputSchema"]}

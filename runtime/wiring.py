@@ -12,7 +12,7 @@ import trio
 from actors.approvals import Approvals, ApprovalSettings, Configure
 from actors.approvals.audit import open_log
 from actors.catalog import Catalog, Change, Kind, Restock, archive
-from actors.connection import Pool, Pushed, Report, ServerSpec, StateChanged, Windows
+from actors.connection import Audience, Pool, Pushed, Report, ServerSpec, StateChanged, Windows
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
 from actors.kernel import background, supervise
 from transports.jsonrpc import members, read
@@ -126,10 +126,11 @@ async def open_actors(
     *,
     recall: Recall = "lazy",
     observe: Callable[[StateChanged], None] = lambda change: None,
+    roots_from: Audience | None = None,
 ) -> AsyncIterator[Actors]:
     async with open_warden() as warden, background() as nursery:
         logins = Logins(nursery)
-        roster = Roster(warden, logins)
+        roster = Roster(warden, logins, roots_from)
         actors = Actors(roster, recall, observe)
         nursery.start_soon(logins.watch, actors.pool)
         try:

@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Final
 
 import attrs
@@ -30,6 +31,16 @@ _UNDERSTOOD: Final = frozenset(
     heredoc_start heredoc_body heredoc_content heredoc_end""".split()  # noqa: SIM905
 )
 _REDIRECTS: Final = "file_redirect", "heredoc_redirect", "herestring_redirect"
+_ON_ONE_LINE: Final = frozenset(
+    [
+        "command",
+        "concatenation",
+        "variable_assignment",
+        "file_redirect",
+        "herestring_redirect",
+        "redirected_statement",
+    ]
+)
 _WRAPPERS: Final = frozenset(
     """builtin command doas env exec find flock ionice nice nohup setsid stdbuf sudo time timeout
     watch xargs""".split()  # noqa: SIM905
@@ -37,8 +48,8 @@ _WRAPPERS: Final = frozenset(
 _SHELLS: Final = frozenset(["bash", "dash", "eval", "sh", "trap", "zsh"])
 _HARMLESS_FILES: Final = "/dev/null", "/dev/stdout", "/dev/stderr"
 
-# Characters that only one of the two takes for a space, and a line continued within a word.
-_CONTESTED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff]|(?<![ \t])\\\n|\\[ \t]\\\n")
+# What only one of the two takes for a space, empty backquotes, and a line continued in a word.
+_CONTESTED = re.compile(r"``|[\x00-\x08\x0b-\x1f\x7f\ufeff]|(?<![ \t])\\\n|\\[ \t]\\\n")
 _PLAIN_WORD = re.compile(r"(?:[^\s\\`$;&|<>()'\"]|\\[^\n])+")
 _PLAIN_QUOTED = re.compile(r"(?:[^\\`$\"]|\\.|\$(?![({\[]))*", re.DOTALL)
 _PLAIN_EXPANSION = re.compile(r"\$\{\w+\}|\$(?:\w+|[?#@*!$-])")
@@ -118,9 +129,8 @@ def _is_understood(node: Node, source: bytes) -> bool:
         case "comment":
             before = source[max(node.start_byte - 2, 0) : node.start_byte]
             return not before or (before[-1:] in b" \t\n" and b"\\" not in before)
-        case "command" | "file_redirect" | "herestring_redirect" | "redirected_statement":
-            children = node.children
-            gaps = (source[a.end_byte : b.start_byte] for a, b in zip(children, children[1:]))  # noqa: B905, RUF007
+        case kind if kind in _ON_ONE_LINE:
+            gaps = (source[a.end_byte : b.start_byte] for a, b in pairwise(node.children))
             return all(map(_BLANK.fullmatch, gaps))
         case "command_substitution":
             text = _text(node)

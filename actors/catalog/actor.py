@@ -147,6 +147,10 @@ class Catalog(Actor[Message]):
         """Whether nothing of this kind is on its way, from that server or from any."""
         return not self._awaited[kind] if server is None else server not in self._awaited[kind]
 
+    def has_listed_tool(self, name: str) -> bool:
+        """Whether it is listed, or waiting longer would not change that."""
+        return self.is_listed(Kind.TOOLS) or name in self.snapshot.listings[Kind.TOOLS].routes
+
     async def wait_until(self, condition: Callable[[], object]) -> None:
         await trio.lowlevel.checkpoint()
         while not condition():

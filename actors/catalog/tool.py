@@ -17,6 +17,15 @@ class Tool:
     input_schema: Mapping[str, Any]
     extras: Mapping[str, Any]  # Every other member of the definition.
 
+    @property
+    def definition(self) -> dict[str, Any]:
+        core = {
+            "name": self.name,
+            "description": self.description,
+            "inputSchema": self.input_schema,
+        }
+        return core | dict(self.extras)
+
 
 TEMPLATE: Final = Tool(name="", server="", description="", input_schema={}, extras={})
 

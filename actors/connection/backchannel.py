@@ -107,7 +107,8 @@ class Backchannel:
         if request.method not in _QUESTIONS:
             raise RpcError(METHOD_NOT_FOUND, f"This client does not support {request.method}.")
         # A shared server would go on using one client's roots for the others.
-        if request.method == "roots/list" and not (self._session.owner and spec.roots is None):
+        someone_knows = spec.roots is None and (self._session.owner or spec.roots_from)
+        if request.method == "roots/list" and not someone_knows:
             return configured_roots(spec)
         return None
 
@@ -117,6 +118,8 @@ class Backchannel:
             raise errors.busy("The client")
         flight = self._flight_of(request.parent)
         audience = flight.call.audience if flight else session.owner
+        if request.method == "roots/list" and not session.owner:
+            audience = session.spec.roots_from
         if audience is None:
             refusal = errors.unattributable(session.spec.name)
             logger.warning("%s", refusal)

@@ -33,7 +33,9 @@ _NOTHING: Final = raw({})
 
 def session_capabilities(spec: ServerSpec, owner: Terms | None) -> Mapping[str, object]:
     """What we declare to a legacy server, on a shared link or on that owner's own."""
-    return _declare(spec, owner.capabilities if owner else _ANY_CLIENTS)
+    if owner:
+        return _declare(spec, owner.capabilities)
+    return _declare(spec, _ANY_CLIENTS) | ({"roots": _NOTHING} if spec.roots_from else {})
 
 
 def _declare(spec: ServerSpec, capabilities: Fields) -> Fields:

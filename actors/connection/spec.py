@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 from transports.link import Dial
 from transports.protocol import Era
+
+if TYPE_CHECKING:
+    from .messages import Audience
 
 _REDACTED = "[redacted]"
 
@@ -34,6 +38,8 @@ class ServerSpec:
     include_tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()
     roots: tuple[str, ...] | None = None
+    # With no `roots`, a host program may answer for them. It stands for the user, as a config does.
+    roots_from: "Audience | None" = attrs.field(default=None, eq=False)
     connect_timeout: float = 30.0
     request_timeout: float = 60.0
     call_timeout: float | None = None

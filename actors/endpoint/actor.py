@@ -31,6 +31,7 @@ from transports.protocol import LIST_FLAGS, TARGET_KEYS
 from . import eras, methods
 from .admission import Refusal
 from .announcing import Announce, Announcer
+from .authentication import LOCAL, Principal
 from .client import Client, Heard
 from .exchange import Exchange
 from .http_front import HttpFront
@@ -228,8 +229,15 @@ class Endpoint(Actor[Message]):
 
     # For its own parts: the fronts, the method handlers and the relays.
 
+    @property
+    def local_view(self) -> View:
+        return self.view_for(LOCAL)
+
     def view(self, client: Client) -> View:
-        if (view := self._views.get(name := client.principal.name)) is None:
+        return self._views.get(client.principal.name) or self.view_for(client.principal)
+
+    def view_for(self, who: Principal) -> View:
+        if (view := self._views.get(name := who.name)) is None:
             policy = self.settings.policies.get(name) or Policy(servers=frozenset())
             view = self._views[name] = View(self.catalog, policy)
         return view

@@ -9,7 +9,6 @@ from actors.connection.meter import BUCKETS
 from transports.http.listener import HttpResponse
 
 from .authentication import Principal
-from .client import Client
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -36,7 +35,7 @@ def metrics(endpoint: "Endpoint", who: Principal, response: HttpResponse) -> Non
 class _Collector:
     def __init__(self, endpoint: "Endpoint", who: Principal) -> None:
         self._endpoint = endpoint
-        self._view = endpoint.view(Client(endpoint, who))
+        self._view = endpoint.view_for(who)
 
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import CounterMetricFamily as Counter

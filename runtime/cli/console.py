@@ -16,7 +16,7 @@ from runtime.control.instances import Instance, running
 
 from .common import WRONG_USAGE, Problem, config_argument, prepare
 
-DEFAULT_MODEL: Final = "claude-sonnet-4-6"
+DEFAULT_MODEL: Final = "claude-sonnet-5-6"
 _START_TIMEOUT: Final = 30.0
 
 

@@ -68,10 +68,11 @@ def status(path: Path, as_json: bool, pid: int | None) -> None:
 def _table(servers: list[ServerStatus]) -> str:
     rows = [["SERVER", "STATE", "ERA", "TOOLS", "RESTARTS", "CALLS", "LATENCY", ""]]
     for each in servers:
-        latency = "-" if each.latency_ms is None else f"{each.latency_ms:.1f} ms"
         counts = map(str, (each.tools, each.restarts, each.calls))
         cause = one_line(each.detail, 300) if each.error or each.withheld else ""
-        rows.append([one_line(each.name, 60), each.state, each.era or "-", *counts, latency, cause])
+        rows.append(
+            [one_line(each.name, 60), each.state, each.era or "-", *counts, each.latency, cause]
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -13,18 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from actors.display import printable
-from runtime.status import ServerStatus, statuses
+from runtime.status import COLOURS, ServerStatus, statuses
 from runtime.wiring import Actors
 
 _REFRESH: Final = 0.25
-_COLOURS: Final = {
-    "failed": "red",
-    "needs-auth": "magenta",
-    "pending": "yellow",
-    "connected": "green",
-    "idle": "blue",
-    "disabled": "dim",
-}
 
 
 async def show_live(actors: Actors, url: str, config: Path) -> None:
@@ -60,11 +52,11 @@ def _table(rows: list[ServerStatus], room: int) -> Table:
     table = Table("Server", "State", "Tools", "", box=None, pad_edge=False)
     if len(rows) > room:
         table.caption = f"and {len(rows) - room} more"
-        rows = sorted(rows, key=lambda row: list(_COLOURS).index(row.state))[:room]
+        rows = sorted(rows, key=lambda row: list(COLOURS).index(row.state))[:room]
     for row in rows:
         table.add_row(
             Text(printable(row.name)),
-            Text(row.state, _COLOURS[row.state]),
+            Text(row.state, COLOURS[row.state]),
             str(row.tools),
             Text(printable(row.detail)),
         )

@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, TextIO
+from typing import Final, TextIO
 
 import attrs
 import click
@@ -18,7 +18,6 @@ from actors.approvals.rules import BUILTIN_TOOLS
 from actors.catalog import Describe, Kind, Tool, naming
 from actors.catalog.snapshot import encode_entries
 from actors.display import one_line, printable
-from actors.endpoint.client import Client
 from actors.endpoint.local import open_caller
 from runtime.config import Config
 from runtime.results import Result
@@ -72,7 +71,7 @@ async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
             await actors.listed()
             with trio.move_on_after(_OTHER_LISTS_WAIT):  # They complete the stored snapshots.
                 await actors.catalog.wait_until(lambda: all(map(actors.catalog.is_listed, Kind)))
-            listing = actors.endpoint.view(Client(actors.endpoint)).snapshot.listings[Kind.TOOLS]
+            listing = actors.endpoint.local_view.snapshot.listings[Kind.TOOLS]
             for name in config.server_names:
                 found += await actors.catalog.mailbox.ask(partial(Describe, name))
             found = [tool for tool in found if tool.name in listing.routes]
@@ -83,7 +82,7 @@ async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
     }
     if as_json:
         report = {
-            "tools": list(map(_definition, found)),
+            "tools": [tool.definition | {"server": tool.server} for tool in found],
             "servers": [attrs.asdict(each) | _cost(costs.get(each.name, 0)) for each in servers],
         }
         click.echo(json.dumps(report, indent=2), out)
@@ -103,11 +102,6 @@ async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
 
 def _cost(size: int) -> dict[str, int]:
     return {"bytes": size, "tokens": size // _BYTES_PER_TOKEN}
-
-
-def _definition(tool: Tool) -> dict[str, Any]:
-    core = {"name": tool.name, "description": tool.description, "inputSchema": tool.input_schema}
-    return {"server": tool.server, **tool.extras, **core}
 
 
 @click.command()
@@ -130,13 +124,7 @@ def call(path: Path, tool: str, arguments: str, as_json: bool, verbose: bool) ->
 async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: TextIO) -> int:
     with redirect_stdout(sys.stderr):
         async with open_actors(_only_for(tool, config)) as actors:
-            catalog = actors.catalog
-            await catalog.wait_until(
-                lambda: (
-                    catalog.is_listed(Kind.TOOLS)
-                    or tool in catalog.snapshot.listings[Kind.TOOLS].routes
-                )
-            )
+            await actors.catalog.wait_until(partial(actors.catalog.has_listed_tool, tool))
             try:
                 async with open_caller(actors.endpoint) as caller:
                     result = await caller.request("tools/call", params)

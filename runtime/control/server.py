@@ -15,6 +15,7 @@ import trio
 
 from actors.approvals import Answer, Answerer, Dismiss, Enlist, Petition
 from actors.kernel import Busy, Stopped, background
+from runtime.events import Watcher
 from transports.decoding import decode
 from transports.jsonrpc import (
     INTERNAL_ERROR,
@@ -113,11 +114,11 @@ class _Conversation:
         answerer, approvals = Answerer("console", self._ask), self._actors.approvals.mailbox
         approvals.post(Enlist(answerer))
         try:
-            with self._actors.events.watch() as events:
-                task_status.started()
-                async for event in events:
-                    if not self._link.congested:
-                        self._send(Notification("event", pack({type(event).__name__: event})))
+            self._actors.events.add(watcher := Watcher())
+            task_status.started()
+            async for event in watcher.receiver:
+                if not self._link.congested:
+                    self._send(Notification("event", pack({type(event).__name__: event})))
         finally:
             approvals.post(Dismiss(answerer))
 

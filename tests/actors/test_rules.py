@@ -157,6 +157,7 @@ COMMANDS = {
         "echo ${x@P}",
         "echo $((x))",
         "echo 'open",
+        "echo ``\ntouch b",
         "echo a\n\\touch b",
         "echo <<EOF\n`touch b`\nEOF",
         "git $(echo push)",

@@ -1,0 +1,92 @@
+"""A conversation with a model that uses the runtime's tools."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Final
+
+import anthropic
+
+from actors.display import one_line
+from runtime.results import Result
+from runtime.tools import anthropic_form
+
+from .peer import Json, Peer
+
+_MAX_TOKENS: Final = 8192
+_MAX_ROUNDS: Final = 50
+_IMAGES: Final = "image/png", "image/jpeg", "image/gif", "image/webp"
+
+
+class Conversation:
+    def __init__(self, mcp: Peer, model: str) -> None:
+        self._mcp = mcp
+        self._model = model
+        self._messages: list[Any] = []
+
+    async def turn(
+        self, text: str, speak: Callable[[str], None], note: Callable[[str], None]
+    ) -> None:
+        """Raises AnthropicError or RequestError. However it ends, another turn can follow."""
+        self._messages.append({"role": "user", "content": text})
+        async with anthropic.AsyncAnthropic() as client:
+            for _ in range(_MAX_ROUNDS):
+                if not await self._round(client, speak, note):
+                    return
+        note(f"Stopped after {_MAX_ROUNDS} rounds of calls.")
+
+    async def _round(
+        self,
+        client: anthropic.AsyncAnthropic,
+        speak: Callable[[str], None],
+        note: Callable[[str], None],
+    ) -> bool:
+        """Whether the model has results to look at."""
+        tools: list[Any] = list(
+            map(anthropic_form, (await self._mcp.request("tools/list"))["tools"])
+        )
+        async with client.messages.stream(
+            model=self._model,
+            max_tokens=_MAX_TOKENS,
+            messages=self._messages,
+            tools=tools or anthropic.omit,
+        ) as stream:
+            async for piece in stream.text_stream:
+                speak(piece)
+            reply = await stream.get_final_message()
+        if reply.content:
+            self._messages.append(reply.to_param())
+        uses = [block for block in reply.content if block.type == "tool_use"]
+        # The API wants a result for each use, even if the user cancels halfway.
+        results: list[Json] = [
+            {
+                "type": "tool_result",
+                "tool_use_id": use.id,
+                "content": "Cancelled.",
+                "is_error": True,
+            }
+            for use in uses
+        ]
+        if results:
+            self._messages.append({"role": "user", "content": results})
+        if reply.stop_reason != "tool_use":
+            if reply.stop_reason != "end_turn":
+                note(f"The reply ended early: {reply.stop_reason}.")
+            return False
+        for use, slot in zip(uses, results, strict=True):
+            note(f"→ {use.name} {one_line(json.dumps(use.input, ensure_ascii=False), 200)}")
+            result = await self._mcp.call(use.name, use.input)
+            note(f"{'✗' if result.is_error else '←'} {one_line(result.text, 200)}")
+            slot |= {"content": _blocks(result), "is_error": result.is_error}
+        return True
+
+
+def _blocks(result: Result) -> list[Json]:
+    images = [
+        {
+            "type": "image",
+            "source": {"type": "base64", "media_type": each["mimeType"], "data": each.get("data")},
+        }
+        for each in result.content
+        if each.get("type") == "image" and each.get("mimeType") in _IMAGES
+    ]
+    return [{"type": "text", "text": result.text.strip() or "[No output.]"}, *images]

@@ -1,0 +1,114 @@
+"""The console's end of one control connection."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any, Self, TypeAlias
+
+from runtime.control.instances import Instance, connect
+from runtime.errors import RequestError
+from runtime.results import Result
+from transports.decoding import MAX_MESSAGE_SIZE
+from transports.jsonrpc import INTERNAL_ERROR, pack
+
+Json: TypeAlias = dict[str, Any]
+
+_GONE = "The runtime has stopped."
+
+
+class Peer:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+        self._ids = itertools.count()
+        self._waiting: dict[object, tuple[asyncio.Future[Json], Callable[[Json], None] | None]] = {}
+        self._answering: dict[object, asyncio.Task[None]] = {}
+
+    @classmethod
+    async def open(cls, instance: Instance) -> Self:
+        return cls(
+            *await asyncio.open_unix_connection(sock=connect(instance), limit=2 * MAX_MESSAGE_SIZE)
+        )
+
+    async def request(
+        self,
+        method: str,
+        params: Json | None = None,
+        progress: Callable[[Json], None] | None = None,
+    ) -> Json:
+        """Raises RequestError. Cancelling the task cancels the request."""
+        if self._writer.is_closing():
+            raise RequestError(_GONE, INTERNAL_ERROR)
+        id, future = next(self._ids), asyncio.Future[Json]()
+        self._waiting[id] = future, progress
+        meta = {"_meta": {"progressToken": id}} if progress else {}
+        self._send(id=id, method=method, params=(params or {}) | meta)
+        try:
+            response = await future
+        except asyncio.CancelledError:
+            self._send(method="notifications/cancelled", params={"requestId": id})
+            raise
+        finally:
+            del self._waiting[id]
+        if error := response.get("error"):
+            raise RequestError(error["message"], error["code"])
+        return dict(response["result"])
+
+    async def call(
+        self, tool: str, arguments: object, progress: Callable[[Json], None] | None = None
+    ) -> Result:
+        """An error is a result too."""
+        try:
+            params = {"name": tool, "arguments": arguments}
+            return Result._of(pack(await self.request("tools/call", params, progress)))
+        except RequestError as error:
+            return Result([{"type": "text", "text": str(error)}], is_error=True)
+
+    async def listen(
+        self, answer: Callable[[Json], Awaitable[Json]], notified: Callable[[str], None]
+    ) -> None:
+        """Until the connection ends."""
+        try:
+            while line := await self._reader.readline():
+                self._take(json.loads(line), answer, notified)
+        except (OSError, ValueError):
+            pass
+        finally:
+            self._writer.close()
+            for task in self._answering.values():
+                task.cancel()
+            for future, _ in self._waiting.values():
+                if not future.done():
+                    future.set_result({"error": {"code": INTERNAL_ERROR, "message": _GONE}})
+
+    def _take(
+        self,
+        message: Json,
+        answer: Callable[[Json], Awaitable[Json]],
+        notified: Callable[[str], None],
+    ) -> None:
+        method, id, params = message.get("method"), message.get("id"), message.get("params", {})
+
+        async def reply() -> None:
+            try:
+                self._send(id=id, result=await answer(params))
+            finally:
+                del self._answering[id]
+
+        if method is None:
+            if id in self._waiting and not self._waiting[id][0].done():
+                self._waiting[id][0].set_result(message)
+        elif id is not None:
+            self._answering[id] = asyncio.create_task(reply())
+        elif method == "notifications/cancelled":
+            if task := self._answering.get(params["requestId"]):
+                task.cancel()
+        elif method == "notifications/progress":
+            if (waiter := self._waiting.get(params["progressToken"])) and waiter[1]:
+                waiter[1](params)
+        else:
+            notified(method)
+
+    def _send(self, **message: object) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")

@@ -1,0 +1,100 @@
+"""The host program's own functions, which answer what servers and the gate ask."""
+
+import inspect
+import logging
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+
+import attrs
+import msgspec
+import trio
+
+from actors.approvals import Answer, Petition
+from actors.connection import News, Question
+from transports.jsonrpc import INTERNAL_ERROR, Fields, RpcError, pack, raw
+
+from .functions import Runner
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Either: TypeAlias = T | Awaitable[T]
+
+
+@attrs.frozen
+class Approval:
+    """A call that waits for a yes."""
+
+    client: str
+    tool: str
+    arguments: Mapping[str, Any]
+
+
+class HandlerOptions(TypedDict, total=False):
+    on_approval: Callable[[Approval], Either[bool | Literal["deny", "once", "always"] | None]]
+    on_elicitation: Callable[[dict[str, Any]], Either[Mapping[str, Any]]]
+    on_sampling: Callable[[dict[str, Any]], Either[Mapping[str, Any]]]
+    on_roots: Callable[[], Either[Iterable[str | os.PathLike[str]]]]
+
+
+_CAPABILITIES: dict[str, object] = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {},
+    "roots": {},
+}
+
+
+class Handlers:
+    def __init__(
+        self, given: Mapping[str, Any], runner: Runner | None, nursery: trio.Nursery
+    ) -> None:
+        self.given = {name.removeprefix("on_"): each for name, each in given.items() if each}
+        self._runner = runner
+        self._nursery = nursery
+
+    @property
+    def capabilities(self) -> dict[str, object]:
+        return {name: offer for name, offer in _CAPABILITIES.items() if name in self.given}
+
+    async def run(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """A plain function runs in a thread, where it may block on a person."""
+        call = partial(function, *arguments)
+        if inspect.iscoroutinefunction(function):
+            return await (self._runner(call) if self._runner else call())
+        value = await trio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=True)
+        if inspect.isawaitable(pending := value[0]):
+            return await (self._runner(lambda: pending) if self._runner else pending)
+        return pending
+
+    async def approve(self, petition: Petition) -> Answer | None:
+        approval = Approval(petition.client, petition.tool, msgspec.json.decode(petition.arguments))
+        answer = await self.run(self.given["approval"], approval)
+        if isinstance(answer, bool):
+            return Answer.ONCE if answer else Answer.DENY
+        return None if answer is None else Answer(answer)
+
+    async def answer(self, method: str, params: Fields) -> Fields:
+        handler = self.given[method.partition("/")[0]]
+        if method == "roots/list":
+            return pack({"roots": [{"uri": _uri(each)} for each in await self.run(handler)]})
+        return pack(await self.run(handler, msgspec.json.decode(raw(params))))
+
+    def hear(self, news: News) -> None:
+        """From a shared server, which asks for roots outside any call."""
+
+        async def reply_to(question: Question) -> None:
+            try:
+                question.reply.succeed(await self.answer(question.method, question.params))
+            except Exception:
+                logger.exception("The handler for roots failed")
+                question.reply.fail(RpcError(INTERNAL_ERROR, "The client failed to answer."))
+
+        if isinstance(news, Question):
+            self._nursery.start_soon(reply_to, news)
+
+
+def _uri(root: str | os.PathLike[str]) -> str:
+    return root if isinstance(root, str) and "://" in root else Path(root).absolute().as_uri()
