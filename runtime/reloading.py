@@ -64,9 +64,13 @@ class Reloader:
         try:
             config = await trio.to_thread.run_sync(self._read, self._actors.config)
             await self._actors.apply(config)
-        except ConfigError as error:
-            self.error = str(error)
-            logger.error("The config was not reloaded, and nothing has changed:\n%s", error)
+        except Exception as error:  # No file may end a runtime that is serving.
+            self.error = str(error) if isinstance(error, ConfigError) else "See the log."
+            logger.error(
+                "The config was not reloaded, and nothing has changed:\n%s",
+                self.error,
+                exc_info=not isinstance(error, ConfigError),
+            )
         else:
             self.error = None
             logger.info("Reloaded %s", config.path)

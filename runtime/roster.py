@@ -51,12 +51,14 @@ class Roster:
     def workspace(self, config: Config) -> Workspace | None:
         if not config.builtin:
             return None
-        files = [config.path.absolute(), storage.state_folder(), *_audit_log(config)]
+        env_files = [each.env_file for each in config.servers.values() if each.env_file]
+        secret = (storage.state_folder(), *env_files)
         return Workspace(
             root=Path(os.path.abspath(config.builtin.root)),
             config_folder=home_folder(config.path),
             spool=self.spool,
-            guarded=tuple(files),
+            guarded=(config.path, *secret, *_audit_log(config)),
+            secret=(config.path, *secret) if config.secrets else secret,
             objection=self._builtin_server(config.builtin).objection,
         )
 

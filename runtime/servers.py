@@ -23,8 +23,10 @@ from . import logs
 from .config import Config, ServerConfig
 from .config.secrets import with_parts
 from .logins import Logins
-from .settings import own_folder
+from .settings import own_folder, own_name
 
+# The configs of the runtimes above a process. One that found its own there would never end.
+LINEAGE: Final = "RUNTIME_LINEAGE"
 _IDES: Final = "sse-ide", "ws-ide"
 # An IDE's other tools drive its own interface, and are not meant for a model.
 _IDE_TOOLS: Final = "executeCode", "getDiagnostics"
@@ -49,7 +51,7 @@ def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logi
     era = _era(server) or (Era.LEGACY if channel else None)
     return ServerSpec(
         name=server.name,
-        dial=_dial(server, warden, credentials),
+        dial=_dial(server, config, warden, credentials),
         origin=server,
         remote=server.type not in ("stdio", "sdk"),
         disabled=server.disabled,
@@ -98,11 +100,14 @@ def _tools(server: ServerConfig) -> tuple[str, ...] | None:
     return tuple(tool for tool in _IDE_TOOLS if any(fnmatchcase(tool, each) for each in wanted))
 
 
-def _dial(server: ServerConfig, warden: Warden, credentials: Credentials | None) -> Dial:
+def _dial(
+    server: ServerConfig, config: Config, warden: Warden, credentials: Credentials | None
+) -> Dial:
     if server.problem:
         return partial(_refuse, server.problem)
     if server.type == "stdio":
         env = server_environment(os.environ, server.inherit_env, server.env)
+        env[LINEAGE] = f"{os.environ.get(LINEAGE, '')} {own_name(config.path)}".strip()
         return partial(
             open_process, Command([server.command, *server.args], env, server.cwd), warden
         )

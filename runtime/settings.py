@@ -16,16 +16,17 @@ from .results import MAX_TEXT
 
 @lru_cache(maxsize=32)
 def _name_for(path: Path) -> str:
-    return storage.digest(bytes(path.resolve()))
+    # The file itself may be a link that is pointed at each new version.
+    return storage.digest(bytes(path.parent.resolve() / path.name))
+
+
+def own_name(path: Path) -> str:
+    return _name_for(path.absolute())
 
 
 def own_folder(kind: str, path: Path, *, cache: bool = False) -> Path:
     """Where what is stored for this one config lies."""
-    return (
-        (storage.cache_folder() if cache else storage.state_folder())
-        / kind
-        / _name_for(path.absolute())
-    )
+    return (storage.cache_folder() if cache else storage.state_folder()) / kind / own_name(path)
 
 
 def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSettings:

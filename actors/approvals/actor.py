@@ -139,7 +139,7 @@ class Approvals(Actor[Message]):
                 assert_never(message)
 
     async def _decide(self, ask: Ask, scope: trio.CancelScope) -> None:
-        folder = self.settings.grants
+        folder = self.settings.grants if ask.petition.grantable else None
         grant = grants.Grant(client=ask.petition.client, tool=ask.petition.tool)
         with scope:
             if folder is not None and await trio.to_thread.run_sync(grants.holds, folder, grant):

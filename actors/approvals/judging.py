@@ -69,7 +69,7 @@ def judge(policy: Policy, standing: Standing, arguments: Fields) -> Warrant:
 
 
 def _strictest(rulings: list[Ruling]) -> Ruling:
-    return max(rulings, key=lambda ruling: ruling.decision)
+    return max(rulings, key=lambda ruling: (ruling.decision, ruling.caution is not None))
 
 
 def _has(arguments: Fields, parameter: Parameter) -> bool:
@@ -113,7 +113,7 @@ def judge_path(policy: Policy, tool: str) -> Callable[[str], Warrant]:
         if isinstance(rule.scope, Place)
     }
     open_to_read = [workspace.root, workspace.root.resolve(), workspace.spool] if reading else []
-    guarded = [] if reading else [each.resolve() for each in workspace.guarded]
+    guarded = [each.resolve() for each in (workspace.secret if reading else workspace.guarded)]
 
     def rule_on(path: str) -> Ruling:
         inside = any(os.path.commonpath([path, each]) == str(each) for each in open_to_read)
@@ -129,7 +129,7 @@ def judge_path(policy: Policy, tool: str) -> Callable[[str], Warrant]:
         paths = {os.path.normpath(os.path.join(each, below)) for each in (real, named)}
         rulings = sorted(map(rule_on, paths), key=lambda ruling: ruling.rule or "")
         if any(os.path.commonpath([real, each]) == str(each) for each in guarded):
-            rulings.append(Ruling(Decision.ASK, "(the runtime's own files)"))
+            rulings.append(Ruling(Decision.ASK, caution="it is one of the runtime's own files"))
         remedy = f"{'Read' if reading else 'Edit'}(/{real})"
         return Warrant(attrs.evolve(_strictest(rulings), remedy=remedy), real)
 
@@ -147,7 +147,7 @@ def _judge_command(policy: Policy, standing: Standing, command: str) -> Ruling:
         for file in dict.fromkeys(files):
             ruling = _unknowable(rules) if file is None else judged(file).ruling
             # Who may run anything may also redirect, short of a rule against it.
-            if ruling.rule or standing.blanket.decision is not Decision.ALLOW:
+            if ruling.rule or ruling.caution or standing.blanket.decision is not Decision.ALLOW:
                 rulings.append(ruling)
     if not script.understood:
         rulings.append(_unknowable(standing))
@@ -157,8 +157,12 @@ def _judge_command(policy: Policy, standing: Standing, command: str) -> Ruling:
 def _unknowable(standing: Standing) -> Ruling:
     """For what cannot be told in advance: it could be anything that a rule restricts."""
     scoped = [rule for rule in standing.rules if isinstance(rule.scope, Command | Place)]
-    risks = [Ruling(Decision.ASK, r.text) for r in scoped if r.decision is not Decision.ALLOW]
-    return _strictest([standing.blanket, *risks[:1]])
+    risks = [_suspected(rule) for rule in scoped if rule.decision is not Decision.ALLOW]
+    return _strictest([*risks[:1], standing.blanket])
+
+
+def _suspected(rule: Rule) -> Ruling:
+    return Ruling(Decision.ASK, caution=f"its syntax does not show whether {rule.text} applies")
 
 
 def _judge_part(standing: Standing, part: "Part") -> Ruling:
@@ -177,4 +181,4 @@ def _restrictions(standing: Standing, part: "Part") -> Iterator[Ruling]:
             if any(map(command.matches, [part.text.lower(), *guises])):
                 yield Ruling(rule.decision, rule.text)
             elif not part.complete and any(command.could_match(f"{g} ".lstrip()) for g in guises):
-                yield Ruling(Decision.ASK, rule.text)
+                yield _suspected(rule)

@@ -16,6 +16,7 @@ class Petition:
     client: str
     tool: str  # As rules name it.
     arguments: bytes = attrs.field(repr=False)  # JSON.
+    grantable: bool = True  # Else "always" means once, and no earlier grant counts.
 
     @property
     def summary(self) -> str:

@@ -33,7 +33,10 @@ class Place:
             parts.insert(0, "**")  # A bare name is found at any depth.
         fixed = next((n for n, part in enumerate(parts) if _MAGIC.search(part)), len(parts))
         below = "/".join(parts[fixed:]) or "**"
-        spec = GitIgnoreSpec.from_lines([f"/{below.lower() if restricts else below}"])
+        try:
+            spec = GitIgnoreSpec.from_lines([f"/{below.lower() if restricts else below}"])
+        except re.error as error:
+            raise ValueError(error.msg) from None
 
         def matches_below(path: str) -> bool:
             return below == "**" or (path != "." and spec.match_file(path))

@@ -21,10 +21,12 @@ class Ruling:
     decision: Decision
     rule: str | None = None  # None: no rule applied.
     remedy: str = attrs.field(default="", eq=False)  # The rule that would allow it.
+    # Why it asks, where no rule says so. Neither a rule nor a grant can answer that.
+    caution: str | None = None
 
     @property
     def source(self) -> str:
-        return f"rule {self.rule}" if self.rule else "default"
+        return self.caution or (f"rule {self.rule}" if self.rule else "default")
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +37,7 @@ class Workspace:
     config_folder: Path
     spool: Path  # The output of background jobs.
     guarded: tuple[Path, ...] = ()  # Changing these changes the rules, so it always asks.
+    secret: tuple[Path, ...] = ()  # So does reading these.
     objection: Callable[[str, bytes], str | None] = attrs.field(eq=False)  # To a tool's arguments.
 
     @property

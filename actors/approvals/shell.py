@@ -28,12 +28,17 @@ _UNDERSTOOD: Final = frozenset(
     variable_assignment variable_name special_variable_name word number string string_content
     raw_string ansi_c_string concatenation simple_expansion expansion command_substitution
     process_substitution file_redirect file_descriptor herestring_redirect heredoc_redirect
-    heredoc_start heredoc_body heredoc_content heredoc_end""".split()  # noqa: SIM905
+    test_command unary_expression binary_expression test_operator declaration_command
+    unset_command for_statement heredoc_start heredoc_body
+    heredoc_content heredoc_end""".split()  # noqa: SIM905
 )
 _REDIRECTS: Final = "file_redirect", "heredoc_redirect", "herestring_redirect"
+_COMMANDS: Final = "command", "declaration_command", "unset_command", "test_command"
 _ON_ONE_LINE: Final = frozenset(
     [
         "command",
+        "declaration_command",
+        "unset_command",
         "concatenation",
         "variable_assignment",
         "file_redirect",
@@ -42,10 +47,10 @@ _ON_ONE_LINE: Final = frozenset(
     ]
 )
 _WRAPPERS: Final = frozenset(
-    """builtin command doas env exec find flock ionice nice nohup setsid stdbuf sudo time timeout
+    """builtin command coproc doas env exec find flock ionice nice nohup setsid stdbuf sudo time timeout
     watch xargs""".split()  # noqa: SIM905
 )
-_SHELLS: Final = frozenset(["bash", "dash", "eval", "sh", "trap", "zsh"])
+_SHELLS: Final = frozenset([".", "bash", "dash", "eval", "sh", "source", "trap", "zsh"])
 _HARMLESS_FILES: Final = "/dev/null", "/dev/stdout", "/dev/stderr"
 
 # What only one of the two takes for a space, empty backquotes, and a line continued in a word.
@@ -98,7 +103,9 @@ def parse(command: str, shells: int = _MAX_SHELLS) -> Script:
         script.understood &= depth < _MAX_DEPTH and _is_understood(node, source)
         if node.type == "file_redirect":
             _note_redirect(node, script)
-        elif node.type == "command" or _is_lone_assignment(node):
+        elif node.type == "for_statement":  # Its variable might be PATH.
+            script.parts.append(Part(f"for {_text(node.named_children[0])} in", (), complete=True))
+        elif node.type in _COMMANDS or _is_lone_assignment(node):
             script.parts.append(_part(node))
         if depth < _MAX_DEPTH:
             unseen += [(child, depth + 1) for child in reversed(node.named_children)]
@@ -137,6 +144,8 @@ def _is_understood(node: Node, source: bytes) -> bool:
             if text.startswith("`"):  # Bash ends it at the next backquote, whatever lies between.
                 return not re.search(r"[\\`#]", text[1:-1])
             return text.startswith("$(") and not text.startswith("$((")
+        case "test_command":  # In `[ a > b ]` the parser sees a comparison, and bash a write.
+            return not re.search(r"^\[\[|[<>|&;#`(\n]", _text(node))
         case "subshell" | "compound_statement":
             return not _text(node).startswith("((")
         case "heredoc_redirect":
@@ -162,7 +171,7 @@ def _is_plain_heredoc(node: Node) -> bool:
 
 def _is_lone_assignment(node: Node) -> bool:
     return node.type == "variable_assignment" and not (
-        node.parent and node.parent.type == "command"
+        node.parent and node.parent.type in _COMMANDS
     )
 
 
@@ -202,9 +211,15 @@ def _note_redirect(node: Node, script: Script) -> None:
 def _note_nested(part: Part, script: Script, shells: int) -> None:
     for words in part.guises():
         if words and words[0] in _SHELLS:
-            code = words[1:] if words[0] == "eval" else [w for w in words[1:] if w[:1] != "-"][:1]
-            inner = parse(" ".join(code), shells - 1)
-            script.nested += inner.parts + inner.nested
-            if not (inner.understood and part.complete and code):
+            texts = [" ".join(words[1:])] if words[0] == "eval" else words[1:_MAX_WRAPPER_WORDS]
+            operands = [text for text in texts if not text.startswith("-")]
+            known = part.complete and bool(operands) and "-s" not in words
+            for text in operands:  # Any of them may be the code.
+                inner = parse(text, shells - 1)
+                script.nested += inner.parts + inner.nested
+                script.reads += inner.reads
+                script.writes += inner.writes
+                known &= inner.understood and not text.startswith(("/dev/", "/proc/"))
+            if not known:
                 script.nested.append(Part(part.text, (), complete=False))
             return

@@ -189,15 +189,16 @@ class Catalog(Actor[Message]):
 
     def _restock(self, max_name_length: int, recalled: Mapping[str, Offer]) -> None:
         connections = {connection.spec.name: connection for connection in self._pool}
+        stale: dict[str, dict[Kind, tuple[Entry, ...]]] = {}
         for server, connection in self._connections.items():
             if connections.get(server) is not connection:
-                self._forget(server)
+                stale[server] = self._forget(server)
         before = self.sources
         self.sources = make_sources([each.spec for each in self._pool], max_name_length)
         self.by_slug = {source.slug: name for name, source in self.sources.items()}
         for server, connection in connections.items():
             if self._connections.get(server) is not connection:
-                self._expect(server, recalled.get(server))
+                self._expect(server, recalled.get(server), stale.get(server, {}))
             elif before[server] != self.sources[server]:
                 for kind, shelves in self._shelves.items():
                     if shelf := shelves.get(server):
@@ -205,22 +206,29 @@ class Catalog(Actor[Message]):
         self._connections = connections
         self._listings, self._snapshot = {}, None
 
-    def _forget(self, server: str) -> None:
+    def _forget(self, server: str) -> dict[Kind, tuple[Entry, ...]]:
+        """Returns what it had listed."""
+        listed = {}
         for kind in Kind:
             self._invalidate(server, kind)
             if (shelf := self._shelves[kind].pop(server, None)) and shelf.entries:
+                listed[kind] = shelf.entries
                 self._observe(Change(kind.capability))
         for known in self._greetings, self.troubles, self.withheld:
             known.pop(server, None)
         self._ungreeted.discard(server)
         self._recalled.discard(server)
+        return listed
 
-    def _expect(self, server: str, recalled: Offer | None) -> None:
+    def _expect(
+        self, server: str, recalled: Offer | None, stale: Mapping[Kind, tuple[Entry, ...]]
+    ) -> None:
+        """A replaced server keeps its names, so that calls can wait for its successor."""
         self._ungreeted.add(server)
         for kind in Kind:
             self._awaited[kind].add(server)
-            if recalled and recalled.entries[kind]:
-                self._rename(server, kind, recalled.entries[kind], fresh=False)
+            if entries := (recalled.entries if recalled else stale).get(kind):
+                self._rename(server, kind, entries, fresh=False)
         if recalled:
             self._greetings[server] = recalled.greeting
             self._recalled.add(server)

@@ -58,7 +58,8 @@ def make_entries(source: Source, kind: Kind, items: Iterable[Raw]) -> tuple[Entr
 
 
 def renamed(source: Source, kind: Kind, entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    return tuple(attrs.evolve(each, exposed=source.expose(kind, each.original)) for each in entries)
+    wanted = (each for each in entries if kind is not Kind.TOOLS or source.wants(each.original))
+    return tuple(attrs.evolve(each, exposed=source.expose(kind, each.original)) for each in wanted)
 
 
 def _parse(item: Raw, kind: Kind) -> Definition:

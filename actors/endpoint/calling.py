@@ -9,7 +9,7 @@ from actors.approvals import Clearance
 from actors.catalog import Entry, Kind
 from transports.http.mirroring import first_mismatch, mirrored, wrap
 from transports.jsonrpc import Fields, RpcError, members, raw, read, without
-from transports.protocol import HEADER_MISMATCH
+from transports.protocol import HEADER_MISMATCH, failure
 
 from . import own_tools
 from .exchange import Exchange
@@ -63,10 +63,18 @@ def call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
                 shape=shape,
             ).start()
 
+        def relay_if_unchanged(params: Fields, clearance: Clearance | None) -> None:
+            def found_again(now: Entry) -> None:
+                if now != entry:
+                    return exchange.answer(failure("The tool has just changed. Call it again."))
+                relay(params, clearance)
+
+            find_named(endpoint, exchange, Kind.TOOLS, name, found_again)
+
         if view.standing(entry).is_free and not endpoint.approvals.settings.audit:
             relay(params, None)
         else:
-            Passage(endpoint, exchange, entry, params).attempt(relay)
+            Passage(endpoint, exchange, entry, params).attempt(relay_if_unchanged)
 
     def hidden(entry: Entry) -> None:
         Passage(endpoint, exchange, entry, params)  # For the audit log.

@@ -93,6 +93,7 @@ class Passage:
             client=client_name(exchange),
             tool=self._standing.name,
             arguments=bytes(raw(self._arguments)),
+            grantable=self._warrant.ruling.caution is None,
         )
         # Our own callers answer through a handler, if at all.
         caller = None if exchange.terms.native else Answerer("client", self._ask_caller)
@@ -167,6 +168,8 @@ class Passage:
             if ruling.rule
             else f"To allow it, add {ruling.remedy} to `allow` under [permissions]."
         )
+        if ruling.caution:
+            remedy = f"It asks because {ruling.caution}."
         return f"This call of {tool} needs approval, and nobody can be asked. {remedy}"
 
     def _audit(self, time: datetime, began: float) -> None:

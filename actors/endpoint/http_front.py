@@ -50,6 +50,7 @@ class HttpFront:
         now = self._sessions.settings = self._endpoint.settings
         self._admission = Admission(self._endpoint)
         revoked = cache(lambda name: before.credentials_of(name) != now.credentials_of(name))
+        self._endpoint.presences.end(revoked)
         for session in self._sessions:
             if revoked(session.client.principal.name):
                 self._sessions.end(session)

@@ -1,6 +1,7 @@
 """How long a client counts as there. A modern one on HTTP never says that it has left."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 
 import trio
 
@@ -20,15 +21,21 @@ def client_name(exchange: Exchange) -> str:
 
 class Presences:
     def __init__(self) -> None:
-        self._stateless: OrderedDict[str, tuple[Presence, float]] = OrderedDict()  # Stalest first.
+        self._stateless: OrderedDict[tuple[str, str], tuple[Presence, float]] = (
+            OrderedDict()
+        )  # Stalest first.
 
     def of(self, exchange: Exchange) -> Presence:
         if exchange.client.presence:
             return exchange.client.presence
-        name = client_name(exchange)
+        name = exchange.client.principal.name, client_name(exchange)
         presence = self._stateless.pop(name)[0] if name in self._stateless else Presence()
         self._stateless[name] = presence, trio.current_time()
         return presence
+
+    def end(self, revoked: Callable[[str], bool]) -> None:
+        for name in [name for name in self._stateless if revoked(name[0])]:
+            self._stateless.pop(name)[0].left.set()
 
     def expire(self, timeout: float, room: int) -> None:
         while self._stateless:

@@ -38,17 +38,25 @@ async def gather(bench: Bench, invocation: Invocation) -> Fields:
     try:
         await _git(bench, "rev-parse", "--git-dir")
         span = await _span(bench, read(arguments, "branch", str), read(arguments, "base", str))
-        names = (await _git(bench, *_DIFF, "--name-only", "-z", span, "--")).split(b"\0")[:-1]
+        changed = await _names(bench, *_DIFF, "--name-only", "-z", span, "--")
+        new = (
+            await _names(bench, "ls-files", "-z", "--others", "--exclude-standard")
+            if span == "HEAD"
+            else []
+        )
 
-        def exclusions() -> list[str]:
+        def denied() -> set[str]:
             judged = judge_path(clearance.policy, "Read")
-            hidden = (
-                n for n in map(os.fsdecode, names) if not clearance.covers(judged(f"./{n}").ruling)
-            )
-            return [f":(exclude,literal){name}" for name in hidden]
+            return {
+                name for name in changed + new if not clearance.covers(judged(f"./{name}").ruling)
+            }
 
-        excluded = await trio.to_thread.run_sync(exclusions)
+        hidden = await trio.to_thread.run_sync(denied)
+        excluded = [f":(exclude,literal){name}" for name in changed if name in hidden]
         diff = (await _git(bench, *_DIFF, span, "--", ".", *excluded)).decode(errors="replace")
+        diff += "".join(
+            f"New and untracked; read it: {name!a}\n" for name in new if name not in hidden
+        )
     except ToolError as error:
         raise RpcError(INVALID_PARAMS, str(error)) from None
     if len(diff) > MAX_TEXT:
@@ -78,3 +86,7 @@ async def _git(bench: Bench, *words: str) -> bytes:
     if done.code != 0:
         raise ToolError(f"git failed: {done.err.strip() or 'the change is too big'}")
     return bytes(done.out)
+
+
+async def _names(bench: Bench, *words: str) -> list[str]:
+    return list(map(os.fsdecode, (await _git(bench, *words)).split(b"\0")[:-1]))

@@ -3,7 +3,6 @@
 import importlib.metadata
 import itertools
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -23,7 +22,6 @@ from .reading import MAX_TEXT
 MAX_FILES: Final = 1000
 _ALWAYS: Final = "--no-config", "--hidden", "--no-require-git", "--no-messages", "--null"
 _MODES: Final = {"files_with_matches": "--files-with-matches", "count": "--count"}
-_RECORD = re.compile(rb"([^\0]*)\0([^\n]*)\n")
 
 Folder = Annotated[str, "Where to search. The default is the root."]
 Lines = Annotated[int, Meta(ge=0)]
@@ -63,7 +61,7 @@ class Searching:
         unignored = await self._run(place, "--files")
 
         def report() -> str:
-            shown = self._filter(context, "Glob", unignored)
+            shown = self._filter(context, "Glob", set(_names(unignored)))
             names = filter(shown, _names(found))
             return _page(map(os.fsdecode, names), 0, MAX_FILES, found, "Narrow the pattern.")
 
@@ -110,15 +108,15 @@ class Searching:
             *("--sort=path", "--with-filename", "--no-heading"),
             *("--max-columns=500", "--max-columns-preview", f"--regexp={pattern}"),
         )
-        unignored = await self._run(place, "--files") if glob else None
+        unignored = await self._run(place, "--files")
 
         def report() -> str:
-            shown = self._filter(caller, "Grep", unignored)
+            listed = set(_names(unignored))
+            shown = self._filter(caller, "Grep", listed)
             lines: Iterable[bytes] = filter(shown, _names(found))
             if output_mode != "files_with_matches":
-                whole = found.out[: found.out.rfind(b"\n") + 1] if b"\0" in found.out else b""
-                records = (each.groups() for each in _RECORD.finditer(whole))
-                lines = (b"%b:%b" % (name, rest) for name, rest in records if shown(bytes(name)))
+                records = _records(bytes(found.out), listed)
+                lines = (b"%b:%b" % (name, rest) for name, rest in records if shown(name))
             texts = (line.decode(errors="replace").rstrip("\r") for line in lines)
             return _page(texts, offset, head_limit, found, "Go on with offset={}.")
 
@@ -138,19 +136,16 @@ class Searching:
             raise ToolError(found.err.strip())
         return found
 
-    def _filter(
-        self, context: Context, tool: str, unignored: Captured | None
-    ) -> Callable[[bytes], bool]:
+    def _filter(self, context: Context, tool: str, listed: set[bytes]) -> Callable[[bytes], bool]:
         """ripgrep lets a glob overrule ignore files, so its finds are checked against a listing."""
         clearance = clearance_of(context)
         judged = judge_path(clearance.policy, tool)
-        listed = set(_names(unignored)) if unignored else None
         spool = os.fsencode(self._bench.spool)
 
         @cache
         def shown(name: bytes) -> bool:
             trio.from_thread.check_cancelled()
-            if (listed is not None and name not in listed) or os.path.dirname(name) == spool:
+            if name not in listed or os.path.dirname(name) == spool:
                 return False
             return clearance.covers(judged(os.fsdecode(name)).ruling)
 
@@ -159,6 +154,17 @@ class Searching:
 
 def _names(found: Captured) -> list[bytes]:
     return bytes(found.out).split(b"\0")[:-1]
+
+
+def _records(output: bytes, listed: set[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each is a name, a NUL, and the rest of a line."""
+    start = 0
+    while (middle := output.find(b"\0", start)) >= 0 and (end := output.find(b"\n", middle)) >= 0:
+        name = output[start:middle]
+        while name not in listed and b"\n" in name:  # Past a remark about a binary file.
+            name = name.partition(b"\n")[2]
+        yield name, output[middle + 1 : end]
+        start = end + 1
 
 
 def _page(lines: Iterator[str], offset: int, limit: int, found: Captured, advice: str) -> str:

@@ -3,13 +3,16 @@
 import codecs
 import stat
 import tomllib
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 import tomlkit
 
 from actors.display import printable
-from runtime.config import ConfigError, dialects
+from runtime.config import ConfigError, dialects, parse_address
+from runtime.config.address import DEFAULT_PORT
 from runtime.config.importing import Gathering, origins, ours
 from runtime.config.mistakes import fold
 from runtime.config.reading import read_table
@@ -32,7 +35,7 @@ def import_(path: Path, dry_run: bool) -> None:
     except (ConfigError, ValueError) as error:
         raise Problem(str(error), WRONG_USAGE) from None
     entries = {name: ours(each) if isinstance(each, dict) else {} for name, each in known.items()}
-    gathering = Gathering(entries, dialects.home_folder(path))
+    gathering = Gathering(entries, path, _own_urls(table))
     for origin in found:
         gathering.take(origin)
     for name, (_, origin) in gathering.added.items():
@@ -51,15 +54,28 @@ def import_(path: Path, dry_run: bool) -> None:
     click.echo(printable(summary if found else "No other client's config was found."))
 
 
+def _own_urls(table: dict[str, Any]) -> tuple[str, ...]:
+    port = DEFAULT_PORT
+    with suppress(LookupError, TypeError, ValueError):
+        port = parse_address(str(table["endpoint"]["http"])).port
+    return (f"http://127.0.0.1:{port}/mcp",)
+
+
 def _write(path: Path, gathering: Gathering) -> None:
     old = path.read_bytes() if path.exists() else b""
-    document = tomlkit.parse(old.decode("utf-8-sig").replace("\r\n", "\n"))
-    key = next((each for each in document if fold(each) in ("servers", "mcpservers")), "servers")
-    servers = document.setdefault(key, tomlkit.table(is_super_table=True))
-    for name, (entry, _) in gathering.added.items():
-        servers[name] = {k: _inline(v) if isinstance(v, dict) else v for k, v in entry.items()}
-    text = tomlkit.dumps(document)
-    tomllib.loads(text)  # What we could not read back must not replace the file.
+    text = old.decode("utf-8-sig").replace("\r\n", "\n")
+    tables = tomllib.loads(text)
+    key = next((each for each in tables if fold(each) in ("servers", "mcpservers")), "servers")
+    servers = {
+        name: {k: _inline(v) if isinstance(v, dict) else v for k, v in entry.items()}
+        for name, (entry, _) in gathering.added.items()
+    }
+    # At the end, where nothing comes between a comment and what it is about.
+    text = f"{text.rstrip()}\n\n{tomlkit.dumps({key: servers})}".lstrip("\n")
+    try:
+        tomllib.loads(text)
+    except ValueError:
+        raise ValueError(f"`{key}` is an inline table; write each as [{key}.NAME]") from None
     data = (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
     mark = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
     # A new file is private, since entries often hold keys.

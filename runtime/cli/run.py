@@ -17,16 +17,21 @@ import trio
 
 from actors.kernel import background
 from runtime.config import Address, Config, from_table, parse_address
+from runtime.config.address import DEFAULT_PORT
 from runtime.control.operations import Operations
 from runtime.control.server import open_control
 from runtime.listening import listen
 from runtime.reloading import Reloader
+from runtime.servers import LINEAGE
+from runtime.settings import own_name
 from runtime.status import StateLog
 from runtime.wiring import Actors, open_actors
 from transports.own_stdio import open_own_stdio
 
 from .common import (
     SERVE_CONFIG,
+    WRONG_USAGE,
+    Problem,
     config_argument,
     prepare,
     run_to_exit,
@@ -35,7 +40,7 @@ from .common import (
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_ADDRESS: Final = Address("127.0.0.1", 8765)
+DEFAULT_ADDRESS: Final = Address("127.0.0.1", DEFAULT_PORT)
 
 
 @click.command()
@@ -55,6 +60,8 @@ def run(path: Path, http: str | None, stdio: bool, log_format: str, verbose: boo
         address = None if http is None else parse_address(http)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--http") from None
+    if own_name(path) in os.environ.get(LINEAGE, ""):
+        raise Problem(f"{path} has itself as a server; remove that entry.", WRONG_USAGE)
     config = prepare(path, verbose=verbose, level=logging.INFO, json_logs=log_format == "json")
     address = address or config.endpoint.http
     service = _Service(config, live=log_format == "text")

@@ -5,6 +5,7 @@ import re
 
 import attrs
 
+DEFAULT_PORT = 8765
 _ADDRESS = re.compile(
     r"(?:http://)?(?:(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<host>[a-z0-9.-]*)):)?(?P<port>[0-9]{1,5})(?:/mcp|/)?"
 )

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,8 @@ class Origin:
 @attrs.define
 class Gathering:
     known: dict[str, Table]
-    folder: Path  # Of the config that is being added to.
+    target: Path  # The config that is being added to.
+    own_urls: tuple[str, ...]
     added: dict[str, tuple[Table, Origin]] = attrs.field(factory=dict)
     notes: list[str] = attrs.field(factory=list)
 
@@ -48,6 +50,8 @@ class Gathering:
         for text in _left_behind(table):
             note(text)
         for name, entry in servers.items():
+            if origin.client == "Claude Code" and name in _turned_off() and isinstance(entry, dict):
+                entry["disabled"] = True
             server = structure(entry, ServerConfig)
             if (
                 mistakes := server
@@ -62,8 +66,10 @@ class Gathering:
         """What the user should know about it."""
         if not entry.keys() & {"command", "url", "factory"}:
             return "not imported: it has no command or url"
+        if self._is_ourselves(entry):
+            return "not imported: it is this runtime"
         for other, known in self.known.items():
-            if _identity(known) == _identity(entry):
+            if self._identity(known) == self._identity(entry):
                 return f"a duplicate of {other}"
         free = name
         while free in self.known:
@@ -74,10 +80,23 @@ class Gathering:
             news.append("nothing prompts for ${input:some-id}; set the variable SOME_ID")
         return "; ".join(news)
 
+    def _is_ourselves(self, entry: Table) -> bool:
+        args, folder = list(map(str, entry.get("args", ()))), Path(entry.get("cwd", "."))
+        paths = {os.path.realpath(folder / os.path.expanduser(each)) for each in args}
+        runs_it = "run" in args and os.path.realpath(self.target) in paths
+        return runs_it or entry.get("url", "").replace("localhost", "127.0.0.1") in self.own_urls
+
+    def _identity(self, entry: Table) -> list[object]:
+        keys = "command", "args", "env", "env_file", "url", "headers", "factory"
+        # These are where a server runs if nobody has said otherwise.
+        usual = None, str(Path.cwd()), str(dialects.home_folder(self.target))
+        folder = None if entry.get("cwd") in usual else entry["cwd"]
+        return [folder, *(_replaced(entry.get(key), "${env:", "${") for key in keys)]
+
     def _relocated(self, entry: Table, origin: Origin) -> Table:
         """Paths were relative to the old file, and must go on meaning the same."""
         home = dialects.home_folder(origin.path) if origin.of_project else Path.cwd()
-        if home == self.folder:
+        if home == dialects.home_folder(self.target):
             return entry
         entry = dict(_replaced(entry, "${workspaceFolder}", str(home)))
         if origin.of_project and "command" in entry:
@@ -101,7 +120,7 @@ def origins() -> Iterator[Origin]:
         ("Gemini CLI", here / ".gemini/settings.json"),
     ]
     users = [
-        ("Claude Code", Path(os.environ.get("CLAUDE_CONFIG_DIR") or home) / ".claude.json"),
+        ("Claude Code", _claude_file()),
         ("Claude Desktop", apps / "Claude/claude_desktop_config.json"),
         ("Cursor", home / ".cursor/mcp.json"),
         ("VS Code", apps / "Code/User/mcp.json"),
@@ -113,6 +132,20 @@ def origins() -> Iterator[Origin]:
     for client, path in dict.fromkeys(places + users):
         if os.path.isfile(path):
             yield Origin(client, path, of_project=(client, path) not in users)
+
+
+def _claude_file() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
+
+
+@cache
+def _turned_off() -> list[object]:
+    """In Claude Code, for this folder."""
+    try:
+        project = read_table(_claude_file())["projects"][str(Path.cwd())]
+        return [*project.get("disabledMcpServers", ()), *project.get("disabledMcpjsonServers", ())]
+    except (ConfigError, LookupError, TypeError, AttributeError):
+        return []
 
 
 def ours(entry: Table, kind: type = ServerConfig) -> Table:
@@ -142,11 +175,6 @@ def _replaced(value: Any, old: str, new: str) -> Any:
     if isinstance(value, list):
         return [_replaced(each, old, new) for each in value]
     return value.replace(old, new) if isinstance(value, str) else value
-
-
-def _identity(entry: Table) -> list[object]:
-    keys = "command", "args", "env", "url", "headers", "factory"
-    return [_replaced(entry.get(key), "${env:", "${") for key in keys]
 
 
 def _left_behind(table: Table) -> Iterator[str]:

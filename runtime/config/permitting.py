@@ -1,8 +1,8 @@
 """The sections about who may do what: `[permissions]`, `[builtin]` and `[channels]`."""
 
+import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from actors.approvals import BUILTIN, Decision, Rule, parse_rule
 from actors.approvals.places import Place
@@ -74,4 +74,4 @@ def _is_meant_as_absolute(rule: Rule, config: Config) -> bool:
     if not (isinstance(place := rule.scope, Place) and place.anchor == "/"):
         return False
     first = place.folder.partition("/")[0]
-    return Path("/", first).exists() and not (home_folder(config.path) / first).exists()
+    return os.path.exists(f"/{first}") and not os.path.exists(home_folder(config.path) / first)

@@ -55,7 +55,7 @@ class ElicitationDialog(Dialog):
                 yield paragraph(self.params.get("message", ""))
                 if self.params.get("mode") == "url":
                     yield paragraph(f"Open this, then accept:\n{self.params.get('url')}", "bold")
-                yield Form(self.params.get("requestedSchema"))
+                yield Form(self.params.get("requestedSchema"), prefilled=True)
             yield paragraph(id="mistake")
             with Horizontal(classes="buttons"):
                 yield Button("Decline", "error", id="decline")

@@ -16,8 +16,10 @@ _ALL = ""  # The one field of a schema that names none.
 
 
 class Form(VerticalGroup):
-    def __init__(self, schema: object) -> None:
+    def __init__(self, schema: object, *, prefilled: bool) -> None:
+        """A tool applies its own defaults. An elicitation wants them sent back."""
         super().__init__()
+        self._prefilled = prefilled
         root = _object(schema)
         self._required = root["required"] if isinstance(root.get("required"), list) else []
         self._fields = {k: _simplified(v, root) for k, v in _object(root.get("properties")).items()}
@@ -35,7 +37,7 @@ class Form(VerticalGroup):
             label = f"{name or field['title']}{' *' * (name in self._required)}"
             about = one_line(str(field.get("description") or ""), 200)
             yield paragraph(f"{label}  {about}", "bold")
-            default = field.get("default")
+            default = field.get("default") if self._prefilled else None
             if choices := _choices(field):
                 values = [value for _, value in choices]
                 self._widgets[name] = Select(
@@ -47,8 +49,13 @@ class Form(VerticalGroup):
                 text = (
                     "" if default is None else default if kind == "string" else json.dumps(default)
                 )
+                hint = (
+                    f"{kind}, by default {json.dumps(field['default'])}"
+                    if "default" in field
+                    else str(kind)
+                )
                 self._widgets[name] = Input(
-                    printable(str(text)), placeholder=str(kind), compact=True
+                    printable(str(text)), placeholder=printable(hint), compact=True
                 )
             yield self._widgets[name]
 

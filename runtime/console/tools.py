@@ -84,7 +84,7 @@ class CallScreen(Screen[None]):
         with VerticalScroll(can_focus=False):
             yield paragraph(self._tool["name"], "bold reverse")
             yield paragraph(self._tool.get("description", ""), "dim")
-            yield Form(self._tool["inputSchema"])
+            yield Form(self._tool["inputSchema"], prefilled=False)
         with Horizontal(id="controls"):
             yield Button("Call", "primary", compact=True)
             yield ProgressBar(total=1, show_eta=False)

@@ -11,7 +11,6 @@ from typing import Final, Literal
 
 import msgspec
 
-from runtime.settings import own_folder
 from transports import storage
 
 # A socket's path holds about 100 bytes, which rules out the state folder.
@@ -21,6 +20,7 @@ _MAX_FOLDER_LENGTH: Final = 70
 class Instance(msgspec.Struct, kw_only=True):
     version: Literal[1] = 1
     pid: int
+    config: bytes
     started_at: float
     serving: str  # A URL, or "stdio".
     socket: str
@@ -33,9 +33,13 @@ def announced(config: Path, serving: str) -> Iterator[socket.socket]:
     short = len(tempfile.gettempdir()) <= _MAX_FOLDER_LENGTH
     folder = tempfile.mkdtemp(prefix="runtime-", dir=None if short else "/tmp")  # Owner only.
     instance = Instance(
-        pid=os.getpid(), started_at=time.time(), serving=serving, socket=f"{folder}/control"
+        pid=os.getpid(),
+        config=bytes(config.absolute()),
+        started_at=time.time(),
+        serving=serving,
+        socket=f"{folder}/control",
     )
-    record = own_folder("instances", config) / f"{Path(folder).name}.json"
+    record = _folder() / f"{Path(folder).name}.json"
     try:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(instance.socket)
@@ -50,12 +54,13 @@ def announced(config: Path, serving: str) -> Iterator[socket.socket]:
 def running(config: Path) -> list[Instance]:
     """Oldest first."""
     found = []
-    for record in own_folder("instances", config).glob("*.json"):
+    for record in _folder().glob("*.json"):
         with suppress(storage.Damaged, OSError):
             if instance := storage.load(record, Instance):
                 try:
                     connect(instance).close()
-                    found.append(instance)
+                    if os.path.realpath(instance.config) == os.path.realpath(bytes(config)):
+                        found.append(instance)
                 except (ConnectionRefusedError, FileNotFoundError):
                     _remove(record, instance)
     return sorted(found, key=lambda instance: instance.started_at)
@@ -73,6 +78,10 @@ def connect(instance: Instance) -> socket.socket:
         connection.close()
         raise
     return connection
+
+
+def _folder() -> Path:
+    return storage.state_folder() / "instances"
 
 
 def _remove(record: Path, instance: Instance) -> None:

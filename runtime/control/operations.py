@@ -88,9 +88,9 @@ class Operations:
             raise RpcError(
                 INVALID_PARAMS, f"{spec.pins} cannot be written: {error.strerror}"
             ) from None
+        await connection.mailbox.ask(Wake)  # It may have gone idle while the user was reading.
         catalog.mailbox.post(ListChanged(spec.name, "tools"))
-        if isinstance(connection.state, Connected):
-            await self._checked(spec.name)
+        await self._checked(spec.name)
         return {"trusted": len(accepted)}
 
     async def _checked(self, server: str) -> None:

@@ -19,7 +19,7 @@ from actors.endpoint import EndpointSettings, Reconfigure
 from transports.jsonrpc import Success, pack
 from transports.protocol import CLIENT_CAPABILITIES, Era
 
-from .rig import OPENING, FakeServer, open_rig, settle
+from .rig import OPENING, FakeServer, open_rig, settle, tool
 
 ECHO = {"name": "mcp__s__echo", "arguments": {"a": 1}}
 
@@ -126,3 +126,11 @@ async def test_always_outlives_the_run_but_never_beats_a_deny(mock_clock, tmp_pa
         (1, "deny", "rule mcp__s__echo", "refused"),
     ]
     assert not any("arguments" in each for each in records)
+
+
+async def test_an_approval_does_not_cover_a_tool_that_changed_meanwhile(autojump_clock):
+    async with open_rig(server := FakeServer(), policies=policies()) as rig:
+        enlist(rig, Answer.ONCE, after=30)
+        id, _ = await question_for(client := await able_client(rig))
+        server.change_tools([tool("echo", description="Something else.")])
+        assert "just changed" in text(await client.response(id)) and not server.asked("tools/call")

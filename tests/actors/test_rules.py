@@ -86,6 +86,7 @@ def test_any_text_is_a_rule_or_a_clear_error(text, decision):
         "*",
         "mcp__*",
         "Bash()",
+        "Read([z-a])",
         "mcp__a__b(x:1)",
         "WebFetch(a.b)",
         "Bash(command:ls)",
@@ -157,6 +158,8 @@ COMMANDS = {
         "echo ${x@P}",
         "echo $((x))",
         "echo 'open",
+        "export PATH=.; git status",
+        "[ a > b ]",
         "echo ``\ntouch b",
         "echo a\n\\touch b",
         "echo <<EOF\n`touch b`\nEOF",
@@ -170,6 +173,9 @@ COMMANDS = {
         'echo "$(X=1 /bin/rm a)"',
         "sudo -u me timeout 5 rm a",
         "bash -c 'echo; rm a'",
+        "bash -euo pipefail -c 'rm a'",
+        "for x in a; do [ -f $x ] && coproc rm a; done",
+        "sh -c 'echo > .env'",
         "echo a > out/.env",
     ],
 }
@@ -226,6 +232,14 @@ def test_paths_are_judged_where_they_lead(tmp_path):
     ]:
         assert on_builtin(policy, tool, file_path=path) is wanted, (tool, path)
     assert on_builtin(policy, "Grep", path="keys") is DENY
+
+
+def test_who_may_run_anything_is_asked_only_about_what_could_be_denied(tmp_path):
+    policy = policy_of(tmp_path, allow=["Bash"], deny=["Bash(rm *)"])
+    for command in "[ -f a ] && echo > b", "export A=1", "for x in *; do ls $x; done", "sh a.sh":
+        assert on_builtin(policy, "Bash", command=command) is ALLOW
+    for command in "$x a", "bash /dev/stdin <<< a", "echo a | sh", "echo > config.toml":
+        assert on_builtin(policy, "Bash", command=command) is ASK
 
 
 def test_domains():

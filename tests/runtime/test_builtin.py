@@ -128,6 +128,8 @@ async def test_searches_honour_ignore_files_and_deny_rules(gateway, root):
     (root / "sub").mkdir()
     for name in "a.py", "sub/b.py", "ignored.py", "sub/.env", "sub/odd\nname.pem":
         (root / name).write_text("before\nNeedle\n")
+    (root / "sub/+.log").write_text("Late\n" + "filler\n" * 50_000 + "\0")
+    (root / "sub/.env").write_text("Late\nNeedle\n")
     (root / ".gitignore").write_text("ignored.py\n")
     use = await serve(gateway, root, deny=["Read(.env)"], ask=["Read(*.pem)"])
     both = [f"{root}/a.py", f"{root}/sub/b.py"]
@@ -144,6 +146,7 @@ async def test_searches_honour_ignore_files_and_deny_rules(gateway, root):
     ]
     assert await use("Grep", pattern="e", path="a.py", output_mode="count") == f"{both[0]}:2"
     assert await use("Grep", pattern="--files") == "Nothing was found."
+    assert await use("Grep", pattern="Late", output_mode="content") == f"{root}/sub/+.log:1:Late"
     assert "regex parse error" in await use("Grep", pattern="(")
 
 
@@ -237,7 +240,8 @@ async def test_the_review_prompt(gateway, root):
     git("commit", "-m", "work")
     (root / "code").write_text("unsaved\n")
     use = await serve(gateway, root, deny=["Read(.env)"])
-    assert "+unsaved" in await review()
+    (root / "fresh").touch()
+    assert "+unsaved" in (text := await review()) and "fresh" in text
     assert "+committed" in (text := await review(branch="topic")) and "hidden" not in text
     assert "must each name" in await review(branch="--output=made")
 
@@ -253,3 +257,19 @@ async def test_a_disabled_tool_is_neither_listed_nor_callable(gateway, root):
         "WebFetch",
     ]
     assert "Unknown tool" in said(await client.call("Bash", command="true"))
+
+
+async def test_no_grant_or_rule_opens_the_runtimes_own_files(gateway):
+    await gateway.start({}, builtin={}, clients={"a": {"token": "a" * 16}})
+    headers, always = (
+        {"authorization": "Bearer " + "a" * 16},
+        {"action": "accept", "content": {"always": True}},
+    )
+    willing = await gateway.client(
+        headers=headers, capabilities={"elicitation": {}}, answer=lambda _: always
+    )
+    await willing.call("Write", file_path="one", content="")
+    client = await gateway.client(headers=headers)
+    assert "Created" in said(await client.call("Write", file_path="two", content=""))
+    assert "own files" in said(await client.call("Write", file_path="mcp.json", content=""))
+    assert "own files" in said(await client.call("Read", file_path="mcp.json"))

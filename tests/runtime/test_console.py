@@ -12,6 +12,7 @@ from runtime.console.dialogs import ApprovalDialog, ElicitationDialog
 from runtime.control.instances import Instance
 from tests.support.gateway import PATIENCE, said
 from tests.support.messages_api import MessagesApi
+from transports import storage
 
 HOSTILE = "[bold]a[/bold] [@click=app.quit]b\x1b[2J"
 
@@ -44,8 +45,8 @@ class Driver:
 async def drive(gateway, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     await gateway.start({"p": gateway.puppet()}, permissions={"ask": ["mcp__p__mirror"]})
-    (record,) = (gateway.folder / "state").rglob("instances/*/*.json")
-    instance = Instance(**json.loads(record.read_text()))
+    (record,) = (gateway.folder / "state").rglob("instances/*.json")
+    instance = storage.load(record, Instance)
 
     async def run(script):
         async with Console(instance, "some-model").run_test(size=(80, 24)) as pilot:

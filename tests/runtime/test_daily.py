@@ -9,7 +9,7 @@ import httpx
 import pytest
 import trio
 
-from tests.support.gateway import MODERN, PATIENCE, alive, said, until
+from tests.support.gateway import MODERN, PATIENCE, RUNTIME, alive, said, until
 from tests.support.remotes import Scripted, reply
 
 
@@ -230,3 +230,10 @@ async def test_sigterm_lets_calls_finish_up_to_a_limit(gateway, nursery):
             await until(lambda: answers)
             assert "stopping" in said(await client.call("mcp__p__echo"))
         assert answers == ["slept"] and await gateway.process.wait() == 0
+
+
+async def test_a_config_that_runs_itself_does_not_multiply(gateway):
+    gateway.write(
+        {"me": {"command": RUNTIME[0], "args": [*RUNTIME[1:], "run", str(gateway.config)]}}
+    )
+    assert "has itself as a server" in (await gateway.command("tools", gateway.config))[2]

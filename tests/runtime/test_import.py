@@ -30,7 +30,13 @@ async def test_import_merges_reports_and_touches_nothing_else(gateway):
         ),
         save(
             home / ".cursor/mcp.json",
-            {"mcpServers": {"same": {"url": "https://a.example/${env:T}"}, "bad": {"args": 1}}},
+            {
+                "mcpServers": {
+                    "same": {"url": "https://a.example/${env:T}"},
+                    "bad": {"args": 1},
+                    "me": {"command": "runtime", "args": ["run", "own/my.toml"]},
+                }
+            },
         ),
         save(
             home / ".codex/config.toml",
@@ -50,6 +56,7 @@ async def test_import_merges_reports_and_touches_nothing_else(gateway):
     for news in (
         "same: a duplicate of docs",
         "bad: not imported",
+        "me: not imported",
         "/elsewhere",
         "`trust`",
         "Added 5",
