@@ -1,7 +1,6 @@
 """What a tool returned, for a program and for a model."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Final
 
 import msgspec
@@ -10,10 +9,13 @@ from transports.jsonrpc import Fields, pack, read
 
 MAX_TEXT: Final = 100_000
 _ROOM_FOR_NOTE: Final = 200
+_BLOCKS: Final = list[dict[str, Any]]
 
 
 class Result:
     """The result of a call. A tool of your own may also build and return one."""
+
+    _content: list[dict[str, Any]] | None = None
 
     def __init__(
         self,
@@ -34,10 +36,12 @@ class Result:
     def __repr__(self) -> str:
         return f"Result(text={self.text[:200]!r}, is_error={self.is_error})"
 
-    @cached_property
+    @property
     def content(self) -> list[dict[str, Any]]:
         """The blocks, as MCP defines them."""
-        return read(self._fields, "content", list[dict[str, Any]]) or []
+        if self._content is None:
+            self._content = read(self._fields, "content", _BLOCKS) or []
+        return self._content
 
     @property
     def structured(self) -> Any:
@@ -52,7 +56,7 @@ class Result:
         """Every member that the server sent."""
         return {key: msgspec.json.decode(value) for key, value in self._fields.items()}
 
-    @cached_property
+    @property
     def full_text(self) -> str:
         return "\n".join(self._texts())
 

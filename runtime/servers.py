@@ -119,7 +119,7 @@ def _dial(
 
 
 def _dial_remote(server: ServerConfig, credentials: Credentials | None) -> Dial:
-    # Imported here, so that a runtime with no remote server starts without httpx.
+    # Imported here, so that a runtime with no remote server starts without them.
     from transports.remote.sse import EitherHttp, SseLink
     from transports.remote.streamable import StreamableLink
 

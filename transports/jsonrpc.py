@@ -4,7 +4,7 @@ The members of `params` and `result` stay as the bytes that arrived. That is wha
 fast, and it keeps unknown fields and big integers exactly as they were.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Final, TypeAlias, TypeVar
 
 import msgspec
@@ -21,7 +21,16 @@ METHOD_NOT_FOUND: Final = -32601
 INVALID_PARAMS: Final = -32602
 INTERNAL_ERROR: Final = -32603
 
+_BIG: Final = 1 << 18
 _encode = msgspec.json.Encoder().encode
+
+
+class _Decoders(dict[Any, Callable[[Raw], Any]]):
+    def __missing__(self, kind: Any) -> Callable[[Raw], Any]:
+        return self.setdefault(kind, msgspec.json.Decoder(kind).decode)
+
+
+_decoders = _Decoders()
 
 
 def raw(value: object) -> Raw:
@@ -38,7 +47,8 @@ def read(fields: Fields, key: str, kind: type[T]) -> T | None:
     if (value := fields.get(key)) is None:
         return None
     try:
-        return msgspec.json.decode(value, type=kind)
+        decoded: T = _decoders[kind](value)
+        return decoded
     except (msgspec.DecodeError, RecursionError):
         return None
 
@@ -50,11 +60,14 @@ def read_id(fields: Fields, key: str) -> Id | None:
 
 def members(fields: Fields, key: str) -> Fields:
     """Open one member that is itself an object. Empty if it is anything else."""
-    return read(fields, key, Fields) or {}
+    return (key in fields and read(fields, key, Fields)) or {}
 
 
 def without(fields: Fields, *keys: str) -> Fields:
-    return {key: value for key, value in fields.items() if key not in keys}
+    kept = fields.copy()
+    for key in keys:
+        kept.pop(key, None)
+    return kept
 
 
 class RpcError(Exception):
@@ -126,18 +139,28 @@ def encode(message: Message | list[Response]) -> bytes:
     return data.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
+def encode_in_pieces(response: Response | list[Response]) -> list[bytes | memoryview]:
+    """For a body that may span lines. A big result is passed on as it lies, with no copy."""
+    if not isinstance(response, Success) or sum(map(len, response.result.values())) < _BIG:
+        return [encode(response)]
+    pieces: list[bytes | memoryview] = []
+    before = b'{"jsonrpc":"2.0","id":%b,"result":{' % _encode(response.id)
+    for key, value in response.result.items():
+        pieces += (b"%b%b:" % (before, _encode(key)), memoryview(value))
+        before = b","
+    return [*pieces, b"}}"]
+
+
 def _members(message: Message) -> dict[str, object]:
-    match message:
-        case Success():
-            return {"jsonrpc": "2.0", "id": message.id, "result": message.result}
-        case Request():
-            return {
-                "jsonrpc": "2.0",
-                "id": message.id,
-                "method": message.method,
-                "params": message.params,
-            }
-        case Notification():
-            return {"jsonrpc": "2.0", "method": message.method, "params": message.params}
-        case Failure():
-            return {"jsonrpc": "2.0", "id": message.id, "error": message.error.fields}
+    if isinstance(message, Success):
+        return {"jsonrpc": "2.0", "id": message.id, "result": message.result}
+    if isinstance(message, Request):
+        return {
+            "jsonrpc": "2.0",
+            "id": message.id,
+            "method": message.method,
+            "params": message.params,
+        }
+    if isinstance(message, Notification):
+        return {"jsonrpc": "2.0", "method": message.method, "params": message.params}
+    return {"jsonrpc": "2.0", "id": message.id, "error": message.error.fields}

@@ -1,17 +1,16 @@
 """One message per line, over any pair of byte streams."""
 
+import io
 from collections import deque
 from collections.abc import Callable
-from typing import Final
 
 import trio
 
 from .decoding import EDGE, MAX_MESSAGE_SIZE, Decoded, Unreadable, oversized
+from .descriptors import Inlet
 from .jsonrpc import Message, Response, encode
 from .link import Link, LinkClosed
 from .outbox import Outbox
-
-RECEIVE_SIZE: Final = 1 << 16
 
 
 class Gatherer:
@@ -19,20 +18,21 @@ class Gatherer:
 
     def __init__(self, limit: int = MAX_MESSAGE_SIZE) -> None:
         self._limit = limit
-        self._pieces: list[bytes] = []
+        self._buffer = io.BytesIO()  # Grows in place, and gives its bytes away without a copy.
         self.size = 0
 
     def add(self, piece: bytes) -> None:
-        self._pieces.append(piece)
+        self._buffer.write(piece)
         self.size += len(piece)
         if self.size > self._limit:
-            data = b"".join(self._pieces)
-            self._pieces = [data[:EDGE], data[-EDGE:]]
+            data = self._buffer.getvalue()
+            self._buffer = io.BytesIO()
+            self._buffer.write(data if len(data) <= 2 * EDGE else data[:EDGE] + data[-EDGE:])
 
     def take(self) -> bytes | Unreadable:
-        pieces, size = self._pieces, self.size
-        self._pieces, self.size = [], 0
-        return oversized(*pieces) if size > self._limit else b"".join(pieces)
+        data, size = self._buffer.getvalue(), self.size
+        self._buffer, self.size = io.BytesIO(), 0
+        return oversized(data[:EDGE], data[EDGE:]) if size > self._limit else data
 
 
 class LineSplitter:
@@ -59,6 +59,7 @@ class LineLink(Link):
         self, incoming: trio.abc.ReceiveStream, outbox: Outbox, decode: Callable[[bytes], Decoded]
     ) -> None:
         self._incoming = incoming
+        self._inlet = Inlet(incoming)
         self._outbox = outbox
         self._decode = decode
         self._splitter = LineSplitter()
@@ -72,7 +73,8 @@ class LineLink(Link):
     def send(self, message: Message | list[Response], /) -> None:
         if self._outbox.broken:
             raise LinkClosed("it no longer reads its input")
-        self._outbox.write(encode(message), b"\n")
+        self._outbox.write(encode(message))
+        self._outbox.write(b"\n")
 
     async def receive(self) -> Decoded:
         # No checkpoint between the lines of one read, so they reach their actor together.
@@ -90,10 +92,7 @@ class LineLink(Link):
             self._lines += self._splitter.feed(data or b"\n")
 
     async def _read(self) -> bytes:
-        try:
-            return bytes(await self._incoming.receive_some(RECEIVE_SIZE))
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
-            return b""
+        return await self._inlet.receive()
 
     async def _cause_of_end(self) -> LinkClosed:
         return LinkClosed("it closed its output")

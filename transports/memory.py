@@ -23,11 +23,12 @@ class MemoryLink(Link):
         self._outgoing = outgoing
         self._incoming = incoming
         self._peer = self
+        self._unread = self._arrived = 0
         self._closed = ""  # Why, once it is.
 
     @property
     def congested(self) -> bool:
-        return self._outgoing.statistics().current_buffer_used >= _CONGESTED_AT
+        return self._peer._unread >= _CONGESTED_AT
 
     def send(self, message: Message | list[Response], /) -> None:
         self.deliver(Batch([*message]) if isinstance(message, list) else message)
@@ -36,13 +37,23 @@ class MemoryLink(Link):
         """Like `send`, for what was read from elsewhere and may not be a message."""
         if self._closed:
             raise LinkClosed(self._closed)
+        self._peer._unread += 1
         self._outgoing.send_nowait(decoded)
 
     async def receive(self) -> Decoded:
         try:
-            return await self._incoming.receive()
+            if self._arrived:  # No checkpoint between those of one turn, so they travel together.
+                self._arrived -= 1
+                return self._take(self._incoming.receive_nowait())
+            first = self._take(await self._incoming.receive())
+            self._arrived = self._unread
+            return first
         except trio.EndOfChannel:
             raise LinkClosed(self._closed) from None
+
+    def _take(self, decoded: Decoded) -> Decoded:
+        self._unread -= 1
+        return decoded
 
     def close(self, reason: str = "the link was closed") -> None:
         """Close both ends. What was already sent still arrives; a second close does nothing."""

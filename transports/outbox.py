@@ -1,12 +1,18 @@
 """Writing to a stream without waiting for it."""
 
 import math
+import os
+from collections import deque
 from typing import Final
 
 import trio
 
+from .descriptors import fileno_of
+
 # A stall is measured per slice, so a slow reader of a big message does not count as stalled.
 _SLICE: Final = 1 << 20
+# Chunks are joined up to this size. A bigger one is not worth copying.
+_JOINED: Final = 1 << 18
 
 
 class Outbox:
@@ -14,19 +20,37 @@ class Outbox:
 
     def __init__(self, stream: trio.abc.SendStream, *, stall_timeout: float = math.inf) -> None:
         self._stream = stream
+        self._fileno = fileno_of(stream)
         self._stall_timeout = stall_timeout
-        self._chunks: list[bytes] = []
+        self._chunks: deque[bytes | memoryview] = deque()
         self._writer = trio.lowlevel.ParkingLot()
+        self._asleep = False
         self._flushers = trio.lowlevel.ParkingLot()
         self.backlog = 0
         self.broken = False
 
-    def write(self, *chunks: bytes) -> None:
+    def write(self, chunk: bytes | memoryview) -> None:
         if not self.broken:
-            self._chunks += chunks
-            self.backlog += sum(map(len, chunks))
-            if self._writer:
+            self._chunks.append(chunk)
+            self.backlog += len(chunk)
+            if self._asleep:
+                self._asleep = False
                 self._writer.unpark()
+
+    def write_now(self, *chunks: bytes | memoryview) -> None:
+        """For what nothing will follow soon. If it all fits, the task is never woken."""
+        if (
+            self._fileno
+            and not self.backlog
+            and not self.broken
+            and sum(map(len, chunks)) < _JOINED
+        ):
+            data = b"".join(chunks)
+            if (sent := self._try_to_send(data)) < len(data):
+                self.write(data[sent:])
+        else:
+            for chunk in chunks:
+                self.write(chunk)
 
     async def flush(self) -> None:
         """Wait until everything has been sent, or never will be."""
@@ -40,10 +64,13 @@ class Outbox:
                 if not self._chunks:
                     if self._flushers:
                         self._flushers.unpark_all()
+                    self._asleep = True
                     await self._writer.park()
-                data = b"".join(self._chunks)
-                self._chunks.clear()
-                await self._send(data)
+                data = self._next_piece()
+                if (sent := self._try_to_send(data)) < len(data):
+                    with trio.fail_after(self._stall_timeout):
+                        await self._stream.send_all(memoryview(data)[sent:])
+                self.backlog -= len(data)
         except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
             pass
         finally:
@@ -52,10 +79,24 @@ class Outbox:
             self._chunks.clear()
             self._flushers.unpark_all()
 
-    async def _send(self, data: bytes) -> None:
-        view = memoryview(data)
-        for start in range(0, len(view), _SLICE):
-            piece = view[start : start + _SLICE]
-            with trio.fail_after(self._stall_timeout):
-                await self._stream.send_all(piece)
-            self.backlog -= len(piece)
+    def _next_piece(self) -> bytes | memoryview:
+        chunks = self._chunks
+        if self.backlog <= _JOINED:
+            data = b"".join(chunks)
+            chunks.clear()
+            return data
+        if len(chunks[0]) > _JOINED:
+            view = memoryview(chunks.popleft())
+            chunks.appendleft(view[_SLICE:])
+            return view[:_SLICE]
+        small, size = [], 0
+        while chunks and size < _JOINED and len(chunks[0]) <= _JOINED:
+            small.append(chunks.popleft())
+            size += len(small[-1])
+        return b"".join(small)
+
+    def _try_to_send(self, data: bytes | memoryview) -> int:
+        try:
+            return os.write(self._fileno(), data) if self._fileno else 0
+        except OSError:  # The stream will say what is wrong, if anything is.
+            return 0

@@ -47,8 +47,8 @@ _ON_ONE_LINE: Final = frozenset(
     ]
 )
 _WRAPPERS: Final = frozenset(
-    """builtin command coproc doas env exec find flock ionice nice nohup setsid stdbuf sudo time timeout
-    watch xargs""".split()  # noqa: SIM905
+    """builtin command coproc doas env exec find flock ionice nice nohup setsid stdbuf sudo time
+    timeout watch xargs""".split()  # noqa: SIM905
 )
 _SHELLS: Final = frozenset([".", "bash", "dash", "eval", "sh", "source", "trap", "zsh"])
 _HARMLESS_FILES: Final = "/dev/null", "/dev/stdout", "/dev/stderr"

@@ -134,12 +134,18 @@ class Connection(Actor[Message]):
 
     def handle(self, message: Message) -> None:
         match message:
-            case Received() | Greeted() | Ended():
-                self._hear_attempt(message)
-            case Call() if message.generation is not None:
-                self._call_that_link(message)
-            case Call() | Watch():
+            case Received():
+                line = message.attempt.line
+                if message.attempt is line.attempt and line.session:
+                    line.session.receive(message.message)
+            case Call() if message.generation is None:
                 self._submit(message)
+            case Call():
+                self._call_that_link(message)
+            case Watch():
+                self._submit(message)
+            case Greeted() | Ended():
+                self._hear_attempt(message)
             case Cancel():
                 for line in self._lines_of(None, message.request.owner):
                     line.cancel(message.request)
@@ -233,14 +239,11 @@ class Connection(Actor[Message]):
         except LinkClosed as closed:
             call.reply.fail(errors.unavailable(self.spec.name, str(closed)))
 
-    def _hear_attempt(self, report: Received | Greeted | Ended) -> None:
+    def _hear_attempt(self, report: Greeted | Ended) -> None:
         line = report.attempt.line
         if report.attempt is not line.attempt:
             return
-        if isinstance(report, Received):
-            assert line.session
-            line.session.receive(report.message)
-        elif isinstance(report, Greeted):
+        if isinstance(report, Greeted):
             if line is self._main:
                 self._speaks_legacy = self.spec.both_eras  # It may have been upgraded.
             line.greeted(report)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 import trio
+from msgspec import Struct
 
 from actors.kernel import leaves
 from transports.link import Incoming, Link, LinkClosed, Redial
@@ -26,8 +27,7 @@ class Greeted:
     greeting: Greeting
 
 
-@attrs.frozen
-class Received:
+class Received(Struct, frozen=True):
     attempt: "Attempt"
     message: Incoming
 

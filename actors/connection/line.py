@@ -3,7 +3,6 @@
 import math
 import random
 import weakref
-from contextlib import suppress
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias, assert_never
 
 import attrs
@@ -79,8 +78,10 @@ class Line:
 
     def submit(self, request: Wanting) -> None:
         if self.session and isinstance(request, Call) and not self._waiting:
-            with suppress(LinkClosed):
+            try:
                 return self.session.send(request)
+            except LinkClosed:
+                pass
         self._waiting[request] = None
         self.apply(Event(Trigger.WANTED))
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol, TypeAlias
 
 import attrs
+from msgspec import Struct
 
 from actors.kernel import Reply
 from transports.jsonrpc import Fields, Notification
@@ -45,8 +46,10 @@ class Terms:
     # One of our own callers. It is asked questions the legacy way, but understands both eras.
     native: bool = False
 
-    @property
-    def era(self) -> Era:
+    era: Era = attrs.field(init=False)
+
+    @era.default
+    def _era(self) -> Era:
         return Era.MODERN if self.version == MODERN_VERSION else Era.LEGACY
 
     @property
@@ -58,14 +61,13 @@ class Terms:
 OUR_TERMS = Terms(MODERN_VERSION)
 
 
-@attrs.frozen(eq=False, kw_only=True)
-class Call:
+class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     """A request in the form of neither era. The reply is a result, or an RpcError."""
 
     method: str
     params: Fields  # Without `_meta`.
     reply: Reply[Fields]
-    meta: Fields = attrs.field(factory=dict)  # Without the protocol's own keys.
+    meta: Fields = {}  # Without the protocol's own keys.
     terms: Terms = OUR_TERMS
     audience: Audience | None = None  # For what the server says about this call.
     owner: Audience | None = None  # The client: for what it says about no call.

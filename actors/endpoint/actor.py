@@ -4,10 +4,11 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final, TypeAlias, assert_never
+from typing import Final, TypeAlias, TypeVarTuple, assert_never
 
 import attrs
 import trio
+from msgspec import Struct
 
 from actors import errors
 from actors.approvals import Approvals, Policy
@@ -45,19 +46,19 @@ from .views import View
 
 logger = logging.getLogger(__name__)
 
+Args = TypeVarTuple("Args")
+
 TICK: Final = 5.0
 # A client that closes its input, as a shell pipeline does, still gets answers for this long.
 PARTING_GRACE: Final = 3.0
 
 
-@attrs.frozen
-class _FromLink:
+class _FromLink(Struct, frozen=True):
     front: LinkFront
     message: Incoming
 
 
-@attrs.frozen
-class _FromHttp:
+class _FromHttp(Struct, frozen=True):
     request: HttpRequest
     response: HttpResponse
 
@@ -256,13 +257,13 @@ class Endpoint(Actor[Message]):
             and "requestState" not in exchange.request.params
         ):
             return exchange.answer(errors.busy("The runtime is stopping, and"))
-        self.proceed(exchange, partial(methods.dispatch, self, exchange))
+        self.proceed(exchange, methods.dispatch, self, exchange)
 
-    def proceed(self, exchange: Exchange, step: Callable[[], None]) -> None:
+    def proceed(self, exchange: Exchange, step: Callable[[*Args], None], *args: *Args) -> None:
         if exchange.done:
             return
         try:
-            step()
+            step(*args)
         except RpcError as error:
             exchange.answer(error)
         except Exception:  # One odd request must not cost the other clients theirs.

@@ -10,6 +10,8 @@ Rewrite = Callable[[Fields], Fields]
 
 MENTIONS_RESOURCE: Final = re.compile(rb'"resource')
 _MENTIONS_NEWER_TYPE: Final = re.compile(rb'"(?:resource_link|audio)"')
+_WINDOW: Final = 1 << 16
+_LONGEST_HINT: Final = 32
 _INTRODUCED_IN: Final = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 
@@ -20,9 +22,17 @@ def rewrite_blocks(result: Fields, hint: re.Pattern[bytes], rewrite: Rewrite) ->
         return rewrite_member(message, "content", rewrite)
 
     for key, each in ("content", rewrite), ("messages", in_message):
-        if key in result and hint.search(memoryview(result[key])):
+        if key in result and _holds(memoryview(result[key]), hint):
             result = rewrite_items(result, key, each)
     return result
+
+
+def _holds(data: memoryview, hint: re.Pattern[bytes]) -> bool:
+    """A hint starts with a quote. A big result is mostly long strings, which hold few."""
+    if len(data) <= _WINDOW:
+        return hint.search(data) is not None
+    windows = (bytes(data[n : n + _WINDOW + _LONGEST_HINT]) for n in range(0, len(data), _WINDOW))
+    return any(b'"' in window and hint.search(window) for window in windows)
 
 
 def rewrite_member(holder: Fields, key: str, rewrite: Rewrite) -> Fields:

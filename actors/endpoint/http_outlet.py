@@ -14,6 +14,7 @@ from transports.jsonrpc import (
     Request,
     Response,
     encode,
+    encode_in_pieces,
 )
 from transports.protocol import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 
@@ -63,7 +64,9 @@ class HttpOutlet:
         plain = not self.response.started and accepts(self._accept, "application/json")
         if response and plain:
             code = response.error.code if isinstance(response, Failure) else 0
-            self.response.send(self._statuses.get(code, 200), encode(response))
+            self.response.send_pieces(
+                self._statuses.get(code, 200), encode_in_pieces(response), "application/json"
+            )
         elif plain and not accepts(self._accept, EVENT_STREAM):
             self.response.send(202)
         else:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
-import attrs
 import outcome
 import trio
+from msgspec import Struct
 
 from actors import errors
 from actors.connection import (
@@ -38,8 +38,7 @@ _MAX_PAUSE: Final = 5.0
 _ELICIT: Final = "elicitation/create"
 
 
-@attrs.frozen
-class Settled:
+class Settled(Struct, frozen=True):
     relay: "Relay"
     result: outcome.Maybe[Fields]
 
@@ -116,7 +115,7 @@ class Relay:
     def settled(self, result: outcome.Maybe[Fields]) -> None:
         self._endpoint.relays.discard(self)
         self._exchange.on_cancel = None
-        self._endpoint.proceed(self._exchange, partial(self._conclude, result))
+        self._endpoint.proceed(self._exchange, self._conclude, result)
 
     def _report(self, result: outcome.Maybe[Fields]) -> None:
         self._endpoint.mailbox.post(Settled(self, result))

@@ -31,6 +31,8 @@ class Mailbox(Generic[M]):
     def __init__(self, capacity: int) -> None:
         self._sender, self._receiver = trio.open_memory_channel[M](math.inf)
         self._capacity = capacity
+        self._owner = trio.lowlevel.ParkingLot()
+        self._asleep = False
         self.depth = 0
         self.closed = False
 
@@ -47,6 +49,9 @@ class Mailbox(Generic[M]):
         if not self.closed:
             self.depth += 1
             self._sender.send_nowait(message)
+            if self._asleep:
+                self._asleep = False
+                self._owner.unpark()
 
     async def ask(
         self, build: Callable[[Reply[T]], M], *, withdraw: Callable[[Any], M] | None = None
@@ -72,9 +77,14 @@ class Mailbox(Generic[M]):
         return done
 
     async def receive(self) -> M:
-        message = await self._receiver.receive()
+        # Waiting here rather than in the channel, whose `receive` would spend a turn first.
+        if self.depth:
+            await trio.lowlevel.checkpoint()
+        else:
+            self._asleep = True
+            await self._owner.park()
         self.depth -= 1
-        return message
+        return self._receiver.receive_nowait()
 
     def drain(self) -> Iterator[M]:
         """What is queued now. Whatever handling it posts waits for the next turn."""

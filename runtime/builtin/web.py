@@ -66,7 +66,10 @@ async def _get(url: "httpx.URL", clearance: Clearance) -> tuple["httpx.Response"
 
     if url.scheme not in ("http", "https") or not url.host:
         raise ToolError("Only http and https URLs can be fetched.")
-    host, proxy = host_name(url.raw_host.decode()), network.proxy_for(url)
+    host, proxy = (
+        host_name(url.raw_host.decode()),
+        network.proxy_for(url.scheme, url.netloc.decode()),
+    )
     if host != clearance.warrant.target:
         _check_redirect(url, host, clearance)
     addresses = await _resolve(host, clearance, optional=proxy is not None)

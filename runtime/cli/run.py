@@ -40,6 +40,8 @@ from .common import (
 
 logger = logging.getLogger(__name__)
 
+# Calls in flight hold more than the default 700, and would be swept again and again.
+_YOUNG_OBJECTS: Final = 10_000
 DEFAULT_ADDRESS: Final = Address("127.0.0.1", DEFAULT_PORT)
 
 
@@ -154,6 +156,7 @@ class _Service:
                 )
             # What start-up made is here to stay, and the collector need not look at it again.
             gc.freeze()
+            gc.set_threshold(_YOUNG_OBJECTS)
             yield actors
 
     async def _until_terminated(self, actors: Actors, serve: Callable[[], Awaitable[None]]) -> None:

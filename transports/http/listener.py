@@ -8,7 +8,7 @@ from typing import Final, Protocol
 
 import trio
 
-from ..lines import RECEIVE_SIZE
+from ..descriptors import Inlet
 from ..outbox import Outbox
 from .parser import BadRequest, HttpRequest, RequestParser
 
@@ -50,11 +50,14 @@ class HttpResponse:
         return self.peer.outbox.backlog > _CONGESTED_AT
 
     def send(self, status: int, body: bytes = b"", content_type: str = "application/json") -> None:
+        self.send_pieces(status, [body] if body else [], content_type)
+
+    def send_pieces(self, status: int, body: list[bytes | memoryview], content_type: str) -> None:
         if body:
             self.headers["content-type"] = content_type
-        if status != HTTPStatus.NO_CONTENT:
-            self.headers["content-length"] = str(len(body))
-        self._finish(self._head(status), b"" if self._request.method == "HEAD" else body)
+        if status != 204:
+            self.headers["content-length"] = str(sum(map(len, body)))
+        self._finish(self._head(status), *(() if self._request.method == "HEAD" else body))
 
     def start(self, content_type: str) -> None:
         self.headers["content-type"] = content_type
@@ -65,8 +68,8 @@ class HttpResponse:
     def write(self, *pieces: bytes) -> None:
         if self._request.can_chunk:
             pieces = (b"%x\r\n" % sum(map(len, pieces)), *pieces, b"\r\n")
-        if not self.ended:
-            self.peer.outbox.write(*pieces)
+        for piece in () if self.ended else pieces:
+            self.peer.outbox.write(piece)
 
     def end(self) -> None:
         self._finish(b"0\r\n\r\n" if self._request.can_chunk else b"")
@@ -77,10 +80,10 @@ class HttpResponse:
             self.headers["connection"] = "close"
         return _head(status, self.headers)
 
-    def _finish(self, *pieces: bytes) -> None:
+    def _finish(self, *pieces: bytes | memoryview) -> None:
         if not self.ended:
             self.ended = True
-            self.peer.outbox.write(*pieces)
+            self.peer.outbox.write_now(*pieces)
             self.peer.answered(self._request)
 
 
@@ -94,7 +97,7 @@ class Peer:
 
     def __init__(self, stream: trio.abc.Stream, handler: Handler) -> None:
         self.outbox = Outbox(stream, stall_timeout=STALL_TIMEOUT)
-        self._stream = stream
+        self._receive = Inlet(stream).receive
         self._handler = handler
         self._parser = RequestParser()
         self._reading = trio.CancelScope(relative_deadline=STALL_TIMEOUT)
@@ -153,12 +156,6 @@ class Peer:
                     parser.wants_continue = False
                     self.outbox.write(_head(HTTPStatus.CONTINUE, {}))
 
-    async def _receive(self) -> bytes:
-        try:
-            return bytes(await self._stream.receive_some(RECEIVE_SIZE))
-        except trio.BrokenResourceError:
-            return b""
-
     def _take(self) -> None:
         self._busy, self._in_head = True, False
         self._reading.deadline = math.inf
@@ -175,7 +172,7 @@ class Peer:
             return
         body = f"{refusal}\n".encode()
         headers = {"content-type": "text/plain", "content-length": str(len(body))}
-        self.outbox.write(_head(refusal.status, headers | {"connection": "close"}), body)
+        self.outbox.write_now(_head(refusal.status, headers | {"connection": "close"}), body)
         with trio.move_on_after(_LINGER):
             while await self._receive():
                 pass

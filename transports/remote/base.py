@@ -9,8 +9,9 @@ import trio
 
 from ..jsonrpc import Message, Request, Response
 from ..link import Fate, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
-from .client import Broken, Forbidden, HttpClient
+from .client import Forbidden, HttpClient
 from .target import Remote
+from .wires import Broken
 
 MAX_ERRORS_IN_A_ROW: Final = 3
 _CONGESTED_AT: Final = 10_000

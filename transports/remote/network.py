@@ -2,9 +2,6 @@
 
 import functools
 import ssl
-import urllib.request
-
-import httpx
 
 from ..link import Unreachable
 
@@ -12,6 +9,8 @@ from ..link import Unreachable
 @functools.cache
 def tls_context() -> ssl.SSLContext:
     """Shared, since one takes tens of milliseconds and a megabyte."""
+    import httpx
+
     try:
         context = httpx.create_ssl_context()
     except OSError as error:
@@ -20,10 +19,13 @@ def tls_context() -> ssl.SSLContext:
     return context
 
 
-def proxy_for(url: httpx.URL) -> str | None:
+@functools.lru_cache(maxsize=256)
+def proxy_for(scheme: str, netloc: str) -> str | None:
+    import urllib.request
+
     proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(netloc):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 

@@ -3,21 +3,21 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import httpx
 import trio
 
 from ..decoding import decode_tolerantly
 from ..jsonrpc import Failure, Request, encode
 from ..link import Link, LinkClosed, Redial, Unreachable
 from .base import HttpLink, Outgoing, TurnedAway
-from .client import EVENT_STREAM, Broken, Forbidden
+from .client import EVENT_STREAM, Forbidden
 from .events import EventParser
 from .streamable import NotStreamable, StreamableLink
 from .target import Remote
+from .wires import Broken, Url
 
 
 class SseLink(HttpLink):
-    _endpoint: httpx.URL | None = None
+    _endpoint: Url | None = None
 
     async def _begin(self) -> None:
         self._opened = trio.Event()
@@ -37,7 +37,7 @@ class SseLink(HttpLink):
                     self._deliver(decoded)
 
         try:
-            async with self._http.request("GET", {"accept": EVENT_STREAM}) as answer:
+            async with await self._http.request("GET", {"accept": EVENT_STREAM}) as answer:
                 if not answer.is_stream:
                     raise Unreachable(f"{answer}, with no event stream; check its `url` and `type`")
                 self._heard()
@@ -57,7 +57,9 @@ class SseLink(HttpLink):
 
     async def _post(self, message: Outgoing) -> None:
         headers = {"content-type": "application/json"}
-        async with self._http.request("POST", headers, encode(message), self._endpoint) as answer:
+        async with await self._http.request(
+            "POST", headers, encode(message), self._endpoint
+        ) as answer:
             self._heard()
             body = await answer.read(self._remote.request_timeout)
         if answer.status in (404, 410):

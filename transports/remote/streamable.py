@@ -32,9 +32,10 @@ from ..protocol import (
     UNSUPPORTED_VERSION,
 )
 from .base import HttpLink, Outgoing, TurnedAway
-from .client import EVENT_STREAM, Answer, Broken, Forbidden
+from .client import EVENT_STREAM, Answer, Forbidden
 from .events import EventParser
 from .target import Remote
+from .wires import Broken
 
 _POSTING: Final = {
     "accept": f"application/json, {EVENT_STREAM}",
@@ -102,7 +103,7 @@ class StreamableLink(HttpLink):
 
     async def _tell(self, message: Outgoing) -> None:
         try:
-            async with self._http.request(
+            async with await self._http.request(
                 "POST", _POSTING | self._session, encode(message)
             ) as answer:
                 self._heard()
@@ -118,7 +119,7 @@ class StreamableLink(HttpLink):
         request, events = post.request, EventParser()
         headers = _POSTING | post.trace | (_mirrors(request) if post.modern else self._session)
         try:
-            async with self._http.request("POST", headers, encode(request)) as answer:
+            async with await self._http.request("POST", headers, encode(request)) as answer:
                 self._heard()
                 if request.method == "initialize" and (id := answer.headers.get("mcp-session-id")):
                     self._session["mcp-session-id"] = id
@@ -222,7 +223,7 @@ class StreamableLink(HttpLink):
             headers["last-event-id"] = last_id
         status, began, before = None, trio.current_time(), events.last_id
         try:
-            async with self._http.request("GET", headers) as answer:
+            async with await self._http.request("GET", headers) as answer:
                 self._heard()
                 # A web page in place of the stream is a refusal too.
                 status = 405 if answer.status < 400 and not answer.is_stream else answer.status
@@ -241,7 +242,7 @@ class StreamableLink(HttpLink):
     async def _take_leave(self) -> None:
         if "mcp-session-id" in self._session and not self._end:
             with suppress(Broken, Forbidden, LinkClosed):
-                async with self._http.request("DELETE", self._session):
+                async with await self._http.request("DELETE", self._session):
                     pass
 
 

@@ -16,8 +16,8 @@ from trio_websocket import (
 from wsproto.utilities import RemoteProtocolError
 
 from ..decoding import MAX_MESSAGE_SIZE, decode_tolerantly
+from ..descriptors import RECEIVE_SIZE
 from ..jsonrpc import Message, Response, encode
-from ..lines import RECEIVE_SIZE
 from ..link import Incoming, Link, LinkClosed, Unreachable
 from . import network
 from .target import Rejection, Remote

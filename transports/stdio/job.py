@@ -8,7 +8,7 @@ from typing import Final
 
 import trio
 
-from ..lines import RECEIVE_SIZE
+from ..descriptors import RECEIVE_SIZE
 from .family import Family, bearers
 from .process import Command
 from .warden import Warden

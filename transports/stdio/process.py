@@ -12,7 +12,8 @@ import attrs
 import trio
 
 from ..decoding import decode_tolerantly
-from ..lines import RECEIVE_SIZE, LineLink
+from ..descriptors import RECEIVE_SIZE
+from ..lines import LineLink
 from ..link import Link, LinkClosed, Unreachable
 from ..outbox import Outbox
 from .family import Family, bearers

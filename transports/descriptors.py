@@ -1,0 +1,57 @@
+"""Reading a pipe or socket in one turn of the event loop, where trio's streams take more."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final
+
+import trio
+
+RECEIVE_SIZE: Final = 1 << 16
+# While a big message flows. Asking for this much costs a small read more than it saves.
+_BULK_SIZE: Final = 1 << 20
+
+
+def fileno_of(stream: object) -> Callable[[], int] | None:
+    """For a stream that is no more than a descriptor. It gives -1 once that is closed."""
+    if isinstance(stream, trio.SocketStream):
+        return stream.socket.fileno
+    if isinstance(stream, trio.lowlevel.FdStream):
+        mode = os.fstat(stream.fileno()).st_mode
+        return stream.fileno if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else None
+    return None
+
+
+class Inlet:
+    def __init__(self, stream: trio.abc.ReceiveStream) -> None:
+        self._stream = stream
+        self._fileno = fileno_of(stream)
+        self._size = RECEIVE_SIZE
+        self._widened = False
+
+    async def receive(self) -> bytes:
+        """Empty at the end, however that came."""
+        try:
+            if self._fileno is None:
+                return bytes(await self._stream.receive_some(RECEIVE_SIZE))
+            while self._fileno() >= 0:
+                await trio.lowlevel.wait_readable(self._fileno())
+                try:
+                    data = os.read(self._fileno(), self._size)
+                except BlockingIOError:
+                    continue
+                self._size = self._widen() if len(data) >= RECEIVE_SIZE else RECEIVE_SIZE
+                return data
+        except (OSError, trio.BrokenResourceError, trio.ClosedResourceError):
+            pass
+        return b""
+
+    def _widen(self) -> int:
+        # Only a pipe that needs it, since a user's pipes share one quota.
+        if not self._widened and self._fileno and hasattr(fcntl, "F_SETPIPE_SZ"):
+            self._widened = True
+            with suppress(OSError):
+                fcntl.fcntl(self._fileno(), fcntl.F_SETPIPE_SZ, _BULK_SIZE)
+        return _BULK_SIZE

@@ -1,0 +1,71 @@
+"""One HTTP/1.1 connection to a server, and what both kinds of it have in common."""
+
+import re
+from collections.abc import Mapping
+from typing import Final, NamedTuple, Protocol, Self
+from urllib.parse import quote, urljoin, urlsplit
+
+# Node and uvicorn close an idle connection after 5 s. A call sent just then would be lost.
+KEEP_ALIVE: Final = 4.0
+_PORTS: Final = {"http": 80, "https": 443}
+_HOST = re.compile(r"[\w.:%-]+", re.ASCII)
+
+
+class Broken(Exception):
+    """A connection error."""
+
+    def __init__(self, reason: str, *, sent: bool = True) -> None:
+        super().__init__(reason)
+        self.sent = sent
+
+
+class Url(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    target: str  # The path and the query.
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises ValueError."""
+        parts = urlsplit(text)
+        host = parts.hostname or ""
+        host = host if host.isascii() else host.encode("idna").decode()
+        if parts.scheme not in _PORTS or not _HOST.fullmatch(host):
+            raise ValueError("not an HTTP URL")
+        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        return cls(
+            parts.scheme,
+            host,
+            parts.port or _PORTS[parts.scheme],
+            quote(target, "%/?:@!$&'()*+,;=[]"),
+        )
+
+    @property
+    def netloc(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == _PORTS[self.scheme] else f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.netloc}{self.target}"
+
+    def join(self, reference: str) -> "Url":
+        return Url.parse(urljoin(str(self), reference))
+
+
+class Wire(Protocol):
+    """It connects when it has to. Its methods raise Broken."""
+
+    status: int
+    headers: Mapping[str, str]  # With names in lower case.
+    finished: bool  # Whether the response was read to its end.
+
+    async def ask(
+        self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
+    ) -> None:
+        """Send a request, and wait for the head of its response. An unread one is dropped."""
+
+    async def receive(self) -> bytes:
+        """The next piece of the body. Empty at its end."""
+
+    async def aclose(self) -> None: ...
