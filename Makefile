@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := setup
-.PHONY: run setup test lint interop bench
+.PHONY: run setup test lint interop bench soak fuzz
 
 # Set-up speaks on stderr, because `make run` may be serving MCP on stdout.
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv" >&2
 	@$(PYTHON) -m venv .venv >&2
 	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[console,dev]' >&2
+	@$(BIN)/python -m compileall -q runtime actors transports >&2
 	@touch $@
 
 setup: .venv/installed
@@ -30,3 +31,12 @@ interop: setup
 
 bench: setup
 	$(BIN)/python -m bench $(ARGS)
+
+soak: setup
+	$(BIN)/python -m bench.soak $(ARGS)
+
+fuzz: setup
+	$(BIN)/python -m pip install --quiet atheris==3.0.0
+	for target in http events lines rules; do \
+		$(BIN)/python -m bench.fuzz $$target -max_total_time=60 -max_len=300 $(ARGS) || exit; \
+	done

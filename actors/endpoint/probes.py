@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
+import trio
+
 from actors.catalog import Kind
 from actors.connection.meter import BUCKETS
 from transports.http.listener import HttpResponse
@@ -65,4 +67,7 @@ class _Collector:
                 counts = list(zip(bounds, accumulate(meter.histogram), strict=True))
                 latency.add_metric([name], counts, meter.seconds)
         yield from (calls, errors, restarts, latency, states, depth)
+        yield Gauge(
+            "runtime_tasks", "Living tasks.", trio.lowlevel.current_statistics().tasks_living
+        )
         yield Gauge("runtime_calls_in_flight", "Requests at servers.", len(endpoint.relays))

@@ -23,10 +23,23 @@ def run(*argv):
     subprocess.run(list(map(str, argv)), check=True)
 
 
+def venv(name, *packages):
+    """The folder of the commands that `packages` bring."""
+
+    def build(folder):
+        run(sys.executable, "-m", "venv", folder)
+        run(folder / "bin/pip", "install", "--quiet", *packages)
+
+    return once(name, build) / "bin"
+
+
 def npm(name, *packages):
     """The folder of the commands that `packages` bring."""
     assert shutil.which("npm"), "These tests need Node.js and npm."
-    folder = once(name, lambda to: run("npm", "install", "--silent", "--prefix", to, *packages))
+    folder = once(
+        name,
+        lambda to: run("npm", "install", "--silent", "--ignore-scripts", "--prefix", to, *packages),
+    )
     return folder / "node_modules/.bin"
 
 

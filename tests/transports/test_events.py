@@ -51,3 +51,11 @@ def test_an_oversized_event_names_its_request_and_spares_the_next():
     first, second = EventParser(limit=2000).feed(big)
     assert isinstance(first.data, Unreadable) and first.data.id == 7
     assert second.data == b"ok"
+
+
+def test_only_the_streams_first_bom_is_dropped_however_it_is_split():
+    stream = b"\xef\xbb\xbfdata:a\n\xef\xbb\xbf\xef\xbb\xbfdata:b\n\n"
+    for step in 1, len(stream):
+        parser = EventParser()
+        events = [e for n in range(0, len(stream), step) for e in parser.feed(stream[n : n + step])]
+        assert [each.data for each in events] == [b"a"]

@@ -28,7 +28,8 @@ async def test_writes_of_one_turn_go_out_together(nursery):
     sending, receiving = trio.testing.lockstep_stream_one_way_pair()
     outbox = Outbox(sending)
     nursery.start_soon(outbox.run)
-    outbox.write(b"a", b"b")
+    outbox.write(b"a")
+        outbox.write(b"b")
     outbox.write(b"c")
     assert await receiving.receive_some() == b"abc"
     await outbox.flush()

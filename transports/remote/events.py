@@ -35,6 +35,7 @@ class EventParser:
         self._data = Gatherer(self._limit)
         self._line, self._name, self._id = b"", b"", self.last_id
         self._after_cr = self._in_data = self._has_data = False
+        self._at_start = True
 
     def feed(self, data: bytes) -> list[Event]:
         if not data:
@@ -56,7 +57,9 @@ class EventParser:
     def _extend_line(self, piece: bytes) -> None:
         if self._in_data:
             return self._data.add(piece)
-        line = (self._line + piece).removeprefix(BOM_UTF8)
+        line = self._line + piece
+        if self._at_start and len(line) >= len(BOM_UTF8):
+            line, self._at_start = line.removeprefix(BOM_UTF8), False
         if line.startswith(b"data:") and line != b"data:":
             self._in_data, self._line = True, b""
             self._add_data_line(line[5:].removeprefix(b" "))
@@ -70,7 +73,7 @@ class EventParser:
         self._data.add(start)
 
     def _end_line(self) -> Event | None:
-        line, self._line = self._line, b""
+        line, self._line, self._at_start = self._line, b"", False
         if self._in_data:
             self._in_data = False
         elif not line:

@@ -1,0 +1,55 @@
+"""A SIGKILL in the middle of writing leaves what was stored whole."""
+
+import random
+import subprocess
+import sys
+
+import pytest
+import trio
+
+# It first reads what the last one left, and so fails if that is not one whole edition.
+WRITER = """
+import itertools, sys, trio
+from pathlib import Path
+from actors.approvals import grants
+from actors.catalog import Entry, pins
+from actors.connection import ServerSpec
+
+kind, first, folder = sys.argv[1], sys.argv[2] == "0", Path("stored")
+TEXTS = [letter * 200_000 for letter in "ab"]
+
+async def main():
+    if kind == "tokens":
+        from transports.credentials.login import account_key, set_account_token
+        from transports.credentials.vault import open_vault
+        vault = open_vault()
+        assert first or await vault.store.get(account_key("http://a")) in TEXTS
+        write = lambda text: set_account_token("http://a", vault, text)
+    elif kind == "pins":
+        spec = ServerSpec(name="s", dial=None, pins=folder / "pins.json")
+        tools = {text: [Entry("s", "t", "t", f'"{text}"'.encode(), b"")] for text in TEXTS}
+        assert first or any(pins.all_trusted(spec.pins, each) for each in tools.values())
+        write = lambda text: trio.to_thread.run_sync(pins.accept, spec, tools[text])
+    else:
+        grant = grants.Grant(client=TEXTS[0], tool="t")
+        assert first or grants.holds(folder, grant)
+        write = lambda text: trio.to_thread.run_sync(grants.store, folder, grant)
+    for text in itertools.cycle(TEXTS):
+        await write(text)
+        print(end=".", flush=True)
+
+trio.run(main)
+"""
+
+
+@pytest.mark.parametrize("kind", ["tokens", "pins", "grants"])
+async def test_what_is_stored_survives_a_sigkill(gateway, kind):
+    chance = random.Random(1)
+    for turn in range(6):
+        writer = await gateway.launch(
+            [sys.executable, "-c", WRITER, kind, turn], stdout=subprocess.PIPE
+        )
+        assert await writer.stdout.receive_some()
+        await trio.sleep(chance.uniform(0, 0.02))
+        writer.kill()
+        await writer.wait()
