@@ -5,13 +5,16 @@ It writes a config, runs the product's own actors on it, uses all that the serve
 the product's login when an error says to. Only the browser is stood in for.
 """
 
+import gc
+import http.client
 import json
 import os
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import httpx
 import trio
 
 from actors.catalog import Kind
@@ -46,8 +49,10 @@ def write_config(folder, url):
 
 
 async def browse(url):
-    async with httpx.AsyncClient(trust_env=False) as browser:
-        return (await browser.get(url)).headers.get("location")
+    page = http.client.HTTPConnection(urlsplit(url).netloc)
+    with closing(page):
+        page.request("GET", "/" + url.split("/", 3)[3])
+        return page.getresponse().getheader("location")
 
 
 async def answer(method, params):
@@ -113,6 +118,7 @@ async def main(folder, url):
             sys.exit(f"The login failed: {error}")
 
 
+gc.disable()  # The suite starts some forty of these at once, and gives each 30 s.
 with tempfile.TemporaryDirectory() as scratch:
     os.environ |= {
         "XDG_STATE_HOME": scratch,
@@ -120,3 +126,4 @@ with tempfile.TemporaryDirectory() as scratch:
         "RUNTIME_TOKEN_KEY": os.urandom(32).hex(),
     }
     trio.run(main, Path(scratch), sys.argv[-1])
+    gc.freeze()

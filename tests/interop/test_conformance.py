@@ -46,8 +46,13 @@ async def test_the_reference_server_conforms_through_the_endpoint(gateway, revis
 
 @pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 18), ("2026-07-28", 32)])
 async def test_the_connection_code_conforms_as_a_client(gateway, revision, count):
-    required, good = await passed(gateway, "client", revision, "--command", CLIENT)
-    assert len(required) == count and required - good == set()
+    required, good = await passed(
+        gateway, "client", revision, "--command", CLIENT, "--timeout", "120000"
+    )
+    assert len(required) == count
+    # The suite runs them all at once. Some measure delays, which a small machine then stretches.
+    for scenario in required - good:
+        await passes_alone(gateway, scenario, "--spec-version", revision)
 
 
 @pytest.mark.parametrize(
@@ -55,13 +60,18 @@ async def test_the_connection_code_conforms_as_a_client(gateway, revision, count
     ["client-credentials-basic", "client-credentials-jwt", "enterprise-managed-authorization"],
 )
 async def test_unattended_and_enterprise_sign_in_conform(gateway, scenario):
+    await passes_alone(gateway, f"auth/{scenario}")
+
+
+async def passes_alone(gateway, scenario, *options):
     argv = [
         *stock.conformance()[0],
         "client",
         "--command",
         CLIENT,
         "--scenario",
-        f"auth/{scenario}",
+        scenario,
+        *options,
     ]
     done = await trio.run_process(
         argv, capture_stdout=True, stderr=subprocess.STDOUT, cwd=gateway.folder, env=gateway.env

@@ -29,7 +29,7 @@ async def test_writes_of_one_turn_go_out_together(nursery):
     outbox = Outbox(sending)
     nursery.start_soon(outbox.run)
     outbox.write(b"a")
-        outbox.write(b"b")
+    outbox.write(b"b")
     outbox.write(b"c")
     assert await receiving.receive_some() == b"abc"
     await outbox.flush()

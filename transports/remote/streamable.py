@@ -49,6 +49,8 @@ _WORKED_AFTER: Final = 10.0
 _MAX_FRUITLESS_RESUMES: Final = 3
 # After its response a stream should end, which leaves the connection fit for another request.
 _TAIL_WAIT: Final = 1.0
+# A server drops a question that it has no stream for, so the first call waits for that to open.
+_STREAM_WAIT: Final = 2.0
 _HEADER_VALUE = re.compile(r"[!-~](?:[ -~]*[!-~])?")
 # The specification says 404 for an unknown session. Many servers say 400, in words like these.
 _SESSION_GONE = re.compile(
@@ -74,6 +76,7 @@ class StreamableLink(HttpLink):
     def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
         super().__init__(remote, nursery)
         self._session: dict[str, str] = {}  # The headers of a legacy session.
+        self._opening: trio.Event | None = None  # Of its stream, on which a question may come.
         self._posts: dict[Id | None, _Post] = {}
 
     def send(self, message: Outgoing, /) -> None:
@@ -113,10 +116,15 @@ class StreamableLink(HttpLink):
                 post.scope.cancel()
         self._check_session(answer, body)
         if isinstance(message, Notification) and message.method == "notifications/initialized":
+            self._opening, self._open_by = trio.Event(), trio.current_time() + _STREAM_WAIT
             self._nursery.start_soon(self._listen)
 
     async def _ask(self, post: _Post) -> None:
         request, events = post.request, EventParser()
+        if self._opening is not None and request.method in TARGET_KEYS:
+            with trio.move_on_at(self._open_by):
+                await self._opening.wait()
+            self._opening = None
         headers = _POSTING | post.trace | (_mirrors(request) if post.modern else self._session)
         try:
             async with await self._http.request("POST", headers, encode(request)) as answer:
@@ -225,6 +233,8 @@ class StreamableLink(HttpLink):
         try:
             async with await self._http.request("GET", headers) as answer:
                 self._heard()
+                if self._opening is not None:
+                    self._opening.set()
                 # A web page in place of the stream is a refusal too.
                 status = 405 if answer.status < 400 and not answer.is_stream else answer.status
                 if answer.is_stream:
@@ -237,6 +247,8 @@ class StreamableLink(HttpLink):
             status = 403
         except Unreachable:
             pass
+        if self._opening is not None:
+            self._opening.set()
         return status, events.last_id != before or trio.current_time() - began >= _WORKED_AFTER
 
     async def _take_leave(self) -> None:
