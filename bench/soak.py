@@ -66,6 +66,7 @@ class Soak:
         gauges = re.findall(r"^runtime_(tasks|calls_in_flight) (\S+)", metrics, re.M)
         process = psutil.Process(self.rig.process.pid)
         held = {"descriptors": process.num_fds(), "children": len(process.children())}
+        self.sockets = [(each.laddr, each.raddr, each.status) for each in process.net_connections()]
         return held | {name: float(value) for name, value in gauges}
 
     async def touch_all(self):
@@ -108,17 +109,15 @@ class Soak:
     def check(self, before, after):
         ran = Counter(map(int, (self.rig.folder / "ledger").read_text().split()))
         quarter = len(self.sizes) // 4
-        early, late = (
-            statistics.median(self.sizes[n * quarter : (n + 1) * quarter] or [0]) for n in (1, 3)
-        )
+        sizes = [statistics.median(self.sizes[n * quarter :][:quarter] or [0]) for n in range(4)]
         print(f"Outcomes: {dict(Counter(self.outcomes.values()))}\nFaults: {dict(self.struck)}")
         print(f"Held before: {before}\nHeld after: {after}")
-        print(f"Memory: {early:.1f} MB in the second quarter, {late:.1f} MB in the last")
+        print("MB, by quarter:", *(f"{size:.1f}" for size in sizes))
         assert len(self.outcomes) == self.calls and max(ran.values()) == 1
         assert all(ran[n] for n, code in self.outcomes.items() if code is None)
         assert not any(ran[n] for n, code in self.outcomes.items() if code in DID_NOT_RUN)
-        assert all(after[key] <= before[key] for key in before)
-        assert late <= early * 1.1 + 4
+        assert all(after[key] <= before[key] for key in before), self.sockets
+        assert sizes[3] <= sizes[1] * 1.1 + 4
         assert self.rig.process.returncode == 0 and not any(map(alive, self.processes))
         assert "Traceback" not in (log := self.rig.log.read_text()), log[log.find("Traceback") :][
             :3000

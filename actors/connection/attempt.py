@@ -12,7 +12,7 @@ from actors.kernel import leaves
 from transports.link import Incoming, Link, LinkClosed, Redial
 from transports.protocol import Era
 
-from .handshake import Greeting, Handshake, Refused
+from .handshake import HTTP_PATIENCE, PATIENCE, Greeting, Handshake, Refused
 from .lifecycle import Cause
 from .spec import ServerSpec
 
@@ -93,7 +93,10 @@ class Attempt:
 
     async def _greet(self, link: Link) -> None:
         handshake = Handshake(link, self.capabilities)
-        greeting = await handshake.greet(pinned=self.pinned, likely=self.likely)
+        patience = (
+            min(HTTP_PATIENCE, self.spec.connect_timeout / 2) if self.spec.both_eras else PATIENCE
+        )
+        greeting = await handshake.greet(pinned=self.pinned, likely=self.likely, patience=patience)
         self._free_slot()
         self.report(Greeted(self, link, greeting))
         for request in handshake.early_requests:

@@ -36,6 +36,8 @@ from transports.protocol import (
 
 # Silence this long suggests a legacy server. A slow modern one can still answer afterwards.
 PATIENCE: Final = 2.0
+# Over HTTP a legacy server refuses at once, so silence there is more likely a cold start.
+HTTP_PATIENCE: Final = 8.0
 # The handshake's requests stay below this id, so a late answer matches no call.
 FIRST_CALL_ID: Final = 10
 _MAX_EARLY_REQUESTS: Final = 16
@@ -84,13 +86,15 @@ class Handshake:
         # What the server asked before the handshake was over.
         self.early_requests: list[Request] = []
 
-    async def greet(self, *, pinned: Era | None, likely: Era | None) -> Greeting:
+    async def greet(
+        self, *, pinned: Era | None, likely: Era | None, patience: float = PATIENCE
+    ) -> Greeting:
         """Raises Refused or LinkClosed. The caller sets the time limit."""
         if (pinned or likely) is not Era.LEGACY:
             probe = self._probe()
-            await self._wait_for(probe, within=math.inf if pinned else PATIENCE)
+            await self._wait_for(probe, within=math.inf if pinned else patience)
             if MODERN_VERSION in _supported(self._answers.get(probe)):
-                await self._wait_for(self._probe(), within=PATIENCE)
+                await self._wait_for(self._probe(), within=patience)
             if self._discovered:
                 return self._discovered
             if pinned:

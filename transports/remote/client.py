@@ -45,7 +45,7 @@ class Answer:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        if self._wire.finished:
+        if self._wire.finished and not self._client.closed:
             self._client.keep(self._wire)
         else:
             await self._wire.aclose()
@@ -81,7 +81,7 @@ class HttpClient:
             network.proxy_for(self.url.scheme, self.url.netloc) if remote.use_proxy else None
         )
         self._idle: deque[tuple[Wire, float]] = deque()
-        self._reaping = self._admitted = False
+        self._reaping = self._admitted = self.closed = False
         remote.credentials.dialling()
 
     def within_origin(self, reference: str, base: Url) -> Url | None:
@@ -128,6 +128,7 @@ class HttpClient:
             self._nursery.start_soon(self._reap)
 
     async def aclose(self) -> None:
+        self.closed = True
         while self._idle:
             await self._idle.pop()[0].aclose()
 
