@@ -26,6 +26,7 @@ class Soak:
         self.faults = Faults(rig, random.Random(seed))
         self.numbers = iter(range(calls))
         self.outcomes = {}  # By number: None for its own answer, else the error's code.
+        self.blocks = []
         self.sizes, self.struck, self.processes = [], Counter(), set()
 
     async def work(self, caller, servers):
@@ -49,6 +50,7 @@ class Soak:
             await fault()
             self.struck[fault.__name__] += 1
             self.sizes.append(self.rig.megabytes())
+            self.blocks += (await self.gauges("memory_blocks")).values()
             self.processes |= {each.pid for each in self.rig.servers()}
             await asyncio.sleep(0.1)
 
@@ -60,14 +62,17 @@ class Soak:
         await caller.request("attach", {})
         return await caller.open()
 
-    async def holdings(self):
-        async with httpx.AsyncClient(trust_env=False) as http:
+    async def gauges(self, names):
+        async with httpx.AsyncClient(trust_env=False, verify=False) as http:
             metrics = (await http.get(f"http://127.0.0.1:{self.rig.port}/metrics")).text
-        gauges = re.findall(r"^runtime_(tasks|calls_in_flight) (\S+)", metrics, re.M)
+        return {k: float(v) for k, v in re.findall(rf"^runtime_({names}) (\S+)", metrics, re.M)}
+
+    async def holdings(self):
+        gauges = await self.gauges("tasks|calls_in_flight")
         process = psutil.Process(self.rig.process.pid)
         held = {"descriptors": process.num_fds(), "children": len(process.children())}
         self.sockets = [(each.laddr, each.raddr, each.status) for each in process.net_connections()]
-        return held | {name: float(value) for name, value in gauges}
+        return held | gauges
 
     async def touch_all(self):
         for modern in False, True:
@@ -108,11 +113,11 @@ class Soak:
 
     def check(self, before, after):
         ran = Counter(map(int, (self.rig.folder / "ledger").read_text().split()))
-        quarter = len(self.sizes) // 4
-        sizes = [statistics.median(self.sizes[n * quarter :][:quarter] or [0]) for n in range(4)]
+        sizes, blocks = by_quarter(self.sizes), by_quarter(self.blocks)
         print(f"Outcomes: {dict(Counter(self.outcomes.values()))}\nFaults: {dict(self.struck)}")
         print(f"Held before: {before}\nHeld after: {after}")
         print("MB, by quarter:", *(f"{size:.1f}" for size in sizes))
+        print("Python's blocks, by quarter:", *(f"{count:,.0f}" for count in blocks))
         assert len(self.outcomes) == self.calls and max(ran.values()) == 1
         assert all(ran[n] for n, code in self.outcomes.items() if code is None)
         assert not any(ran[n] for n, code in self.outcomes.items() if code in DID_NOT_RUN)
@@ -122,6 +127,11 @@ class Soak:
         assert "Traceback" not in (log := self.rig.log.read_text()), log[log.find("Traceback") :][
             :3000
         ]
+
+
+def by_quarter(samples):
+    size = len(samples) // 4
+    return [statistics.median(samples[n * size :][:size] or [0]) for n in range(4)]
 
 
 async def main(calls=1_000_000, seed=1):

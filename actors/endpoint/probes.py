@@ -1,5 +1,6 @@
 """`/healthz`, `/readyz` and `/metrics`."""
 
+import sys
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -70,4 +71,5 @@ class _Collector:
         yield Gauge(
             "runtime_tasks", "Living tasks.", trio.lowlevel.current_statistics().tasks_living
         )
+        yield Gauge("runtime_memory_blocks", "Allocated by Python.", sys.getallocatedblocks())
         yield Gauge("runtime_calls_in_flight", "Requests at servers.", len(endpoint.relays))

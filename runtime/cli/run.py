@@ -40,8 +40,9 @@ from .common import (
 
 logger = logging.getLogger(__name__)
 
-# Calls in flight hold more than the default 700, and would be swept again and again.
-_YOUNG_OBJECTS: Final = 10_000
+# Calls in flight hold more than the default 700 objects, and would be swept again and again.
+# Calls leave no cycles, so sweeps are rare, and must soon reach what a closed link has left.
+_GC_THRESHOLDS: Final = 3000, 1, 1
 DEFAULT_ADDRESS: Final = Address("127.0.0.1", DEFAULT_PORT)
 
 
@@ -156,7 +157,7 @@ class _Service:
                 )
             # What start-up made is here to stay, and the collector need not look at it again.
             gc.freeze()
-            gc.set_threshold(_YOUNG_OBJECTS)
+            gc.set_threshold(*_GC_THRESHOLDS)
             yield actors
 
     async def _until_terminated(self, actors: Actors, serve: Callable[[], Awaitable[None]]) -> None:
