@@ -68,11 +68,10 @@ class Soak:
         return {k: float(v) for k, v in re.findall(rf"^runtime_({names}) (\S+)", metrics, re.M)}
 
     async def holdings(self):
-        gauges = await self.gauges("tasks|calls_in_flight")
         process = psutil.Process(self.rig.process.pid)
+        # First, since asking for the gauges takes a descriptor.
         held = {"descriptors": process.num_fds(), "children": len(process.children())}
-        self.sockets = [(each.laddr, each.raddr, each.status) for each in process.net_connections()]
-        return held | gauges
+        return held | await self.gauges("tasks|calls_in_flight")
 
     async def touch_all(self):
         for modern in False, True:
@@ -121,7 +120,7 @@ class Soak:
         assert len(self.outcomes) == self.calls and max(ran.values()) == 1
         assert all(ran[n] for n, code in self.outcomes.items() if code is None)
         assert not any(ran[n] for n, code in self.outcomes.items() if code in DID_NOT_RUN)
-        assert all(after[key] <= before[key] for key in before), self.sockets
+        assert all(after[key] <= before[key] for key in before)
         assert sizes[3] <= sizes[1] * 1.1 + 4
         assert self.rig.process.returncode == 0 and not any(map(alive, self.processes))
         assert "Traceback" not in (log := self.rig.log.read_text()), log[log.find("Traceback") :][

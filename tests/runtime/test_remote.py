@@ -181,8 +181,7 @@ async def test_a_cut_stream_is_resumed(gateway, nursery):
 async def test_three_errors_in_a_row_close_the_link(gateway, nursery):
     server = Scripted(**{"tools/call": lambda *_: None})
     client = await gateway.serve({"s": await server.start(nursery) | {"request_timeout": 0.5}})
-    async with trio.open_nursery() as calls:
-        for _ in range(3):
-            calls.start_soon(client.call, "mcp__s__t")
+    for _ in range(3):
+        await client.call("mcp__s__t")
     await until(lambda: server.count("initialize") == 2)
     assert server.count("tools/call") == 3

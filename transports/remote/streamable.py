@@ -41,6 +41,7 @@ _POSTING: Final = {
     "accept": f"application/json, {EVENT_STREAM}",
     "content-type": "application/json",
 }
+_CANCELLED: Final = "notifications/cancelled"
 _FIRST_PAUSE: Final = 1.0
 _MIN_PAUSE: Final = 0.1
 _MAX_PAUSE: Final = 60.0
@@ -89,7 +90,7 @@ class StreamableLink(HttpLink):
             self._posts[message.id] = _Post(message, PROTOCOL_VERSION in meta, trace)
 
     def _cancelled_by(self, message: Outgoing) -> _Post | None:
-        if isinstance(message, Notification) and message.method == "notifications/cancelled":
+        if isinstance(message, Notification) and message.method == _CANCELLED:
             return self._posts.get(read_id(message.params, "requestId"))
         return None
 
@@ -109,7 +110,9 @@ class StreamableLink(HttpLink):
             async with await self._http.request(
                 "POST", _POSTING | self._session, encode(message)
             ) as answer:
-                self._heard()
+                # Each error brings a cancellation, which must not break their row.
+                if getattr(message, "method", None) != _CANCELLED:
+                    self._heard()
                 body = b"" if answer.is_stream else await answer.read(self._remote.request_timeout)
         finally:
             if post := self._cancelled_by(message):
