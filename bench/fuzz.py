@@ -8,8 +8,8 @@ import atheris
 with atheris.instrument_imports(include=["actors", "transports"]):
     from pathlib import Path
 
-    from actors.approvals import Decision, Policy, Workspace, judge, parse_rule
-    from transports import decoding, jsonrpc
+    from actors.permissions import Decision, Policy, Workspace, judge, parse_rule
+    from transports import decoder, jsonrpc
     from transports.http.parser import BadRequest, RequestParser
     from transports.lines import LineSplitter
     from transports.remote.events import EventParser
@@ -98,10 +98,10 @@ def events(data):
 
 def lines(data):
     for line in either_way(LineSplitter, data + b"\n"):
-        for decode in decoding.decode, decoding.decode_tolerantly:
-            if isinstance(message := decode(line), decoding.Unreadable):
+        for decode in decoder.decode, decoder.decode_tolerantly:
+            if isinstance(message := decode(line), decoder.Unreadable):
                 message = jsonrpc.Failure(message.id, message.error)
-            if not isinstance(message, decoding.Batch):
+            if not isinstance(message, decoder.Batch):
                 assert "\n" not in jsonrpc.encode(message).decode()
 
 

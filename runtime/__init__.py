@@ -4,16 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .app.events import ChannelMessage, ListChanged, ServerChanged
+    from .app.status import ServerStatus
     from .config import ConfigError
     from .errors import Error, Interrupted, NotFound, RequestError, ServerUnavailable, ToolError
-    from .events import ChannelMessage, ListChanged, ServerChanged
-    from .functions import Context, InProcessServer, tool
-    from .handlers import Approval
-    from .host import Host, Prompt, Resource
-    from .opening import open_runtime
-    from .results import Result
-    from .status import ServerStatus
-    from .tools import Progress, Tool
+    from .library.entry_point import open_runtime
+    from .library.functions import Context, InProcessServer, tool
+    from .library.handlers import Approval
+    from .library.host import Host, Prompt, Resource
+    from .library.results import Result
+    from .library.tools import Progress, Tool
 
 __all__ = [
     "Approval",
@@ -42,15 +42,15 @@ __all__ = [
 
 _HOMES = (
     "errors",
-    "results",
-    "tools",
-    "functions",
+    "library.results",
+    "library.tools",
+    "library.functions",
     "config",
-    "status",
-    "events",
-    "handlers",
-    "host",
-    "opening",
+    "app.status",
+    "app.events",
+    "library.handlers",
+    "library.host",
+    "library.entry_point",
 )
 
 

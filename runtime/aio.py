@@ -12,10 +12,10 @@ import trio
 
 from actors.kernel import Stopped, background
 
-from .entries import Server
-from .handlers import HandlerOptions
-from .host import Host
-from .opening import open_host
+from .library.code_config import Server
+from .library.entry_point import open_host
+from .library.handlers import HandlerOptions
+from .library.host import Host
 
 __all__ = ["open_runtime"]
 

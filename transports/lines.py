@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import trio
 
-from .decoding import EDGE, MAX_MESSAGE_SIZE, Decoded, Unreadable, oversized
+from .decoder import EDGE, MAX_MESSAGE_SIZE, Decoded, Unreadable, oversized
 from .descriptors import Inlet
 from .jsonrpc import Message, Response, encode
 from .link import Link, LinkClosed

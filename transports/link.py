@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
-from .decoding import Decoded
+from .decoder import Decoded
 from .jsonrpc import Id, Message, Response
 
 

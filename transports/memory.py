@@ -5,7 +5,7 @@ from typing import Final
 
 import trio
 
-from .decoding import Batch, Decoded
+from .decoder import Batch, Decoded
 from .jsonrpc import Message, Response
 from .link import Link, LinkClosed
 

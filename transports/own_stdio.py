@@ -7,7 +7,7 @@ from typing import Final
 
 import trio
 
-from .decoding import decode
+from .decoder import decode
 from .lines import LineLink
 from .link import Link
 from .outbox import Outbox

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import trio
 
-from .decoding import decode_tolerantly
+from .decoder import decode_tolerantly
 from .jsonrpc import (
     INVALID_REQUEST,
     Failure,

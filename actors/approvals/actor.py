@@ -13,7 +13,7 @@ from actors.kernel import Actor, Reply, Stopped
 from . import audit, grants
 from .audit import Audited
 from .channels import Channels
-from .petitions import NOBODY, TIMED_OUT, Answer, Answerer, Petition, Verdict
+from .requests import NOBODY, TIMED_OUT, Answer, Answerer, Petition, Verdict
 from .settings import ApprovalSettings
 
 logger = logging.getLogger(__name__)

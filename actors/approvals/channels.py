@@ -11,7 +11,7 @@ from actors.connection import Connected, Connection, Pool, Pushed, Tell
 from transports.jsonrpc import Notification, pack, read
 from transports.protocol import CHANNEL_PERMISSION
 
-from .petitions import Answer, Answerer, Petition
+from .requests import Answer, Answerer, Petition
 
 _LETTERS: Final = "abcdefghijkmnopqrstuvwxyz"
 _ANSWERS: Final[dict[str | None, Answer]] = {"allow": Answer.ONCE, "deny": Answer.DENY}

@@ -5,7 +5,7 @@ from .entries import Entry
 from .kinds import Kind
 from .snapshot import Listing, Snapshot
 from .sources import Source, make_sources, owner_by_prefix
-from .tool import Tool
+from .tool_definition import Tool
 
 __all__ = [
     "Catalog",

@@ -23,14 +23,14 @@ from actors.connection import (
 from actors.kernel import Actor, Busy, Reply, Stopped
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 
-from . import naming, pins
-from .archive import Archive, Offer
+from . import names, pins
+from .disk_cache import Archive, Offer
 from .entries import Entry, make_entries, renamed
-from .fetching import fetch
 from .kinds import Kind
+from .pagination import fetch
 from .snapshot import Listing, Shelf, Snapshot
 from .sources import Source, make_sources
-from .tool import Tool, parse_tools
+from .tool_definition import Tool, parse_tools
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Catalog(Actor[Message]):
         self,
         pool: Pool,
         observe: Callable[[Change], None],
-        max_name_length: int = naming.DEFAULT_MAX_LENGTH,
+        max_name_length: int = names.DEFAULT_MAX_LENGTH,
     ) -> None:
         super().__init__("catalog")
         self._pool = pool

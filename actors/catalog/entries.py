@@ -8,12 +8,12 @@ import attrs
 import msgspec
 from msgspec import Raw
 
-from transports.http.mirroring import ANNOTATION, Mirrors, find_mirrors, subschemas
+from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschemas
 
-from . import vetting
+from . import validation
 from .kinds import Kind
 from .sources import Source
-from .vetting import Definition, Withheld
+from .validation import Definition, Withheld
 
 logger = logging.getLogger(__name__)
 
@@ -73,15 +73,15 @@ def _parse(item: Raw, kind: Kind) -> Definition:
 
 
 def _make_entry(source: Source, kind: Kind, definition: Definition) -> tuple[Entry, list[str]]:
-    vetting.check_depth(definition)
+    validation.check_depth(definition)
     mirrors = _NO_MIRRORS
     if kind is Kind.TOOLS:
-        repairs = vetting.mend_tool(definition)
+        repairs = validation.mend_tool(definition)
         mirrors = _mirrors(source, definition["inputSchema"], repairs)
     elif kind is Kind.PROMPTS:
-        repairs = vetting.mend_prompt(definition)
+        repairs = validation.mend_prompt(definition)
     else:
-        repairs = vetting.mend_resource(definition)
+        repairs = validation.mend_resource(definition)
     original = definition.pop(kind.key)
     body = legacy_body = msgspec.json.encode(definition)
     if kind is Kind.TOOLS and not _fits_legacy(definition):

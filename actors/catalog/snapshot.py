@@ -16,7 +16,7 @@ from . import uris
 from .entries import Entry
 from .kinds import Kind
 from .sources import Source
-from .vetting import truncate
+from .validation import truncate
 
 if TYPE_CHECKING:
     from .search import Index

@@ -12,7 +12,7 @@ from actors.connection import ServerSpec
 from transports.jsonrpc import Fields, members, read
 from transports.protocol import ALWAYS_LOAD
 
-from . import naming, uris
+from . import names, uris
 from .kinds import Kind
 
 if TYPE_CHECKING:
@@ -29,11 +29,11 @@ class Source:
 
     @cached_property
     def prefix(self) -> str:
-        return naming.prefix(self.slug, self.spec.prefix)
+        return names.prefix(self.slug, self.spec.prefix)
 
     def expose(self, kind: Kind, original: str, clashes: int = 0) -> str:
         if kind.key == "name":
-            return naming.expose(
+            return names.expose(
                 self.spec.name, self.prefix, original, self.max_name_length, clashes=clashes
             )
         return (
@@ -59,7 +59,7 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def make_sources(specs: Sequence[ServerSpec], max_name_length: int) -> dict[str, Source]:
-    slugs = naming.slugs([spec.name for spec in specs])
+    slugs = names.slugs([spec.name for spec in specs])
     return {spec.name: Source(spec, slugs[spec.name], max_name_length) for spec in specs}
 
 

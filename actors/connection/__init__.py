@@ -1,7 +1,6 @@
 """One actor for each server: it connects, stays connected, and carries the calls."""
 
 from .actor import Connection
-from .backchannel import configured_roots
 from .handshake import Greeting
 from .lifecycle import Cause, Connected, Disabled, Failed, Idle, NeedsAuth, Pending, State, cause_of
 from .messages import (
@@ -26,6 +25,7 @@ from .messages import (
     Withdrawn,
 )
 from .pool import Pool
+from .server_requests import configured_roots
 from .spec import ServerSpec, Windows, scrub
 
 __all__ = [

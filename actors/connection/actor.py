@@ -15,9 +15,7 @@ from transports.link import LinkClosed, Unauthorized
 from transports.protocol import Era
 
 from .attempt import Ended, Greeted, Received
-from .backchannel import Answered
 from .lifecycle import Connected, Disabled, Event, NeedsAuth, Pending, State, Trigger
-from .line import Due, Key, Line
 from .messages import (
     Audience,
     Call,
@@ -36,9 +34,11 @@ from .messages import (
     Wake,
     Watch,
 )
-from .meter import Meter
+from .server_requests import Answered
 from .session import Overdue
+from .slot import Due, Key, Line
 from .spec import ServerSpec, Windows
+from .statistics import Meter
 from .subscriptions import ListenDue
 
 # A client's own link closes when it has been unused this long.

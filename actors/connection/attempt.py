@@ -17,7 +17,7 @@ from .lifecycle import Cause
 from .spec import ServerSpec
 
 if TYPE_CHECKING:
-    from .line import Line
+    from .slot import Line
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from transports import identity
-from transports.decoding import Batch
+from transports.decoder import Batch
 from transports.jsonrpc import (
     INTERNAL_ERROR,
     Failure,

@@ -9,8 +9,8 @@ from actors.kernel import keep
 
 from .actor import Connection
 from .messages import Report, Retire
-from .meter import Meter
 from .spec import ServerSpec, Windows
+from .statistics import Meter
 
 # Two processes of one server may fight over its files. But one long call on the old process
 # must not hold up every new one for longer than this.

@@ -10,7 +10,7 @@ import trio
 
 from actors import errors
 from actors.kernel import Reply
-from transports.decoding import Batch, Unreadable
+from transports.decoder import Batch, Unreadable
 from transports.jsonrpc import (
     Failure,
     Fields,
@@ -33,15 +33,15 @@ from transports.protocol import (
     Era,
 )
 
-from .backchannel import Backchannel
 from .envelope import wire_params
-from .flights import Flight, Flights
 from .handshake import Greeting, request_number
+from .in_flight import Flight, Flights
 from .messages import Audience, Call, Terms
+from .server_requests import Backchannel
 from .subscriptions import LegacySubscriptions, ModernSubscriptions
 
 if TYPE_CHECKING:
-    from .line import Line
+    from .slot import Line
 
 _LIST_CHANGES: Final = {f"notifications/{each}/list_changed": each for each in LIST_FLAGS}
 

@@ -11,10 +11,11 @@ import trio
 from msgspec import Struct
 
 from actors import errors
-from actors.approvals import Approvals, Policy
+from actors.approvals import Approvals
 from actors.catalog import Catalog, Change
 from actors.connection import Leave, News, Pool, Pushed, Question, RootsChanged, Withdrawn
 from actors.kernel import Actor, Busy, Reply, Stopped
+from actors.permissions import Policy
 from transports.http.listener import HttpResponse, Peer, serve_http
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import (
@@ -30,18 +31,18 @@ from transports.link import Incoming, Link, LinkClosed
 from transports.protocol import LIST_FLAGS, TARGET_KEYS
 
 from . import eras, methods
-from .admission import Refusal
-from .announcing import Announce, Announcer
-from .authentication import LOCAL, Principal
 from .client import Client, Heard
-from .exchange import Exchange
-from .http_front import HttpFront
-from .interviewing import Interviewer
-from .link_front import LinkFront
-from .presences import Presences
-from .relay import Relay, Settled
+from .client_lifetimes import Presences
+from .forwarding import Relay, Settled
+from .http.auth import LOCAL, Principal
+from .http.routes import Refusal
+from .http.streamable import HttpFront
+from .input_requests import Interviewer
+from .link_sessions import LinkFront
+from .request import Exchange
+from .result_pages import Spills
 from .settings import EndpointSettings
-from .spills import Spills
+from .subscriptions import Announce, Announcer
 from .views import View
 
 logger = logging.getLogger(__name__)

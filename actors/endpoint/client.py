@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Final, Protocol
 
 import attrs
 
-from actors.approvals import Presence
 from actors.connection import Connection, News, Question, Terms
+from actors.permissions import Presence
 from transports.jsonrpc import Id, Notification, Request, Response
 
-from .authentication import LOCAL, Principal
+from .http.auth import LOCAL, Principal
 
 if TYPE_CHECKING:
     from .actor import Endpoint
-    from .exchange import Exchange
+    from .request import Exchange
 
 _MAX_OWED: Final = 1000
 

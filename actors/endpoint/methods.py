@@ -8,8 +8,8 @@ import attrs
 import trio
 from msgspec.structs import replace
 
-from actors.approvals import BUILTIN, Clearance, Decision, Ruling, Warrant
 from actors.catalog import Entry, Kind
+from actors.permissions import BUILTIN, Clearance, Decision, Ruling, Warrant
 from transports import identity
 from transports.jsonrpc import (
     INVALID_PARAMS,
@@ -24,11 +24,11 @@ from transports.jsonrpc import (
 )
 from transports.protocol import CHANNEL, LEGACY_VERSIONS, MODERN_VERSION, TARGET_KEYS, Era
 
-from . import content, eras, own_tools, spills
-from .calling import call_tool
-from .exchange import Exchange
-from .finding import LISTING_WAIT, find_named, find_resource, find_resources
-from .relay import Relay
+from . import content, eras, own_tools, result_pages
+from .call_path import call_tool
+from .forwarding import Relay
+from .request import Exchange
+from .routing import LISTING_WAIT, find_named, find_resource, find_resources
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -142,7 +142,7 @@ def _read_resource(endpoint: "Endpoint", exchange: Exchange) -> None:
         Relay(endpoint, exchange, server, renamed, shape=None if uri == original else alias).start()
 
     uri = read(params, "uri", str)
-    if uri and uri.startswith(spills.PREFIX):
+    if uri and uri.startswith(result_pages.PREFIX):
         return own_tools.read_as_resource(endpoint, exchange, uri)
     find_resource(endpoint, exchange, uri, relay)
 

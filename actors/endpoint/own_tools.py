@@ -11,8 +11,8 @@ from actors.catalog.snapshot import encode_entries
 from transports.jsonrpc import Fields, RpcError, pack, raw, read
 from transports.protocol import RESOURCE_NOT_FOUND, Era, failure, text_result
 
-from .exchange import Exchange
-from .finding import LISTING_WAIT
+from .request import Exchange
+from .routing import LISTING_WAIT
 from .settings import EndpointSettings
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from actors.approvals import Policy
+from actors.permissions import Policy
 
 
 @attrs.frozen(kw_only=True)

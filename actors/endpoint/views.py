@@ -1,9 +1,9 @@
 """The catalog as one client may see it."""
 
-from actors.approvals import Policy, Standing
 from actors.catalog import Catalog, Entry, Kind, Listing, Snapshot, Source
+from actors.permissions import Policy, Standing
 
-from .addresses import Addresses
+from .resource_uris import Addresses
 
 
 class View:

@@ -6,13 +6,13 @@ from typing import Final
 
 import trio
 
-from actors.approvals import Clearance, judge_path
+from actors.permissions import Clearance, judge_path
 from runtime.errors import ToolError
-from transports.hosting import Invocation
+from transports.in_process import Invocation
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, pack, read
 
-from .bench import Bench
-from .reading import MAX_TEXT
+from .environment import Bench
+from .read_tool import MAX_TEXT
 
 DEFINITION: Final = {
     "name": "review",

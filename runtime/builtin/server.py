@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 
 from actors.kernel import background
-from runtime.functions import InProcessServer, tool
-from transports.hosting import Handler, constant
+from runtime.library.functions import InProcessServer, tool
+from transports.in_process import Handler, constant
 from transports.link import Link, Unreachable
 from transports.stdio import Warden
 
 from . import review, web
-from .bench import Bench
-from .commands import Commands
-from .editing import Editing
-from .reading import Reading
-from .searching import Searching
+from .edit_tools import Editing
+from .environment import Bench
+from .read_tool import Reading
+from .search_tools import Searching
+from .shell_tools import Commands
 
 
 class BuiltinServer:

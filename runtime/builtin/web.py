@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 import trio
 
-from actors.approvals import Clearance, Decision
-from actors.approvals.judging import judge_host, names_host
-from actors.approvals.rules import host_name
+from actors.permissions import Clearance, Decision
+from actors.permissions.checks import judge_host, names_host
+from actors.permissions.syntax import host_name
 from runtime.errors import ToolError
-from runtime.functions import Context
+from runtime.library.functions import Context
 from transports.identity import USER_AGENT
 
-from .bench import clearance_of
-from .reading import MAX_TEXT
+from .environment import clearance_of
+from .read_tool import MAX_TEXT
 
 if TYPE_CHECKING:
     import httpx

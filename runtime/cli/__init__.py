@@ -13,7 +13,7 @@ _MODULES: Final = {
     "oneshot": ["check", "tools", "call", "grants"],
     "login": ["login", "logout"],
     "control": ["status", "logs", "reconnect", "enable", "disable", "trust"],
-    "importing": ["import"],
+    "import_command": ["import"],
     "console": ["console"],
 }
 

@@ -11,8 +11,8 @@ from typing import Any, Final
 import click
 
 from actors.display import one_line, printable
+from runtime.app.status import ServerStatus
 from runtime.control.instances import Instance, connect, running
-from runtime.status import ServerStatus
 from transports.jsonrpc import INVALID_PARAMS
 
 from .common import FAILED, WRONG_USAGE, Problem, config_argument, json_option, server_argument

@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from actors.display import printable
-from runtime.status import COLOURS, ServerStatus, statuses
-from runtime.wiring import Actors
+from runtime.app.status import COLOURS, ServerStatus, statuses
+from runtime.app.wiring import Actors
 
 _REFRESH: Final = 0.25
 

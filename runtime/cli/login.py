@@ -14,8 +14,8 @@ import trio
 
 from actors.connection import scrub
 from actors.display import printable
+from runtime.app.credentials import protected, uses_oauth
 from runtime.config import Config, ServerConfig
-from runtime.logins import protected, uses_oauth
 from transports.credentials import records
 from transports.credentials.bearers import load_vault
 from transports.link import LinkClosed

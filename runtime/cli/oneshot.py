@@ -14,16 +14,16 @@ import trio
 
 from actors.approvals.grants import revoke as revoke_grant
 from actors.approvals.grants import stored
-from actors.approvals.rules import BUILTIN_TOOLS
-from actors.catalog import Describe, Kind, Tool, naming
+from actors.catalog import Describe, Kind, Tool, names
 from actors.catalog.snapshot import encode_entries
 from actors.display import one_line, printable
-from actors.endpoint.local import open_caller
+from actors.permissions.syntax import BUILTIN_TOOLS
+from runtime.app.settings import own_folder
+from runtime.app.status import ServerStatus, statuses
+from runtime.app.wiring import open_actors
 from runtime.config import Config
-from runtime.results import Result
-from runtime.settings import own_folder
-from runtime.status import ServerStatus, statuses
-from runtime.wiring import open_actors
+from runtime.library.local_client import open_caller
+from runtime.library.results import Result
 from transports.jsonrpc import Fields, RpcError, pack, read
 from transports.protocol import Era
 
@@ -141,8 +141,8 @@ async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: T
 def _only_for(tool: str, config: Config) -> Config:
     """With the servers that cannot be this tool's left unstarted."""
     prefixes = {
-        name: naming.prefix(slug, config.servers[name].prefix)
-        for name, slug in naming.slugs(config.servers).items()
+        name: names.prefix(slug, config.servers[name].prefix)
+        for name, slug in names.slugs(config.servers).items()
     }
     owners = [name for name, prefix in prefixes.items() if prefix and tool.startswith(prefix)]
     if not (owners or (config.builtin and tool in BUILTIN_TOOLS)):

@@ -16,16 +16,16 @@ import click
 import trio
 
 from actors.kernel import background
+from runtime.app.listeners import listen
+from runtime.app.reloader import Reloader
+from runtime.app.servers import LINEAGE
+from runtime.app.settings import own_name
+from runtime.app.status import StateLog
+from runtime.app.wiring import Actors, open_actors
 from runtime.config import Address, Config, from_table, parse_address
 from runtime.config.address import DEFAULT_PORT
 from runtime.control.operations import Operations
 from runtime.control.server import open_control
-from runtime.listening import listen
-from runtime.reloading import Reloader
-from runtime.servers import LINEAGE
-from runtime.settings import own_name
-from runtime.status import StateLog
-from runtime.wiring import Actors, open_actors
 from transports.own_stdio import open_own_stdio
 
 from .common import (

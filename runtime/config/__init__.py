@@ -1,7 +1,7 @@
 """Config files, ours and other clients', read into frozen classes."""
 
 from .address import Address, parse_address
-from .loading import from_table, load
+from .loader import from_table, load
 from .mistakes import ConfigError
 from .model import Config, EndpointConfig, LimitsConfig, ServerConfig
 

@@ -8,9 +8,9 @@ from typing import Any, Final, TypeAlias
 
 from transports.credentials import OAuthSettings
 
+from .converter import keys_of
 from .mistakes import closest, fold
 from .model import Config, ServerConfig
-from .structuring import keys_of
 
 Table: TypeAlias = dict[str, Any]
 

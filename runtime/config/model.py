@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, NewType, TypeVar
 
 import attrs
 
-from actors.approvals import BUILTIN
+from actors.permissions import BUILTIN
 from transports.credentials import IdentityProvider, OAuthSettings
 
 from .address import Address

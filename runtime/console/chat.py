@@ -14,7 +14,7 @@ from textual.suggester import SuggestFromList
 from textual.widgets import Input, Static
 
 from runtime.errors import RequestError
-from runtime.results import Result
+from runtime.library.results import Result
 
 from .peer import Json, Peer
 from .text import paragraph, plain

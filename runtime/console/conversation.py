@@ -7,8 +7,8 @@ from typing import Any, Final
 import anthropic
 
 from actors.display import one_line
-from runtime.results import Result
-from runtime.tools import anthropic_form
+from runtime.library.results import Result
+from runtime.library.tools import anthropic_form
 
 from .peer import Json, Peer
 

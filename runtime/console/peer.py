@@ -8,8 +8,8 @@ from typing import Any, Self, TypeAlias
 
 from runtime.control.instances import Instance, connect
 from runtime.errors import RequestError
-from runtime.results import Result
-from transports.decoding import MAX_MESSAGE_SIZE
+from runtime.library.results import Result
+from transports.decoder import MAX_MESSAGE_SIZE
 from transports.jsonrpc import INTERNAL_ERROR, pack
 
 Json: TypeAlias = dict[str, Any]

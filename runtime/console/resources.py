@@ -8,7 +8,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Input, OptionList, Static
 
 from runtime.errors import RequestError
-from runtime.results import Result
+from runtime.library.results import Result
 
 from .peer import Peer
 from .text import paragraph, plain

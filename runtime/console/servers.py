@@ -8,8 +8,8 @@ from textual.app import ComposeResult
 from textual.containers import Vertical, VerticalScroll
 from textual.widgets import DataTable, Static
 
+from runtime.app.status import COLOURS, ServerStatus
 from runtime.errors import RequestError
-from runtime.status import COLOURS, ServerStatus
 
 from .peer import Peer
 from .text import paragraph, plain

@@ -17,10 +17,10 @@ from actors.connection import (
     Reconnect,
     Wake,
 )
+from runtime.app.reloader import Reloader
+from runtime.app.status import StateLog, statuses
+from runtime.app.wiring import Actors
 from runtime.config.mistakes import closest
-from runtime.reloading import Reloader
-from runtime.status import StateLog, statuses
-from runtime.wiring import Actors
 from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fields, RpcError, read
 
 _SWITCHES: Final = {"enable": Enable(), "disable": Disable(), "reconnect": Reconnect()}

@@ -15,8 +15,8 @@ import trio
 
 from actors.approvals import Answer, Answerer, Dismiss, Enlist, Petition
 from actors.kernel import Busy, Stopped, background
-from runtime.events import Watcher
-from transports.decoding import decode
+from runtime.app.events import Watcher
+from transports.decoder import decode
 from transports.jsonrpc import (
     INTERNAL_ERROR,
     Failure,

@@ -17,7 +17,7 @@ from actors.catalog import Catalog, Kind, Restock
 from actors.connection import Call, Pool, ServerSpec, StateChanged, Windows
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
 from actors.kernel import Reply, supervise
-from transports.decoding import Batch
+from transports.decoder import Batch
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
     Failure,

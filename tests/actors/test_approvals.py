@@ -5,17 +5,9 @@ import json
 import pytest
 import trio
 
-from actors.approvals import (
-    Answer,
-    Answerer,
-    ApprovalSettings,
-    Configure,
-    Decision,
-    Enlist,
-    Policy,
-    parse_rule,
-)
+from actors.approvals import Answer, Answerer, ApprovalSettings, Configure, Enlist
 from actors.endpoint import EndpointSettings, Reconfigure
+from actors.permissions import Decision, Policy, parse_rule
 from transports.jsonrpc import Success, pack
 from transports.protocol import CLIENT_CAPABILITIES, Era
 

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from transports.decoding import Batch
+from transports.decoder import Batch
 from transports.jsonrpc import Request, Success, pack
 from transports.protocol import CLIENT_CAPABILITIES, LOG_LEVEL, SUBSCRIPTION_ID, Era
 

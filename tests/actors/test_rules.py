@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from actors.approvals import Decision, Policy, Workspace, judge, parse_rule
 from actors.catalog import Entry, Kind, make_sources
 from actors.connection import ServerSpec
+from actors.permissions import Decision, Policy, Workspace, judge, parse_rule
 from actors.wildcard import Wildcard
 from transports.jsonrpc import pack
 

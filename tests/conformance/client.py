@@ -19,10 +19,10 @@ import trio
 
 from actors.catalog import Kind
 from actors.connection import Connected
-from actors.endpoint.local import open_caller
+from runtime.app.credentials import protected
+from runtime.app.wiring import open_actors
 from runtime.config import load
-from runtime.logins import protected
-from runtime.wiring import open_actors
+from runtime.library.local_client import open_caller
 from transports.credentials.bearers import load_vault
 from transports.jsonrpc import RpcError, pack, read
 

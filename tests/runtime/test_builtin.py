@@ -10,7 +10,7 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters
 
-from runtime.builtin.memory import Memory, Sighting
+from runtime.builtin.read_history import Memory, Sighting
 from runtime.builtin.web import is_public
 from tests.support.gateway import MODERN, PATIENCE, RUNTIME, alive, said, until
 from tests.support.remotes import Scripted

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from runtime.config import Address, Config, ConfigError, ServerConfig, load
-from runtime.config.structuring import keys_of
+from runtime.config.converter import keys_of
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transports.decoding import Batch, Unreadable, decode, decode_tolerantly
+from transports.decoder import Batch, Unreadable, decode, decode_tolerantly
 from transports.jsonrpc import Failure, Notification, Request, Success, encode, read
 
 values = st.recursive(

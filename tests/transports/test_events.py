@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transports.decoding import Unreadable
+from transports.decoder import Unreadable
 from transports.remote.events import Event, EventParser
 
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\ufeff")).map(str.encode)

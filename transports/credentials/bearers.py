@@ -17,7 +17,7 @@ from .settings import Protected
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
 
-    from .vault import Vault
+    from .token_store import Vault
 
 ACCOUNT_VARIABLE: Final = "RUNTIME_CLAUDEAI_TOKEN"
 # Within the 30 s before expiry in which the SDK agrees to refresh.
@@ -32,7 +32,7 @@ async def load_vault() -> "Vault":
 
     def load() -> "Vault":
         importlib.import_module(".oauth", __package__)
-        from .vault import open_vault
+        from .token_store import open_vault
 
         return open_vault()
 

@@ -12,7 +12,7 @@ from ..http.listener import HttpResponse, Peer, serve_http
 from ..http.parser import HttpRequest
 from . import oauth, records
 from .settings import Protected
-from .vault import Vault
+from .token_store import Vault
 
 TIMEOUT: Final = 600.0
 

@@ -19,7 +19,7 @@ from .. import identity, storage
 from ..remote import network
 from .records import Records
 from .settings import IdentityProvider, Protected
-from .vault import Vault
+from .token_store import Vault
 
 _USER: Final = "local"
 _URN: Final = "urn:ietf:params:oauth:"

@@ -7,7 +7,7 @@ from typing import Final
 import httptools
 from msgspec import Struct
 
-from ..decoding import MAX_MESSAGE_SIZE
+from ..decoder import MAX_MESSAGE_SIZE
 
 MAX_HEAD_SIZE: Final = 64 << 10
 

@@ -10,8 +10,8 @@ import trio
 from ..jsonrpc import Message, Request, Response
 from ..link import Fate, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
 from .client import Forbidden, HttpClient
+from .connection import Broken
 from .target import Remote
-from .wires import Broken
 
 MAX_ERRORS_IN_A_ROW: Final = 3
 _CONGESTED_AT: Final = 10_000

@@ -7,13 +7,13 @@ from typing import Final
 
 import trio
 
-from ..decoding import Unreadable
+from ..decoder import Unreadable
 from ..lines import Gatherer
 from ..link import Unreachable
 from . import network
-from .plain_wire import PlainWire
+from .connection import KEEP_ALIVE, Broken, Url, Wire
+from .plain_connection import PlainWire
 from .target import Rejection, Remote
-from .wires import KEEP_ALIVE, Broken, Url, Wire
 
 EVENT_STREAM: Final = "text/event-stream"
 _MAX_REDIRECTS: Final = 5
@@ -154,7 +154,7 @@ class HttpClient:
     def _new_wire(self) -> Wire:
         if self.url.scheme == "http" and not self._proxy:
             return PlainWire(self._remote.place)
-        from .httpx_wire import HttpxWire
+        from .httpx_connection import HttpxWire
 
         return HttpxWire(self._remote.place, self._proxy)
 

@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from ..decoding import MAX_MESSAGE_SIZE, Decoded, Unreadable, decode_tolerantly
+from ..decoder import MAX_MESSAGE_SIZE, Decoded, Unreadable, decode_tolerantly
 from ..lines import Gatherer
 
 # Of any line but data.

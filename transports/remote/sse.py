@@ -5,15 +5,15 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from ..decoding import decode_tolerantly
+from ..decoder import decode_tolerantly
 from ..jsonrpc import Failure, Request, encode
 from ..link import Link, LinkClosed, Redial, Unreachable
 from .base import HttpLink, Outgoing, TurnedAway
 from .client import EVENT_STREAM, Forbidden
+from .connection import Broken, Url
 from .events import EventParser
 from .streamable import NotStreamable, StreamableLink
 from .target import Remote
-from .wires import Broken, Url
 
 
 class SseLink(HttpLink):

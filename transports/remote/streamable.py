@@ -9,8 +9,8 @@ import attrs
 import trio
 from msgspec.structs import replace
 
-from ..decoding import Batch, Decoded, Unreadable, decode_tolerantly
-from ..http.mirroring import wrap
+from ..decoder import Batch, Decoded, Unreadable, decode_tolerantly
+from ..http.mirrors import wrap
 from ..jsonrpc import (
     Failure,
     Fields,
@@ -33,9 +33,9 @@ from ..protocol import (
 )
 from .base import HttpLink, Outgoing, TurnedAway
 from .client import EVENT_STREAM, Answer, Forbidden
+from .connection import Broken
 from .events import EventParser
 from .target import Remote
-from .wires import Broken
 
 _POSTING: Final = {
     "accept": f"application/json, {EVENT_STREAM}",

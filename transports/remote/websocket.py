@@ -15,7 +15,7 @@ from trio_websocket import (
 )
 from wsproto.utilities import RemoteProtocolError
 
-from ..decoding import MAX_MESSAGE_SIZE, decode_tolerantly
+from ..decoder import MAX_MESSAGE_SIZE, decode_tolerantly
 from ..descriptors import RECEIVE_SIZE
 from ..jsonrpc import Message, Response, encode
 from ..link import Incoming, Link, LinkClosed, Unreachable

@@ -2,6 +2,6 @@
 
 from .environment import server_environment
 from .process import Command, open_process
-from .warden import Warden, open_warden
+from .watchdog import Warden, open_warden
 
 __all__ = ["Command", "Warden", "open_process", "open_warden", "server_environment"]

@@ -9,9 +9,9 @@ from typing import Final
 import trio
 
 from ..descriptors import RECEIVE_SIZE
-from .family import Family, bearers
 from .process import Command
-from .warden import Warden
+from .process_tree import Family, bearers
+from .watchdog import Warden
 
 _LAST_WORDS: Final = 1.0
 

@@ -11,13 +11,13 @@ from typing import Final
 import attrs
 import trio
 
-from ..decoding import decode_tolerantly
+from ..decoder import decode_tolerantly
 from ..descriptors import RECEIVE_SIZE
 from ..lines import LineLink
 from ..link import Link, LinkClosed, Unreachable
 from ..outbox import Outbox
-from .family import Family, bearers
-from .warden import Warden
+from .process_tree import Family, bearers
+from .watchdog import Warden
 
 STDERR_TAIL: Final = 8192
 # How long a server gets after its stdin closes, and again after TERM.

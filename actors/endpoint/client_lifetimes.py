@@ -1,0 +1,46 @@
+"""How long a client counts as there. A modern one on HTTP never says that it has left."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+import trio
+
+from actors.permissions import Presence
+from transports.jsonrpc import read
+
+from .http.auth import LOCAL
+from .request import Exchange
+
+
+def client_name(exchange: Exchange) -> str:
+    """As grants and the audit log know it. Without a token, we have only the client's word."""
+    if (principal := exchange.client.principal) is not LOCAL:
+        return str(principal)
+    return f"local:{(read(exchange.terms.info, 'name', str) or '')[:100]}"
+
+
+class Presences:
+    def __init__(self) -> None:
+        self._stateless: OrderedDict[tuple[str, str], tuple[Presence, float]] = (
+            OrderedDict()
+        )  # Stalest first.
+
+    def of(self, exchange: Exchange) -> Presence:
+        if exchange.client.presence:
+            return exchange.client.presence
+        name = exchange.client.principal.name, client_name(exchange)
+        presence = self._stateless.pop(name)[0] if name in self._stateless else Presence()
+        self._stateless[name] = presence, trio.current_time()
+        return presence
+
+    def end(self, revoked: Callable[[str], bool]) -> None:
+        for name in [name for name in self._stateless if revoked(name[0])]:
+            self._stateless.pop(name)[0].left.set()
+
+    def expire(self, timeout: float, room: int) -> None:
+        while self._stateless:
+            name, (presence, seen_at) = next(iter(self._stateless.items()))
+            if trio.current_time() - seen_at < timeout and len(self._stateless) <= room:
+                return
+            del self._stateless[name]
+            presence.left.set()

@@ -1,0 +1,1 @@
+"""The endpoint over HTTP: routes, authentication, sessions and health."""

@@ -1,0 +1,116 @@
+"""Who is at the other end of an HTTP request."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Final
+
+import attrs
+
+from ..settings import EndpointSettings
+
+if TYPE_CHECKING:
+    from transports.credentials.jwt_verifier import Verifier
+
+logger = logging.getLogger(__name__)
+
+METADATA_PATH: Final = "/.well-known/oauth-protected-resource"
+
+
+@attrs.frozen(cache_hash=True)
+class Principal:
+    name: str  # Of its entry under [clients].
+    subject: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.subject}" if self.subject else self.name
+
+
+# On stdio, in this process, or on an endpoint with no [clients]. No entry can have this name.
+LOCAL: Final = Principal("")
+
+
+class Unknown(Exception):
+    def __init__(self, status: int, reason: str, error: str | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.error = error
+
+
+class Undecided(Exception):
+    """Await `Authenticator.prepare`, then ask again."""
+
+
+class Authenticator:
+    def __init__(self, settings: EndpointSettings) -> None:
+        self._settings = settings
+        # Looking up a digest takes the same time however much of a token is right.
+        self._by_digest = {
+            _digest(token): Principal(name) for token, name in settings.tokens.items()
+        }
+        self._verifier: Verifier | None = None
+        if settings.issuer and settings.audience:
+            from transports.credentials import jwt_verifier
+
+            self._verifier = jwt_verifier.Verifier(
+                settings.issuer, settings.audience, settings.jwks_url
+            )
+
+    def identify(self, headers: Mapping[str, str]) -> Principal:
+        """Raises Unknown or Undecided."""
+        if not (self._by_digest or self._settings.subjects):
+            return LOCAL
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise Unknown(401, "Send the header Authorization: Bearer TOKEN.")
+        if principal := self._by_digest.get(_digest(token)):
+            return principal
+        if not (subject := self._subject(token)):
+            raise Unknown(401, "This token is not valid here.", "invalid_token")
+        if name := self._settings.subjects.get(subject):
+            return Principal(name)
+        if name := self._settings.subjects.get("*"):
+            return Principal(name, subject)
+        raise Unknown(403, "No entry under [clients] has this token's subject.")
+
+    async def prepare(self) -> None:
+        if verifier := self._verifier:
+            before = verifier.trouble
+            await verifier.fetch_keys()
+            if verifier.trouble and verifier.trouble != before:
+                logger.warning("%s", verifier.trouble)
+
+    def challenge(self, host: str, error: str | None) -> str:
+        parts = [f'error="{error}"'] if error else []
+        if self._verifier:
+            parts.append(f'resource_metadata="{self._origin(host)}{METADATA_PATH}/mcp"')
+        return f"Bearer {', '.join(parts)}" if parts else 'Bearer realm="runtime"'
+
+    def metadata(self, host: str) -> dict[str, object] | None:
+        """RFC 9728, by which a client finds where to sign in."""
+        if not self._verifier:
+            return None
+        return {
+            "resource": f"{self._origin(host)}/mcp",
+            "authorization_servers": [self._settings.issuer],
+            "bearer_methods_supported": ["header"],
+        }
+
+    def _origin(self, host: str) -> str:
+        # Behind a proxy that ends TLS, only the audience knows our public scheme.
+        secure = self._settings.tls or (self._settings.audience or "").startswith(f"https://{host}")
+        return f"{'https' if secure else 'http'}://{host}"
+
+    def _subject(self, token: str) -> str | None:
+        if not self._verifier or token.count(".") != 2:
+            return None
+        from transports.credentials.jwt_verifier import KeysNeeded
+
+        try:
+            return self._verifier.subject(token)
+        except KeysNeeded:
+            raise Undecided from None
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()

@@ -1,0 +1,95 @@
+"""Clients on a link: the one on stdio, and callers in this process."""
+
+from typing import TYPE_CHECKING
+
+import attrs
+
+from actors.connection import Terms
+from transports.decoder import Batch, Unreadable
+from transports.jsonrpc import (
+    Failure,
+    Fields,
+    Message,
+    Notification,
+    Request,
+    Response,
+    RpcError,
+    members,
+)
+from transports.link import Incoming, Link, LinkClosed, Lost
+from transports.protocol import LATEST_LEGACY_VERSION
+
+from . import eras
+from .batches import BatchOutlet, check_batch
+from .client import Client, Outlet
+from .request import Exchange
+
+if TYPE_CHECKING:
+    from .actor import Endpoint
+
+
+@attrs.frozen
+class LinkOutlet:
+    link: Link
+
+    def emit(self, message: Notification | Request, /) -> bool:
+        return not self.link.congested and self._send(message)
+
+    def finish(self, response: Response | list[Response] | None, /) -> None:
+        if response:
+            self._send(response)
+
+    def _send(self, message: Message | list[Response]) -> bool:
+        try:
+            self.link.send(message)
+        except LinkClosed:
+            return False
+        return True
+
+
+class LinkFront:
+    def __init__(self, endpoint: "Endpoint", link: Link, *, native: bool) -> None:
+        self._endpoint = endpoint
+        self._native = native
+        self._outlet = LinkOutlet(link)
+        self.client = Client(endpoint, side=self._outlet)
+
+    def receive(self, message: Incoming) -> None:
+        match message:
+            case Request():
+                self._requested(message, self._outlet)
+            case Unreadable():
+                self._outlet.finish(Failure(message.id, message.error))
+            case Batch():
+                self._batched(message)
+            case Lost():
+                pass
+            case _:
+                self._endpoint.told(self.client, message)
+
+    def _batched(self, batch: Batch) -> None:
+        try:
+            check_batch(self.client)
+        except RpcError as error:
+            return self._outlet.finish(Failure(None, error))
+        BatchOutlet(self._outlet.emit, self._outlet.finish).take(self.client, batch)
+
+    def _requested(self, request: Request, outlet: Outlet) -> None:
+        meta = members(request.params, "_meta")
+        try:
+            terms = self._terms(request, meta)
+        except RpcError as error:
+            return outlet.finish(Failure(request.id, error))
+        self._endpoint.begin(Exchange(self.client, request, meta, terms, outlet))
+
+    def _terms(self, request: Request, meta: Fields) -> Terms:
+        modern = self._endpoint.settings.modern
+        if modern and eras.claims_modern(meta):
+            return eras.modern_terms(meta)
+        if request.method == "initialize":
+            self.client.terms = attrs.evolve(eras.legacy_terms(request.params), native=self._native)
+        if self.client.terms:
+            return self.client.terms
+        if request.method == "ping" or not modern:
+            return Terms(LATEST_LEGACY_VERSION)
+        return eras.modern_terms(meta)

@@ -1,0 +1,1 @@
+"""The stages of a tool call. `call_path.py` puts them in order."""

@@ -1,0 +1,179 @@
+"""One client's rules, and which of them bear on a tool."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Final
+
+import attrs
+
+from actors.catalog import Entry, Source
+from actors.catalog.names import safe
+from actors.wildcard import Wildcard
+
+from .syntax import BUILTIN_TOOLS, READERS, WRITERS, Decision, Rule
+
+BUILTIN: Final = "builtin"
+
+
+@attrs.frozen
+class Ruling:
+    decision: Decision
+    rule: str | None = None  # None: no rule applied.
+    remedy: str = attrs.field(default="", eq=False)  # The rule that would allow it.
+    # Why it asks, where no rule says so. Neither a rule nor a grant can answer that.
+    caution: str | None = None
+
+    @property
+    def source(self) -> str:
+        return self.caution or (f"rule {self.rule}" if self.rule else "default")
+
+
+@attrs.frozen(kw_only=True)
+class Workspace:
+    """Where the built-in tools work."""
+
+    root: Path
+    config_folder: Path
+    spool: Path  # The output of background jobs.
+    guarded: tuple[Path, ...] = ()  # Changing these changes the rules, so it always asks.
+    secret: tuple[Path, ...] = ()  # So does reading these.
+    objection: Callable[[str, bytes], str | None] = attrs.field(eq=False)  # To a tool's arguments.
+
+    @property
+    def anchors(self) -> Mapping[str, Path]:
+        return {"//": Path("/"), "~": Path.home(), "/": self.config_folder, "": self.root}
+
+
+@attrs.frozen
+class Standing:
+    """The rules that name one tool, strictest first."""
+
+    name: str
+    rules: tuple[Rule, ...]
+    default: Decision
+    builtin: bool = False
+
+    def ruling(self, fits: Callable[[Rule], bool], default: Decision | None = None) -> Ruling:
+        for rule in self.rules:
+            if rule.scope is None or fits(rule):
+                return Ruling(rule.decision, rule.text, self.name)
+        return Ruling(self.default if default is None else default, remedy=self.name)
+
+    @cached_property
+    def blanket(self) -> Ruling:
+        """For a call that no rule about arguments fits."""
+        return self.ruling(lambda rule: False)
+
+    @cached_property
+    def is_free(self) -> bool:
+        scoped = self.builtin or any(rule.scope for rule in self.rules)
+        return not scoped and self.blanket.decision is Decision.ALLOW
+
+    @property
+    def is_hidden(self) -> bool:
+        if self.blanket.decision is not Decision.DENY:
+            return False
+        excepted = any(rule.decision is not Decision.DENY for rule in self.rules)
+        return bool(self.blanket.rule) or not (self.builtin and (excepted or self.name in READERS))
+
+
+class _Index:
+    """Finds the rules for a name without trying each of them."""
+
+    def __init__(self, named: Iterable[tuple[str, Rule]]) -> None:
+        self.exact: dict[str, list[Rule]] = {}
+        self._by_start: dict[str, list[tuple[Wildcard, Rule]]] = {}
+        for name, rule in named:
+            if "*" in name:
+                pattern = Wildcard.of(name)
+                self._by_start.setdefault(pattern.literals[0], []).append((pattern, rule))
+            else:
+                self.exact.setdefault(name, []).append(rule)
+        self._lengths = sorted(set(map(len, self._by_start)))
+
+    def find(self, name: str) -> Iterator[Rule]:
+        yield from self.exact.get(name, ())
+        for length in self._lengths:
+            for pattern, rule in self._by_start.get(name[:length], ()):
+                if pattern.matches(name):
+                    yield rule
+
+
+@attrs.frozen
+class Policy:
+    rules: tuple[Rule, ...] = ()
+    default: Decision = Decision.ALLOW
+    servers: frozenset[str] | None = None  # None: all.
+    workspace: Workspace | None = None
+
+    @cached_property
+    def may_hide(self) -> bool:
+        decisions = {self.default, *(rule.decision for rule in self.rules)}
+        return self.servers is not None or Decision.DENY in decisions
+
+    def sees(self, source: Source) -> bool:
+        name = source.spec.name
+        if self.servers is not None and name not in self.servers:
+            return False
+        if self._is_builtin(source):
+            return not all(self.of_builtin(tool).is_hidden for tool in READERS)
+        # Only a rule that covers every tool can match this one.
+        blanket = self._of_tool(source, "\0", "\0").blanket
+        if blanket.decision is not Decision.DENY or blanket.rule:
+            return blanket.decision is not Decision.DENY
+        prefixes = (*(f"{each}__" for each in _server_names(source)), source.prefix)
+        return any(
+            r.decision is not Decision.DENY and r.tool.startswith(prefixes) for r in self.rules
+        )
+
+    def standing(self, source: Source, entry: Entry) -> Standing:
+        if self.servers is not None and entry.server not in self.servers:
+            return Standing(entry.exposed, (), Decision.DENY)
+        if self._is_builtin(source):
+            return self.of_builtin(entry.original)
+        return self._of_tool(source, entry.original, entry.exposed)
+
+    def of_builtin(self, tool: str) -> Standing:
+        names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
+        rules = [rule for name in names for rule in self._restricting.find(name.lower())]
+        rules += [rule for name in names for rule in self._allowing.exact.get(name, ())]
+        return Standing(tool, _strictest_first(rules), max(self.default, Decision.ASK), True)
+
+    def _of_tool(self, source: Source, tool: str, exposed: str) -> Standing:
+        servers, short = _server_names(source), source.prefix + tool
+        full = [f"{server}__{name}" for server in servers for name in {tool, safe(tool)}]
+        rules = [
+            r for name in {*full, short, exposed} for r in self._restricting.find(name.lower())
+        ]
+        for server in servers:
+            rules += self._restricting.exact.get(server.lower(), ())
+            rules += self._allowing.exact.get(server, ())
+        # A server chooses its tools' names, and must not get another's allowance by them.
+        prefixes = tuple(f"{server}__" for server in servers)
+        rules += [
+            r for name in full for r in self._allowing.find(name) if r.tool.startswith(prefixes)
+        ]
+        if exposed == short and not (short.startswith("mcp__") or short in BUILTIN_TOOLS):
+            rules += self._allowing.exact.get(short, ())
+        name = f"mcp__{source.slug}__{tool if tool.isidentifier() else safe(tool)}"
+        return Standing(name, _strictest_first(rules), self.default)
+
+    def _is_builtin(self, source: Source) -> bool:
+        return self.workspace is not None and source.spec.name == BUILTIN
+
+    @cached_property
+    def _allowing(self) -> _Index:
+        return _Index((r.tool, r) for r in self.rules if r.decision is Decision.ALLOW)
+
+    @cached_property
+    def _restricting(self) -> _Index:
+        return _Index((r.tool.lower(), r) for r in self.rules if r.decision is not Decision.ALLOW)
+
+
+def _server_names(source: Source) -> set[str]:
+    return {f"mcp__{source.spec.name}", f"mcp__{source.slug}"}
+
+
+def _strictest_first(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    return tuple(sorted(rules, key=lambda rule: (-rule.decision, rule.text)))

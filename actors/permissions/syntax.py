@@ -1,0 +1,112 @@
+"""The syntax of one rule. What restricts ignores letter case; what allows does not."""
+
+import enum
+import re
+from contextlib import suppress
+from typing import Final, TypeAlias
+
+import attrs
+
+from actors.wildcard import Wildcard
+
+from .paths import Place
+
+READERS: Final = "Read", "Glob", "Grep"
+WRITERS: Final = "Edit", "Write", "NotebookEdit"
+BUILTIN_TOOLS: Final = (*READERS, *WRITERS, "Bash", "TaskStop", "WebFetch")
+
+_SPELLINGS: Final = {name.lower(): name for name in BUILTIN_TOOLS}
+_RULE = re.compile(r"([^\s(),]+)\s*(?:\((.*)\))?", re.DOTALL)
+_PARAMETER = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
+_DOMAIN = re.compile(r"domain\s*:\s*([\w*.-]+|\[?[0-9a-f:.]+\]?)", re.IGNORECASE)
+_MAIN_ARGUMENTS: Final = "command", "file_path", "notebook_path", "path"
+_BASH_OPTIONS: Final = "timeout", "description", "run_in_background", "dangerouslydisablesandbox"
+
+
+class Decision(enum.IntEnum):
+    """The greater beats the lesser."""
+
+    ALLOW = 0
+    ASK = 1
+    DENY = 2
+
+
+@attrs.frozen
+class Command:
+    pattern: Wildcard
+
+    def matches(self, command: str) -> bool:
+        # `ls *` covers a bare `ls`, but not `lsof`.
+        return self.pattern.matches(command) or self.pattern.matches(f"{command} ")
+
+    def could_match(self, beginning: str) -> bool:
+        first = self.pattern.literals[0]
+        open_ended = len(self.pattern.literals) > 1
+        return first.startswith(beginning) or (open_ended and beginning.startswith(first))
+
+
+@attrs.frozen
+class Domain:
+    pattern: Wildcard
+
+
+@attrs.frozen
+class Parameter:
+    name: str
+    pattern: Wildcard
+
+
+Scope: TypeAlias = Command | Place | Domain | Parameter
+
+
+@attrs.frozen
+class Rule:
+    text: str
+    decision: Decision
+    tool: str  # May hold `*`.
+    scope: Scope | None = None
+
+
+def parse_rule(text: str, decision: Decision) -> Rule:
+    """Raises ValueError, which says how to write it."""
+    if not (found := _RULE.fullmatch(text.strip())):
+        raise ValueError("write one rule as mcp__server__tool, or as Tool(pattern)")
+    tool, specifier = _SPELLINGS.get(found[1].lower(), found[1]), found[2]
+    if tool.lower().rstrip("_") == "mcp":
+        raise ValueError("name a server, as in mcp__server")
+    if decision is Decision.ALLOW and "*" in tool and not re.match(r"mcp__[^*]+__", tool):
+        raise ValueError("an allow rule must name its server, as in mcp__server__*")
+    scope = None
+    if specifier is not None and (specifier := specifier.strip()) != "*":
+        scope = _scope(tool, specifier, decision)
+    return Rule(text, decision, tool, scope)
+
+
+def host_name(text: str) -> str:
+    """One spelling for each host."""
+    name = text.lower().strip("[]").rstrip(".")
+    with suppress(UnicodeError):
+        return name.encode("idna").decode()
+    return name
+
+
+def _scope(tool: str, specifier: str, decision: Decision) -> Scope:
+    restricts = decision is not Decision.ALLOW
+    named = _PARAMETER.fullmatch(specifier)
+    name = named[1].lower() if named else None
+    if not specifier:
+        raise ValueError("the parentheses are empty; leave them out to cover every call")
+    if tool == "WebFetch":
+        if not (domain := _DOMAIN.fullmatch(specifier)):
+            raise ValueError("name a host alone, as in WebFetch(domain:example.com)")
+        return Domain(Wildcard.of(host_name(domain[1])))
+    if tool in BUILTIN_TOOLS and name in _MAIN_ARGUMENTS and specifier != "command:*":
+        raise ValueError(f"give the pattern alone, without `{name}:`")
+    if tool in (*READERS, *WRITERS):
+        return Place.parse(specifier, restricts=restricts)
+    if tool == "Bash" and not (restricts and name in _BASH_OPTIONS):
+        words = " ".join(re.sub(r":\*$", " *", specifier).split())
+        return Command(Wildcard.of(words.lower() if restricts else words))
+    if not (restricts and named and name):
+        raise ValueError("this tool takes only (argument:value), and only in `ask` or `deny`")
+    return Parameter(name, Wildcard.of(named[2].lower()))

@@ -1,0 +1,84 @@
+"""Choosing each server's credentials, keeping them fresh, and noticing a login made elsewhere."""
+
+import shlex
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+from urllib.parse import urlsplit
+
+import trio
+
+from actors.connection import Connected, Enable, Idle, NeedsAuth, Pool, Wake
+from actors.kernel import Reply
+from runtime.config import Config, ServerConfig
+from transports.credentials import OAuthSettings, Protected, records
+from transports.credentials.bearers import FetchedBearer, OAuthBearer, Renewable, account_token
+from transports.credentials.helper import run_helper
+
+_POLL: Final = 0.5
+
+
+def protected(server: ServerConfig, config: Config) -> Protected:
+    command = shlex.join(["runtime", "login", str(config.path.absolute()), server.name])
+    oauth = server.oauth or OAuthSettings()
+    return Protected(server.url, oauth, config.xaa if oauth.xaa else None, command)
+
+
+def uses_oauth(server: ServerConfig) -> bool:
+    if server.type not in ("http", "sse", "ws", None) or server.headers_helper:
+        return False
+    has_own = "authorization" in map(str.lower, server.headers) or urlsplit(server.url).username
+    return bool(server.oauth) or not has_own
+
+
+class Logins:
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._bearers: dict[str, Renewable] = {}
+        self._last_ring = records.last_ring()
+
+    def credentials(
+        self, server: ServerConfig, config: Config, note_secret: Callable[[str], None]
+    ) -> Renewable | None:
+        login, fetched = (
+            protected(server, config),
+            partial(FetchedBearer, self._nursery, note_secret),
+        )
+        bearer: Renewable
+        if server.headers_helper:
+            helper = partial(run_helper, server.headers_helper, server.name, server.url, server.cwd)
+            bearer = fetched(helper, "check what its `headers_helper` prints")
+        elif server.type == "claudeai-proxy":
+            account = partial(account_token, server.url, login.login_command)
+            bearer = fetched(account, f"give it a current token with `{login.login_command}`")
+        elif uses_oauth(server):
+            bearer = OAuthBearer(self._nursery, note_secret, login)
+        else:
+            self.forget(server.name)
+            return None
+        self._bearers[server.name] = bearer
+        return bearer
+
+    def forget(self, server: str) -> None:
+        self._bearers.pop(server, None)
+
+    async def watch(self, pool: Pool) -> None:
+        while True:
+            await trio.sleep(_POLL)
+            now, ring = time.time(), records.last_ring() if self._bearers else None
+            if ring and ring != self._last_ring:
+                self._last_ring = ring
+                self._start_over(pool)
+            for bearer in self._bearers.values():
+                if bearer.refresh_at <= now:
+                    bearer.refresh()
+
+    def _start_over(self, pool: Pool) -> None:
+        for connection in pool:
+            if bearer := self._bearers.get(connection.spec.name):
+                bearer.forget()
+                if isinstance(connection.state, NeedsAuth):
+                    connection.mailbox.post(Enable())
+                elif not isinstance(connection.state, Connected | Idle):
+                    connection.mailbox.post(Wake(Reply(lambda result: None)))

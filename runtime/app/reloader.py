@@ -1,0 +1,99 @@
+"""Applying the config again when it is saved."""
+
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+import attrs
+import trio
+
+from runtime.config import Config, ConfigError, from_table
+from runtime.config.auth import OPEN_TO_ALL
+from runtime.config.files import read_table
+
+from .events import Reloaded
+from .wiring import Actors
+
+logger = logging.getLogger(__name__)
+
+# Polling sees through renames, links and network mounts, where notifications do not.
+_POLL: Final = 0.25
+_FIXED_AT_START: Final = "http", "tls_cert", "tls_key"
+
+
+def _stamps(paths: list[Path]) -> list[tuple[Path, int, int, float]]:
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            found = os.stat(path)
+            stamps.append((path, found.st_ino, found.st_size, found.st_mtime))
+    return stamps
+
+
+class Reloader:
+    def __init__(self, actors: Actors, *, exposed: bool) -> None:
+        """`exposed`: the endpoint listens beyond loopback."""
+        self._actors = actors
+        self._exposed = exposed
+        self._requested = False
+        self.error: str | None = None  # Of the last try.
+
+    def request(self) -> None:
+        self._requested = True
+
+    async def run(self) -> None:
+        paths = self._paths()
+        applied = seen = _stamps(paths)
+        # It may have been saved between our reading it and now.
+        self._requested = any(stamp[3] > self._actors.config.read_at for stamp in seen)
+        while True:
+            await trio.sleep(_POLL)
+            earlier, seen = seen, _stamps(paths)
+            if self._requested or applied != seen == earlier:  # The editor has finished.
+                self._requested, applied = False, seen
+                await self._reload()
+                if paths != (paths := self._paths()):
+                    applied = seen = _stamps(paths)
+
+    def _paths(self) -> list[Path]:
+        config = self._actors.config
+        return [config.path, *sorted({s.env_file for s in config.servers.values() if s.env_file})]
+
+    async def _reload(self) -> None:
+        try:
+            config = await trio.to_thread.run_sync(self._read, self._actors.config)
+            await self._actors.apply(config)
+        except Exception as error:  # No file may end a runtime that is serving.
+            self.error = str(error) if isinstance(error, ConfigError) else "See the log."
+            logger.error(
+                "The config was not reloaded, and nothing has changed:\n%s",
+                self.error,
+                exc_info=not isinstance(error, ConfigError),
+            )
+        else:
+            self.error = None
+            logger.info("Reloaded %s", config.path)
+            for warning in config.warnings:
+                logger.warning("%s", warning)
+        self._actors.events.publish(Reloaded(self.error))
+
+    def _read(self, current: Config) -> Config:
+        if not (table := read_table(current.path)):
+            raise ConfigError(
+                current.path, "the file is empty; to have no servers, write [servers]"
+            )
+        config = from_table(table, current.path)
+        if self._exposed and not config.clients:
+            raise ConfigError(config.path, OPEN_TO_ALL)
+        fixed = {key: getattr(current.endpoint, key) for key in _FIXED_AT_START}
+        late = [key for key, value in fixed.items() if getattr(config.endpoint, key) != value]
+        return attrs.evolve(
+            config,
+            endpoint=attrs.evolve(config.endpoint, **fixed),
+            warnings=(
+                *config.warnings,
+                *(f"endpoint.{key} changes at the next start" for key in late),
+            ),
+        )

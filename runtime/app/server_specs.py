@@ -1,0 +1,89 @@
+"""The servers that a config calls for. An entry that has not changed keeps its spec."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
+
+from actors.connection import Audience, ServerSpec
+from actors.permissions import BUILTIN, Workspace
+from runtime.config import Config, ServerConfig
+from runtime.config.dialects import home_folder
+from runtime.config.model import BuiltinConfig
+from transports import storage
+from transports.stdio import Warden, server_environment
+
+from .credentials import Logins
+from .servers import Hosted, make_spec
+
+if TYPE_CHECKING:
+    from runtime.builtin import BuiltinServer
+
+_OUR_SECRETS = "RUNTIME_TOKEN_KEY", "RUNTIME_CLAUDEAI_TOKEN"
+
+
+class Roster:
+    def __init__(self, warden: Warden, logins: Logins, roots_from: Audience | None) -> None:
+        self._roots_from = roots_from
+        self._warden = warden
+        self._logins = logins
+        self._made: dict[str, ServerSpec] = {}
+        self._builtin: tuple[BuiltinConfig, BuiltinServer] | None = None
+        self.spool = storage.cache_folder().resolve() / "jobs" / os.urandom(8).hex()
+
+    def specs(self, config: Config) -> list[ServerSpec]:
+        before, self._made = self._made, {}
+        for server in self._entries(config):
+            xaa = config.xaa if server.oauth and server.oauth.xaa else None
+            origin = server, xaa, server.plugin in config.channels.allow
+            if not (spec := before.pop(server.name, None)) or spec.origin != origin:
+                spec = make_spec(server, config, self._warden, self._logins)
+            limit = config.limits.calls_per_server
+            self._made[server.name] = attrs.evolve(
+                spec, origin=origin, max_calls=limit, roots_from=self._roots_from
+            )
+        for name in before:
+            self._logins.forget(name)
+        return list(self._made.values())
+
+    def workspace(self, config: Config) -> Workspace | None:
+        if not config.builtin:
+            return None
+        env_files = [each.env_file for each in config.servers.values() if each.env_file]
+        secret = (storage.state_folder(), *env_files)
+        return Workspace(
+            root=Path(os.path.abspath(config.builtin.root)),
+            config_folder=home_folder(config.path),
+            spool=self.spool,
+            guarded=(config.path, *secret, *_audit_log(config)),
+            secret=(config.path, *secret) if config.secrets else secret,
+            objection=self._builtin_server(config.builtin).objection,
+        )
+
+    def _entries(self, config: Config) -> Iterator[ServerConfig]:
+        if builtin := config.builtin:  # First, so that no other server can take its bare names.
+            yield ServerConfig(
+                name=BUILTIN,
+                type="sdk",
+                prefix="",
+                include_tools=builtin.include_tools,
+                exclude_tools=builtin.exclude_tools,
+                instance=Hosted(self._builtin_server(builtin).dial),
+            )
+        yield from config.servers.values()
+
+    def _builtin_server(self, section: BuiltinConfig) -> "BuiltinServer":
+        if not self._builtin or self._builtin[0] != section:
+            from runtime.builtin import BuiltinServer
+
+            ours = {name: value for name, value in os.environ.items() if name not in _OUR_SECRETS}
+            env = server_environment(ours, section.inherit_env, {})
+            root = Path(os.path.abspath(section.root))
+            self._builtin = section, BuiltinServer(root, self.spool, env, self._warden)
+        return self._builtin[1]
+
+
+def _audit_log(config: Config) -> list[Path]:
+    return [config.audit.path] if config.audit else []

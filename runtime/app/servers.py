@@ -1,0 +1,146 @@
+"""From a server's entry in the config to the spec that its actor runs by."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Final
+from urllib.parse import quote
+
+import attrs
+
+from actors.connection import ServerSpec
+from runtime import logs
+from runtime.config import Config, ServerConfig
+from runtime.config.secrets import with_parts
+from transports import identity, storage
+from transports.link import Dial, Link, Unreachable
+from transports.protocol import Era
+from transports.remote import Credentials, Remote
+from transports.sdk import open_sdk_server
+from transports.stdio import Command, Warden, open_process, server_environment
+
+from .credentials import Logins
+from .settings import own_folder, own_name
+
+# The configs of the runtimes above a process. One that found its own there would never end.
+LINEAGE: Final = "RUNTIME_LINEAGE"
+_IDES: Final = "sse-ide", "ws-ide"
+# An IDE's other tools drive its own interface, and are not meant for a model.
+_IDE_TOOLS: Final = "executeCode", "getDiagnostics"
+
+
+@attrs.frozen
+class Hosted:
+    """A server of our own in this process."""
+
+    dial: Dial
+
+
+def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logins) -> ServerSpec:
+    secrets = set(server.secrets)
+
+    def note_secret(value: str) -> None:
+        secrets.update(parts := [each for each in with_parts(value) if len(each) >= 8])
+        logs.hide(parts)
+
+    credentials = None if server.problem else logins.credentials(server, config, note_secret)
+    channel = server.plugin in config.channels.allow
+    era = _era(server) or (Era.LEGACY if channel else None)
+    return ServerSpec(
+        name=server.name,
+        dial=_dial(server, config, warden, credentials),
+        origin=server,
+        remote=server.type not in ("stdio", "sdk"),
+        disabled=server.disabled,
+        era=era,
+        both_eras=server.type in ("http", "claudeai-proxy", None) and era is None,
+        channel=channel,
+        isolated=server.isolation == "client",
+        prefix=server.prefix,
+        include_tools=_tools(server),
+        exclude_tools=server.exclude_tools,
+        roots=server.roots,
+        connect_timeout=server.connect_timeout,
+        request_timeout=server.request_timeout,
+        call_timeout=server.call_timeout,
+        max_calls=config.limits.calls_per_server,
+        secrets=secrets,
+        lazy=server.lazy,
+        idle_timeout=server.idle_timeout,
+        always_load=("*",) if server.always_load is True else server.always_load or (),
+        pins=own_folder("pins", config.path) / _file_name(server) if server.pin else None,
+        snapshot=None if server.instance or server.problem else _snapshot(server, config),
+    )
+
+
+def _file_name(server: ServerConfig) -> str:
+    return f"{storage.digest(server.name)}.json"
+
+
+def _snapshot(server: ServerConfig, config: Config) -> tuple[Path, str]:
+    entry = attrs.asdict(attrs.evolve(server, lazy=False, idle_timeout=None, secrets=frozenset()))
+    path = own_folder("snapshots", config.path, cache=True) / _file_name(server)
+    return path, storage.digest(identity.VERSION, repr(entry))
+
+
+def _era(server: ServerConfig) -> Era | None:
+    if server.protocol != "auto":
+        return Era(server.protocol)
+    only_legacy = server.type in ("sse", *_IDES) or isinstance(server.instance, Hosted)
+    return Era.LEGACY if only_legacy else None
+
+
+def _tools(server: ServerConfig) -> tuple[str, ...] | None:
+    if server.type not in _IDES:
+        return server.include_tools
+    wanted = server.include_tools or ("*",)
+    return tuple(tool for tool in _IDE_TOOLS if any(fnmatchcase(tool, each) for each in wanted))
+
+
+def _dial(
+    server: ServerConfig, config: Config, warden: Warden, credentials: Credentials | None
+) -> Dial:
+    if server.problem:
+        return partial(_refuse, server.problem)
+    if server.type == "stdio":
+        env = server_environment(os.environ, server.inherit_env, server.env)
+        env[LINEAGE] = f"{os.environ.get(LINEAGE, '')} {own_name(config.path)}".strip()
+        return partial(
+            open_process, Command([server.command, *server.args], env, server.cwd), warden
+        )
+    if isinstance(server.instance, Hosted):
+        return server.instance.dial
+    if server.type == "sdk":
+        return partial(open_sdk_server, server.instance or server.factory, server.cwd)
+    return _dial_remote(server, credentials)
+
+
+def _dial_remote(server: ServerConfig, credentials: Credentials | None) -> Dial:
+    # Imported here, so that a runtime with no remote server starts without them.
+    from transports.remote.sse import EitherHttp, SseLink
+    from transports.remote.streamable import StreamableLink
+
+    url = server.url.replace("{id}", quote(server.id, safe="")) if server.id else server.url
+    remote = Remote(url, server.headers, request_timeout=server.request_timeout)
+    if credentials:
+        remote = attrs.evolve(remote, credentials=credentials)
+    if server.type in _IDES:
+        from transports.remote.ide import open_ide
+
+        return partial(open_ide, remote, server.cwd or Path(), websocket=server.type == "ws-ide")
+    if server.type == "ws":
+        from transports.remote.websocket import open_websocket
+
+        return partial(open_websocket, remote)
+    if server.type is None:
+        return EitherHttp(remote)
+    return partial(SseLink.open if server.type == "sse" else StreamableLink.open, remote)
+
+
+@asynccontextmanager
+async def _refuse(reason: str) -> AsyncIterator[Link]:
+    raise Unreachable(reason)
+    yield

@@ -1,0 +1,67 @@
+"""From the config's sections to what the endpoint and the approvals actor run by."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import attrs
+
+from actors.approvals import ApprovalSettings
+from actors.endpoint import EndpointSettings
+from actors.permissions import Decision, Policy, Workspace
+from runtime.config import Config
+from runtime.config.permissions import rules_of
+from runtime.library.results import MAX_TEXT
+from transports import storage
+
+
+@lru_cache(maxsize=32)
+def _name_for(path: Path) -> str:
+    # The file itself may be a link that is pointed at each new version.
+    return storage.digest(bytes(path.parent.resolve() / path.name))
+
+
+def own_name(path: Path) -> str:
+    return _name_for(path.absolute())
+
+
+def own_folder(kind: str, path: Path, *, cache: bool = False) -> Path:
+    """Where what is stored for this one config lies."""
+    return (storage.cache_folder() if cache else storage.state_folder()) / kind / own_name(path)
+
+
+def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSettings:
+    endpoint, limits, clients = config.endpoint, config.limits, config.clients
+    rules, default = rules_of(config.permissions), Decision[config.permissions.default.upper()]
+    policies = {"": Policy(rules, default, None, workspace)}
+    for name, client in clients.items():
+        servers = None if client.servers is None else frozenset(client.servers)
+        policies[name] = Policy(rules + rules_of(client), default, servers, workspace)
+    return EndpointSettings(
+        modern=endpoint.protocol != "legacy",
+        # A web page that rebinds its name to us has no token, so then any name will do.
+        allowed_hosts=endpoint.allowed_hosts or (("*",) if clients else ()),
+        allowed_origins=endpoint.allowed_origins,
+        max_sessions=limits.sessions,
+        session_timeout=limits.session_timeout,
+        max_calls=limits.calls,
+        tls=endpoint.tls_cert is not None,
+        search=endpoint.mode == "search",
+        max_result_chars=endpoint.max_result_chars
+        or (MAX_TEXT if endpoint.mode == "search" else None),
+        channels=bool(config.channels.allow),
+        policies=policies,
+        tokens={each.token: name for name, each in clients.items() if each.token},
+        subjects={each.subject: name for name, each in clients.items() if each.subject},
+        **(attrs.asdict(config.auth) if config.auth else {}),
+    )
+
+
+def approval_settings(config: Config) -> ApprovalSettings:
+    return ApprovalSettings(
+        timeout=config.permissions.ask_timeout,
+        grants=own_folder("grants", config.path),
+        permission_relay=config.channels.permission_relay,
+        audit=config.audit.path if config.audit else None,
+        audit_arguments=bool(config.audit and config.audit.arguments),
+        secrets=config.secrets,
+    )

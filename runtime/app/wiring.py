@@ -1,0 +1,145 @@
+"""The root of the tree: one runtime's actors, wired together under a supervisor."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Literal, TypeAlias
+
+import attrs
+import trio
+
+from actors.approvals import Approvals, ApprovalSettings, Configure
+from actors.approvals.audit import open_log
+from actors.catalog import Catalog, Change, Kind, Restock, disk_cache
+from actors.connection import Audience, Pool, Pushed, Report, ServerSpec, StateChanged, Windows
+from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
+from actors.kernel import background, supervise
+from runtime import logs
+from runtime.config import Config, ConfigError
+from transports.jsonrpc import members, read
+from transports.protocol import CHANNEL
+from transports.stdio import open_warden
+
+from .credentials import Logins
+from .events import ChannelMessage, Events, ListChanged, ServerChanged
+from .server_specs import Roster
+from .settings import approval_settings, endpoint_settings
+from .status import describe
+
+# Whose stored snapshots stand in for them until they connect.
+Recall: TypeAlias = Literal["all", "lazy", "none"]
+
+
+class Actors:
+    """They start empty. The first config is applied just as a reload is."""
+
+    config: Config
+
+    def __init__(
+        self, roster: Roster, recall: Recall, observe: Callable[[StateChanged], None]
+    ) -> None:
+        self._roster = roster
+        self._recall = recall
+        self._observe = observe
+        self._applying = trio.Lock()
+        self.events = Events()
+        self.pool = Pool(Windows(), self._report)
+        self.catalog = Catalog(self.pool, self._changed)
+        self.approvals = Approvals(self.pool, ApprovalSettings())
+        self.endpoint = Endpoint(self.pool, self.catalog, self.approvals, EndpointSettings())
+
+    async def apply(self, config: Config) -> None:
+        """All of it or, with a ConfigError, none."""
+        async with self._applying:
+            await trio.to_thread.run_sync(_check_audit_log, config)
+            with trio.CancelScope(shield=True):
+                await self._apply(config)
+
+    async def _apply(self, config: Config) -> None:
+        logs.hide(config.secrets)
+        specs = self._roster.specs(config)
+        new = [s for s in specs if not (known := self.pool.get(s.name)) or known.spec != s]
+        recalled = await trio.to_thread.run_sync(self._recall_offers, new)
+        settings = endpoint_settings(config, self._roster.workspace(config))
+        # From here to the last post nothing waits, so no call meets half of a config.
+        self.config = config
+        self.pool.windows.resize(config.limits.local_connects, config.limits.remote_connects)
+        self.pool.update(
+            attrs.evolve(spec, recalled_era=recalled[spec.name].greeting.era)
+            if spec.name in recalled
+            else spec
+            for spec in specs
+        )
+        self.approvals.mailbox.post(Configure(approval_settings(config)))
+        restocked = self.catalog.mailbox.tell(
+            partial(Restock, config.endpoint.max_name_length, recalled)
+        )
+        await self.endpoint.mailbox.tell(partial(Reconfigure, settings)).wait()
+        await restocked.wait()
+
+    def _recall_offers(self, specs: list[ServerSpec]) -> dict[str, disk_cache.Offer]:
+        wanted = [s for s in specs if self._recall == "all" or (self._recall == "lazy" and s.lazy)]
+        return {spec.name: offer for spec in wanted if (offer := disk_cache.recall(spec))}
+
+    async def listed(self) -> None:
+        """Wait until every server has listed its tools, or failed."""
+        await self.catalog.wait_until(lambda: self.catalog.is_listed(Kind.TOOLS))
+
+    def _changed(self, change: Change) -> None:
+        self.endpoint.mailbox.post(change)
+        self.events.publish(ListChanged(change.capability))
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, Pushed):
+            return self._pushed(report)
+        self.catalog.mailbox.post(report)
+        if isinstance(report, StateChanged):
+            self.approvals.mailbox.post(report)
+            self.events.publish(ServerChanged(describe(report.server, report.state)))
+            self._observe(report)
+
+    def _pushed(self, pushed: Pushed) -> None:
+        params = pushed.notification.params
+        if pushed.notification.method != f"notifications/{CHANNEL}":
+            self.approvals.mailbox.post(pushed)
+        elif (content := read(params, "content", str)) is not None:
+            meta = members(params, "meta")
+            texts = {key: text for key in meta if (text := read(meta, key, str)) is not None}
+            self.endpoint.mailbox.post(pushed)
+            self.events.publish(ChannelMessage(pushed.server, content, texts))
+
+
+def _check_audit_log(config: Config) -> None:
+    if config.audit:
+        try:
+            config.audit.path.parent.mkdir(parents=True, exist_ok=True)
+            os.close(open_log(config.audit.path))
+        except OSError as error:
+            problem = f"audit.path: {config.audit.path} cannot be written: {error.strerror}"
+            raise ConfigError(config.path, problem) from None
+
+
+@asynccontextmanager
+async def open_actors(
+    config: Config,
+    *,
+    recall: Recall = "lazy",
+    observe: Callable[[StateChanged], None] = lambda change: None,
+    roots_from: Audience | None = None,
+) -> AsyncIterator[Actors]:
+    async with open_warden() as warden, background() as nursery:
+        logins = Logins(nursery)
+        roster = Roster(warden, logins, roots_from)
+        actors = Actors(roster, recall, observe)
+        nursery.start_soon(logins.watch, actors.pool)
+        try:
+            async with supervise(
+                [actors.catalog, actors.approvals], [actors.pool], [actors.endpoint]
+            ):
+                await actors.apply(config)
+                yield actors
+        finally:
+            actors.events.close()
+            with suppress(OSError):
+                os.rmdir(roster.spool)

@@ -1,0 +1,95 @@
+"""What the built-in tools share: the root, a way to run programs, and each client's own state."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final
+
+import attrs
+import trio
+
+from actors.permissions import Clearance, Presence
+from runtime.errors import ToolError
+from runtime.library.functions import Context
+from transports.stdio import Command, Warden
+from transports.stdio.job import run_job
+
+from .read_history import Memory
+
+_CAPTURE_TIMEOUT: Final = 60.0
+_MAX_CAPTURE: Final = 32 << 20
+
+
+@attrs.frozen
+class Job:
+    output: Path
+    scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
+    done: trio.Event = attrs.field(factory=trio.Event)
+
+
+@attrs.frozen
+class Visit:
+    memory: Memory = attrs.field(factory=Memory)
+    jobs: dict[str, Job] = attrs.field(factory=dict)
+
+
+@attrs.define
+class Captured:
+    code: int | None = None  # None: it was cut short.
+    out: bytearray = attrs.field(factory=bytearray)
+    err: str = ""
+
+
+def clearance_of(context: Context) -> Clearance:
+    assert isinstance(context._clearance, Clearance)
+    return context._clearance
+
+
+class Bench:
+    nursery: trio.Nursery
+
+    def __init__(self, root: Path, spool: Path, env: Mapping[str, str], warden: Warden) -> None:
+        self.root = root
+        self.spool = spool
+        self.env = env
+        self.warden = warden
+        self._visits: dict[Presence, Visit] = {}
+
+    def visit(self, context: Context) -> Visit:
+        if (presence := clearance_of(context).presence) not in self._visits:
+            self._visits[presence] = Visit()
+            self.nursery.start_soon(self._see_off, presence)
+        return self._visits[presence]
+
+    async def _see_off(self, presence: Presence) -> None:
+        try:
+            await presence.left.wait()
+        finally:
+            for job in self._visits.pop(presence).jobs.values():
+                job.scope.cancel()
+                job.output.unlink(missing_ok=True)
+
+    def locate(self, context: Context, given: str) -> Path:
+        """The very file that was judged. Blocks."""
+        real = os.path.realpath(os.path.join(self.root, os.path.expanduser(given or ".")))
+        if real != clearance_of(context).warrant.target:
+            raise ToolError(f"{given} has come to lead somewhere else. Try again.")
+        return Path(real)
+
+    async def capture(self, argv: Sequence[str], cwd: Path) -> Captured:
+        captured = Captured()
+
+        def out(data: bytes) -> None:
+            captured.out += data
+            if len(captured.out) > _MAX_CAPTURE:
+                scope.cancel()
+
+        def err(data: bytes) -> None:
+            captured.err = (captured.err + data.decode(errors="replace"))[:2000]
+
+        with trio.move_on_after(_CAPTURE_TIMEOUT) as scope:
+            try:
+                captured.code = await run_job(Command(argv, self.env, cwd), self.warden, out, err)
+            except OSError as error:
+                raise ToolError(f"{argv[0]} could not be started: {error.strerror}") from None
+        return captured

@@ -1,0 +1,158 @@
+"""`Bash` and `TaskStop`."""
+
+import math
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, Final
+
+import trio
+from msgspec import Meta
+
+from runtime.errors import ToolError
+from runtime.library.functions import Context
+from transports.stdio import Command
+from transports.stdio.job import run_job
+from transports.storage import make_private
+
+from .environment import Bench, Job
+
+DEFAULT_TIMEOUT: Final = 120.0
+MAX_OUTPUT: Final = 30_000
+MAX_JOBS: Final = 16
+MAX_JOB_OUTPUT: Final = 10_000_000
+_KEPT_JOBS: Final = 100
+_SPOOL_INTERVAL: Final = 0.05
+
+
+class _Ends:
+    """Keeps the start and the end of any amount of output."""
+
+    def __init__(self, head: int, tail: int) -> None:
+        self._room, self._tail_room = head, tail
+        self._head = self._tail = b""
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        first, rest = data[: self._room], self._tail + data[self._room :]
+        self._head += first
+        self._room -= len(first)
+        self._tail = rest[-self._tail_room :]
+        self._dropped += len(rest) - len(self._tail)
+
+    def take_head(self) -> bytes:
+        head, self._head = self._head, b""
+        return head
+
+    def take_all(self) -> bytes:
+        gap = f"\n[… {self._dropped:,} bytes left out …]\n" if self._dropped else ""
+        return self.take_head() + gap.encode() + self._tail
+
+
+class Commands:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+
+    async def bash(
+        self,
+        context: Context,
+        command: Annotated[str, Meta(min_length=1)],
+        timeout: Annotated[
+            int, Meta(ge=0, le=600_000), "In ms; 120000 unless in the background."
+        ] = 0,
+        description: Annotated[str, "What it does, for whoever approves it."] = "",
+        run_in_background: Annotated[bool, "Return at once, with a file to Read."] = False,
+        dangerouslyDisableSandbox: Annotated[bool, "Has no effect: there is no sandbox."] = False,
+    ) -> str:
+        """Run a command with bash, in the root. Nothing carries over from one call to the next."""
+        if run_in_background:
+            return await self._start(context, command, timeout / 1000 or math.inf)
+        output = _Ends(MAX_OUTPUT // 2, MAX_OUTPUT // 2)
+        trouble = await self._run(command, timeout / 1000 or DEFAULT_TIMEOUT, output.add)
+        text = output.take_all().decode(errors="replace").rstrip("\n")
+        if trouble:
+            raise ToolError(f"{text}\n[{trouble}]".lstrip("\n"))
+        return text or "[No output.]"
+
+    async def stop(
+        self,
+        context: Context,
+        task_id: str = "",
+        shell_id: Annotated[str, "Deprecated; use task_id."] = "",
+    ) -> str:
+        """Stop a command that you started in the background."""
+        jobs = self._bench.visit(context).jobs
+        if not (job := jobs.get(task_id or shell_id)):
+            running = ", ".join(id for id, job in jobs.items() if not job.done.is_set())
+            raise ToolError(f"You have no such task. Running now: {running or 'none'}.")
+        if job.done.is_set():
+            return "The task had already ended."
+        job.scope.cancel()
+        await job.done.wait()
+        return "The task was stopped."
+
+    async def _run(self, command: str, seconds: float, sink: Callable[[bytes], None]) -> str | None:
+        """What went wrong, if anything did."""
+        bench = self._bench
+        shell = Command(["bash", "-c", "--", command], bench.env, bench.root)
+        with trio.move_on_after(seconds):
+            try:
+                code = await run_job(shell, bench.warden, sink)
+            except (OSError, ValueError) as error:
+                return f"bash could not be started: {getattr(error, 'strerror', error)}"
+            return f"Exit code {code}" if code else None
+        return f"Timed out after {seconds:g} s. Raise `timeout`, or use run_in_background"
+
+    async def _start(self, context: Context, command: str, seconds: float) -> str:
+        jobs = self._bench.visit(context).jobs
+        ended = [id for id, job in jobs.items() if job.done.is_set()]
+        if len(jobs) - len(ended) >= MAX_JOBS:
+            raise ToolError(f"You have {MAX_JOBS} tasks running. Stop one with TaskStop.")
+        id = secrets.token_hex(6)
+        jobs[id] = job = Job(self._bench.spool / f"{id}.output")
+        stale = [jobs.pop(each).output for each in ended[:-_KEPT_JOBS]]
+
+        def prepare() -> None:
+            make_private(job.output.parent)
+            job.output.touch(0o600)
+            for path in stale:
+                path.unlink(missing_ok=True)
+
+        try:
+            await trio.to_thread.run_sync(prepare)
+        except BaseException:
+            del jobs[id]
+            raise
+        self._bench.nursery.start_soon(self._see_through, job, command, seconds)
+        return f"Started in the background with task_id {id}. Read its output in {job.output}"
+
+    async def _see_through(self, job: Job, command: str, seconds: float) -> None:
+        output, ending = _Ends(MAX_JOB_OUTPUT, MAX_OUTPUT), "Stopped"
+
+        async def spool(data: bytes) -> None:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(partial(_append, job, data))
+
+        async def keep_spooling() -> None:
+            while True:
+                await trio.sleep(_SPOOL_INTERVAL)
+                if data := output.take_head():
+                    await spool(data)
+
+        try:
+            with job.scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(keep_spooling)
+                    ending = await self._run(command, seconds, output.add) or "Exit code 0"
+                    nursery.cancel_scope.cancel()
+            await spool(output.take_all() + f"\n[{ending}]\n".encode())
+        finally:
+            job.done.set()
+
+
+def _append(job: Job, data: bytes) -> None:
+    # Not mode "a", which would bring back the file of a client that has left.
+    with suppress(OSError), open(os.open(job.output, os.O_WRONLY | os.O_APPEND), "ab") as file:
+        file.write(data)

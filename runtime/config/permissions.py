@@ -1,0 +1,77 @@
+"""The sections about who may do what: `[permissions]`, `[builtin]` and `[channels]`."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from actors.catalog.names import safe, slugs
+from actors.permissions import BUILTIN, Decision, Rule, parse_rule
+from actors.permissions.paths import Place
+from actors.permissions.syntax import BUILTIN_TOOLS
+
+from .dialects import home_folder
+from .mistakes import closest
+from .model import ClientConfig, Config, PermissionsConfig
+
+_ANY_SERVER = re.compile(r"(?:mcp__)?(?:(?!__).)*\*")
+
+
+def rules_of(section: PermissionsConfig | ClientConfig) -> tuple[Rule, ...]:
+    return tuple(parse_rule(text, decision) for _, text, decision in _texts(section))
+
+
+def _texts(section: PermissionsConfig | ClientConfig) -> Iterator[tuple[str, str, Decision]]:
+    for decision in Decision:
+        for index, text in enumerate(getattr(section, key := decision.name.lower(), ())):
+            yield f"{key}[{index}]", text, decision
+
+
+def _sections(config: Config) -> dict[str, PermissionsConfig | ClientConfig]:
+    clients = {f"clients.{name}": each for name, each in config.clients.items()}
+    return {"permissions": config.permissions, **clients}
+
+
+def mistakes_in(config: Config) -> Iterator[str]:
+    for name, section in _sections(config).items():
+        for key, text, decision in _texts(section):
+            try:
+                parse_rule(text, decision)
+            except ValueError as error:
+                yield f"{name}.{key}: `{text[:200]}` is not a rule: {error}"
+    if not config.builtin:
+        return
+    if BUILTIN in config.servers:
+        yield f"servers.{BUILTIN}: [builtin] has this name; choose another"
+    for key in "include_tools", "exclude_tools":
+        for tool in getattr(config.builtin, key) or ():
+            if tool not in BUILTIN_TOOLS and "*" not in tool:
+                yield f"builtin.{key}: `{tool}` is none of {', '.join(BUILTIN_TOOLS)}"
+
+
+def doubts_about(config: Config) -> Iterator[str]:
+    """What is valid, but would do nothing. A deny rule with a slip in it guards nothing."""
+    names = {f"mcp__{each}".lower() for pair in slugs(config.servers).items() for each in pair}
+    prefixes = tuple(
+        safe(s.prefix).lower() for s in config.servers.values() if s.prefix is not None
+    )
+    for name, section in _sections(config).items():
+        for rule in rules_of(section):
+            tool = rule.tool.lower()
+            owners = {tool, *(tool[: found.start()] for found in re.finditer("(?=__)", tool))}
+            if rule.tool in BUILTIN_TOOLS:
+                if _is_meant_as_absolute(rule, config):
+                    yield f"{name}: `{rule.text}` starts at the config's folder; // is absolute"
+            elif not (owners & names or tool.startswith(prefixes) or _ANY_SERVER.match(tool)):
+                guess = closest(rule.tool, [*names, *BUILTIN_TOOLS])
+                hint = f"did you mean `{guess}`?" if guess else "write it as mcp__server__tool"
+                yield f"{name}: `{rule.text}` names no configured server; {hint}"
+    for name, server in config.servers.items():
+        if server.plugin in config.channels.allow and server.protocol == "modern":
+            yield f'servers.{name}: a channel needs the legacy era; remove `protocol = "modern"`'
+
+
+def _is_meant_as_absolute(rule: Rule, config: Config) -> bool:
+    if not (isinstance(place := rule.scope, Place) and place.anchor == "/"):
+        return False
+    first = place.folder.partition("/")[0]
+    return os.path.exists(f"/{first}") and not os.path.exists(home_folder(config.path) / first)

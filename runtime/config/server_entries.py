@@ -1,0 +1,110 @@
+"""Making one server's entry final: its type inferred, its variables and paths filled in."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+import attrs
+
+from .auth import expanded
+from .expansion import Expander, Unresolved
+from .model import ServerConfig, ServerType, Text
+from .secrets import find_secrets
+
+_NEEDS: Final[Mapping[str | None, str]] = {
+    "stdio": "command",
+    "sdk": "factory",
+    "http": "url",
+    "sse": "url",
+    "ws": "url",
+    "claudeai-proxy": "url",
+}
+_HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+def mistakes_in(server: ServerConfig) -> Iterator[str]:
+    given = [key for key in ("command", "url", "factory") if getattr(server, key).strip()]
+    if len(given) > 1:
+        yield f"give `{given[0]}` or `{given[1]}`, not both"
+    elif (needed := _NEEDS.get(server.type)) and given != [needed]:
+        yield f"a server of type {server.type} needs `{needed}`"
+    elif not given and server.type is None and not server.disabled:
+        yield "give `command` for a local server, or `url` for a remote one"
+    if server.factory and not re.fullmatch(r"[\w.]+:[\w.]+", server.factory):
+        yield 'write `factory` as "module:name"'
+    if any(not name or "=" in name for name in server.env):
+        yield "a name in `env` is empty or holds `=`"
+    if not all(map(_HEADER_NAME.fullmatch, server.headers)):
+        yield 'a name in `headers` is not valid; write them as { Name = "value" }'
+
+
+def resolve(server: ServerConfig, environ: Mapping[str, str], folder: Path) -> ServerConfig:
+    """What only this machine gets wrong becomes the server's `problem`, and spares the rest."""
+    expand = Expander(environ, folder)
+    try:
+        server = _expanded(server, expand)
+    except Unresolved as problem:
+        server = attrs.evolve(server, problem=str(problem))
+    return attrs.evolve(server, type=_type(server), secrets=find_secrets(server, expand.used))
+
+
+def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
+    env = {name: Text(expand.text(value)) for name, value in server.env.items()}
+    roots = server.roots and tuple(
+        expand.text(root) if root.startswith("file://") else expand.path(root).resolve().as_uri()
+        for root in server.roots
+    )
+    return attrs.evolve(
+        server,
+        command=os.path.expanduser(expand.text(server.command).strip()),
+        args=tuple(Text(expand.text(each)) for each in server.args),
+        env=_read_env_file(expand.path(server.env_file)) | env if server.env_file else env,
+        env_file=server.env_file and expand.path(server.env_file),
+        cwd=expand.path(server.cwd or "."),
+        url=server.url and _checked_url(expand.text(server.url).strip(), server.type),
+        headers=_checked_headers(server.headers, expand),
+        roots=roots,
+        oauth=server.oauth and expanded(server.oauth, expand),
+    )
+
+
+def _type(server: ServerConfig) -> ServerType | None:
+    if server.type or not server.url:
+        return server.type or ("sdk" if server.factory else "stdio")
+    return "ws" if server.url.lower().startswith("ws") else None
+
+
+def _read_env_file(path: Path) -> dict[str, Text]:
+    from dotenv import dotenv_values
+
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            values = dotenv_values(stream=file)
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise Unresolved(f"its env_file {path} cannot be read: {reason}") from None
+    return {name: Text(value) for name, value in values.items() if value is not None}
+
+
+def _checked_url(url: str, type: ServerType | None) -> str:
+    schemes = ("ws", "wss") if type in ("ws", "ws-ide") else ("http", "https")
+    try:
+        parts = urlsplit(url)
+        fits = parts.scheme in schemes or (type is None and parts.scheme in ("ws", "wss"))
+        if fits and parts.hostname and parts.port != 0 and url.isprintable():
+            return url
+    except ValueError:
+        pass
+    raise Unresolved(f"its url is not valid; write it as {schemes[1]}://HOST/PATH")
+
+
+def _checked_headers(headers: Mapping[str, Text], expand: Expander) -> dict[str, Text]:
+    values = {name: Text(expand.text(value).strip()) for name, value in headers.items()}
+    for name, value in values.items():
+        if not _HEADER_VALUE.fullmatch(value):
+            raise Unresolved(f"its header {name} holds a line break or a character beyond ASCII")
+    return {name: value for name, value in values.items() if value}

@@ -1,0 +1,65 @@
+"""HTTP over TLS, or through a proxy."""
+
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Final
+
+import httpx
+
+from ..link import Unreachable
+from . import network
+from .connection import KEEP_ALIVE, Broken, Url, Wire
+
+_ONE_CONNECTION: Final = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
+
+
+class HttpxWire(Wire):
+    def __init__(self, place: str, proxy: str | None) -> None:
+        self._place = f"{place} through the proxy" if proxy else place
+        self._response: httpx.Response | None = None
+        self._chunks: AsyncIterator[bytes] | None = None
+        self.finished = False
+        try:
+            context = network.tls_context()
+            self._transport = httpx.AsyncHTTPTransport(context, limits=_ONE_CONNECTION, proxy=proxy)
+        except (ValueError, ImportError, httpx.InvalidURL):
+            raise Unreachable("the proxy in the environment must be an http(s) URL") from None
+
+    async def ask(
+        self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
+    ) -> None:
+        self.finished = False
+        with self._explained():
+            if self._response:
+                await self._response.aclose()
+            request = httpx.Request(method, str(url), headers=headers, content=body)
+            self._response = response = await self._transport.handle_async_request(request)
+        self.status, self.headers = response.status_code, response.headers
+        self._chunks = response.aiter_bytes()
+
+    async def receive(self) -> bytes:
+        assert self._chunks
+        with self._explained():
+            async for chunk in self._chunks:
+                if chunk:
+                    return chunk
+        self.finished = True
+        self._response = self._chunks = None
+        return b""
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ProxyError) as error:
+            raise Broken(
+                f"cannot reach {self._place}: {network.explain(error)}", sent=False
+            ) from None
+        except (httpx.LocalProtocolError, httpx.InvalidURL):  # Their text would quote it.
+            raise Broken("a header or the url cannot be sent as it is", sent=False) from None
+        except (httpx.TransportError, httpx.DecodingError, ssl.SSLError) as error:
+            raise Broken(f"the connection broke: {network.explain(error)}") from None

@@ -1,0 +1,111 @@
+"""Plain HTTP with no proxy. Such a server is usually near, so our own cost is most of a call's."""
+
+import re
+import select
+import zlib
+from collections.abc import Mapping
+from typing import Final
+
+import httptools
+import trio
+
+from ..descriptors import Inlet
+from ..http.parser import MAX_HEAD_SIZE
+from .connection import Broken, Url, Wire
+from .network import explain
+
+_HEAD = re.compile(r"[!-~]+ [!-~]+ HTTP/1\.1(?:\r\n[!-9;-~]+: [\t -~]*)*")
+_ANY_ZLIB_HEADER: Final = 32 + zlib.MAX_WBITS
+
+
+class PlainWire(Wire):
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self._stream: trio.SocketStream | None = None
+        self._pieces: list[bytes] = []
+        self.finished = self._reusable = False
+
+    async def ask(
+        self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
+    ) -> None:
+        fields = {"host": url.netloc, **headers}
+        if body is not None:
+            fields["content-length"] = str(len(body))
+        lines = [f"{method} {url.target} HTTP/1.1", *map(": ".join, fields.items())]
+        head = "\r\n".join(lines)
+        if head.count("\n") != len(fields) or not _HEAD.fullmatch(head):
+            raise Broken("a header cannot be sent as it is", sent=False)
+        if not (self._stream and self.finished and self._reusable and not self._poll.poll(0)):
+            await self._connect(url)
+        assert self._stream
+        self.finished = self._has_head = False
+        self._pieces.clear()
+        try:
+            await self._stream.send_all(b"%b\r\n\r\n%b" % (head.encode(), body or b""))
+        except trio.BrokenResourceError as error:
+            raise Broken(f"the connection broke: {explain(error)}") from None
+        size = 0
+        while not self._has_head:
+            if size > MAX_HEAD_SIZE:
+                raise Broken("its response has over 64 KiB of headers")
+            size += self._feed(await self._inlet.receive())
+
+    async def receive(self) -> bytes:
+        while not (self._pieces or self.finished):
+            self._feed(await self._inlet.receive())
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        return data
+
+    async def aclose(self) -> None:
+        if stream := self._stream:
+            self._stream = None
+            del self._parser  # It refers back to us.
+            stream.socket.close()
+
+    async def _connect(self, url: Url) -> None:
+        await self.aclose()
+        try:
+            self._stream = await trio.open_tcp_stream(url.host, url.port)
+        except (OSError, UnicodeError) as error:
+            raise Broken(f"cannot reach {self._place}: {explain(error)}", sent=False) from None
+        self._inlet, self._parser = Inlet(self._stream), httptools.HttpResponseParser(self)
+        self._poll = select.poll()  # An idle connection that is readable has been closed.
+        self._poll.register(self._stream.socket, select.POLLIN)
+
+    def _feed(self, data: bytes) -> int:
+        if not data:
+            if not self._has_head or self.headers.keys() & {"content-length", "transfer-encoding"}:
+                raise Broken("the connection broke: the server hung up")
+            self.finished, self._reusable = True, False  # Such a body ends with the connection.
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._reusable = False
+            if not self.finished:
+                raise Broken("the connection broke: its response is not valid HTTP") from None
+        return len(data)
+
+    def on_message_begin(self) -> None:
+        if self.finished:
+            raise ValueError("a second response")
+        self._fields: dict[str, str] = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._has_head:
+            key, text = name.decode("latin-1").lower(), value.decode("latin-1").strip()
+            self._fields[key] = f"{self._fields[key]}, {text}" if key in self._fields else text
+
+    def on_headers_complete(self) -> None:
+        self.status, self.headers = self._parser.get_status_code(), self._fields
+        self._has_head = self.status >= 200
+        # We ask for no compression, but some servers know better.
+        packed = self._fields.get("content-encoding") in ("gzip", "deflate")
+        self._unpacker = zlib.decompressobj(_ANY_ZLIB_HEADER) if packed else None
+
+    def on_body(self, data: bytes) -> None:
+        if data := self._unpacker.decompress(data) if self._unpacker else data:
+            self._pieces.append(data)
+
+    def on_message_complete(self) -> None:
+        self.finished, self._reusable = self._has_head, self._parser.should_keep_alive()
