@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from actors.catalog import Entry
-from actors.catalog.search import Index
+from actors.catalog.search import SearchIndex
 from bench.rig import stop
 from tests.interop import stock
 
@@ -71,7 +71,7 @@ def _speed(tools):
         Entry(*t["name"].split("__")[1:], t["name"], json.dumps(t).encode(), b"") for t in tools
     ]
     copies = [attrs.evolve(entries[n % len(entries)], exposed=str(n)) for n in range(10_000)]
-    began, index, took = time.perf_counter(), Index(copies), []
+    began, index, took = time.perf_counter(), SearchIndex(copies), []
     built = time.perf_counter() - began
     for query, _ in queries():
         began = time.perf_counter()

@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from actors import errors
-from actors.connection import Connected, Pool, Pushed, StateChanged
+from actors.connection import ChannelNotification, Connected, Pool, StateChanged
 from actors.kernel import Actor, Reply, Stopped
 
 from . import audit, grants
@@ -65,21 +65,21 @@ class _Written:
     pass
 
 
-Message: TypeAlias = (
+ApprovalsMessage: TypeAlias = (
     Ask
     | Withdraw
     | Enlist
     | Dismiss
     | Record
     | Configure
-    | Pushed
+    | ChannelNotification
     | StateChanged
     | _Decided
     | _Written
 )
 
 
-class Approvals(Actor[Message]):
+class Approvals(Actor[ApprovalsMessage]):
     def __init__(self, pool: Pool, settings: ApprovalSettings) -> None:
         super().__init__("approvals")
         self.settings = settings
@@ -102,7 +102,7 @@ class Approvals(Actor[Message]):
                 message.reply.fail(Stopped())
         audit.append(self.settings, self._unwritten)
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: ApprovalsMessage) -> None:
         match message:
             case Ask() if len(self._open) >= MAX_OPEN:
                 message.reply.fail(errors.busy("The queue of approvals"))
@@ -120,7 +120,7 @@ class Approvals(Actor[Message]):
                 self._answerers.append(message.answerer)
             case Dismiss():
                 self._answerers.remove(message.answerer)
-            case Pushed():
+            case ChannelNotification():
                 self._channels.answered(message)
             case StateChanged():
                 if not isinstance(message.state, Connected):

@@ -7,7 +7,7 @@ from typing import Final
 
 import trio
 
-from actors.connection import Connected, Connection, Pool, Pushed, Tell
+from actors.connection import ChannelNotification, Connected, Connection, Notify, Pool
 from transports.jsonrpc import Notification, pack, read
 from transports.protocol import CHANNEL_PERMISSION
 
@@ -28,11 +28,11 @@ class Channels:
             if (
                 connection.spec.channel
                 and isinstance(state, Connected)
-                and state.greeting.tries(CHANNEL_PERMISSION)
+                and state.server_info.tries(CHANNEL_PERMISSION)
             ):
                 yield Answerer(f"channel {connection.spec.name}", partial(self._ask, connection))
 
-    def answered(self, pushed: Pushed) -> None:
+    def answered(self, pushed: ChannelNotification) -> None:
         if answer := _ANSWERS.get(read(pushed.notification.params, "behavior", str)):
             self._settle(
                 (pushed.server, read(pushed.notification.params, "request_id", str)), answer
@@ -57,7 +57,7 @@ class Channels:
             "input_preview": petition.preview,
         }
         method = f"notifications/{CHANNEL_PERMISSION}_request"
-        connection.mailbox.post(Tell(Notification(method, pack(request))))
+        connection.mailbox.post(Notify(Notification(method, pack(request))))
         try:
             return await receiver.receive()
         finally:

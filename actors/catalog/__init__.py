@@ -1,23 +1,23 @@
 """What all the servers offer, under which names, ready to serve."""
 
-from .actor import Catalog, Change, Describe, Restock
+from .actor import Catalog, CatalogChanged, Describe, UpdateServers
 from .entries import Entry
 from .kinds import Kind
 from .snapshot import Listing, Snapshot
-from .sources import Source, make_sources, owner_by_prefix
-from .tool_definition import Tool
+from .sources import CatalogServer, catalog_servers, owner_by_prefix
+from .tool_definition import ToolDefinition
 
 __all__ = [
     "Catalog",
-    "Change",
+    "CatalogChanged",
+    "CatalogServer",
     "Describe",
     "Entry",
     "Kind",
     "Listing",
-    "Restock",
     "Snapshot",
-    "Source",
-    "Tool",
-    "make_sources",
+    "ToolDefinition",
+    "UpdateServers",
+    "catalog_servers",
     "owner_by_prefix",
 ]

@@ -13,24 +13,24 @@ from actors.connection import (
     Connected,
     Connection,
     Disabled,
-    Greeting,
-    ListChanged,
+    LinkState,
     Pending,
     Pool,
-    State,
+    ServerInfo,
+    ServerListChanged,
     StateChanged,
 )
 from actors.kernel import Actor, Busy, Reply, Stopped
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 
 from . import names, pins
-from .disk_cache import Archive, Offer
+from .disk_cache import CachedServer, DiskCache
 from .entries import Entry, make_entries, renamed
 from .kinds import Kind
 from .pagination import fetch
-from .snapshot import Listing, Shelf, Snapshot
-from .sources import Source, make_sources
-from .tool_definition import Tool, parse_tools
+from .snapshot import Listing, ServerList, Snapshot
+from .sources import CatalogServer, catalog_servers
+from .tool_definition import ToolDefinition, parse_tools
 
 logger = logging.getLogger(__name__)
 
@@ -44,20 +44,20 @@ _CALM_AFTER: Final = 1.0
 @attrs.frozen
 class Describe:
     server: str
-    reply: Reply[tuple[Tool, ...]]
+    reply: Reply[tuple[ToolDefinition, ...]]
 
 
 @attrs.frozen
-class Restock:
+class UpdateServers:
     """The pool has changed."""
 
     max_name_length: int
-    recalled: Mapping[str, Offer]
+    recalled: Mapping[str, CachedServer]
     reply: Reply[None]
 
 
 @attrs.frozen
-class Change:
+class CatalogChanged:
     """Told to the observer: clients should list again."""
 
     capability: str
@@ -85,32 +85,32 @@ class _Fetched:
     withheld: tuple[Entry, ...] = ()
 
 
-Message: TypeAlias = StateChanged | ListChanged | Describe | Restock | _Fetched
+CatalogMessage: TypeAlias = StateChanged | ServerListChanged | Describe | UpdateServers | _Fetched
 
 
-class Catalog(Actor[Message]):
+class Catalog(Actor[CatalogMessage]):
     def __init__(
         self,
         pool: Pool,
-        observe: Callable[[Change], None],
+        observe: Callable[[CatalogChanged], None],
         max_name_length: int = names.DEFAULT_MAX_LENGTH,
     ) -> None:
         super().__init__("catalog")
         self._pool = pool
         self._observe = observe
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, CatalogServer] = {}
         self.by_slug: dict[str, str] = {}
         self.troubles: dict[str, str | None] = {}  # Why a server's tools could not be listed.
         self.withheld: dict[str, tuple[Entry, ...]] = {}  # Tools that differ from their pins.
         self._connections: dict[str, Connection] = {}
-        self._greetings: dict[str, Greeting] = {}
-        self._shelves: dict[Kind, dict[str, Shelf]] = {kind: {} for kind in Kind}
+        self._server_infos: dict[str, ServerInfo] = {}
+        self._lists: dict[Kind, dict[str, ServerList]] = {kind: {} for kind in Kind}
         self._fetches: dict[tuple[str, Kind], _Fetch] = {}
         # Servers still on their first connect, and lists that are on their way.
         self._ungreeted: set[str] = set()
         self._awaited: dict[Kind, set[str]] = {kind: set() for kind in Kind}
         self._recalled: set[str] = set()  # Listed from an earlier run, and not yet afresh.
-        self._archive = Archive()
+        self._archive = DiskCache()
         self._listings: dict[Kind, Listing] = {}
         self._snapshot: Snapshot | None = None
         self._waiters = trio.lowlevel.ParkingLot()
@@ -121,12 +121,14 @@ class Catalog(Actor[Message]):
     def snapshot(self) -> Snapshot:
         # Made on demand: a thousand servers connecting must not cost a thousand merges.
         if self._snapshot is None:
-            for kind, shelves in self._shelves.items():
+            for kind, lists in self._lists.items():
                 if kind not in self._listings:
-                    ordered = {name: shelves[name] for name in self.sources if name in shelves}
+                    ordered = {name: lists[name] for name in self.sources if name in lists}
                     self._listings[kind] = Listing(kind, ordered)
-            greetings = {n: self._greetings[n] for n in self.sources if n in self._greetings}
-            self._snapshot = Snapshot(dict(self._listings), greetings)
+            server_infos = {
+                n: self._server_infos[n] for n in self.sources if n in self._server_infos
+            }
+            self._snapshot = Snapshot(dict(self._listings), server_infos)
         return self._snapshot
 
     def all_greeted(self) -> bool:
@@ -167,17 +169,17 @@ class Catalog(Actor[Message]):
         super().close()
         self._archive.flush()
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: CatalogMessage) -> None:
         match message:
-            case StateChanged() | ListChanged() if message.server not in self.sources:
+            case StateChanged() | ServerListChanged() if message.server not in self.sources:
                 pass
             case StateChanged():
                 self._state_changed(message.server, message.state)
-            case ListChanged():
+            case ServerListChanged():
                 self._list_changed(message.server, message.capability)
             case _Fetched():
                 self._fetched(message)
-            case Restock():
+            case UpdateServers():
                 self._restock(message.max_name_length, message.recalled)
                 message.reply.succeed(None)
             case Describe():
@@ -187,22 +189,22 @@ class Catalog(Actor[Message]):
                 assert_never(message)
         self._waiters.unpark_all()
 
-    def _restock(self, max_name_length: int, recalled: Mapping[str, Offer]) -> None:
+    def _restock(self, max_name_length: int, recalled: Mapping[str, CachedServer]) -> None:
         connections = {connection.spec.name: connection for connection in self._pool}
         stale: dict[str, dict[Kind, tuple[Entry, ...]]] = {}
         for server, connection in self._connections.items():
             if connections.get(server) is not connection:
                 stale[server] = self._forget(server)
         before = self.sources
-        self.sources = make_sources([each.spec for each in self._pool], max_name_length)
+        self.sources = catalog_servers([each.spec for each in self._pool], max_name_length)
         self.by_slug = {source.slug: name for name, source in self.sources.items()}
         for server, connection in connections.items():
             if self._connections.get(server) is not connection:
                 self._expect(server, recalled.get(server), stale.get(server, {}))
             elif before[server] != self.sources[server]:
-                for kind, shelves in self._shelves.items():
-                    if shelf := shelves.get(server):
-                        self._rename(server, kind, shelf.entries, fresh=shelf.fresh)
+                for kind, lists in self._lists.items():
+                    if server_list := lists.get(server):
+                        self._rename(server, kind, server_list.entries, fresh=server_list.fresh)
         self._connections = connections
         self._listings, self._snapshot = {}, None
 
@@ -211,17 +213,17 @@ class Catalog(Actor[Message]):
         listed = {}
         for kind in Kind:
             self._invalidate(server, kind)
-            if (shelf := self._shelves[kind].pop(server, None)) and shelf.entries:
-                listed[kind] = shelf.entries
-                self._observe(Change(kind.capability))
-        for known in self._greetings, self.troubles, self.withheld:
+            if (server_list := self._lists[kind].pop(server, None)) and server_list.entries:
+                listed[kind] = server_list.entries
+                self._observe(CatalogChanged(kind.capability))
+        for known in self._server_infos, self.troubles, self.withheld:
             known.pop(server, None)
         self._ungreeted.discard(server)
         self._recalled.discard(server)
         return listed
 
     def _expect(
-        self, server: str, recalled: Offer | None, stale: Mapping[Kind, tuple[Entry, ...]]
+        self, server: str, recalled: CachedServer | None, stale: Mapping[Kind, tuple[Entry, ...]]
     ) -> None:
         """A replaced server keeps its names, so that calls can wait for its successor."""
         self._ungreeted.add(server)
@@ -230,26 +232,26 @@ class Catalog(Actor[Message]):
             if entries := (recalled.entries if recalled else stale).get(kind):
                 self._rename(server, kind, entries, fresh=False)
         if recalled:
-            self._greetings[server] = recalled.greeting
+            self._server_infos[server] = recalled.server_info
             self._recalled.add(server)
 
     def _rename(self, server: str, kind: Kind, entries: tuple[Entry, ...], *, fresh: bool) -> None:
         source = self.sources[server]
-        self._publish(server, kind, Shelf(source, renamed(source, kind, entries), fresh))
-        self._observe(Change(kind.capability))
+        self._publish(server, kind, ServerList(source, renamed(source, kind, entries), fresh))
+        self._observe(CatalogChanged(kind.capability))
 
-    def _state_changed(self, server: str, state: State) -> None:
+    def _state_changed(self, server: str, state: LinkState) -> None:
         if isinstance(state, Pending) and state.cause is None and server in self._ungreeted:
             return
         self._ungreeted.discard(server)
         self._snapshot = None
         if isinstance(state, Connected):
-            self._greetings[server] = state.greeting
+            self._server_infos[server] = state.server_info
         elif isinstance(state, Disabled):
-            self._greetings.pop(server, None)
+            self._server_infos.pop(server, None)
         for kind in Kind:
             self._invalidate(server, kind)
-            if isinstance(state, Connected) and state.greeting.offers(kind.capability):
+            if isinstance(state, Connected) and state.server_info.offers(kind.capability):
                 self._fetches[server, kind] = job = _Fetch(server, kind, state.generation)
                 self._start(job)
             elif isinstance(state, Connected | Disabled):
@@ -261,8 +263,8 @@ class Catalog(Actor[Message]):
         self._awaited[kind].discard(server)
         if (job := self._fetches.pop((server, kind), None)) and job.scope:
             job.scope.cancel()
-        if (shelf := self._shelves[kind].get(server)) and shelf.fresh:
-            self._publish(server, kind, attrs.evolve(shelf, fresh=False))
+        if (server_list := self._lists[kind].get(server)) and server_list.fresh:
+            self._publish(server, kind, attrs.evolve(server_list, fresh=False))
 
     def _list_changed(self, server: str, capability: str) -> None:
         for kind in Kind:
@@ -319,7 +321,7 @@ class Catalog(Actor[Message]):
         job.scope, job.finished_at = None, trio.current_time()
         changed = entries is not None and self._shelve(job.server, job.kind, entries)
         if job.announced and not changed and entries is not None:
-            self._observe(Change(job.kind.capability))
+            self._observe(CatalogChanged(job.kind.capability))
         floor = _CALM_AFTER if entries is None else _FIRST_DELAY
         job.delay = floor if changed else min(max(job.delay * 2, floor), _MAX_DELAY)
         job.announced, again, job.again = job.again, job.again, False
@@ -334,21 +336,21 @@ class Catalog(Actor[Message]):
             return
         self._recalled.discard(server)
         if (spec := self.sources[server].spec).snapshot:
-            entries = {k: v[server].entries for k, v in self._shelves.items() if server in v}
-            if self._archive.note(spec, Offer(self._greetings[server], entries)):
+            entries = {k: v[server].entries for k, v in self._lists.items() if server in v}
+            if self._archive.note(spec, CachedServer(self._server_infos[server], entries)):
                 self.spawn(self._archive.write_soon)
 
     def _shelve(self, server: str, kind: Kind, entries: tuple[Entry, ...]) -> bool:
         """Returns whether clients would see a difference."""
-        before = self._shelves[kind].get(server)
+        before = self._lists[kind].get(server)
         changed = entries != (before.entries if before else ())
         if changed or (before and not before.fresh):
-            self._publish(server, kind, Shelf(self.sources[server], entries))
+            self._publish(server, kind, ServerList(self.sources[server], entries))
         if changed:
-            self._observe(Change(kind.capability))
+            self._observe(CatalogChanged(kind.capability))
         return changed
 
-    def _publish(self, server: str, kind: Kind, shelf: Shelf) -> None:
-        self._shelves[kind][server] = shelf
+    def _publish(self, server: str, kind: Kind, server_list: ServerList) -> None:
+        self._lists[kind][server] = server_list
         self._listings.pop(kind, None)
         self._snapshot = None

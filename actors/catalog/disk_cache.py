@@ -13,7 +13,7 @@ import attrs
 import msgspec
 import trio
 
-from actors.connection import Greeting, ServerSpec
+from actors.connection import ServerInfo, ServerSpec
 from transports import storage
 
 from . import pins
@@ -27,8 +27,8 @@ _WRITE_DELAY: Final = 0.5
 
 
 @attrs.frozen
-class Offer:
-    greeting: Greeting
+class CachedServer:
+    server_info: ServerInfo
     entries: Mapping[Kind, tuple[Entry, ...]]
 
 
@@ -47,8 +47,8 @@ class _Item(msgspec.Struct, array_like=True):
     app: str | None
 
 
-class _Offer(msgspec.Struct):
-    greeting: Greeting
+class _StoredServer(msgspec.Struct):
+    server_info: ServerInfo = msgspec.field(name="greeting")
     items: dict[str, list[_Item]]
 
 
@@ -59,14 +59,14 @@ def _marks(spec: ServerSpec, key: str) -> list[tuple[str, str]]:
     return [(text, f"\0{storage.digest(key, text)}\0") for text in longest_first]
 
 
-class Archive:
+class DiskCache:
     """Writes in batches, from a thread."""
 
     def __init__(self) -> None:
-        self._unwritten: dict[str, tuple[ServerSpec, Offer]] = {}
+        self._unwritten: dict[str, tuple[ServerSpec, CachedServer]] = {}
         self._writing = False
 
-    def note(self, spec: ServerSpec, offer: Offer) -> bool:
+    def note(self, spec: ServerSpec, offer: CachedServer) -> bool:
         """Whether `write_soon` must now be started."""
         self._unwritten[spec.name] = spec, offer
         idle, self._writing = not self._writing, True
@@ -86,12 +86,12 @@ class Archive:
         _store(self._unwritten.values())
 
 
-def _store(offers: Iterable[tuple[ServerSpec, Offer]]) -> None:
+def _store(offers: Iterable[tuple[ServerSpec, CachedServer]]) -> None:
     for spec, offer in offers:
         assert spec.snapshot
         path, key = spec.snapshot
         items = {kind.member: list(map(_item, each)) for kind, each in offer.entries.items()}
-        text = msgspec.json.encode(_Offer(offer.greeting, items)).decode()
+        text = msgspec.json.encode(_StoredServer(offer.server_info, items)).decode()
         checksum = storage.digest(text)
         for secret, mark in _marks(spec, key):
             text = text.replace(secret, mark)
@@ -101,7 +101,7 @@ def _store(offers: Iterable[tuple[ServerSpec, Offer]]) -> None:
             logger.debug("%s: its snapshot cannot be stored: %s", spec.name, error)
 
 
-def recall(spec: ServerSpec) -> Offer | None:
+def recall(spec: ServerSpec) -> CachedServer | None:
     """Blocks."""
     if not spec.snapshot or spec.disabled:
         return None
@@ -114,13 +114,13 @@ def recall(spec: ServerSpec) -> Offer | None:
             text = text.replace(mark, secret)
         if storage.digest(text) != file.checksum:
             return None
-        stored = msgspec.json.decode(text, type=_Offer)
+        stored = msgspec.json.decode(text, type=_StoredServer)
         entries = {
             kind: tuple(_entry(spec, item) for item in stored.items.get(kind.member, ()))
             for kind in Kind
         }
         if not spec.pins or pins.all_trusted(spec.pins, entries[Kind.TOOLS]):
-            return Offer(stored.greeting, entries)
+            return CachedServer(stored.server_info, entries)
     return None
 
 

@@ -12,8 +12,8 @@ from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschema
 
 from . import validation
 from .kinds import Kind
-from .sources import Source
-from .validation import Definition, Withheld
+from .sources import CatalogServer
+from .validation import Definition, InvalidDefinition
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Entry:
     app: str | None = None  # The ui:// resource that shows a tool's results.
 
 
-def make_entries(source: Source, kind: Kind, items: Iterable[Raw]) -> tuple[Entry, ...]:
+def make_entries(source: CatalogServer, kind: Kind, items: Iterable[Raw]) -> tuple[Entry, ...]:
     entries: dict[str, Entry] = {}
     warnings = []
     for item in items:
@@ -45,7 +45,7 @@ def make_entries(source: Source, kind: Kind, items: Iterable[Raw]) -> tuple[Entr
             if original in entries or (kind is Kind.TOOLS and not source.wants(original)):
                 continue
             entries[original], repairs = _make_entry(source, kind, definition)
-        except Withheld as reason:
+        except InvalidDefinition as reason:
             repairs = [f"withheld, because {reason}"]
         if repairs:
             warnings.append(f"{(original or 'an item')[:100]}: {'; '.join(repairs)}")
@@ -57,7 +57,7 @@ def make_entries(source: Source, kind: Kind, items: Iterable[Raw]) -> tuple[Entr
     return tuple(entries[original] for original in sorted(entries))
 
 
-def renamed(source: Source, kind: Kind, entries: Iterable[Entry]) -> tuple[Entry, ...]:
+def renamed(source: CatalogServer, kind: Kind, entries: Iterable[Entry]) -> tuple[Entry, ...]:
     wanted = (each for each in entries if kind is not Kind.TOOLS or source.wants(each.original))
     return tuple(attrs.evolve(each, exposed=source.expose(kind, each.original)) for each in wanted)
 
@@ -66,13 +66,15 @@ def _parse(item: Raw, kind: Kind) -> Definition:
     try:
         definition = msgspec.json.decode(item, type=Definition)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Withheld(f"it cannot be read: {error}") from None
+        raise InvalidDefinition(f"it cannot be read: {error}") from None
     if not (isinstance(key := definition.get(kind.key), str) and key):
-        raise Withheld(f"it has no {kind.key}")
+        raise InvalidDefinition(f"it has no {kind.key}")
     return definition
 
 
-def _make_entry(source: Source, kind: Kind, definition: Definition) -> tuple[Entry, list[str]]:
+def _make_entry(
+    source: CatalogServer, kind: Kind, definition: Definition
+) -> tuple[Entry, list[str]]:
     validation.check_depth(definition)
     mirrors = _NO_MIRRORS
     if kind is Kind.TOOLS:
@@ -104,12 +106,12 @@ def _fits_legacy(tool: Mapping[str, Definition]) -> bool:
     return "outputSchema" not in tool or tool["outputSchema"].get("type") == "object"
 
 
-def _mirrors(source: Source, schema: Definition, repairs: list[str]) -> Mirrors:
+def _mirrors(source: CatalogServer, schema: Definition, repairs: list[str]) -> Mirrors:
     try:
         return find_mirrors(schema) or _NO_MIRRORS
     except ValueError as error:
         if source.spec.remote:  # It would expect headers that we cannot send.
-            raise Withheld(str(error)) from None
+            raise InvalidDefinition(str(error)) from None
         for each, _ in list(subschemas(schema)):
             each.pop(ANNOTATION, None)
         repairs.append(f"dropped its header annotations, because {error}")

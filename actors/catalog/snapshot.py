@@ -8,25 +8,25 @@ import attrs
 import msgspec
 from msgspec import Raw
 
-from actors.connection import Greeting
+from actors.connection import ServerInfo
 from actors.wildcard import Wildcard
 from transports.protocol import Era
 
 from . import uris
 from .entries import Entry
 from .kinds import Kind
-from .sources import Source
+from .sources import CatalogServer
 from .validation import truncate
 
 if TYPE_CHECKING:
-    from .search import Index
+    from .search import SearchIndex
 
 
 @attrs.frozen
-class Shelf:
+class ServerList:
     """One server's list of one kind."""
 
-    source: Source
+    source: CatalogServer
     entries: tuple[Entry, ...]
     # False once the link that gave it has closed. Its names stay, so that a call can reconnect.
     fresh: bool = True
@@ -38,31 +38,33 @@ class Listing:
     def __init__(
         self,
         kind: Kind,
-        shelves: Mapping[str, Shelf],
-        keep: Callable[[Source, Entry], bool] | None = None,
+        lists: Mapping[str, ServerList],
+        keep: Callable[[CatalogServer, Entry], bool] | None = None,
     ) -> None:
         self.kind = kind
         self._keep = keep
-        self.shelves = shelves
+        self.lists = lists
         self._encoded: dict[Era, Raw] = {}
-        self.index: Index | None = None  # Built by the first search.
+        self.index: SearchIndex | None = None  # Built by the first search.
 
     @cached_property
     def routes(self) -> Mapping[str, Entry]:
         routes: dict[str, Entry] = {}
         apps: dict[str, str] = {}
-        for shelf in self.shelves.values():
-            for entry in shelf.entries:
+        for server_list in self.lists.values():
+            for entry in server_list.entries:
                 if entry.app and apps.setdefault(entry.app, entry.server) != entry.server:
-                    entry = _with_app(entry, entry.app, uris.alias(shelf.source.slug, entry.app))
+                    entry = _with_app(
+                        entry, entry.app, uris.alias(server_list.source.slug, entry.app)
+                    )
                 clashes = 0
                 while entry.exposed in routes:
                     clashes += 1
-                    exposed = shelf.source.expose(self.kind, entry.original, clashes)
+                    exposed = server_list.source.expose(self.kind, entry.original, clashes)
                     entry = attrs.evolve(entry, exposed=exposed)
                 routes[entry.exposed] = entry
         if keep := self._keep:
-            return {k: e for k, e in routes.items() if keep(self.shelves[e.server].source, e)}
+            return {k: e for k, e in routes.items() if keep(self.lists[e.server].source, e)}
         return routes
 
     @cached_property
@@ -74,7 +76,7 @@ class Listing:
 
     @cached_property
     def always_loaded(self) -> list[Entry]:
-        return [e for e in self.routes.values() if self.shelves[e.server].source.always_loads(e)]
+        return [e for e in self.routes.values() if self.lists[e.server].source.always_loads(e)]
 
     def encoded(self, era: Era) -> Raw:
         if era not in self._encoded:
@@ -104,14 +106,14 @@ def encode_entries(kind: Kind, entries: Iterable[Entry], era: Era) -> Raw:
 @attrs.frozen
 class Snapshot:
     listings: Mapping[Kind, Listing]
-    greetings: Mapping[str, Greeting]  # The latest of each server that has ever connected.
+    server_infos: Mapping[str, ServerInfo]  # The latest of each server that has ever connected.
 
     @cached_property
     def instructions(self) -> str | None:
         sections = [
-            f"## {server}\n\n{truncate(greeting.instructions)}"
-            for server, greeting in self.greetings.items()
-            if greeting.instructions.strip()
+            f"## {server}\n\n{truncate(server_info.instructions)}"
+            for server, server_info in self.server_infos.items()
+            if server_info.instructions.strip()
         ]
         return "\n\n".join(sections) or None
 
@@ -127,7 +129,7 @@ class Snapshot:
 
     def likely_holder(self, uri: str) -> str | None:
         """The only server that has resources at all, or any under this scheme."""
-        servers = {name for name, each in self.greetings.items() if each.offers("resources")}
+        servers = {name for name, each in self.server_infos.items() if each.offers("resources")}
         if len(servers) > 1:
             servers = self._schemes.get(uri.partition(":")[0], set())
         return next(iter(servers)) if len(servers) == 1 else None

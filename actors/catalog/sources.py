@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @attrs.frozen
-class Source:
+class CatalogServer:
     """A server, and how its names are made."""
 
     spec: ServerSpec
@@ -58,12 +58,12 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def make_sources(specs: Sequence[ServerSpec], max_name_length: int) -> dict[str, Source]:
+def catalog_servers(specs: Sequence[ServerSpec], max_name_length: int) -> dict[str, CatalogServer]:
     slugs = names.slugs([spec.name for spec in specs])
-    return {spec.name: Source(spec, slugs[spec.name], max_name_length) for spec in specs}
+    return {spec.name: CatalogServer(spec, slugs[spec.name], max_name_length) for spec in specs}
 
 
-def owner_by_prefix(sources: Mapping[str, Source], name: str) -> str | None:
+def owner_by_prefix(sources: Mapping[str, CatalogServer], name: str) -> str | None:
     """The one server that a tool or prompt of this name would belong to, if that shows."""
     owners = [
         server

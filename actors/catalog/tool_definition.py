@@ -10,7 +10,7 @@ from .entries import Entry
 
 
 @attrs.frozen
-class Tool:
+class ToolDefinition:
     name: str
     server: str
     description: str
@@ -27,14 +27,14 @@ class Tool:
         return core | dict(self.extras)
 
 
-TEMPLATE: Final = Tool(name="", server="", description="", input_schema={}, extras={})
+TEMPLATE: Final = ToolDefinition(name="", server="", description="", input_schema={}, extras={})
 
 
-def parse_tools(entries: tuple[Entry, ...]) -> tuple[Tool, ...]:
+def parse_tools(entries: tuple[Entry, ...]) -> tuple[ToolDefinition, ...]:
     return tuple(map(_parse, entries))
 
 
-def _parse(entry: Entry) -> Tool:
+def _parse(entry: Entry) -> ToolDefinition:
     definition = msgspec.json.decode(entry.body)
     return attrs.evolve(
         TEMPLATE,

@@ -15,7 +15,7 @@ Definition: TypeAlias = dict[str, Any]
 Check: TypeAlias = Callable[[Any], bool]
 
 
-class Withheld(Exception):
+class InvalidDefinition(Exception):
     """The definition is past mending."""
 
 
@@ -109,7 +109,7 @@ def check_depth(value: object) -> None:
         ]
         if not level:
             return
-    raise Withheld(f"it is nested more than {MAX_DEPTH} deep")
+    raise InvalidDefinition(f"it is nested more than {MAX_DEPTH} deep")
 
 
 def mend_tool(tool: Definition) -> list[str]:
@@ -122,7 +122,7 @@ def mend_tool(tool: Definition) -> list[str]:
     schema = tool["inputSchema"]
     kind = schema.get("type") or "object" if isinstance(schema, dict) else None
     if kind != "object" and not (isinstance(kind, list) and "object" in kind):
-        raise Withheld("its inputSchema does not describe an object")
+        raise InvalidDefinition("its inputSchema does not describe an object")
     if schema.get("type") != "object":
         schema["type"] = "object"
         repairs.append('set the type of its inputSchema to "object"')
@@ -179,7 +179,7 @@ def mend_prompt(prompt: Definition) -> list[str]:
 def mend_resource(resource: Definition) -> list[str]:
     """For resources and their templates."""
     if "uri" in resource and not _URI.match(str(resource["uri"])):
-        raise Withheld("its URI has no scheme")
+        raise InvalidDefinition("its URI has no scheme")
     repairs = _mend(resource, _RESOURCE)
     repairs += _drop_bad(resource.get("annotations", {}), _RESOURCE_ANNOTATIONS, "annotations.")
     if "name" not in resource:

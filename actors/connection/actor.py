@@ -14,31 +14,31 @@ from transports.jsonrpc import Notification
 from transports.link import LinkClosed, Unauthorized
 from transports.protocol import Era
 
-from .attempt import Ended, Greeted, Received
-from .lifecycle import Connected, Disabled, Event, NeedsAuth, Pending, State, Trigger
+from .attempt import Ended, HandshakeDone, Received
+from .lifecycle import Connected, Disabled, LinkEvent, LinkState, NeedsAuth, Pending, Trigger
 from .messages import (
-    Audience,
     Call,
     Cancel,
+    ChannelNotification,
     Disable,
     Enable,
-    Leave,
-    ListChanged,
-    Pushed,
+    EnsureConnected,
+    Notify,
+    OwnerLeft,
+    Recipient,
     Reconnect,
     Report,
     Retire,
     RootsChanged,
+    ServerListChanged,
     StateChanged,
-    Tell,
-    Wake,
-    Watch,
+    Subscribe,
 )
 from .server_requests import Answered
 from .session import Overdue
-from .slot import Due, Key, Line
-from .spec import ServerSpec, Windows
-from .statistics import Meter
+from .slot import Due, LinkKey, LinkSlot
+from .spec import ConnectLimits, ServerSpec
+from .statistics import CallMetrics
 from .subscriptions import ListenDue
 
 # A client's own link closes when it has been unused this long.
@@ -62,20 +62,20 @@ class _IdleDue:
 
 _TRIGGERS: Final = {Disable: Trigger.DISABLE, Enable: Trigger.ENABLE, Reconnect: Trigger.RECONNECT}
 
-Message: TypeAlias = (
+ConnectionMessage: TypeAlias = (
     Call
-    | Watch
+    | Subscribe
     | Cancel
-    | Wake
-    | Tell
-    | Leave
+    | EnsureConnected
+    | Notify
+    | OwnerLeft
     | RootsChanged
     | Disable
     | Enable
     | Reconnect
     | Retire
     | _IdleDue
-    | Greeted
+    | HandshakeDone
     | Received
     | Ended
     | Answered
@@ -86,15 +86,15 @@ Message: TypeAlias = (
 )
 
 
-class Connection(Actor[Message]):
+class Connection(Actor[ConnectionMessage]):
     vital = False
 
     def __init__(
         self,
         spec: ServerSpec,
-        windows: Windows,
+        windows: ConnectLimits,
         report: Callable[["Connection", Report], None],
-        meter: Meter,
+        meter: CallMetrics,
         predecessor_gone: trio.Event | None,
     ) -> None:
         super().__init__(f"connection to {spec.name}")
@@ -108,13 +108,13 @@ class Connection(Actor[Message]):
         self._idle_timer: Timer | None = None
         self._wanted = False  # Whether any client has had use for it.
         # The main line is the one that the catalog lists by, and whose state is the server's.
-        self._main = Line(self, Key())
-        self._others: dict[Key, Line] = {}
+        self._main = LinkSlot(self, LinkKey())
+        self._others: dict[LinkKey, LinkSlot] = {}
         self._speaks_legacy = spec.both_eras  # Until it declines to.
         self._sweep_timer: Timer | None = None
 
     @property
-    def state(self) -> State:
+    def state(self) -> LinkState:
         return self._main.state
 
     @property
@@ -124,7 +124,7 @@ class Connection(Actor[Message]):
 
     def started(self) -> None:
         self._report(StateChanged(self.spec.name, self.state))
-        self._main.apply(Event(Trigger.DUE))
+        self._main.apply(LinkEvent(Trigger.DUE))
 
     def stopped(self) -> None:
         for line in self._lines():
@@ -132,7 +132,7 @@ class Connection(Actor[Message]):
         self._others.clear()
         self._sweep_timer = self._idle_timer = None
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: ConnectionMessage) -> None:
         match message:
             case Received():
                 line = message.attempt.line
@@ -142,27 +142,27 @@ class Connection(Actor[Message]):
                 self._submit(message)
             case Call():
                 self._call_that_link(message)
-            case Watch():
+            case Subscribe():
                 self._submit(message)
-            case Greeted() | Ended():
+            case HandshakeDone() | Ended():
                 self._hear_attempt(message)
             case Cancel():
                 for line in self._lines_of(None, message.request.owner):
                     line.cancel(message.request)
-            case Wake():
+            case EnsureConnected():
                 self._main.submit(message)
-            case Tell():
+            case Notify():
                 if self._main.session:
                     self._main.session.tell(message.notification)
             case Answered():
-                message.backchannel.answered(message.id, message.answer)
+                message.server_requests.answered(message.id, message.answer)
             case Due():
                 message.line.due()
             case Overdue():
                 message.session.check_deadline(message.id)
             case ListenDue():
                 message.subscriptions.due()
-            case Leave():
+            case OwnerLeft():
                 self._leave(message.owner)
             case RootsChanged():
                 self._roots_changed(message.owner)
@@ -172,7 +172,7 @@ class Connection(Actor[Message]):
                 self._check_idleness()
             case Disable() | Enable() | Reconnect():
                 for line in self._lines():
-                    line.apply(Event(_TRIGGERS[type(message)]))
+                    line.apply(LinkEvent(_TRIGGERS[type(message)]))
             case Retire():
                 if any(line.load for line in self._lines()):
                     self.after(_RETIRING_INTERVAL, message)
@@ -181,27 +181,31 @@ class Connection(Actor[Message]):
             case _:
                 assert_never(message)
 
-    def line_for(self, request: Call | Watch) -> Line:
+    def line_for(self, request: Call | Subscribe) -> LinkSlot:
         main = self._main
         if not (self._speaks_legacy or self.spec.isolated):
             return main
-        other_era = self._speaks_legacy and main.likely is Era.MODERN and not request.terms.native
-        key = Key(
-            Era.LEGACY if other_era and request.terms.era is Era.LEGACY else None,
+        other_era = (
+            self._speaks_legacy and main.likely is Era.MODERN and not request.client_context.native
+        )
+        key = LinkKey(
+            Era.LEGACY if other_era and request.client_context.era is Era.LEGACY else None,
             request.owner if self.spec.isolated else None,
         )
         if key == main.key or isinstance(main.state, Disabled | NeedsAuth):
             return main
         if key not in self._others:
-            self._others[key] = line = Line(self, key, request.terms if key.owner else None)
+            self._others[key] = line = LinkSlot(
+                self, key, request.client_context if key.owner else None
+            )
             line.likely = main.likely
-            line.apply(Event(Trigger.DUE))
+            line.apply(LinkEvent(Trigger.DUE))
             if key.owner and not self._sweep_timer:
                 self._sweep_timer = self.after(_SWEEP_INTERVAL, _Sweep())
         self._others[key].used_at = trio.current_time()
         return self._others[key]
 
-    def state_changed(self, line: Line, before: State) -> None:
+    def state_changed(self, line: LinkSlot, before: LinkState) -> None:
         if isinstance(line.state, Connected) and not self._idle_timer:
             self._check_idleness()
         if line is self._main:
@@ -209,20 +213,20 @@ class Connection(Actor[Message]):
             self._report(StateChanged(self.spec.name, line.state))
 
     def list_changed(self, capability: str) -> None:
-        self._report(ListChanged(self.spec.name, capability))
+        self._report(ServerListChanged(self.spec.name, capability))
 
     def pushed(self, notification: Notification) -> None:
-        self._report(Pushed(self.spec.name, notification))
+        self._report(ChannelNotification(self.spec.name, notification))
 
-    def _lines(self) -> list[Line]:
+    def _lines(self) -> list[LinkSlot]:
         return [self._main, *self._others.values()]
 
-    def _lines_of(self, *owners: Audience | None) -> Iterator[Line]:
-        for key in {Key(era, owner) for era in (None, Era.LEGACY) for owner in owners}:
+    def _lines_of(self, *owners: Recipient | None) -> Iterator[LinkSlot]:
+        for key in {LinkKey(era, owner) for era in (None, Era.LEGACY) for owner in owners}:
             if line := self._main if key == self._main.key else self._others.get(key):
                 yield line
 
-    def _submit(self, request: Call | Watch) -> None:
+    def _submit(self, request: Call | Subscribe) -> None:
         self._wanted = True
         if len(self._others) >= MAX_OWN_LINKS and not any(self._lines_of(request.owner)):
             return request.reply.fail(errors.busy(f"Server {self.spec.name}"))
@@ -239,18 +243,18 @@ class Connection(Actor[Message]):
         except LinkClosed as closed:
             call.reply.fail(errors.unavailable(self.spec.name, str(closed)))
 
-    def _hear_attempt(self, report: Greeted | Ended) -> None:
+    def _hear_attempt(self, report: HandshakeDone | Ended) -> None:
         line = report.attempt.line
         if report.attempt is not line.attempt:
             return
-        if isinstance(report, Greeted):
+        if isinstance(report, HandshakeDone):
             if line is self._main:
                 self._speaks_legacy = self.spec.both_eras  # It may have been upgraded.
             line.greeted(report)
         elif isinstance(report.error, Unauthorized):
             for each in self._lines():
-                each.apply(Event(Trigger.UNAUTHORIZED, report.cause))
-        elif line.key.era and not line.session and not line.watchers.by_uri:
+                each.apply(LinkEvent(Trigger.UNAUTHORIZED, report.cause))
+        elif line.key.era and not line.session and not line.subscribers.by_uri:
             self._speaks_legacy = False
             waiting = line.take_waiting()
             self._retire(line)
@@ -259,15 +263,15 @@ class Connection(Actor[Message]):
         else:
             line.ended(report)
 
-    def _leave(self, owner: Audience) -> None:
+    def _leave(self, owner: Recipient) -> None:
         for line in self._lines_of(owner):
             line.orphaned = True
             if not line.load:  # Else a call is parked, and its retry is yet to come.
                 self._retire(line)
 
-    def _roots_changed(self, owner: Audience) -> None:
+    def _roots_changed(self, owner: Recipient) -> None:
         for line in self._lines_of(owner):
-            if line.session and line.session.greeting.era is Era.LEGACY:
+            if line.session and line.session.server_info.era is Era.LEGACY:
                 line.session.tell(Notification("notifications/roots/list_changed", {}))
 
     def _sweep(self) -> None:
@@ -293,8 +297,8 @@ class Connection(Actor[Message]):
             return
         for line in list(self._others.values()):
             self._retire(line)
-        self._main.apply(Event(Trigger.UNUSED))
+        self._main.apply(LinkEvent(Trigger.UNUSED))
 
-    def _retire(self, line: Line) -> None:
+    def _retire(self, line: LinkSlot) -> None:
         del self._others[line.key]
         line.stop()

@@ -12,19 +12,19 @@ from actors.kernel import leaves
 from transports.link import Incoming, Link, LinkClosed, Redial
 from transports.protocol import Era
 
-from .handshake import HTTP_PATIENCE, PATIENCE, Greeting, Handshake, Refused
+from .handshake import HTTP_PATIENCE, PATIENCE, Handshake, HandshakeRefused, ServerInfo
 from .lifecycle import Cause
 from .spec import ServerSpec
 
 if TYPE_CHECKING:
-    from .slot import Line
+    from .slot import LinkSlot
 
 
 @attrs.frozen
-class Greeted:
+class HandshakeDone:
     attempt: "Attempt"
     link: Link
-    greeting: Greeting
+    server_info: ServerInfo
 
 
 class Received(Struct, frozen=True):
@@ -43,13 +43,13 @@ class Ended:
 class Attempt:
     """Stands for one generation of a link. Reports from any but the current one are ignored."""
 
-    line: "Line"
+    line: "LinkSlot"
     spec: ServerSpec
     pinned: Era | None
     likely: Era | None
     capabilities: Mapping[str, object]
     window: trio.CapacityLimiter
-    report: Callable[[Greeted | Received | Ended], None]
+    report: Callable[[HandshakeDone | Received | Ended], None]
     gone: trio.Event = attrs.field(factory=trio.Event, init=False)
     _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
     _has_slot: bool = attrs.field(default=False, init=False)
@@ -85,7 +85,7 @@ class Attempt:
                         await self._greet(link)
                     while True:
                         self.report(Received(self, await link.receive()))
-                except (LinkClosed, Refused, trio.TooSlowError) as error:
+                except (LinkClosed, HandshakeRefused, trio.TooSlowError) as error:
                     if isinstance(error, Redial) or self._died_of_probe(error):
                         self.likely = Era.LEGACY
                     else:
@@ -96,9 +96,11 @@ class Attempt:
         patience = (
             min(HTTP_PATIENCE, self.spec.connect_timeout / 2) if self.spec.both_eras else PATIENCE
         )
-        greeting = await handshake.greet(pinned=self.pinned, likely=self.likely, patience=patience)
+        server_info = await handshake.greet(
+            pinned=self.pinned, likely=self.likely, patience=patience
+        )
         self._free_slot()
-        self.report(Greeted(self, link, greeting))
+        self.report(HandshakeDone(self, link, server_info))
         for request in handshake.early_requests:
             self.report(Received(self, request))
 
@@ -117,7 +119,7 @@ class Attempt:
         self._ended = True
         self._free_slot()
         match error:
-            case LinkClosed() | Refused():
+            case LinkClosed() | HandshakeRefused():
                 reason = str(error)
             case trio.TooSlowError():
                 reason = (

@@ -15,7 +15,7 @@ from transports.protocol import (
     Era,
 )
 
-from .messages import Call, Terms
+from .messages import Call, ClientContext
 from .spec import ServerSpec
 
 _MODERN_META: Final = pack({PROTOCOL_VERSION: MODERN_VERSION, CLIENT_INFO: identity.INFO})
@@ -31,7 +31,7 @@ _RELAYED: Final = "elicitation", "sampling", "roots", "experimental"
 _NOTHING: Final = raw({})
 
 
-def session_capabilities(spec: ServerSpec, owner: Terms | None) -> Mapping[str, object]:
+def session_capabilities(spec: ServerSpec, owner: ClientContext | None) -> Mapping[str, object]:
     """What we declare to a legacy server, on a shared link or on that owner's own."""
     if owner:
         return _declare(spec, owner.capabilities)
@@ -55,9 +55,9 @@ def wire_params(call: Call, spec: ServerSpec, era: Era, progress_token: int | No
     if progress_token is not None:
         meta = meta | {"progressToken": raw(progress_token)}
     if era is Era.MODERN:
-        capabilities = raw(_declare(spec, call.terms.capabilities))
+        capabilities = raw(_declare(spec, call.client_context.capabilities))
         meta = meta | _MODERN_META | {CLIENT_CAPABILITIES: capabilities}
-        if level := call.terms.wanted_level:
+        if level := call.client_context.wanted_level:
             meta[LOG_LEVEL] = raw(level)
     elif "inputResponses" in params or "requestState" in params:
         params = without(params, "inputResponses", "requestState")

@@ -44,7 +44,7 @@ _MAX_EARLY_REQUESTS: Final = 16
 
 
 @attrs.frozen
-class Greeting:
+class ServerInfo:
     era: Era
     version: str
     capabilities: Mapping[str, Any] = attrs.field(factory=dict)
@@ -62,7 +62,7 @@ class Greeting:
         return isinstance(experiments, dict) and experiments.get(experiment) not in (None, False)
 
 
-class Refused(Exception):
+class HandshakeRefused(Exception):
     """The server is there, but would not be greeted."""
 
 
@@ -82,13 +82,13 @@ class Handshake:
         self._capabilities = capabilities
         self._methods: dict[int, str] = {}
         self._answers: dict[int, Fields | RpcError] = {}
-        self._discovered: Greeting | None = None
+        self._discovered: ServerInfo | None = None
         # What the server asked before the handshake was over.
         self.early_requests: list[Request] = []
 
     async def greet(
         self, *, pinned: Era | None, likely: Era | None, patience: float = PATIENCE
-    ) -> Greeting:
+    ) -> ServerInfo:
         """Raises Refused or LinkClosed. The caller sets the time limit."""
         if (pinned or likely) is not Era.LEGACY:
             probe = self._probe()
@@ -98,12 +98,14 @@ class Handshake:
             if self._discovered:
                 return self._discovered
             if pinned:
-                raise Refused(f'it does not speak {MODERN_VERSION}; remove `protocol = "modern"`')
+                raise HandshakeRefused(
+                    f'it does not speak {MODERN_VERSION}; remove `protocol = "modern"`'
+                )
         opened = await self._initialize(LATEST_LEGACY_VERSION)
-        if not pinned and (greeting := await self._reconsider(opened)):
-            return greeting
+        if not pinned and (server_info := await self._reconsider(opened)):
+            return server_info
         if isinstance(opened, RpcError):
-            raise Refused(f"it refused to initialize: {opened}")
+            raise HandshakeRefused(f"it refused to initialize: {opened}")
         self._link.send(Notification("notifications/initialized", {}))
         version = read(opened, "protocolVersion", str) or LEGACY_VERSIONS[0]
         return _greeting(Era.LEGACY, version, opened, read(opened, "serverInfo", dict))
@@ -125,7 +127,7 @@ class Handshake:
             return await self._initialize(older[-1])
         return answer
 
-    async def _reconsider(self, opened: Fields | RpcError) -> Greeting | None:
+    async def _reconsider(self, opened: Fields | RpcError) -> ServerInfo | None:
         """After `initialize`, the server may yet turn out to be modern, and merely slow."""
         if not isinstance(opened, RpcError):
             if self._discovered:  # It took both. Has the second locked the first out?
@@ -195,6 +197,8 @@ def _supported(answer: Fields | RpcError | None) -> list[Any]:
     return read(data, "supported", list) or []
 
 
-def _greeting(era: Era, version: str, result: Fields, info: dict[str, Any] | None) -> Greeting:
+def _greeting(era: Era, version: str, result: Fields, info: dict[str, Any] | None) -> ServerInfo:
     capabilities = read(result, "capabilities", dict) or {}
-    return Greeting(era, version, capabilities, info or {}, read(result, "instructions", str) or "")
+    return ServerInfo(
+        era, version, capabilities, info or {}, read(result, "instructions", str) or ""
+    )

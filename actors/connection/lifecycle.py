@@ -17,7 +17,7 @@ from typing import ClassVar, Final, TypeAlias
 
 import attrs
 
-from .handshake import Greeting
+from .handshake import ServerInfo
 
 RECONNECT_ATTEMPTS: Final = 5
 FIRST_PAUSE: Final = 1.0
@@ -43,7 +43,7 @@ class Pending:
 @attrs.frozen
 class Connected:
     label: ClassVar = "connected"
-    greeting: Greeting
+    server_info: ServerInfo
     generation: int
     reached_on: Pending
 
@@ -70,10 +70,10 @@ class Idle:
     label: ClassVar = "idle"
 
 
-State: TypeAlias = Pending | Connected | Failed | NeedsAuth | Disabled | Idle
+LinkState: TypeAlias = Pending | Connected | Failed | NeedsAuth | Disabled | Idle
 
 
-def cause_of(state: State) -> Cause | None:
+def cause_of(state: LinkState) -> Cause | None:
     return state.cause if isinstance(state, Pending | Failed | NeedsAuth) else None
 
 
@@ -92,10 +92,10 @@ class Trigger(enum.Enum):
 
 
 @attrs.frozen
-class Event:
+class LinkEvent:
     trigger: Trigger
     cause: Cause | None = None
-    greeting: Greeting | None = None
+    server_info: ServerInfo | None = None
     generation: int = 0
 
 
@@ -112,7 +112,9 @@ _T, _E = Trigger, Effect
 _RETRY: Final = (_E.HANG_UP, _E.FAIL_WAITING, _E.PAUSE)
 _STOP: Final = (_E.HANG_UP, _E.FAIL_WAITING)
 
-TABLE: Final[Mapping[tuple[type[State], Trigger], tuple[type[State], tuple[Effect, ...]]]] = {
+TABLE: Final[
+    Mapping[tuple[type[LinkState], Trigger], tuple[type[LinkState], tuple[Effect, ...]]]
+] = {
     (Pending, _T.DUE): (Pending, (_E.DIAL,)),
     (Pending, _T.WANTED): (Pending, (_E.HURRY,)),
     (Pending, _T.GREETED): (Connected, (_E.SEND_WAITING,)),
@@ -145,19 +147,19 @@ TABLE: Final[Mapping[tuple[type[State], Trigger], tuple[type[State], tuple[Effec
 }
 
 
-def step(state: State, event: Event) -> tuple[State, tuple[Effect, ...]]:
+def step(state: LinkState, event: LinkEvent) -> tuple[LinkState, tuple[Effect, ...]]:
     target, effects = TABLE.get((type(state), event.trigger), (type(state), ()))
     if not effects or (target is type(state) and event.trigger is not Trigger.FAILED):
         return state, effects
     return _enter(target, state, event), effects
 
 
-def _enter(target: type[State], state: State, event: Event) -> State:
+def _enter(target: type[LinkState], state: LinkState, event: LinkEvent) -> LinkState:
     if target is Disabled or target is Idle:
         return Disabled() if target is Disabled else Idle()
     if target is Connected:
-        assert event.greeting and isinstance(state, Pending)
-        return Connected(event.greeting, event.generation, reached_on=state)
+        assert event.server_info and isinstance(state, Pending)
+        return Connected(event.server_info, event.generation, reached_on=state)
     if target is not Pending:
         assert event.cause
         return Failed(event.cause) if target is Failed else NeedsAuth(event.cause)
@@ -169,13 +171,13 @@ def _enter(target: type[State], state: State, event: Event) -> State:
     return Pending(cause=state.cause if isinstance(state, Failed) else None)
 
 
-def _attempt(state: State) -> Pending:
+def _attempt(state: LinkState) -> Pending:
     attempt = state.reached_on if isinstance(state, Connected) else state
     assert isinstance(attempt, Pending)
     return attempt
 
 
-def ending(state: State, *, proven: bool) -> Trigger:
+def ending(state: LinkState, *, proven: bool) -> Trigger:
     """What the end of an attempt or a link amounts to. A proven link earns fresh attempts."""
     last = _attempt(state)
     if isinstance(state, Connected) and (proven or last.cause is None):
@@ -183,7 +185,7 @@ def ending(state: State, *, proven: bool) -> Trigger:
     return Trigger.FAILED if last.attempt < last.max_attempts else Trigger.EXHAUSTED
 
 
-def pause(state: State, chance: float) -> float:
+def pause(state: LinkState, chance: float) -> float:
     """Seconds until the next attempt. `chance`, from 0 to 1, keeps servers from moving in step."""
     if isinstance(state, NeedsAuth):
         return AUTH_PAUSE + chance

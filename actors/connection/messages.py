@@ -10,11 +10,11 @@ from actors.kernel import Reply
 from transports.jsonrpc import Fields, Notification
 from transports.protocol import MODERN_VERSION, Era
 
-from .lifecycle import State
+from .lifecycle import LinkState
 
 
 @attrs.frozen(eq=False)
-class Question:
+class InputRequest:
     """An elicitation, a sampling or a request for roots, in the form of neither era."""
 
     method: str
@@ -23,20 +23,20 @@ class Question:
 
 
 @attrs.frozen
-class Withdrawn:
-    question: Question
+class InputRequestCancelled:
+    question: InputRequest
 
 
-News: TypeAlias = Notification | Question | Withdrawn
+ServerMessage: TypeAlias = Notification | InputRequest | InputRequestCancelled
 
 
-class Audience(Protocol):
-    def hear(self, news: News) -> None:
+class Recipient(Protocol):
+    def hear(self, news: ServerMessage) -> None:
         """Pass something from the server on to a caller, without waiting."""
 
 
 @attrs.frozen
-class Terms:
+class ClientContext:
     """What a caller has said of itself: once in the legacy era, with each request in the modern."""
 
     version: str
@@ -58,7 +58,7 @@ class Terms:
         return self.log_level or (None if self.version == MODERN_VERSION else "info")
 
 
-OUR_TERMS = Terms(MODERN_VERSION)
+OUR_CONTEXT = ClientContext(MODERN_VERSION)
 
 
 class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
@@ -68,9 +68,9 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     params: Fields  # Without `_meta`.
     reply: Reply[Fields]
     meta: Fields = {}  # Without the protocol's own keys.
-    terms: Terms = OUR_TERMS
-    audience: Audience | None = None  # For what the server says about this call.
-    owner: Audience | None = None  # The client: for what it says about no call.
+    client_context: ClientContext = OUR_CONTEXT
+    recipient: Recipient | None = None  # For what the server says about this call.
+    owner: Recipient | None = None  # The client: for what it says about no call.
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
     context: object = None  # For a server in this process.
@@ -79,42 +79,42 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
 
 
 @attrs.frozen(eq=False, kw_only=True)
-class Watch:
+class Subscribe:
     """Tell the audience of each update to a resource, across reconnects, until cancelled."""
 
     uri: str
-    audience: Audience
-    owner: Audience
-    terms: Terms
+    recipient: Recipient
+    owner: Recipient
+    client_context: ClientContext
     reply: Reply[None]
 
 
 @attrs.frozen
 class Cancel:
-    request: Call | Watch
+    request: Call | Subscribe
 
 
 @attrs.frozen
-class Leave:
+class OwnerLeft:
     """A client has gone, and needs its own links no longer."""
 
-    owner: Audience
+    owner: Recipient
 
 
 @attrs.frozen
 class RootsChanged:
-    owner: Audience
+    owner: Recipient
 
 
 @attrs.frozen(eq=False)
-class Wake:
+class EnsureConnected:
     """Connect as soon as a call would, and reply when that is done."""
 
     reply: Reply[None]
 
 
 @attrs.frozen
-class Tell:
+class Notify:
     notification: Notification
 
 
@@ -141,21 +141,21 @@ class Retire:
 @attrs.frozen
 class StateChanged:
     server: str
-    state: State
+    state: LinkState
 
 
 @attrs.frozen
-class ListChanged:
+class ServerListChanged:
     server: str
     capability: str
 
 
 @attrs.frozen
-class Pushed:
+class ChannelNotification:
     """From a channel."""
 
     server: str
     notification: Notification
 
 
-Report: TypeAlias = StateChanged | ListChanged | Pushed
+Report: TypeAlias = StateChanged | ServerListChanged | ChannelNotification

@@ -9,8 +9,8 @@ from actors.kernel import keep
 
 from .actor import Connection
 from .messages import Report, Retire
-from .spec import ServerSpec, Windows
-from .statistics import Meter
+from .spec import ConnectLimits, ServerSpec
+from .statistics import CallMetrics
 
 # Two processes of one server may fight over its files. But one long call on the old process
 # must not hold up every new one for longer than this.
@@ -23,7 +23,7 @@ class Pool:
     name = "pool"
     vital = True
 
-    def __init__(self, windows: Windows, report: Callable[[Report], None]) -> None:
+    def __init__(self, windows: ConnectLimits, report: Callable[[Report], None]) -> None:
         self.windows = windows
         self._report = report
         self._connections: dict[str, Connection] = {}
@@ -42,7 +42,7 @@ class Pool:
             if known:
                 self._retire(before.pop(spec.name))
                 known.meter.restarts += 1
-            meter = known.meter if known else Meter()
+            meter = known.meter if known else CallMetrics()
             self._start(
                 Connection(spec, self.windows, self._pass_on, meter, self._leaving.get(spec.name))
             )

@@ -26,12 +26,12 @@ from transports.jsonrpc import (
 from transports.protocol import URL_ELICITATION_REQUIRED
 
 from .handshake import request_number
-from .in_flight import Flight
-from .messages import Audience, Question, Withdrawn
+from .in_flight import InFlightCall
+from .messages import InputRequest, InputRequestCancelled, Recipient
 from .spec import ServerSpec
 
 if TYPE_CHECKING:
-    from .session import Session
+    from .session import ServerSession
 
 logger = logging.getLogger(__name__)
 
@@ -45,24 +45,24 @@ def configured_roots(spec: ServerSpec) -> Fields:
 
 @attrs.frozen
 class Answered:
-    backchannel: "Backchannel"
+    server_requests: "ServerRequests"
     id: Id
     answer: outcome.Maybe[Fields]
 
 
 @attrs.frozen
 class _Open:
-    question: Question
-    audience: Audience
-    flight: Flight | None
+    question: InputRequest
+    recipient: Recipient
+    flight: InFlightCall | None
 
 
-class Backchannel:
-    def __init__(self, session: "Session") -> None:
+class ServerRequests:
+    def __init__(self, session: "ServerSession") -> None:
         self._session = session
         self._open: dict[Id | None, _Open] = {}
         # Who was sent to each URL, and so may hear that the visit is over.
-        self._visitors: OrderedDict[str | None, Audience] = OrderedDict()
+        self._visitors: OrderedDict[str | None, Recipient] = OrderedDict()
 
     def asked(self, request: Request) -> None:
         try:
@@ -84,13 +84,13 @@ class Backchannel:
                 self._log(notification)
             case "notifications/cancelled":
                 if closed := self._close(read_id(notification.params, "requestId")):
-                    closed.audience.hear(Withdrawn(closed.question))
+                    closed.recipient.hear(InputRequestCancelled(closed.question))
             case "notifications/elicitation/complete":
                 id = read(notification.params, "elicitationId", str)
                 if visitor := self._visitors.pop(id, None):
                     visitor.hear(notification)
 
-    def failed(self, flight: Flight, error: RpcError) -> None:
+    def failed(self, flight: InFlightCall, error: RpcError) -> None:
         if error.code == URL_ELICITATION_REQUIRED:
             for each in read(members(error.fields, "data"), "elicitations", list[Fields]) or ():
                 self._note_visitor(each, flight.call.owner)
@@ -98,7 +98,7 @@ class Backchannel:
     def close(self) -> None:
         while self._open:
             _, closed = self._open.popitem()
-            closed.audience.hear(Withdrawn(closed.question))
+            closed.recipient.hear(InputRequestCancelled(closed.question))
 
     def _own_answer(self, request: Request) -> Fields | None:
         spec = self._session.spec
@@ -117,37 +117,39 @@ class Backchannel:
         if len(self._open) >= MAX_OPEN_QUESTIONS or request.id in self._open:
             raise errors.busy("The client")
         flight = self._flight_of(request.parent)
-        audience = flight.call.audience if flight else session.owner
+        recipient = flight.call.recipient if flight else session.owner
         if request.method == "roots/list" and not session.owner:
-            audience = session.spec.roots_from
-        if audience is None:
+            recipient = session.spec.roots_from
+        if recipient is None:
             refusal = errors.unattributable(session.spec.name)
             logger.warning("%s", refusal)
             raise refusal
         reply = Reply[Fields](lambda answer: session.post(Answered(self, request.id, answer)))
-        question = Question(request.method, request.params, reply)
-        self._open[request.id] = _Open(question, audience, flight)
+        question = InputRequest(request.method, request.params, reply)
+        self._open[request.id] = _Open(question, recipient, flight)
         if flight:
             flight.questions += 1
         self._note_visitor(request.params, flight.call.owner if flight else session.owner)
-        audience.hear(question)
+        recipient.hear(question)
 
-    def _flight_of(self, parent: Id | None) -> Flight | None:
-        flights = self._session.flights
+    def _flight_of(self, parent: Id | None) -> InFlightCall | None:
+        in_flight = self._session.in_flight
         return (
-            flights.sole_flight() if parent is None else flights.by_id.get(request_number(parent))
+            in_flight.sole_flight()
+            if parent is None
+            else in_flight.by_id.get(request_number(parent))
         )
 
     def _log(self, message: Notification) -> None:
         session = self._session
         if flight := self._flight_of(message.parent):
-            audience = flight.call.audience
+            recipient = flight.call.recipient
         else:
-            audience = session.owner or session.flights.sole_caller_ever()
-        if audience:
-            audience.hear(message)
+            recipient = session.owner or session.in_flight.sole_caller_ever()
+        if recipient:
+            recipient.hear(message)
 
-    def _note_visitor(self, elicitation: Fields, visitor: Audience | None) -> None:
+    def _note_visitor(self, elicitation: Fields, visitor: Recipient | None) -> None:
         if visitor and (id := read(elicitation, "elicitationId", str)):
             self._visitors[id] = visitor
             if len(self._visitors) > MAX_OPEN_QUESTIONS:

@@ -34,41 +34,43 @@ from transports.protocol import (
 )
 
 from .envelope import wire_params
-from .handshake import Greeting, request_number
-from .in_flight import Flight, Flights
-from .messages import Audience, Call, Terms
-from .server_requests import Backchannel
+from .handshake import ServerInfo, request_number
+from .in_flight import InFlightCall, InFlightCalls
+from .messages import Call, ClientContext, Recipient
+from .server_requests import ServerRequests
 from .subscriptions import LegacySubscriptions, ModernSubscriptions
 
 if TYPE_CHECKING:
-    from .slot import Line
+    from .slot import LinkSlot
 
 _LIST_CHANGES: Final = {f"notifications/{each}/list_changed": each for each in LIST_FLAGS}
 
 
 @attrs.frozen
 class Overdue:
-    session: "Session"
+    session: "ServerSession"
     id: int
 
 
-class Session:
-    def __init__(self, line: "Line", link: Link, greeting: Greeting, generation: int) -> None:
+class ServerSession:
+    def __init__(
+        self, line: "LinkSlot", link: Link, server_info: ServerInfo, generation: int
+    ) -> None:
         self._line = line
         self._link = link
         self._meter = line.actor.meter
         self._log_level: str | None = None
-        self.greeting = greeting
+        self.server_info = server_info
         self.generation = generation
         self.spec, self.owner = line.actor.spec, line.key.owner
         self.post, self.after = line.actor.mailbox.post, line.actor.after
         self.list_changed = line.actor.list_changed
         self.served = False
-        self.flights = Flights()
-        self.backchannel = Backchannel(self)
+        self.in_flight = InFlightCalls()
+        self.server_requests = ServerRequests(self)
         self.subscriptions = (
-            ModernSubscriptions if greeting.era is Era.MODERN else LegacySubscriptions
-        )(self, line.watchers)
+            ModernSubscriptions if server_info.era is Era.MODERN else LegacySubscriptions
+        )(self, line.subscribers)
 
     @property
     def stderr(self) -> str:
@@ -76,20 +78,20 @@ class Session:
 
     @property
     def is_listing(self) -> bool:
-        return any(call.method.endswith("/list") for call in self.flights.by_call)
+        return any(call.method.endswith("/list") for call in self.in_flight.by_call)
 
     def send(self, call: Call) -> None:
         """Raises LinkClosed if the call could not be sent, and so has not run."""
         if self._link.congested and call.generation is None:
             return call.reply.fail(errors.busy(f"Server {self.spec.name}"))
-        if call.terms.log_level or self._log_level:
-            self._open_log(call.terms)
-        id, timeout = self.flights.next_id(), self._timeout(call)
+        if call.client_context.log_level or self._log_level:
+            self._open_log(call.client_context)
+        id, timeout = self.in_flight.next_id(), self._timeout(call)
         # Progress extends a timeout, so it is asked for even if the caller has no use for it.
         token = id if call.wants_progress or (timeout and call.generation is None) else None
-        params = wire_params(call, self.spec, self.greeting.era, token)
+        params = wire_params(call, self.spec, self.server_info.era, token)
         self._link.send(Request(id, call.method, params, None, call.headers, call.context))
-        flight = self.flights.add(id, call)
+        flight = self.in_flight.add(id, call)
         if timeout:
             flight.timer = self.after(timeout, Overdue(self, id))
             flight.heard_at = trio.current_time()
@@ -99,20 +101,20 @@ class Session:
         method: str,
         params: Fields,
         settled: Callable[[outcome.Maybe[Fields]], None] = lambda result: None,
-        audience: Audience | None = None,
+        recipient: Recipient | None = None,
     ) -> Call:
         """A request of our own. `settled` is called within the actor, and never at once."""
         call = Call(
             method=method,
             params=params,
             reply=Reply(settled),
-            audience=audience,
+            recipient=recipient,
             generation=self.generation,
         )
         try:
             self.send(call)
         except LinkClosed:  # Word of that is on its way, and will settle it.
-            self.flights.add(self.flights.next_id(), call)
+            self.in_flight.add(self.in_flight.next_id(), call)
         return call
 
     def tell(self, message: Message) -> None:
@@ -122,12 +124,12 @@ class Session:
                 self._link.send(message)
 
     def cancel(self, call: Call, error: RpcError) -> None:
-        if flight := self.flights.by_call.get(call):
+        if flight := self.in_flight.by_call.get(call):
             self.tell(Notification("notifications/cancelled", pack({"requestId": flight.id})))
             self._settle(flight, error, may_go_on=True)
 
     def check_deadline(self, id: int) -> None:
-        if (flight := self.flights.by_id.get(id)) and (timeout := self._timeout(flight.call)):
+        if (flight := self.in_flight.by_id.get(id)) and (timeout := self._timeout(flight.call)):
             left = timeout if flight.questions else flight.heard_at + timeout - trio.current_time()
             if left > 0:
                 flight.timer = self.after(left, Overdue(self, id))
@@ -136,8 +138,8 @@ class Session:
 
     def close(self, reason: str) -> None:
         self.subscriptions.close()
-        self.backchannel.close()
-        for flight in list(self.flights.by_id.values()):
+        self.server_requests.close()
+        for flight in list(self.in_flight.by_id.values()):
             self._settle(flight, errors.interrupted(self.spec.name, reason))
 
     def receive(self, message: Incoming) -> None:
@@ -149,7 +151,7 @@ class Session:
             case Notification():
                 self._notified(message)
             case Request():
-                self.backchannel.asked(message)
+                self.server_requests.asked(message)
             case Unreadable(is_response=True) if message.id is not None:
                 self._lose(Lost(message.id, f"its reply could not be read. {message.error}"))
             case Unreadable() if message.id is not None:
@@ -165,10 +167,14 @@ class Session:
             return self.spec.call_timeout
         return None if call.method == "subscriptions/listen" else self.spec.request_timeout
 
-    def _open_log(self, terms: Terms) -> None:
+    def _open_log(self, client_context: ClientContext) -> None:
         """A session has one level, so it gets the lowest wanted. The endpoint filters by client."""
-        level, known = terms.wanted_level, self._log_level
-        if self.greeting.era is Era.MODERN or not level or not self.greeting.offers("logging"):
+        level, known = client_context.wanted_level, self._log_level
+        if (
+            self.server_info.era is Era.MODERN
+            or not level
+            or not self.server_info.offers("logging")
+        ):
             return
         if known is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(known):
             self._log_level = level
@@ -176,27 +182,27 @@ class Session:
 
     def _answered(self, id: object, answer: Fields | RpcError) -> None:
         # With no flight, it is a stray, a repeat, or too late.
-        if flight := self.flights.by_id.get(request_number(id)):
+        if flight := self.in_flight.by_id.get(request_number(id)):
             self.served = self.served or flight.call.generation is None
             if isinstance(answer, RpcError):
-                self.backchannel.failed(flight, answer)
+                self.server_requests.failed(flight, answer)
             self._settle(flight, answer)
 
     def _lose(self, lost: Lost) -> None:
-        if not (flight := self.flights.by_id.get(request_number(lost.id))):
+        if not (flight := self.in_flight.by_id.get(request_number(lost.id))):
             return
         name, reason = self.spec.name, self.spec.scrub(lost.reason)
         if lost.fate is Fate.MAY_HAVE_RUN:
             self.cancel(flight.call, errors.interrupted(name, reason))
         elif lost.fate is Fate.TURNED_AWAY and self._line.take_back(flight.call):
-            self.flights.remove(flight, may_go_on=False)
+            self.in_flight.remove(flight, may_go_on=False)
         else:
             self._settle(flight, errors.unavailable(name, reason))
 
     def _settle(
-        self, flight: Flight, answer: Fields | RpcError, *, may_go_on: bool = False
+        self, flight: InFlightCall, answer: Fields | RpcError, *, may_go_on: bool = False
     ) -> None:
-        self.flights.remove(flight, may_go_on=may_go_on)
+        self.in_flight.remove(flight, may_go_on=may_go_on)
         if flight.call.generation is None:
             self._line.used_at = now = trio.current_time()
             self._meter.note(now - flight.sent_at, isinstance(answer, RpcError))
@@ -208,21 +214,21 @@ class Session:
     def _notified(self, notification: Notification) -> None:
         method, params = notification.method, notification.params
         if method == "notifications/progress":
-            if flight := self.flights.by_id.get(request_number(read_id(params, "progressToken"))):
+            if flight := self.in_flight.by_id.get(request_number(read_id(params, "progressToken"))):
                 flight.heard_at = trio.current_time()
-                if flight.call.wants_progress and flight.call.audience:
-                    flight.call.audience.hear(notification)
+                if flight.call.wants_progress and flight.call.recipient:
+                    flight.call.recipient.hear(notification)
         elif capability := _LIST_CHANGES.get(method):
             self.list_changed(capability)
         elif method == "notifications/resources/updated":
-            self._line.watchers.updated(notification)
+            self._line.subscribers.updated(notification)
         elif method == "notifications/subscriptions/acknowledged":
             id = read_id(members(params, "_meta"), SUBSCRIPTION_ID) or notification.parent
-            flight = self.flights.by_id.get(request_number(id))
-            if flight and flight.call.generation is not None and flight.call.audience:
-                flight.call.audience.hear(notification)
+            flight = self.in_flight.by_id.get(request_number(id))
+            if flight and flight.call.generation is not None and flight.call.recipient:
+                flight.call.recipient.hear(notification)
         elif (name := method.removeprefix("notifications/")) in (CHANNEL, CHANNEL_PERMISSION):
-            if self.spec.channel and not self.owner and self.greeting.tries(name):
+            if self.spec.channel and not self.owner and self.server_info.tries(name):
                 self._line.actor.pushed(notification)
         else:
-            self.backchannel.notified(notification)
+            self.server_requests.notified(notification)

@@ -14,12 +14,12 @@ from transports.link import LinkClosed
 from transports.protocol import Era
 
 from . import lifecycle
-from .attempt import Attempt, Ended, Greeted
+from .attempt import Attempt, Ended, HandshakeDone
 from .envelope import session_capabilities
-from .lifecycle import Disabled, Effect, Event, Idle, Pending, State, Trigger
-from .messages import Audience, Call, Terms, Wake, Watch
-from .session import Session
-from .subscriptions import Watchers
+from .lifecycle import Disabled, Effect, Idle, LinkEvent, LinkState, Pending, Trigger
+from .messages import Call, ClientContext, EnsureConnected, Recipient, Subscribe
+from .session import ServerSession
+from .subscriptions import Subscribers
 
 if TYPE_CHECKING:
     from .actor import Connection
@@ -32,33 +32,40 @@ MIN_PAUSE: Final = 0.25
 
 @attrs.frozen
 class Due:
-    line: "Line"
+    line: "LinkSlot"
 
 
-class Key(NamedTuple):
+class LinkKey(NamedTuple):
     era: Era | None = None  # None: the server's own.
-    owner: Audience | None = None  # None: shared.
+    owner: Recipient | None = None  # None: shared.
 
 
-Wanting: TypeAlias = Call | Watch | Wake
+Wanting: TypeAlias = Call | Subscribe | EnsureConnected
 
 
-class Line:
-    def __init__(self, actor: "Connection", key: Key, terms: Terms | None = None) -> None:
+class LinkSlot:
+    def __init__(
+        self, actor: "Connection", key: LinkKey, client_context: ClientContext | None = None
+    ) -> None:
         """`terms` are the owner's, if it has one."""
         self.actor = actor
         self.key = key
-        self.watchers = Watchers()
+        self.subscribers = Subscribers()
         self.used_at = trio.current_time()
         self.orphaned = False  # Its owner has left.
         self._spec = actor.spec
-        self._terms = terms
+        self._terms = client_context
         self._taken_back: weakref.WeakSet[Call] = weakref.WeakSet()
-        self.state: State = Disabled() if actor.spec.disabled else Pending()
-        if key == Key() and actor.spec.lazy and actor.spec.recalled_era and not actor.spec.disabled:
+        self.state: LinkState = Disabled() if actor.spec.disabled else Pending()
+        if (
+            key == LinkKey()
+            and actor.spec.lazy
+            and actor.spec.recalled_era
+            and not actor.spec.disabled
+        ):
             self.state = Idle()
         self.attempt: Attempt | None = None
-        self.session: Session | None = None
+        self.session: ServerSession | None = None
         self._waiting: dict[Wanting, None] = {}  # An ordered set.
         self._timer: Timer | None = None
         self._last_gone = actor.predecessor_gone
@@ -70,11 +77,11 @@ class Line:
 
     @property
     def load(self) -> int:
-        return len(self._waiting) + (self.session.flights.load if self.session else 0)
+        return len(self._waiting) + (self.session.in_flight.load if self.session else 0)
 
     @property
     def in_use(self) -> bool:
-        return bool(self.load or self.watchers.by_uri)
+        return bool(self.load or self.subscribers.by_uri)
 
     def submit(self, request: Wanting) -> None:
         if self.session and isinstance(request, Call) and not self._waiting:
@@ -83,7 +90,7 @@ class Line:
             except LinkClosed:
                 pass
         self._waiting[request] = None
-        self.apply(Event(Trigger.WANTED))
+        self.apply(LinkEvent(Trigger.WANTED))
 
     def take_back(self, call: Call) -> bool:
         """Keep for the next link a call that this one was not allowed to make, but only once."""
@@ -97,12 +104,12 @@ class Line:
         waiting, self._waiting = self._waiting, {}
         return list(waiting)
 
-    def cancel(self, request: Call | Watch) -> None:
+    def cancel(self, request: Call | Subscribe) -> None:
         if request in self._waiting:
             del self._waiting[request]
             request.reply.fail(errors.cancelled())
-        elif isinstance(request, Watch):
-            if self.watchers.remove(request) and self.session:
+        elif isinstance(request, Subscribe):
+            if self.subscribers.remove(request) and self.session:
                 self.session.subscriptions.unwanted(request.uri)
         elif self.session:
             self.session.cancel(request, errors.cancelled())
@@ -110,15 +117,17 @@ class Line:
     def due(self) -> None:
         if self._timer and self._timer.expired:
             self._timer = None
-            self.apply(Event(Trigger.DUE))
+            self.apply(LinkEvent(Trigger.DUE))
 
-    def greeted(self, report: Greeted) -> None:
-        self.likely = report.greeting.era
+    def greeted(self, report: HandshakeDone) -> None:
+        self.likely = report.server_info.era
         self._connected_at = self.used_at = trio.current_time()
         generation = next(self.actor.generations)
-        self.session = Session(self, report.link, report.greeting, generation)
+        self.session = ServerSession(self, report.link, report.server_info, generation)
         self.session.subscriptions.start()
-        self.apply(Event(Trigger.GREETED, greeting=report.greeting, generation=generation))
+        self.apply(
+            LinkEvent(Trigger.GREETED, server_info=report.server_info, generation=generation)
+        )
 
     def ended(self, report: Ended) -> None:
         now = trio.current_time()
@@ -130,9 +139,9 @@ class Line:
             # Perhaps our first message wedged it. Open with the other one next time.
             self.likely = None if self.likely is Era.LEGACY else Era.LEGACY
         self._not_before = now if trigger is Trigger.CLOSED else now + MIN_PAUSE
-        self.apply(Event(trigger, report.cause))
+        self.apply(LinkEvent(trigger, report.cause))
         if self._waiting:
-            self.apply(Event(Trigger.WANTED))
+            self.apply(LinkEvent(Trigger.WANTED))
 
     def stop(self) -> None:
         """Fail everything, and be as if never started."""
@@ -140,7 +149,7 @@ class Line:
         self._fail_waiting("the runtime stopped it")
         self.state = self.state if isinstance(self.state, Disabled | Idle) else Pending()
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: LinkEvent) -> None:
         before = self.state
         self.state, effects = lifecycle.step(before, event)
         for effect in effects:
@@ -196,12 +205,12 @@ class Line:
     def _send_waiting(self) -> None:
         assert self.session
         for request in list(self._waiting):
-            if isinstance(request, Wake):
+            if isinstance(request, EnsureConnected):
                 request.reply.succeed(None)
             elif (line := self.actor.line_for(request)) is not self:
                 line.submit(request)  # Only the greeting could show that another suits it better.
-            elif isinstance(request, Watch):
-                self.watchers.add(request)
+            elif isinstance(request, Subscribe):
+                self.subscribers.add(request)
                 self.session.subscriptions.wanted(request.uri)
             else:
                 try:

@@ -11,7 +11,7 @@ from transports.link import Dial
 from transports.protocol import Era
 
 if TYPE_CHECKING:
-    from .messages import Audience
+    from .messages import Recipient
 
 _REDACTED = "[redacted]"
 
@@ -39,7 +39,7 @@ class ServerSpec:
     exclude_tools: tuple[str, ...] = ()
     roots: tuple[str, ...] | None = None
     # With no `roots`, a host program may answer for them. It stands for the user, as a config does.
-    roots_from: "Audience | None" = attrs.field(default=None, eq=False)
+    roots_from: "Recipient | None" = attrs.field(default=None, eq=False)
     connect_timeout: float = 30.0
     request_timeout: float = 60.0
     call_timeout: float | None = None
@@ -58,7 +58,7 @@ class ServerSpec:
         return scrub(text, self.secrets)
 
 
-class Windows:
+class ConnectLimits:
     """How many servers may be connecting at once. A slow one holds only its own slot."""
 
     def __init__(self, local: int = 3, remote: int = 20) -> None:

@@ -8,7 +8,7 @@ from typing import Final
 BUCKETS: Final = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, float("inf"))
 
 
-class Meter:
+class CallMetrics:
     def __init__(self) -> None:
         self.calls = self.errors = self.restarts = 0
         self.seconds = 0.0

@@ -11,25 +11,25 @@ from actors.kernel import Timer
 from transports.jsonrpc import METHOD_NOT_FOUND, Fields, Notification, RpcError, members, pack, read
 from transports.protocol import LIST_FLAGS
 
-from .messages import Call, News, Watch
+from .messages import Call, ServerMessage, Subscribe
 
 if TYPE_CHECKING:
-    from .session import Session
+    from .session import ServerSession
 
 _FIRST_PAUSE: Final = 0.5
 _MAX_PAUSE: Final = 60.0
 
 
-class Watchers:
+class Subscribers:
     """Who watches what. It outlives a link, so that the next one can subscribe again."""
 
     def __init__(self) -> None:
-        self.by_uri: dict[str, dict[Watch, None]] = {}
+        self.by_uri: dict[str, dict[Subscribe, None]] = {}
 
-    def add(self, watch: Watch) -> None:
+    def add(self, watch: Subscribe) -> None:
         self.by_uri.setdefault(watch.uri, {})[watch] = None
 
-    def remove(self, watch: Watch) -> bool:
+    def remove(self, watch: Subscribe) -> bool:
         """Whether it was the last of its resource."""
         if watch not in (watches := self.by_uri.get(watch.uri, {})):
             return False
@@ -56,15 +56,15 @@ class Watchers:
         wholes = {uri, *(uri[:n] for n in cuts), *(uri[: n + 1] for n in cuts)}
         for whole in wholes & self.by_uri.keys():
             for watch in self.by_uri[whole]:
-                watch.audience.hear(notification)
+                watch.recipient.hear(notification)
 
 
 class LegacySubscriptions:
     """One `resources/subscribe` for each resource. List changes come unasked."""
 
-    def __init__(self, session: "Session", watchers: Watchers) -> None:
+    def __init__(self, session: "ServerSession", subscribers: Subscribers) -> None:
         self._session = session
-        self._watchers = watchers
+        self._watchers = subscribers
         self._confirmed: dict[str, bool] = {}
 
     def start(self) -> None:
@@ -102,10 +102,12 @@ class ListenDue:
 class ModernSubscriptions:
     """One `subscriptions/listen` for everything. A change opens another before this one closes."""
 
-    def __init__(self, session: "Session", watchers: Watchers) -> None:
+    def __init__(self, session: "ServerSession", subscribers: Subscribers) -> None:
         self._session = session
-        self._watchers = watchers
-        self._lists = [each for each in LIST_FLAGS if session.greeting.offers(each, "listChanged")]
+        self._watchers = subscribers
+        self._lists = [
+            each for each in LIST_FLAGS if session.server_info.offers(each, "listChanged")
+        ]
         self._current: Call | None = None
         self._opening: Call | None = None
         self._asked: set[str] = set()
@@ -152,7 +154,7 @@ class ModernSubscriptions:
         self._closed = True
         self._stop_timer()
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: ServerMessage) -> None:
         if not (isinstance(news, Notification) and self._opening):
             return
         self._stop_timer()

@@ -12,8 +12,16 @@ from msgspec import Struct
 
 from actors import errors
 from actors.approvals import Approvals
-from actors.catalog import Catalog, Change
-from actors.connection import Leave, News, Pool, Pushed, Question, RootsChanged, Withdrawn
+from actors.catalog import Catalog, CatalogChanged
+from actors.connection import (
+    ChannelNotification,
+    InputRequest,
+    InputRequestCancelled,
+    OwnerLeft,
+    Pool,
+    RootsChanged,
+    ServerMessage,
+)
 from actors.kernel import Actor, Busy, Reply, Stopped
 from actors.permissions import Policy
 from transports.http.listener import HttpResponse, Peer, serve_http
@@ -91,7 +99,7 @@ class _Tick:
     pass
 
 
-Message: TypeAlias = (
+EndpointMessage: TypeAlias = (
     _FromLink
     | _FromHttp
     | _Left
@@ -100,14 +108,14 @@ Message: TypeAlias = (
     | _Tick
     | Settled
     | Heard
-    | Change
+    | CatalogChanged
     | Announce
-    | Pushed
+    | ChannelNotification
     | Reconfigure
 )
 
 
-class Endpoint(Actor[Message]):
+class Endpoint(Actor[EndpointMessage]):
     def __init__(
         self, pool: Pool, catalog: Catalog, approvals: Approvals, settings: EndpointSettings
     ) -> None:
@@ -182,7 +190,7 @@ class Endpoint(Actor[Message]):
             self.relays.pop().abort()
         self.interviewer.stop()
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: EndpointMessage) -> None:
         match message:
             case Settled():
                 message.relay.settled(message.result)
@@ -200,9 +208,9 @@ class Endpoint(Actor[Message]):
                 self.interviewer.abandon(message.client)
             case _Disconnected():
                 self._http.disconnected(message.peer)
-            case Change():
+            case CatalogChanged():
                 self.announcer.changed(message.capability)
-            case Pushed():
+            case ChannelNotification():
                 self.announcer.push(message)
             case Reconfigure():
                 self._reconfigure(message.settings)
@@ -317,14 +325,14 @@ class Endpoint(Actor[Message]):
             for connection in client.isolating:
                 connection.mailbox.post(RootsChanged(client))
 
-    def overhear(self, client: Client, news: News) -> None:
+    def overhear(self, client: Client, news: ServerMessage) -> None:
         """Take what a server has for this client outside any request."""
-        if isinstance(news, Question):
+        if isinstance(news, InputRequest):
             self.interviewer.ask_aside(client, news)
-        elif isinstance(news, Withdrawn):
+        elif isinstance(news, InputRequestCancelled):
             self.interviewer.withdraw(client, None, news.question)
-        elif client.terms and (
-            news.method != "notifications/message" or eras.wants_log(client.terms, news)
+        elif client.client_context and (
+            news.method != "notifications/message" or eras.wants_log(client.client_context, news)
         ):
             client.emit(news)
 
@@ -340,4 +348,4 @@ class Endpoint(Actor[Message]):
             client.presence.left.set()
         self.announcer.forget(client)
         for connection in client.isolating:
-            connection.mailbox.post(Leave(client))
+            connection.mailbox.post(OwnerLeft(client))

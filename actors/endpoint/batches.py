@@ -19,7 +19,7 @@ from .request import Exchange
 
 def check_batch(client: Client) -> None:
     """Raises RpcError."""
-    if not client.terms or client.terms.version > "2025-03-26":
+    if not client.client_context or client.client_context.version > "2025-03-26":
         raise RpcError(INVALID_REQUEST, "Only a session of revision 2025-03-26 may send batches.")
 
 
@@ -39,7 +39,7 @@ class BatchOutlet:
         self._open = 0
 
     def take(self, client: Client, batch: Batch) -> None:
-        assert client.terms
+        assert client.client_context
         self._open = sum(isinstance(item, Request | Unreadable) for item in batch.items)
         for item in batch.items:
             if isinstance(item, Unreadable):
@@ -50,7 +50,7 @@ class BatchOutlet:
                 self.finish(Failure(item.id, RpcError(INVALID_REQUEST, "Send `initialize` alone.")))
             else:
                 meta = members(item.params, "_meta")
-                client.endpoint.begin(Exchange(client, item, meta, client.terms, self))
+                client.endpoint.begin(Exchange(client, item, meta, client.client_context, self))
 
     def emit(self, message: Notification | Request, /) -> bool:
         return self._emit(message)

@@ -45,7 +45,7 @@ def call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
 
         def shape(result: Fields) -> Fields:
             result = view.addresses.links_from(entry.server, result)
-            if not (limit := settings.max_result_chars) or exchange.terms.native:
+            if not (limit := settings.max_result_chars) or exchange.client_context.native:
                 return result
             owner, how = endpoint.presences.of(exchange), own_tools.how_to_page(settings)
             typed = direct and b'"outputSchema"' in entry.body

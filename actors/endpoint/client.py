@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 
 import attrs
 
-from actors.connection import Connection, News, Question, Terms
+from actors.connection import ClientContext, Connection, InputRequest, ServerMessage
 from actors.permissions import Presence
 from transports.jsonrpc import Id, Notification, Request, Response
 
@@ -30,18 +30,18 @@ class Outlet(Protocol):
 
 @attrs.frozen
 class Heard:
-    by: Callable[[News], None]
-    news: News
+    by: Callable[[ServerMessage], None]
+    news: ServerMessage
 
 
 @attrs.define(eq=False)
 class Client:
     endpoint: "Endpoint"
     principal: Principal = LOCAL
-    terms: Terms | None = None  # Set by `initialize`.
+    client_context: ClientContext | None = None  # Set by `initialize`.
     side: Outlet | None = None  # For what belongs to no request.
     exchanges: dict[Id, "Exchange"] = attrs.field(factory=dict)
-    asked: dict[Id | None, Question] = attrs.field(factory=dict)
+    asked: dict[Id | None, InputRequest] = attrs.field(factory=dict)
     subscriptions: dict[str, Callable[[], None]] = attrs.field(factory=dict)  # How to end each.
     isolating: set[Connection] = attrs.field(factory=set)  # Those that hold a link for it alone.
     stands_for: "Client | None" = None  # The named client whose connection this is.
@@ -52,7 +52,7 @@ class Client:
     def owner(self) -> "Client":
         return self.stands_for or self
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: ServerMessage) -> None:
         self.endpoint.mailbox.post(Heard(lambda news: self.endpoint.overhear(self, news), news))
 
     def cancel(self, id: Id | None) -> None:

@@ -16,7 +16,7 @@ def client_name(exchange: Exchange) -> str:
     """As grants and the audit log know it. Without a token, we have only the client's word."""
     if (principal := exchange.client.principal) is not LOCAL:
         return str(principal)
-    return f"local:{(read(exchange.terms.info, 'name', str) or '')[:100]}"
+    return f"local:{(read(exchange.client_context.info, 'name', str) or '')[:100]}"
 
 
 class Presences:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from actors.connection import Terms
+from actors.connection import ClientContext
 from transports import identity
 from transports.jsonrpc import (
     INVALID_PARAMS,
@@ -72,20 +72,22 @@ def check_envelope(meta: Fields) -> str:
     return version
 
 
-def modern_terms(meta: Fields) -> Terms:
+def modern_context(meta: Fields) -> ClientContext:
     """Raises RpcError."""
     if (version := check_envelope(meta)) != MODERN_VERSION:
         data = {"supported": [MODERN_VERSION], "requested": version}
         raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
     level = log_level(meta, LOG_LEVEL) if LOG_LEVEL in meta else None
-    return Terms(version, members(meta, CLIENT_CAPABILITIES), members(meta, CLIENT_INFO), level)
+    return ClientContext(
+        version, members(meta, CLIENT_CAPABILITIES), members(meta, CLIENT_INFO), level
+    )
 
 
-def legacy_terms(initialize: Fields) -> Terms:
+def legacy_context(initialize: Fields) -> ClientContext:
     """Raises RpcError."""
     if (version := read(initialize, "protocolVersion", str)) is None:
         raise RpcError(INVALID_PARAMS, "`initialize` needs a protocolVersion.")
-    return Terms(
+    return ClientContext(
         version if version in LEGACY_VERSIONS else LATEST_LEGACY_VERSION,
         members(initialize, "capabilities"),
         members(initialize, "clientInfo"),
@@ -98,10 +100,10 @@ def log_level(fields: Fields, key: str) -> str:
     return level
 
 
-def result_for(terms: Terms, method: str, result: Fields) -> Fields:
-    if terms.native:
+def result_for(client_context: ClientContext, method: str, result: Fields) -> Fields:
+    if client_context.native:
         return result
-    if terms.era is Era.MODERN:
+    if client_context.era is Era.MODERN:
         if "resultType" in result and (method not in _CACHEABLE or not is_complete(result)):
             return result
         return (_COMPLETE | _UNCACHED if method in _CACHEABLE else _COMPLETE) | result
@@ -109,18 +111,20 @@ def result_for(terms: Terms, method: str, result: Fields) -> Fields:
         result = without(result, "resultType", *(_UNCACHED if method in _CACHEABLE else ()))
     if "structuredContent" in result and memoryview(result["structuredContent"])[0] != ord("{"):
         result = _structure_as_text(result)
-    if terms.version < "2025-06-18":
+    if client_context.version < "2025-06-18":
         if "structuredContent" in result:
             result = _structure_as_text(result) | {"structuredContent": result["structuredContent"]}
-        result = content.downgrade(result, terms.version)
+        result = content.downgrade(result, client_context.version)
     return result
 
 
-def wants_log(terms: Terms, message: Notification) -> bool:
+def wants_log(client_context: ClientContext, message: Notification) -> bool:
     level = read(message.params, "level", str)
     if level is None or level not in LOG_LEVELS:
         return False  # A strict client would choke on it.
-    floor = terms.log_level or (LOG_LEVELS[0] if terms.era is Era.LEGACY else None)
+    floor = client_context.log_level or (
+        LOG_LEVELS[0] if client_context.era is Era.LEGACY else None
+    )
     return floor is not None and LOG_LEVELS.index(level) >= LOG_LEVELS.index(floor)
 
 
@@ -137,7 +141,7 @@ def _structure_as_text(result: Fields) -> Fields:
     return result
 
 
-def error_for(terms: Terms, error: RpcError) -> RpcError:
-    if terms.era is Era.MODERN and error.code == RESOURCE_NOT_FOUND:
+def error_for(client_context: ClientContext, error: RpcError) -> RpcError:
+    if client_context.era is Era.MODERN and error.code == RESOURCE_NOT_FOUND:
         return error.with_code(INVALID_PARAMS)
     return error

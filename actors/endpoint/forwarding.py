@@ -13,9 +13,9 @@ from actors.connection import (
     Call,
     Cancel,
     Connection,
-    News,
-    Question,
-    Watch,
+    InputRequest,
+    ServerMessage,
+    Subscribe,
     configured_roots,
 )
 from actors.kernel import Busy, Reply, Stopped
@@ -50,7 +50,7 @@ def connection_to(endpoint: "Endpoint", server: str) -> Connection:
     return connection
 
 
-def offer(connection: Connection, request: Call | Watch) -> None:
+def offer(connection: Connection, request: Call | Subscribe) -> None:
     """Raises RpcError."""
     try:
         connection.mailbox.offer(request)
@@ -92,8 +92,8 @@ class Relay:
             method=exchange.request.method,
             params=self._params,
             meta=exchange.meta and without(exchange.meta, *eras.ENVELOPE_KEYS),
-            terms=exchange.terms,
-            audience=self,
+            client_context=exchange.client_context,
+            recipient=self,
             owner=self._owner,
             wants_progress="progressToken" in exchange.meta,
             headers=self._headers,
@@ -109,7 +109,7 @@ class Relay:
             withdraw()
         self._exchange.answer(errors.interrupted(self._server, "the runtime stopped"))
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: ServerMessage) -> None:
         self._endpoint.mailbox.post(Heard(self._pass_on, news))
 
     def settled(self, result: outcome.Maybe[Fields]) -> None:
@@ -120,14 +120,14 @@ class Relay:
     def _report(self, result: outcome.Maybe[Fields]) -> None:
         self._endpoint.mailbox.post(Settled(self, result))
 
-    def _pass_on(self, news: News) -> None:
+    def _pass_on(self, news: ServerMessage) -> None:
         exchange = self._exchange
         if not isinstance(news, Notification):
             self._endpoint.interviewer.hear(exchange, news)
         elif news.method == "notifications/progress":
             if token := exchange.meta.get("progressToken"):
                 exchange.emit(Notification(news.method, news.params | {"progressToken": token}))
-        elif eras.wants_log(exchange.terms, news) and not exchange.emit(news):
+        elif eras.wants_log(exchange.client_context, news) and not exchange.emit(news):
             self._endpoint.overhear(exchange.client, news)
 
     def _conclude(self, result: outcome.Maybe[Fields]) -> None:
@@ -148,10 +148,10 @@ class Relay:
         visits = read(members(error.fields, "data"), "elicitations", list[Fields]) or []
         urls = " ".join(filter(None, (read(each, "url", str) for each in visits)))
         unmet = errors.unanswerable(f"{error} Visit this, then try again: {urls}")
-        terms = self._exchange.terms
-        if not (visits and can_answer(terms, _ELICIT, pack({"mode": "url"}))):
-            raise error if terms.version == "2025-11-25" else unmet
-        if terms.era is Era.LEGACY:
+        client_context = self._exchange.client_context
+        if not (visits and can_answer(client_context, _ELICIT, pack({"mode": "url"}))):
+            raise error if client_context.version == "2025-11-25" else unmet
+        if client_context.era is Era.LEGACY:
             raise error  # It knows to visit them and retry.
 
         def retry(answers: Mapping[str, Fields]) -> None:
@@ -174,7 +174,7 @@ class Relay:
             if method == "roots/list" and spec.roots is not None
         }
         remembered = known or exchange.approved or exchange.questions is not None
-        if exchange.terms.era is Era.MODERN and not remembered:
+        if exchange.client_context.era is Era.MODERN and not remembered:
             # Nothing here need be remembered, so the client can make the next round itself.
             if (inner := read(result, "requestState", str)) is not None:
                 sealed = self._endpoint.interviewer.sealer.seal(State(inner=inner), exchange)
@@ -214,5 +214,6 @@ class Relay:
                 endpoint.proceed(exchange, partial(then, answers))
 
         endpoint.interviewer.ask(
-            exchange, *(Question(*each, Reply(partial(note, key))) for key, each in asked.items())
+            exchange,
+            *(InputRequest(*each, Reply(partial(note, key))) for key, each in asked.items()),
         )

@@ -8,7 +8,7 @@ from typing import Final
 import trio
 
 from actors import errors
-from actors.connection import News, Question, Terms, Withdrawn
+from actors.connection import ClientContext, InputRequest, InputRequestCancelled, ServerMessage
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
     Failure,
@@ -32,8 +32,8 @@ from .request import Exchange
 MAX_PARKED: Final = 10_000
 
 
-def can_answer(terms: Terms, method: str, params: Fields) -> bool:
-    if (offer := read(terms.capabilities, method.partition("/")[0], Fields)) is None:
+def can_answer(client_context: ClientContext, method: str, params: Fields) -> bool:
+    if (offer := read(client_context.capabilities, method.partition("/")[0], Fields)) is None:
         return False
     if method == "elicitation/create":
         mode = read(params, "mode", str) or "form"
@@ -48,15 +48,15 @@ class Interviewer:
         self._keys = (f"q{number}" for number in itertools.count(1))
         self._interviewed: set[Exchange] = set()
 
-    def ask(self, exchange: Exchange, *questions: Question) -> None:
+    def ask(self, exchange: Exchange, *questions: InputRequest) -> None:
         """Each reply is settled, at the latest when the exchange ends."""
-        modern = exchange.terms.era is Era.MODERN
+        modern = exchange.client_context.era is Era.MODERN
         for question in questions:
             if exchange.done:
                 question.reply.fail(errors.cancelled())
             elif len(self.parked) >= MAX_PARKED and modern:
                 question.reply.fail(errors.busy("The endpoint"))
-            elif not can_answer(exchange.terms, question.method, question.params) or (
+            elif not can_answer(exchange.client_context, question.method, question.params) or (
                 modern and exchange.request.method not in TARGET_KEYS
             ):
                 question.reply.fail(_unsupported(question))
@@ -67,20 +67,22 @@ class Interviewer:
         if modern:
             self._park_if_asking(exchange)
 
-    def hear(self, exchange: Exchange, news: News) -> None:
-        if isinstance(news, Question):
+    def hear(self, exchange: Exchange, news: ServerMessage) -> None:
+        if isinstance(news, InputRequest):
             self.ask(exchange, news)
-        elif isinstance(news, Withdrawn):
+        elif isinstance(news, InputRequestCancelled):
             self.withdraw(exchange.client, exchange, news.question)
 
-    def ask_aside(self, client: Client, question: Question) -> None:
+    def ask_aside(self, client: Client, question: InputRequest) -> None:
         """For a question that belongs to no request. Only a legacy client can be asked one."""
-        if client.terms and can_answer(client.terms, question.method, question.params):
+        if client.client_context and can_answer(
+            client.client_context, question.method, question.params
+        ):
             self._send(client, None, next(self._keys), question)
         else:
             question.reply.fail(_unsupported(question))
 
-    def withdraw(self, client: Client, exchange: Exchange | None, question: Question) -> None:
+    def withdraw(self, client: Client, exchange: Exchange | None, question: InputRequest) -> None:
         for key in [key for key, each in client.asked.items() if each is question]:
             del client.asked[key]
             cancellation = Notification("notifications/cancelled", pack({"requestId": key}))
@@ -125,7 +127,7 @@ class Interviewer:
         for exchange in list(self._interviewed):
             exchange.answer(errors.busy("The endpoint"))
 
-    def _open_questions(self, exchange: Exchange) -> dict[str, Question]:
+    def _open_questions(self, exchange: Exchange) -> dict[str, InputRequest]:
         if exchange.questions is None:
             self._interviewed.add(exchange)
             exchange.at_end(partial(self._conclude, exchange))
@@ -139,7 +141,7 @@ class Interviewer:
             self.withdraw(exchange.client, exchange, question)
 
     def _send(
-        self, client: Client, exchange: Exchange | None, key: str, question: Question
+        self, client: Client, exchange: Exchange | None, key: str, question: InputRequest
     ) -> None:
         params = question.params
         if (
@@ -169,5 +171,5 @@ class Interviewer:
             exchange.park(pack(result | {"requestState": state}))
 
 
-def _unsupported(question: Question) -> RpcError:
+def _unsupported(question: InputRequest) -> RpcError:
     return RpcError(METHOD_NOT_FOUND, f"The client does not support this {question.method[:100]}.")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from actors.connection import Terms
+from actors.connection import ClientContext
 from transports.decoder import Batch, Unreadable
 from transports.jsonrpc import (
     Failure,
@@ -77,19 +77,21 @@ class LinkFront:
     def _requested(self, request: Request, outlet: Outlet) -> None:
         meta = members(request.params, "_meta")
         try:
-            terms = self._terms(request, meta)
+            client_context = self._terms(request, meta)
         except RpcError as error:
             return outlet.finish(Failure(request.id, error))
-        self._endpoint.begin(Exchange(self.client, request, meta, terms, outlet))
+        self._endpoint.begin(Exchange(self.client, request, meta, client_context, outlet))
 
-    def _terms(self, request: Request, meta: Fields) -> Terms:
+    def _terms(self, request: Request, meta: Fields) -> ClientContext:
         modern = self._endpoint.settings.modern
         if modern and eras.claims_modern(meta):
-            return eras.modern_terms(meta)
+            return eras.modern_context(meta)
         if request.method == "initialize":
-            self.client.terms = attrs.evolve(eras.legacy_terms(request.params), native=self._native)
-        if self.client.terms:
-            return self.client.terms
+            self.client.client_context = attrs.evolve(
+                eras.legacy_context(request.params), native=self._native
+            )
+        if self.client.client_context:
+            return self.client.client_context
         if request.method == "ping" or not modern:
-            return Terms(LATEST_LEGACY_VERSION)
-        return eras.modern_terms(meta)
+            return ClientContext(LATEST_LEGACY_VERSION)
+        return eras.modern_context(meta)

@@ -50,7 +50,7 @@ Handler: TypeAlias = Callable[["Endpoint", Exchange], None]
 
 
 def dispatch(endpoint: "Endpoint", exchange: Exchange) -> None:
-    request, era = exchange.request, exchange.terms.era
+    request, era = exchange.request, exchange.client_context.era
     if not (handler := _HANDLERS[era].get(request.method)):
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
     if "requestState" in request.params and request.method in TARGET_KEYS:
@@ -67,16 +67,19 @@ def dispatch(endpoint: "Endpoint", exchange: Exchange) -> None:
 
 def _open(endpoint: "Endpoint", exchange: Exchange) -> None:
     def answer() -> None:
-        pushing = exchange.terms.era is Era.LEGACY and endpoint.settings.channels
+        pushing = exchange.client_context.era is Era.LEGACY and endpoint.settings.channels
         endpoint.announcer.opened(exchange.client)
         common = {
             "capabilities": _CAPABILITIES | ({"experimental": {CHANNEL: {}}} if pushing else {}),
             "instructions": endpoint.view(exchange.client).snapshot.instructions,
         }
-        if exchange.terms.era is Era.MODERN:
+        if exchange.client_context.era is Era.MODERN:
             exchange.answer(pack({"supportedVersions": [MODERN_VERSION], **common}) | eras.OUR_META)
         else:
-            session = {"protocolVersion": exchange.terms.version, "serverInfo": identity.INFO}
+            session = {
+                "protocolVersion": exchange.client_context.version,
+                "serverInfo": identity.INFO,
+            }
             exchange.answer(pack(session | common))
 
     deadline = min(trio.current_time() + OPENING_WAIT, endpoint.configured_at + LISTING_WAIT)
@@ -89,19 +92,19 @@ def _ping(endpoint: "Endpoint", exchange: Exchange) -> None:
 
 def _set_level(endpoint: "Endpoint", exchange: Exchange) -> None:
     level = eras.log_level(exchange.request.params, "level")
-    exchange.client.terms = attrs.evolve(exchange.terms, log_level=level)
+    exchange.client.client_context = attrs.evolve(exchange.client_context, log_level=level)
     exchange.answer({})
 
 
 def _list(kind: Kind, endpoint: "Endpoint", exchange: Exchange) -> None:
     if read(exchange.request.params, "cursor", object) not in (None, ""):
         raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list comes in one page.")
-    era = exchange.terms.era
+    era = exchange.client_context.era
 
     def answer() -> None:
         endpoint.announcer.listed(exchange.client)
         listing = endpoint.view(exchange.client).snapshot.listings[kind]
-        if exchange.terms.native:
+        if exchange.client_context.native:
             result = {kind.member: listing.encoded(Era.MODERN)}
         elif kind is Kind.TOOLS:
             result = {kind.member: own_tools.listed(endpoint.settings, listing, era)}
@@ -152,12 +155,12 @@ def _complete(endpoint: "Endpoint", exchange: Exchange) -> None:
     reference = members(params, "ref")
 
     def relay(key: str, server: str, original: str) -> None:
-        greeting = endpoint.catalog.snapshot.greetings.get(server)
+        server_info = endpoint.catalog.snapshot.server_infos.get(server)
         # The first revision had completion, but no capability to declare it by.
         if (
-            greeting
-            and not greeting.offers("completions")
-            and greeting.version > LEGACY_VERSIONS[0]
+            server_info
+            and not server_info.offers("completions")
+            and server_info.version > LEGACY_VERSIONS[0]
         ):
             return exchange.answer(_NO_COMPLETIONS)
         renamed = params | {"ref": raw(reference | {key: raw(original)})}

@@ -96,9 +96,9 @@ def search(endpoint: "Endpoint", exchange: Exchange, arguments: Fields) -> None:
         entries = list(listing.routes.values())
 
         def build() -> None:
-            from actors.catalog.search import Index
+            from actors.catalog.search import SearchIndex
 
-            listing.index = listing.index or Index(entries)
+            listing.index = listing.index or SearchIndex(entries)
 
         async def indexed() -> None:
             await trio.to_thread.run_sync(build, limiter=endpoint.indexing, abandon_on_cancel=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
-from actors.connection import Question, Terms
+from actors.connection import ClientContext, InputRequest
 from transports.jsonrpc import Fields, Notification, Request, Response, RpcError, Success, respond
 
 from . import eras
@@ -22,11 +22,11 @@ class Exchange:
     client: Client
     request: Request
     meta: Fields
-    terms: Terms
+    client_context: ClientContext
     outlet: Outlet
     headers: dict[str, str] | None = None  # Of a modern HTTP request, to check against its body.
     on_cancel: Callable[[], object] | None = None
-    questions: dict[str, Question] | None = None
+    questions: dict[str, InputRequest] | None = None
     parked: bool = False
     approving: bool = False  # A person is being asked whether it may run.
     approved: bool = False
@@ -57,7 +57,7 @@ class Exchange:
 
     def resume(self, retry: "Exchange") -> None:
         self.client, self.request, self.meta = retry.client, retry.request, retry.meta
-        self.terms, self.outlet, self.parked = retry.terms, retry.outlet, False
+        self.client_context, self.outlet, self.parked = retry.client_context, retry.outlet, False
         self.client.exchanges[self.request.id] = self
         if self.done:  # The answer came while it was away.
             self._respond()
@@ -74,9 +74,9 @@ class Exchange:
         if (answer := self.answered_with) is None:
             return self._send(None)
         if isinstance(answer, RpcError):
-            answer = eras.error_for(self.terms, answer)
+            answer = eras.error_for(self.client_context, answer)
         else:
-            answer = eras.result_for(self.terms, self.request.method, answer)
+            answer = eras.result_for(self.client_context, self.request.method, answer)
         self._send(respond(self.request.id, answer))
 
     def _send(self, response: Response | None) -> None:

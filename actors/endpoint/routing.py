@@ -8,7 +8,7 @@ import trio
 
 from actors import errors
 from actors.catalog import Entry, Kind, owner_by_prefix
-from actors.connection import Connected, Wake
+from actors.connection import Connected, EnsureConnected
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import RESOURCE_NOT_FOUND
 
@@ -53,7 +53,7 @@ def find_named(
             return
         connection = endpoint.pool.get(owner) if owner else None
         if connection and not isinstance(connection.state, Connected):
-            await connection.mailbox.ask(Wake)
+            await connection.mailbox.ask(EnsureConnected)
         await catalog.wait_until(is_settled)
 
     def look_again() -> None:

@@ -9,7 +9,7 @@ import outcome
 import trio
 
 from actors import errors
-from actors.connection import Cancel, Connection, News, Pushed, Watch
+from actors.connection import Cancel, ChannelNotification, Connection, ServerMessage, Subscribe
 from actors.kernel import Reply
 from transports.jsonrpc import INVALID_PARAMS, Fields, Notification, RpcError, pack, read, without
 from transports.protocol import LIST_FLAGS, SUBSCRIPTION_ID
@@ -47,7 +47,7 @@ class _Subscription:
         self._endpoint = exchange.client.endpoint
         self._client = exchange.client
         self._server, self._original = route
-        self._terms = exchange.terms
+        self._terms = exchange.client_context
         self._is_alias = uri != self._original
         self._deliver = deliver
         self._ended = False
@@ -64,16 +64,16 @@ class _Subscription:
 
     def _start(self) -> None:
         self._connection: Connection = connection_to(self._endpoint, self._server)
-        self._watch = Watch(
+        self._watch = Subscribe(
             uri=self._original,
-            audience=self,
+            recipient=self,
             owner=self._client.owner,
-            terms=self._terms,
+            client_context=self._terms,
             reply=Reply(self._settle),
         )
         offer(self._connection, self._watch)
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: ServerMessage) -> None:
         self._endpoint.mailbox.post(Heard(self._pass_on, news))
 
     def end(self) -> None:
@@ -85,7 +85,7 @@ class _Subscription:
         self.error = result.error if isinstance(result, outcome.Error) else None
         self.settled.set()
 
-    def _pass_on(self, news: News) -> None:
+    def _pass_on(self, news: ServerMessage) -> None:
         view = self._endpoint.view(self._client)
         if isinstance(news, Notification) and not self._ended and view.sees(self._server):
             params = without(news.params, "_meta")
@@ -105,16 +105,16 @@ class Announcer:
         self._sessions: set[Client] = set()
 
     def opened(self, client: Client) -> None:
-        if client.terms:
+        if client.client_context:
             self._sessions.add(client)
 
-    def push(self, pushed: Pushed) -> None:
+    def push(self, pushed: ChannelNotification) -> None:
         for client in self._sessions:
             if self._endpoint.view(client).sees(pushed.server):
                 client.emit(pushed.notification)
 
     def listed(self, client: Client) -> None:
-        if client.terms:
+        if client.client_context:
             self._readers.add(client)
 
     def subscribe(self, exchange: Exchange, uri: str, route: tuple[str, str]) -> None:

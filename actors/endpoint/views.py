@@ -1,6 +1,6 @@
 """The catalog as one client may see it."""
 
-from actors.catalog import Catalog, Entry, Kind, Listing, Snapshot, Source
+from actors.catalog import Catalog, CatalogServer, Entry, Kind, Listing, Snapshot
 from actors.permissions import Policy, Standing
 
 from .resource_uris import Addresses
@@ -39,17 +39,21 @@ class View:
         return standing
 
     def _narrowed(self, whole: Snapshot) -> Snapshot:
-        def is_shown(source: Source, entry: Entry) -> bool:
+        def is_shown(source: CatalogServer, entry: Entry) -> bool:
             return not self.policy.standing(source, entry).is_hidden
 
         def narrow(listing: Listing) -> Listing:
             if self._whole and self._visible and self._whole.listings[listing.kind] is listing:
                 return self._visible.listings[listing.kind]
             if listing.kind is Kind.TOOLS:
-                return Listing(listing.kind, listing.shelves, is_shown)
-            return Listing(listing.kind, {k: v for k, v in listing.shelves.items() if self.sees(k)})
+                return Listing(listing.kind, listing.lists, is_shown)
+            return Listing(listing.kind, {k: v for k, v in listing.lists.items() if self.sees(k)})
 
         return Snapshot(
             {kind: narrow(listing) for kind, listing in whole.listings.items()},
-            {name: greeting for name, greeting in whole.greetings.items() if self.sees(name)},
+            {
+                name: server_info
+                for name, server_info in whole.server_infos.items()
+                if self.sees(name)
+            },
         )

@@ -7,7 +7,7 @@ from typing import Final
 
 import attrs
 
-from actors.catalog import Entry, Source
+from actors.catalog import CatalogServer, Entry
 from actors.catalog.names import safe
 from actors.wildcard import Wildcard
 
@@ -112,7 +112,7 @@ class Policy:
         decisions = {self.default, *(rule.decision for rule in self.rules)}
         return self.servers is not None or Decision.DENY in decisions
 
-    def sees(self, source: Source) -> bool:
+    def sees(self, source: CatalogServer) -> bool:
         name = source.spec.name
         if self.servers is not None and name not in self.servers:
             return False
@@ -127,7 +127,7 @@ class Policy:
             r.decision is not Decision.DENY and r.tool.startswith(prefixes) for r in self.rules
         )
 
-    def standing(self, source: Source, entry: Entry) -> Standing:
+    def standing(self, source: CatalogServer, entry: Entry) -> Standing:
         if self.servers is not None and entry.server not in self.servers:
             return Standing(entry.exposed, (), Decision.DENY)
         if self._is_builtin(source):
@@ -140,7 +140,7 @@ class Policy:
         rules += [rule for name in names for rule in self._allowing.exact.get(name, ())]
         return Standing(tool, _strictest_first(rules), max(self.default, Decision.ASK), True)
 
-    def _of_tool(self, source: Source, tool: str, exposed: str) -> Standing:
+    def _of_tool(self, source: CatalogServer, tool: str, exposed: str) -> Standing:
         servers, short = _server_names(source), source.prefix + tool
         full = [f"{server}__{name}" for server in servers for name in {tool, safe(tool)}]
         rules = [
@@ -159,7 +159,7 @@ class Policy:
         name = f"mcp__{source.slug}__{tool if tool.isidentifier() else safe(tool)}"
         return Standing(name, _strictest_first(rules), self.default)
 
-    def _is_builtin(self, source: Source) -> bool:
+    def _is_builtin(self, source: CatalogServer) -> bool:
         return self.workspace is not None and source.spec.name == BUILTIN
 
     @cached_property
@@ -171,7 +171,7 @@ class Policy:
         return _Index((r.tool.lower(), r) for r in self.rules if r.decision is not Decision.ALLOW)
 
 
-def _server_names(source: Source) -> set[str]:
+def _server_names(source: CatalogServer) -> set[str]:
     return {f"mcp__{source.spec.name}", f"mcp__{source.slug}"}
 
 

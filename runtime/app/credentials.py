@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import trio
 
-from actors.connection import Connected, Enable, Idle, NeedsAuth, Pool, Wake
+from actors.connection import Connected, Enable, EnsureConnected, Idle, NeedsAuth, Pool
 from actors.kernel import Reply
 from runtime.config import Config, ServerConfig
 from transports.credentials import OAuthSettings, Protected, records
@@ -81,4 +81,4 @@ class Logins:
                 if isinstance(connection.state, NeedsAuth):
                     connection.mailbox.post(Enable())
                 elif not isinstance(connection.state, Connected | Idle):
-                    connection.mailbox.post(Wake(Reply(lambda result: None)))
+                    connection.mailbox.post(EnsureConnected(Reply(lambda result: None)))

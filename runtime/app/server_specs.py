@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from actors.connection import Audience, ServerSpec
+from actors.connection import Recipient, ServerSpec
 from actors.permissions import BUILTIN, Workspace
 from runtime.config import Config, ServerConfig
 from runtime.config.dialects import home_folder
@@ -25,7 +25,7 @@ _OUR_SECRETS = "RUNTIME_TOKEN_KEY", "RUNTIME_CLAUDEAI_TOKEN"
 
 
 class Roster:
-    def __init__(self, warden: Warden, logins: Logins, roots_from: Audience | None) -> None:
+    def __init__(self, warden: Warden, logins: Logins, roots_from: Recipient | None) -> None:
         self._roots_from = roots_from
         self._warden = warden
         self._logins = logins

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 import attrs
 
 from actors.catalog import Kind
-from actors.connection import Connected, Pending, State, StateChanged, cause_of
+from actors.connection import Connected, LinkState, Pending, StateChanged, cause_of
 
 if TYPE_CHECKING:
     from .wiring import Actors
@@ -65,10 +65,12 @@ class ServerStatus:
         return "\n".join([summary, *(f"  | {line}" for line in last_words)])
 
 
-def describe(name: str, state: State) -> ServerStatus:
+def describe(name: str, state: LinkState) -> ServerStatus:
     status = ServerStatus(name=name, state=state.label)
     if isinstance(state, Connected):
-        return attrs.evolve(status, protocol=state.greeting.version, era=str(state.greeting.era))
+        return attrs.evolve(
+            status, protocol=state.server_info.version, era=str(state.server_info.era)
+        )
     if isinstance(state, Pending):
         status = attrs.evolve(status, attempt=state.attempt, max_attempts=state.max_attempts)
     if (cause := cause_of(state)) is None:
@@ -77,7 +79,7 @@ def describe(name: str, state: State) -> ServerStatus:
 
 
 def statuses(actors: "Actors") -> list[ServerStatus]:
-    shelves, found = actors.catalog.snapshot.listings[Kind.TOOLS].shelves, []
+    lists, found = actors.catalog.snapshot.listings[Kind.TOOLS].lists, []
     for connection in actors.pool:
         name = connection.spec.name
         status = describe(name, connection.state)
@@ -87,7 +89,7 @@ def statuses(actors: "Actors") -> list[ServerStatus]:
         found.append(
             attrs.evolve(
                 status,
-                tools=len(shelves[name].entries) if name in shelves else 0,
+                tools=len(lists[name].entries) if name in lists else 0,
                 withheld=len(actors.catalog.withheld.get(name, ())),
                 restarts=meter.restarts,
                 calls=meter.calls,

@@ -11,8 +11,16 @@ import trio
 
 from actors.approvals import Approvals, ApprovalSettings, Configure
 from actors.approvals.audit import open_log
-from actors.catalog import Catalog, Change, Kind, Restock, disk_cache
-from actors.connection import Audience, Pool, Pushed, Report, ServerSpec, StateChanged, Windows
+from actors.catalog import Catalog, CatalogChanged, Kind, UpdateServers, disk_cache
+from actors.connection import (
+    ChannelNotification,
+    ConnectLimits,
+    Pool,
+    Recipient,
+    Report,
+    ServerSpec,
+    StateChanged,
+)
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
 from actors.kernel import background, supervise
 from runtime import logs
@@ -44,7 +52,7 @@ class Actors:
         self._observe = observe
         self._applying = trio.Lock()
         self.events = Events()
-        self.pool = Pool(Windows(), self._report)
+        self.pool = Pool(ConnectLimits(), self._report)
         self.catalog = Catalog(self.pool, self._changed)
         self.approvals = Approvals(self.pool, ApprovalSettings())
         self.endpoint = Endpoint(self.pool, self.catalog, self.approvals, EndpointSettings())
@@ -66,19 +74,19 @@ class Actors:
         self.config = config
         self.pool.windows.resize(config.limits.local_connects, config.limits.remote_connects)
         self.pool.update(
-            attrs.evolve(spec, recalled_era=recalled[spec.name].greeting.era)
+            attrs.evolve(spec, recalled_era=recalled[spec.name].server_info.era)
             if spec.name in recalled
             else spec
             for spec in specs
         )
         self.approvals.mailbox.post(Configure(approval_settings(config)))
         restocked = self.catalog.mailbox.tell(
-            partial(Restock, config.endpoint.max_name_length, recalled)
+            partial(UpdateServers, config.endpoint.max_name_length, recalled)
         )
         await self.endpoint.mailbox.tell(partial(Reconfigure, settings)).wait()
         await restocked.wait()
 
-    def _recall_offers(self, specs: list[ServerSpec]) -> dict[str, disk_cache.Offer]:
+    def _recall_offers(self, specs: list[ServerSpec]) -> dict[str, disk_cache.CachedServer]:
         wanted = [s for s in specs if self._recall == "all" or (self._recall == "lazy" and s.lazy)]
         return {spec.name: offer for spec in wanted if (offer := disk_cache.recall(spec))}
 
@@ -86,12 +94,12 @@ class Actors:
         """Wait until every server has listed its tools, or failed."""
         await self.catalog.wait_until(lambda: self.catalog.is_listed(Kind.TOOLS))
 
-    def _changed(self, change: Change) -> None:
+    def _changed(self, change: CatalogChanged) -> None:
         self.endpoint.mailbox.post(change)
         self.events.publish(ListChanged(change.capability))
 
     def _report(self, report: Report) -> None:
-        if isinstance(report, Pushed):
+        if isinstance(report, ChannelNotification):
             return self._pushed(report)
         self.catalog.mailbox.post(report)
         if isinstance(report, StateChanged):
@@ -99,7 +107,7 @@ class Actors:
             self.events.publish(ServerChanged(describe(report.server, report.state)))
             self._observe(report)
 
-    def _pushed(self, pushed: Pushed) -> None:
+    def _pushed(self, pushed: ChannelNotification) -> None:
         params = pushed.notification.params
         if pushed.notification.method != f"notifications/{CHANNEL}":
             self.approvals.mailbox.post(pushed)
@@ -126,7 +134,7 @@ async def open_actors(
     *,
     recall: Recall = "lazy",
     observe: Callable[[StateChanged], None] = lambda change: None,
-    roots_from: Audience | None = None,
+    roots_from: Recipient | None = None,
 ) -> AsyncIterator[Actors]:
     async with open_warden() as warden, background() as nursery:
         logins = Logins(nursery)

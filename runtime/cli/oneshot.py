@@ -14,7 +14,7 @@ import trio
 
 from actors.approvals.grants import revoke as revoke_grant
 from actors.approvals.grants import stored
-from actors.catalog import Describe, Kind, Tool, names
+from actors.catalog import Describe, Kind, ToolDefinition, names
 from actors.catalog.snapshot import encode_entries
 from actors.display import one_line, printable
 from actors.permissions.syntax import BUILTIN_TOOLS
@@ -65,7 +65,7 @@ def tools(path: Path, as_json: bool, verbose: bool) -> None:
 
 
 async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
-    found: list[Tool] = []
+    found: list[ToolDefinition] = []
     with redirect_stdout(sys.stderr):  # An in-process server may print.
         async with open_actors(config, recall="none") as actors:
             await actors.listed()

@@ -12,10 +12,10 @@ from actors.connection import (
     Disable,
     Disabled,
     Enable,
-    ListChanged,
+    EnsureConnected,
     Pending,
     Reconnect,
-    Wake,
+    ServerListChanged,
 )
 from runtime.app.reloader import Reloader
 from runtime.app.status import StateLog, statuses
@@ -72,7 +72,7 @@ class Operations:
         if not spec.pins:
             raise RpcError(INVALID_PARAMS, f"{spec.name} is not pinned; set pin = true for it")
         if not isinstance(connection.state, Connected):
-            await connection.mailbox.ask(Wake)
+            await connection.mailbox.ask(EnsureConnected)
         await self._checked(spec.name)
         withheld = catalog.withheld.get(spec.name, ())
         return await trio.to_thread.run_sync(pins.differences, spec, withheld)
@@ -88,8 +88,10 @@ class Operations:
             raise RpcError(
                 INVALID_PARAMS, f"{spec.pins} cannot be written: {error.strerror}"
             ) from None
-        await connection.mailbox.ask(Wake)  # It may have gone idle while the user was reading.
-        catalog.mailbox.post(ListChanged(spec.name, "tools"))
+        await connection.mailbox.ask(
+            EnsureConnected
+        )  # It may have gone idle while the user was reading.
+        catalog.mailbox.post(ServerListChanged(spec.name, "tools"))
         await self._checked(spec.name)
         return {"trusted": len(accepted)}
 

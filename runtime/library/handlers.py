@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from actors.approvals import Answer, Petition
-from actors.connection import News, Question
+from actors.connection import InputRequest, ServerMessage
 from transports.jsonrpc import INTERNAL_ERROR, Fields, RpcError, pack, raw
 
 from .functions import Runner
@@ -82,17 +82,17 @@ class Handlers:
             return pack({"roots": [{"uri": _uri(each)} for each in await self.run(handler)]})
         return pack(await self.run(handler, msgspec.json.decode(raw(params))))
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: ServerMessage) -> None:
         """From a shared server, which asks for roots outside any call."""
 
-        async def reply_to(question: Question) -> None:
+        async def reply_to(question: InputRequest) -> None:
             try:
                 question.reply.succeed(await self.answer(question.method, question.params))
             except Exception:
                 logger.exception("The handler for roots failed")
                 question.reply.fail(RpcError(INTERNAL_ERROR, "The client failed to answer."))
 
-        if isinstance(news, Question):
+        if isinstance(news, InputRequest):
             self._nursery.start_soon(reply_to, news)
 
 

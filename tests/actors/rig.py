@@ -13,8 +13,8 @@ import trio
 import trio.testing
 
 from actors.approvals import Approvals, ApprovalSettings
-from actors.catalog import Catalog, Kind, Restock
-from actors.connection import Call, Pool, ServerSpec, StateChanged, Windows
+from actors.catalog import Catalog, Kind, UpdateServers
+from actors.connection import Call, ConnectLimits, Pool, ServerSpec, StateChanged
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
 from actors.kernel import Reply, supervise
 from transports.decoder import Batch
@@ -279,7 +279,7 @@ class Rig:
     def __init__(self, servers, nursery, windows, settings):
         self.nursery = nursery
         self.history = {server.name: [] for server in servers}  # Every state reported.
-        self.pool = Pool(Windows(*windows), self._report)
+        self.pool = Pool(ConnectLimits(*windows), self._report)
         self.pool.update(server.spec for server in servers)
         self.approvals = Approvals(self.pool, ApprovalSettings())
         self.catalog = Catalog(self.pool, lambda change: self.endpoint.mailbox.post(change))
@@ -294,7 +294,7 @@ class Rig:
 
     def reload(self, *servers):
         self.pool.update(server.spec for server in servers)
-        self.catalog.mailbox.tell(partial(Restock, 50, {}))
+        self.catalog.mailbox.tell(partial(UpdateServers, 50, {}))
         self.endpoint.mailbox.tell(partial(Reconfigure, self.endpoint.settings))
 
     def state(self, server):
@@ -309,12 +309,12 @@ class Rig:
         ticket.connection.mailbox.offer(ticket.call)
         return ticket
 
-    def shelf(self, server, kind=Kind.TOOLS):
-        return self.catalog.snapshot.listings[kind].shelves.get(server.name)
+    def server_list(self, server, kind=Kind.TOOLS):
+        return self.catalog.snapshot.listings[kind].lists.get(server.name)
 
     def originals(self, server, kind=Kind.TOOLS):
-        shelf = self.shelf(server, kind)
-        return [entry.original for entry in shelf.entries] if shelf else []
+        server_list = self.server_list(server, kind)
+        return [entry.original for entry in server_list.entries] if server_list else []
 
     async def listed(self):
         await self.catalog.wait_until(lambda: all(map(self.catalog.is_listed, Kind)))

@@ -81,9 +81,9 @@ async def test_a_close_leaves_the_names_stale_and_disabling_removes_them(autojum
         server.tools = [tool("new")]
         server.peer.close()
         await settle()
-        assert (rig.originals(server), rig.shelf(server).fresh) == (["echo", "hold"], False)
+        assert (rig.originals(server), rig.server_list(server).fresh) == (["echo", "hold"], False)
         await trio.sleep(2)
-        assert (rig.originals(server), rig.shelf(server).fresh) == (["new"], True)
+        assert (rig.originals(server), rig.server_list(server).fresh) == (["new"], True)
         rig.tell(server, Disable())
         await settle()
         assert rig.originals(server) == []

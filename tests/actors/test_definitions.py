@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp_types.methods import parse_server_result
 
-from actors.catalog import Kind, Listing, make_sources
+from actors.catalog import Kind, Listing, catalog_servers
 from actors.catalog.entries import make_entries
-from actors.catalog.snapshot import Shelf
+from actors.catalog.snapshot import ServerList
 from transports.jsonrpc import raw
 from transports.protocol import LATEST_LEGACY_VERSION, MODERN_VERSION, Era
 
@@ -20,12 +20,12 @@ VERSIONS = {Era.LEGACY: LATEST_LEGACY_VERSION, Era.MODERN: MODERN_VERSION}
 
 
 def listing(lists, kind=Kind.TOOLS, max_length=50, **spec):
-    sources = make_sources([FakeServer(name, **spec).spec for name in lists], max_length)
-    shelves = {
-        name: Shelf(source, make_entries(source, kind, map(raw, lists[name])))
+    sources = catalog_servers([FakeServer(name, **spec).spec for name in lists], max_length)
+    lists = {
+        name: ServerList(source, make_entries(source, kind, map(raw, lists[name])))
         for name, source in sources.items()
     }
-    return Listing(kind, shelves)
+    return Listing(kind, lists)
 
 
 def served(items, kind=Kind.TOOLS, era=Era.MODERN, **spec):

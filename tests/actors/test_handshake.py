@@ -31,7 +31,7 @@ def legacy(on_probe):
 async def era_and_delay(rig, server):
     began = trio.current_time()
     await rig.call(server).result()
-    return rig.state(server).greeting.era, trio.current_time() - began
+    return rig.state(server).server_info.era, trio.current_time() - began
 
 
 async def test_a_modern_server_is_never_initialized(autojump_clock):
@@ -117,7 +117,7 @@ async def test_an_old_server_that_refuses_our_revision_is_offered_its_own(autoju
     server.handlers["initialize"] = initialize
     async with open_rig(server) as rig:
         await rig.listed()
-        assert rig.state(server).greeting.version == "2024-11-05"
+        assert rig.state(server).server_info.version == "2024-11-05"
 
 
 async def test_a_pinned_era_is_the_only_one_tried(autojump_clock):

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.connection import Cause, Connected, Disabled, Failed, Greeting, NeedsAuth, Pending
-from actors.connection.lifecycle import TABLE, Effect, Event, Trigger, ending, pause, step
+from actors.connection import Cause, Connected, Disabled, Failed, NeedsAuth, Pending, ServerInfo
+from actors.connection.lifecycle import TABLE, Effect, LinkEvent, Trigger, ending, pause, step
 from transports.protocol import MODERN_VERSION, Era
 
 CAUSE = Cause("it went away")
-GREETING = Greeting(Era.MODERN, MODERN_VERSION)
+GREETING = ServerInfo(Era.MODERN, MODERN_VERSION)
 
 
 def connected(reached_on):
@@ -22,7 +22,7 @@ STATES = [Pending(), connected(Pending()), Failed(CAUSE), NeedsAuth(CAUSE), Disa
 @pytest.mark.parametrize("state", STATES, ids=lambda state: state.label)
 def test_a_step_follows_the_table_and_a_missing_pair_changes_nothing(state):
     for trigger in Trigger:
-        after, effects = step(state, Event(trigger, CAUSE, GREETING))
+        after, effects = step(state, LinkEvent(trigger, CAUSE, GREETING))
         if (type(state), trigger) in TABLE:
             assert (type(after), effects) == TABLE[type(state), trigger]
         else:
@@ -53,7 +53,7 @@ def test_no_row_strands_a_link_or_a_call():
     ],
 )
 def test_only_a_first_or_proven_link_earns_fresh_attempts(state, proven, after):
-    assert step(state, Event(ending(state, proven=proven), CAUSE))[0] == after
+    assert step(state, LinkEvent(ending(state, proven=proven), CAUSE))[0] == after
 
 
 @given(st.floats(0, 1))

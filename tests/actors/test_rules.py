@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from actors.catalog import Entry, Kind, make_sources
+from actors.catalog import Entry, Kind, catalog_servers
 from actors.connection import ServerSpec
 from actors.permissions import Decision, Policy, Workspace, judge, parse_rule
 from actors.wildcard import Wildcard
@@ -30,7 +30,7 @@ def policy_of(root=Path("/nowhere"), default=ALLOW, **lists):
 
 
 def source_of(server, prefix=None):
-    return make_sources([ServerSpec(name=server, dial=None, prefix=prefix)], 50)[server]
+    return catalog_servers([ServerSpec(name=server, dial=None, prefix=prefix)], 50)[server]
 
 
 def on_tool(policy, server, tool, prefix=None, **arguments):

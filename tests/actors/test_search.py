@@ -3,7 +3,7 @@ import json
 import pytest
 
 from actors.catalog import Entry
-from actors.catalog.search import Index
+from actors.catalog.search import SearchIndex
 
 TOOLS = {
     "createPullRequest": {"description": "Propose changes on GitHub."},
@@ -33,9 +33,9 @@ def entry(name, definition):
     ],
 )
 def test_the_best_match_comes_first(query, wanted):
-    index = Index([entry(*each) for each in TOOLS.items()])
+    index = SearchIndex([entry(*each) for each in TOOLS.items()])
     assert [each.original for each in index.search(query, 1)] == [wanted]
 
 
 def test_nothing_matches_nothing():
-    assert Index([]).search("a", 5) == Index([entry("a", {})]).search("?", 5) == []
+    assert SearchIndex([]).search("a", 5) == SearchIndex([entry("a", {})]).search("?", 5) == []

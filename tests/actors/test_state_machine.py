@@ -126,14 +126,14 @@ class World:
     def check_at_rest(self):
         """News takes a few turns to travel, so these hold once no task can run."""
         for server in self.servers:
-            state, shelf = self.rig.state(server), self.rig.shelf(server)
+            state, server_list = self.rig.state(server), self.rig.server_list(server)
             if isinstance(state, Connected):
                 assert not server.current_peer.closed
             if isinstance(state, Idle):
                 assert server.current_peer.closed
             if isinstance(state, Disabled):
                 assert not self.rig.originals(server)
-            if shelf and shelf.entries and shelf.fresh:
+            if server_list and server_list.entries and server_list.fresh:
                 assert isinstance(state, Connected)
                 assert f"link{server.current_peer.number}" in self.rig.originals(server)
             for asked in server.held:
@@ -182,7 +182,7 @@ class World:
                 self.rig.tell(server, Reconnect())
         await trio.sleep(1.9)
         for server in self.servers:
-            assert self.rig.shelf(server).fresh
+            assert self.rig.server_list(server).fresh
             assert f"edition{server.edition}" in self.rig.originals(server)
 
     def answer_all(self):

@@ -145,17 +145,19 @@ class HttpFront:
                 stateless and self._header_is_modern(headers)
             ):
                 _check_mirrors(message, meta, headers)
-                terms = eras.modern_terms(meta)
+                client_context = eras.modern_context(meta)
                 client = self._modern_client(response.peer, who)
                 outlet = self._outlet(request, response, None)
-                exchange = Exchange(client, message, meta, terms, outlet, headers)
+                exchange = Exchange(client, message, meta, client_context, outlet, headers)
             else:
                 session = (
                     self._create(message, response, who) if opening else self._session(request, who)
                 )
-                assert session.client.terms
+                assert session.client.client_context
                 outlet = self._outlet(request, response, session)
-                exchange = Exchange(session.client, message, meta, session.client.terms, outlet)
+                exchange = Exchange(
+                    session.client, message, meta, session.client.client_context, outlet
+                )
         except RpcError as error:
             raise Refusal(400, error, message.id) from None
         except Refusal as refusal:
@@ -180,7 +182,7 @@ class HttpFront:
 
     def _create(self, initialize: Request, response: HttpResponse, who: Principal) -> Session:
         session = self._sessions.create(
-            Client(self._endpoint, who, eras.legacy_terms(initialize.params))
+            Client(self._endpoint, who, eras.legacy_context(initialize.params))
         )
         if session is None:
             raise Refusal(503, errors.busy("The endpoint has no room for another session and"))

@@ -13,7 +13,7 @@ import trio
 from actors.approvals import Answer, Answerer, Ask, Audited, Petition, Record, Verdict, Withdraw
 from actors.approvals.requests import NOBODY, TIMED_OUT
 from actors.catalog import Entry
-from actors.connection import News, Question, Withdrawn
+from actors.connection import InputRequest, InputRequestCancelled, ServerMessage
 from actors.kernel import Reply
 from actors.permissions import Clearance, Decision, Ruling, Warrant, judge
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, pack, raw, read
@@ -83,7 +83,7 @@ class Passage:
             grantable=self._warrant.ruling.caution is None,
         )
         # Our own callers answer through a handler, if at all.
-        caller = None if exchange.terms.native else Answerer("client", self._ask_caller)
+        caller = None if exchange.client_context.native else Answerer("client", self._ask_caller)
         exchange.approving = True
         self._verdict = await self._endpoint.approvals.mailbox.ask(
             partial(Ask, petition, caller), withdraw=Withdraw
@@ -105,7 +105,7 @@ class Passage:
             return Warrant(Ruling(Decision.DENY, "(a path that cannot be resolved)"))
 
     async def _ask_caller(self, petition: Petition) -> Answer | None:
-        def tell(news: News) -> None:
+        def tell(news: ServerMessage) -> None:
             hear = partial(self._endpoint.interviewer.hear, self._exchange)
             self._endpoint.mailbox.post(Heard(hear, news))
 
@@ -114,11 +114,11 @@ class Passage:
             "requestedSchema": {"type": "object", "properties": {"always": _ALWAYS}},
         }
         sender, receiver = trio.open_memory_channel[outcome.Maybe[Fields]](1)
-        tell(question := Question("elicitation/create", pack(form), Reply(sender.send_nowait)))
+        tell(question := InputRequest("elicitation/create", pack(form), Reply(sender.send_nowait)))
         try:
             result = await receiver.receive()
         except trio.Cancelled:
-            tell(Withdrawn(question))
+            tell(InputRequestCancelled(question))
             raise
         if not isinstance(result, outcome.Value):
             return None
