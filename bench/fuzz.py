@@ -8,7 +8,7 @@ import atheris
 with atheris.instrument_imports(include=["actors", "transports"]):
     from pathlib import Path
 
-    from actors.permissions import Decision, Policy, Workspace, judge, parse_rule
+    from actors.permissions import Decision, Policy, Workspace, check_call, parse_rule
     from transports import decoder, jsonrpc
     from transports.http.parser import BadRequest, RequestParser
     from transports.lines import LineSplitter
@@ -114,7 +114,7 @@ def rules(data):
     policy = Policy(tuple(parsed), workspace=WORKSPACE)
     arguments = jsonrpc.pack(dict.fromkeys(["command", "file_path", "url"], argument))
     for tool in "Bash", "Edit", "WebFetch":
-        judge(policy, policy.of_builtin(tool), arguments)
+        check_call(policy, policy.of_builtin(tool), arguments)
 
 
 def run(data):

@@ -1,22 +1,22 @@
 """The actor that asks people whether a call may run."""
 
-from .actor import Approvals, Ask, Configure, Dismiss, Enlist, Record, Withdraw
-from .audit import Audited
-from .requests import Answer, Answerer, Petition, Verdict
+from .actor import AddApprover, Approvals, Ask, Configure, Record, RemoveApprover, Withdraw
+from .audit import AuditRecord
+from .requests import ApprovalAnswer, ApprovalRequest, ApprovalResult, Approver
 from .settings import ApprovalSettings
 
 __all__ = [
-    "Answer",
-    "Answerer",
+    "AddApprover",
+    "ApprovalAnswer",
+    "ApprovalRequest",
+    "ApprovalResult",
     "ApprovalSettings",
     "Approvals",
+    "Approver",
     "Ask",
-    "Audited",
+    "AuditRecord",
     "Configure",
-    "Dismiss",
-    "Enlist",
-    "Petition",
     "Record",
-    "Verdict",
+    "RemoveApprover",
     "Withdraw",
 ]

@@ -11,9 +11,9 @@ from actors.connection import ChannelNotification, Connected, Pool, StateChanged
 from actors.kernel import Actor, Reply, Stopped
 
 from . import audit, grants
-from .audit import Audited
+from .audit import AuditRecord
 from .channels import Channels
-from .requests import NOBODY, TIMED_OUT, Answer, Answerer, Petition, Verdict
+from .requests import NOBODY, TIMED_OUT, ApprovalAnswer, ApprovalRequest, ApprovalResult, Approver
 from .settings import ApprovalSettings
 
 logger = logging.getLogger(__name__)
@@ -24,9 +24,9 @@ _MAX_UNWRITTEN: Final = 100_000
 
 @attrs.frozen(eq=False)
 class Ask:
-    petition: Petition
-    caller: Answerer | None
-    reply: Reply[Verdict]
+    approval: ApprovalRequest
+    caller: Approver | None
+    reply: Reply[ApprovalResult]
 
 
 @attrs.frozen
@@ -35,18 +35,18 @@ class Withdraw:
 
 
 @attrs.frozen
-class Enlist:
-    answerer: Answerer
+class AddApprover:
+    approver: Approver
 
 
 @attrs.frozen
-class Dismiss:
-    answerer: Answerer
+class RemoveApprover:
+    approver: Approver
 
 
 @attrs.frozen
 class Record:
-    audited: Audited
+    audited: AuditRecord
 
 
 @attrs.frozen
@@ -57,7 +57,7 @@ class Configure:
 @attrs.frozen
 class _Decided:
     ask: Ask
-    verdict: Verdict
+    verdict: ApprovalResult
 
 
 @attrs.frozen
@@ -68,8 +68,8 @@ class _Written:
 ApprovalsMessage: TypeAlias = (
     Ask
     | Withdraw
-    | Enlist
-    | Dismiss
+    | AddApprover
+    | RemoveApprover
     | Record
     | Configure
     | ChannelNotification
@@ -84,9 +84,9 @@ class Approvals(Actor[ApprovalsMessage]):
         super().__init__("approvals")
         self.settings = settings
         self._channels = Channels(pool)
-        self._answerers: list[Answerer] = []
+        self._approvers: list[Approver] = []
         self._open: dict[Ask, trio.CancelScope] = {}
-        self._unwritten: list[Audited] = []
+        self._unwritten: list[AuditRecord] = []
         self._writing = False
 
     def stopped(self) -> None:
@@ -116,10 +116,10 @@ class Approvals(Actor[ApprovalsMessage]):
             case _Decided():
                 if self._open.pop(message.ask, None):
                     message.ask.reply.succeed(message.verdict)
-            case Enlist():
-                self._answerers.append(message.answerer)
-            case Dismiss():
-                self._answerers.remove(message.answerer)
+            case AddApprover():
+                self._approvers.append(message.approver)
+            case RemoveApprover():
+                self._approvers.remove(message.approver)
             case ChannelNotification():
                 self._channels.answered(message)
             case StateChanged():
@@ -139,16 +139,18 @@ class Approvals(Actor[ApprovalsMessage]):
                 assert_never(message)
 
     async def _decide(self, ask: Ask, scope: trio.CancelScope) -> None:
-        folder = self.settings.grants if ask.petition.grantable else None
-        grant = grants.Grant(client=ask.petition.client, tool=ask.petition.tool)
+        folder = self.settings.grants if ask.approval.grantable else None
+        grant = grants.Grant(client=ask.approval.client, tool=ask.approval.tool)
         with scope:
             if folder is not None and await trio.to_thread.run_sync(grants.holds, folder, grant):
-                return self.mailbox.post(_Decided(ask, Verdict(Answer.ONCE, "grant")))
-            answerers = [*filter(None, [ask.caller]), *self._answerers]
+                return self.mailbox.post(
+                    _Decided(ask, ApprovalResult(ApprovalAnswer.ONCE, "grant"))
+                )
+            approvers = [*filter(None, [ask.caller]), *self._approvers]
             if self.settings.permission_relay:
-                answerers += self._channels.answerers()
-            verdict = await _race(ask.petition, answerers, self.settings.timeout)
-            if folder and verdict.answer is Answer.ALWAYS:
+                approvers += self._channels.approvers()
+            verdict = await _race(ask.approval, approvers, self.settings.timeout)
+            if folder and verdict.answer is ApprovalAnswer.ALWAYS:
                 try:
                     await trio.to_thread.run_sync(grants.store, folder, grant)
                 except OSError as error:
@@ -167,20 +169,22 @@ class Approvals(Actor[ApprovalsMessage]):
             self.spawn(write)
 
 
-async def _race(petition: Petition, answerers: list[Answerer], timeout: float) -> Verdict:
-    verdicts: list[Verdict] = []
+async def _race(
+    approval: ApprovalRequest, approvers: list[Approver], timeout: float
+) -> ApprovalResult:
+    verdicts: list[ApprovalResult] = []
 
-    async def ask(answerer: Answerer) -> None:
+    async def ask(approver: Approver) -> None:
         try:
-            answer = await answerer.ask(petition)
+            answer = await approver.ask(approval)
         except Exception:
-            return logger.exception("The %s failed to answer for %s", answerer.name, petition.tool)
+            return logger.exception("The %s failed to answer for %s", approver.name, approval.tool)
         if answer and not race.cancel_called:
-            verdicts.append(Verdict(answer, answerer.name))
+            verdicts.append(ApprovalResult(answer, approver.name))
             race.cancel()
 
     with trio.move_on_after(timeout) as race:
         async with trio.open_nursery() as nursery:
-            for answerer in answerers:
-                nursery.start_soon(ask, answerer)
+            for approver in approvers:
+                nursery.start_soon(ask, approver)
     return verdicts[0] if verdicts else TIMED_OUT if race.cancel_called else NOBODY

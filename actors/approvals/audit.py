@@ -17,7 +17,7 @@ from .settings import ApprovalSettings
 logger = logging.getLogger(__name__)
 
 
-class Audited(msgspec.Struct, kw_only=True):
+class AuditRecord(msgspec.Struct, kw_only=True):
     version: Literal[1] = 1
     time: datetime
     client: str
@@ -34,7 +34,7 @@ def open_log(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
 
 
-def append(settings: ApprovalSettings, records: Sequence[Audited]) -> None:
+def append(settings: ApprovalSettings, records: Sequence[AuditRecord]) -> None:
     """Blocks. The file is opened each time, so that it can be rotated."""
     if not (settings.audit and records):
         return
@@ -49,7 +49,7 @@ def append(settings: ApprovalSettings, records: Sequence[Audited]) -> None:
         logger.error("%d records were lost: %s: %s", len(records), settings.audit, error.strerror)
 
 
-def _line(record: Audited, secrets: set[str]) -> bytes:
+def _line(record: AuditRecord, secrets: set[str]) -> bytes:
     if record.arguments is not msgspec.UNSET:
         text = bytes(record.arguments).decode()
         try:  # Encoded afresh, so that a secret has one spelling and the record one line.

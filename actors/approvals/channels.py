@@ -11,18 +11,21 @@ from actors.connection import ChannelNotification, Connected, Connection, Notify
 from transports.jsonrpc import Notification, pack, read
 from transports.protocol import CHANNEL_PERMISSION
 
-from .requests import Answer, Answerer, Petition
+from .requests import ApprovalAnswer, ApprovalRequest, Approver
 
 _LETTERS: Final = "abcdefghijkmnopqrstuvwxyz"
-_ANSWERS: Final[dict[str | None, Answer]] = {"allow": Answer.ONCE, "deny": Answer.DENY}
+_ANSWERS: Final[dict[str | None, ApprovalAnswer]] = {
+    "allow": ApprovalAnswer.ONCE,
+    "deny": ApprovalAnswer.DENY,
+}
 
 
 class Channels:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._open: dict[tuple[str, str | None], trio.MemorySendChannel[Answer | None]] = {}
+        self._open: dict[tuple[str, str | None], trio.MemorySendChannel[ApprovalAnswer | None]] = {}
 
-    def answerers(self) -> Iterator[Answerer]:
+    def approvers(self) -> Iterator[Approver]:
         for connection in self._pool:
             state = connection.state
             if (
@@ -30,7 +33,7 @@ class Channels:
                 and isinstance(state, Connected)
                 and state.server_info.tries(CHANNEL_PERMISSION)
             ):
-                yield Answerer(f"channel {connection.spec.name}", partial(self._ask, connection))
+                yield Approver(f"channel {connection.spec.name}", partial(self._ask, connection))
 
     def answered(self, pushed: ChannelNotification) -> None:
         if answer := _ANSWERS.get(read(pushed.notification.params, "behavior", str)):
@@ -42,19 +45,21 @@ class Channels:
         for key in [key for key in self._open if key[0] == server]:
             self._settle(key, None)
 
-    def _settle(self, key: tuple[str, str | None], answer: Answer | None) -> None:
+    def _settle(self, key: tuple[str, str | None], answer: ApprovalAnswer | None) -> None:
         if sender := self._open.pop(key, None):
             sender.send_nowait(answer)
 
-    async def _ask(self, connection: Connection, petition: Petition) -> Answer | None:
+    async def _ask(
+        self, connection: Connection, approval: ApprovalRequest
+    ) -> ApprovalAnswer | None:
         while (key := (connection.spec.name, _new_id())) in self._open:
             pass
-        self._open[key], receiver = trio.open_memory_channel[Answer | None](1)
+        self._open[key], receiver = trio.open_memory_channel[ApprovalAnswer | None](1)
         request = {
             "request_id": key[1],
-            "tool_name": petition.tool,
-            "description": petition.summary,
-            "input_preview": petition.preview,
+            "tool_name": approval.tool,
+            "description": approval.summary,
+            "input_preview": approval.preview,
         }
         method = f"notifications/{CHANNEL_PERMISSION}_request"
         connection.mailbox.post(Notify(Notification(method, pack(request))))

@@ -12,7 +12,7 @@ _PREVIEW_LENGTH: Final = 10_000
 
 
 @attrs.frozen(eq=False, kw_only=True)
-class Petition:
+class ApprovalRequest:
     client: str
     tool: str  # As rules name it.
     arguments: bytes = attrs.field(repr=False)  # JSON.
@@ -30,23 +30,25 @@ class Petition:
         return printable(text)
 
 
-class Answer(enum.StrEnum):
+class ApprovalAnswer(enum.StrEnum):
     DENY = "deny"
     ONCE = "once"
     ALWAYS = "always"
 
 
 @attrs.frozen
-class Answerer:
+class Approver:
     name: str
-    ask: Callable[[Petition], Awaitable[Answer | None]]  # None: it cannot answer this one.
+    ask: Callable[
+        [ApprovalRequest], Awaitable[ApprovalAnswer | None]
+    ]  # None: it cannot answer this one.
 
 
 @attrs.frozen
-class Verdict:
-    answer: Answer
+class ApprovalResult:
+    answer: ApprovalAnswer
     source: str
 
 
-NOBODY: Final = Verdict(Answer.DENY, "nobody")
-TIMED_OUT: Final = Verdict(Answer.DENY, "timeout")
+NOBODY: Final = ApprovalResult(ApprovalAnswer.DENY, "nobody")
+TIMED_OUT: Final = ApprovalResult(ApprovalAnswer.DENY, "timeout")

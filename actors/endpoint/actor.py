@@ -40,7 +40,7 @@ from transports.protocol import LIST_FLAGS, TARGET_KEYS
 
 from . import eras, methods
 from .client import Client, Heard
-from .client_lifetimes import Presences
+from .client_lifetimes import ClientLifetimes
 from .forwarding import Relay, Settled
 from .http.auth import LOCAL, Principal
 from .http.routes import Refusal
@@ -131,7 +131,7 @@ class Endpoint(Actor[EndpointMessage]):
         self.announcer = Announcer(self)
         self.interviewer = Interviewer()
         self.approvals = approvals
-        self.presences = Presences()
+        self.lifetimes = ClientLifetimes()
         self._views: dict[str, View] = {}
         self._http = HttpFront(self)
         self._waiting: set[Exchange] = set()
@@ -221,7 +221,7 @@ class Endpoint(Actor[EndpointMessage]):
                 self._http.tick()
                 self.interviewer.expire()
                 self.spills.expire()
-                self.presences.expire(self.settings.session_timeout, self.settings.max_sessions)
+                self.lifetimes.expire(self.settings.session_timeout, self.settings.max_sessions)
                 self.after(TICK, message)
             case _:
                 assert_never(message)
@@ -344,8 +344,8 @@ class Endpoint(Actor[EndpointMessage]):
         if client.side:
             client.side.finish(None)
         client.side = None
-        if client.presence:
-            client.presence.left.set()
+        if client.lifetime:
+            client.lifetime.left.set()
         self.announcer.forget(client)
         for connection in client.isolating:
             connection.mailbox.post(OwnerLeft(client))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final
 import msgspec
 
 from actors.catalog import Entry, Kind
-from actors.permissions import Clearance
+from actors.permissions import CallerPermissions
 from transports.http.mirrors import first_mismatch, mirrored, wrap
 from transports.jsonrpc import Fields, RpcError, members, raw, read, without
 from transports.protocol import HEADER_MISMATCH, failure
@@ -47,11 +47,11 @@ def call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
             result = view.addresses.links_from(entry.server, result)
             if not (limit := settings.max_result_chars) or exchange.client_context.native:
                 return result
-            owner, how = endpoint.presences.of(exchange), own_tools.how_to_page(settings)
+            owner, how = endpoint.lifetimes.of(exchange), own_tools.how_to_page(settings)
             typed = direct and b'"outputSchema"' in entry.body
             return endpoint.spills.shorten(result, limit, owner, how, typed=typed)
 
-        def relay(params: Fields, clearance: Clearance | None) -> None:
+        def relay(params: Fields, caller: CallerPermissions | None) -> None:
             renamed = params | {"name": raw(entry.original)}
             Relay(
                 endpoint,
@@ -59,19 +59,19 @@ def call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
                 entry.server,
                 renamed,
                 headers=headers,
-                context=clearance,
+                context=caller,
                 shape=shape,
             ).start()
 
-        def relay_if_unchanged(params: Fields, clearance: Clearance | None) -> None:
+        def relay_if_unchanged(params: Fields, caller: CallerPermissions | None) -> None:
             def found_again(now: Entry) -> None:
                 if now != entry:
                     return exchange.answer(failure("The tool has just changed. Call it again."))
-                relay(params, clearance)
+                relay(params, caller)
 
             find_named(endpoint, exchange, Kind.TOOLS, name, found_again)
 
-        if view.standing(entry).is_free and not endpoint.approvals.settings.audit:
+        if view.tool_rules(entry).always_allows and not endpoint.approvals.settings.audit:
             relay(params, None)
         else:
             Passage(endpoint, exchange, entry, params).attempt(relay_if_unchanged)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 import attrs
 
 from actors.connection import ClientContext, Connection, InputRequest, ServerMessage
-from actors.permissions import Presence
+from actors.permissions import ClientLifetime
 from transports.jsonrpc import Id, Notification, Request, Response
 
 from .http.auth import LOCAL, Principal
@@ -45,7 +45,9 @@ class Client:
     subscriptions: dict[str, Callable[[], None]] = attrs.field(factory=dict)  # How to end each.
     isolating: set[Connection] = attrs.field(factory=set)  # Those that hold a link for it alone.
     stands_for: "Client | None" = None  # The named client whose connection this is.
-    presence: Presence | None = attrs.field(factory=Presence)  # None for a mere connection.
+    lifetime: ClientLifetime | None = attrs.field(
+        factory=ClientLifetime
+    )  # None for a mere connection.
     _owed: dict[str, Notification] = attrs.field(factory=dict)
 
     @property

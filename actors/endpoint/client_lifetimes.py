@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import trio
 
-from actors.permissions import Presence
+from actors.permissions import ClientLifetime
 from transports.jsonrpc import read
 
 from .http.auth import LOCAL
@@ -19,19 +19,19 @@ def client_name(exchange: Exchange) -> str:
     return f"local:{(read(exchange.client_context.info, 'name', str) or '')[:100]}"
 
 
-class Presences:
+class ClientLifetimes:
     def __init__(self) -> None:
-        self._stateless: OrderedDict[tuple[str, str], tuple[Presence, float]] = (
+        self._stateless: OrderedDict[tuple[str, str], tuple[ClientLifetime, float]] = (
             OrderedDict()
         )  # Stalest first.
 
-    def of(self, exchange: Exchange) -> Presence:
-        if exchange.client.presence:
-            return exchange.client.presence
+    def of(self, exchange: Exchange) -> ClientLifetime:
+        if exchange.client.lifetime:
+            return exchange.client.lifetime
         name = exchange.client.principal.name, client_name(exchange)
-        presence = self._stateless.pop(name)[0] if name in self._stateless else Presence()
-        self._stateless[name] = presence, trio.current_time()
-        return presence
+        lifetime = self._stateless.pop(name)[0] if name in self._stateless else ClientLifetime()
+        self._stateless[name] = lifetime, trio.current_time()
+        return lifetime
 
     def end(self, revoked: Callable[[str], bool]) -> None:
         for name in [name for name in self._stateless if revoked(name[0])]:
@@ -39,8 +39,8 @@ class Presences:
 
     def expire(self, timeout: float, room: int) -> None:
         while self._stateless:
-            name, (presence, seen_at) = next(iter(self._stateless.items()))
+            name, (lifetime, seen_at) = next(iter(self._stateless.items()))
             if trio.current_time() - seen_at < timeout and len(self._stateless) <= room:
                 return
             del self._stateless[name]
-            presence.left.set()
+            lifetime.left.set()

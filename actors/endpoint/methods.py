@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from actors.catalog import Entry, Kind
-from actors.permissions import BUILTIN, Clearance, Decision, Ruling, Warrant
+from actors.permissions import BUILTIN, CallerPermissions, Decision, PermissionCheck, RuleMatch
 from transports import identity
 from transports.jsonrpc import (
     INVALID_PARAMS,
@@ -122,11 +122,11 @@ def _get_prompt(endpoint: "Endpoint", exchange: Exchange) -> None:
     def relay(entry: Entry) -> None:
         shape = partial(endpoint.view(exchange.client).addresses.links_from, entry.server)
         renamed = params | {"name": raw(entry.original)}
-        clearance = None
+        caller = None
         if (policy := endpoint.view(exchange.client).policy).workspace and entry.server == BUILTIN:
-            warrant = Warrant(Ruling(Decision.ALLOW))
-            clearance = Clearance(endpoint.presences.of(exchange), policy, warrant)
-        Relay(endpoint, exchange, entry.server, renamed, shape=shape, context=clearance).start()
+            check = PermissionCheck(RuleMatch(Decision.ALLOW))
+            caller = CallerPermissions(endpoint.lifetimes.of(exchange), policy, check)
+        Relay(endpoint, exchange, entry.server, renamed, shape=shape, context=caller).start()
 
     find_named(endpoint, exchange, Kind.PROMPTS, read(params, "name", str), relay)
 

@@ -131,7 +131,7 @@ def read_as_resource(endpoint: "Endpoint", exchange: Exchange, uri: str) -> None
 
 
 def _page(endpoint: "Endpoint", exchange: Exchange, uri: str) -> str | None:
-    settings, reader = endpoint.settings, endpoint.presences.of(exchange)
+    settings, reader = endpoint.settings, endpoint.lifetimes.of(exchange)
     return endpoint.spills.page(
         uri, settings.max_result_chars or 100_000, reader, how_to_page(settings)
     )

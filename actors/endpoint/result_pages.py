@@ -8,7 +8,7 @@ from typing import Final
 import attrs
 import trio
 
-from actors.permissions import Presence
+from actors.permissions import ClientLifetime
 from transports.jsonrpc import Fields, members, pack, raw, read, without
 
 PREFIX: Final = "mcp://result/"
@@ -22,7 +22,7 @@ _PAGE = re.compile(r"mcp://result/(\w+)(?:\?offset=(\d{1,12}))?")
 @attrs.frozen
 class _Spill:
     text: str
-    owner: Presence
+    owner: ClientLifetime
     expires: float
 
 
@@ -32,7 +32,7 @@ class Spills:
         self._characters = 0
 
     def shorten(
-        self, result: Fields, limit: int, owner: Presence, how: str, *, typed: bool
+        self, result: Fields, limit: int, owner: ClientLifetime, how: str, *, typed: bool
     ) -> Fields:
         """A `typed` result keeps its structured content, which a client checks against a schema."""
         if sum(map(len, result.values())) <= limit:
@@ -60,7 +60,7 @@ class Spills:
         others = [block for block, each in zip(blocks, texts, strict=True) if each is None]
         return result | {"content": raw([pack({"type": "text", "text": preview}), link, *others])}
 
-    def page(self, uri: str, limit: int, reader: Presence, how: str) -> str | None:
+    def page(self, uri: str, limit: int, reader: ClientLifetime, how: str) -> str | None:
         self.expire()
         found = _PAGE.fullmatch(uri)
         if found and (spill := self._kept.get(found[1])) and spill.owner is reader:

@@ -1,7 +1,7 @@
 """The catalog as one client may see it."""
 
 from actors.catalog import Catalog, CatalogServer, Entry, Kind, Listing, Snapshot
-from actors.permissions import Policy, Standing
+from actors.permissions import Policy, ToolRules
 
 from .resource_uris import Addresses
 
@@ -13,7 +13,7 @@ class View:
         self.addresses = Addresses(self)
         self._whole: Snapshot | None = None
         self._visible: Snapshot | None = None
-        self._standings: dict[str, Standing] = {}
+        self._standings: dict[str, ToolRules] = {}
         self._seen: dict[str, bool] = {}
 
     @property
@@ -31,16 +31,16 @@ class View:
             self._seen[server] = self.policy.sees(source)
         return self._seen[server]
 
-    def standing(self, entry: Entry) -> Standing:
+    def tool_rules(self, entry: Entry) -> ToolRules:
         """Of a tool in the latest snapshot. Remembered, so that rules cost a call nothing."""
-        if (standing := self._standings.get(entry.exposed)) is None:
-            standing = self.policy.standing(self.catalog.sources[entry.server], entry)
-            self._standings[entry.exposed] = standing
-        return standing
+        if (tool_rules := self._standings.get(entry.exposed)) is None:
+            tool_rules = self.policy.tool_rules(self.catalog.sources[entry.server], entry)
+            self._standings[entry.exposed] = tool_rules
+        return tool_rules
 
     def _narrowed(self, whole: Snapshot) -> Snapshot:
         def is_shown(source: CatalogServer, entry: Entry) -> bool:
-            return not self.policy.standing(source, entry).is_hidden
+            return not self.policy.tool_rules(source, entry).is_hidden
 
         def narrow(listing: Listing) -> Listing:
             if self._whole and self._visible and self._whole.listings[listing.kind] is listing:

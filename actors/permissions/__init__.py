@@ -1,21 +1,21 @@
 """The permission rules, which are pure: their syntax, and what they say of a call."""
 
-from .checks import Clearance, Presence, Warrant, judge, judge_path
-from .policy import BUILTIN, Policy, Ruling, Standing, Workspace
+from .checks import CallerPermissions, ClientLifetime, PermissionCheck, check_call, path_checker
+from .policy import BUILTIN, Policy, RuleMatch, ToolRules, Workspace
 from .syntax import Decision, Rule, parse_rule
 
 __all__ = [
     "BUILTIN",
-    "Clearance",
+    "CallerPermissions",
+    "ClientLifetime",
     "Decision",
+    "PermissionCheck",
     "Policy",
-    "Presence",
     "Rule",
-    "Ruling",
-    "Standing",
-    "Warrant",
+    "RuleMatch",
+    "ToolRules",
     "Workspace",
-    "judge",
-    "judge_path",
+    "check_call",
     "parse_rule",
+    "path_checker",
 ]

@@ -11,12 +11,21 @@ import trio
 
 from transports.jsonrpc import Fields, read
 
-from .paths import Place
-from .policy import Policy, Ruling, Standing
-from .syntax import READERS, WRITERS, Command, Decision, Domain, Parameter, Rule, host_name
+from .paths import PathPattern
+from .policy import Policy, RuleMatch, ToolRules
+from .syntax import (
+    READERS,
+    WRITERS,
+    ArgumentPattern,
+    CommandPattern,
+    Decision,
+    DomainPattern,
+    Rule,
+    host_name,
+)
 
 if TYPE_CHECKING:
-    from .shell import Part
+    from .shell import SimpleCommand
 
 _PATH_ARGUMENTS: Final = {"Glob": "path", "Grep": "path", "NotebookEdit": "notebook_path"}
 # A folder is judged as some file within it would be.
@@ -24,55 +33,59 @@ _ANY_FILE: Final = "\uffff"
 
 
 @attrs.frozen
-class Warrant:
-    ruling: Ruling
+class PermissionCheck:
+    rule_match: RuleMatch
     target: str = ""  # The real path or the host that was judged. Nothing else may be touched.
 
 
 @attrs.frozen(eq=False)
-class Presence:
+class ClientLifetime:
     """A client, for as long as something may be kept on its behalf."""
 
     left: trio.Event = attrs.field(factory=trio.Event)
 
 
 @attrs.frozen
-class Clearance:
+class CallerPermissions:
     """What a built-in tool is told of its caller."""
 
-    presence: Presence
+    lifetime: ClientLifetime
     policy: Policy
-    warrant: Warrant
+    check: PermissionCheck
 
-    def covers(self, ruling: Ruling) -> bool:
+    def covers(self, rule_match: RuleMatch) -> bool:
         """Whether something met on the way is allowed, or was approved with the call."""
-        return ruling.decision is Decision.ALLOW or ruling == self.warrant.ruling
+        return rule_match.decision is Decision.ALLOW or rule_match == self.check.rule_match
 
 
-def judge(policy: Policy, standing: Standing, arguments: Fields) -> Warrant:
+def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> PermissionCheck:
     def fits(rule: Rule) -> bool:
-        return isinstance(rule.scope, Parameter) and _has(arguments, rule.scope)
+        return isinstance(rule.scope, ArgumentPattern) and _has(arguments, rule.scope)
 
-    if not standing.builtin:
-        return Warrant(standing.ruling(fits))
-    tool, warrant = standing.name, Warrant(standing.ruling(fits, Decision.ALLOW))
+    if not tool_rules.builtin:
+        return PermissionCheck(tool_rules.rule_match(fits))
+    tool, check = tool_rules.name, PermissionCheck(tool_rules.rule_match(fits, Decision.ALLOW))
     if tool == "Bash":
-        warrant = Warrant(_judge_command(policy, standing, read(arguments, "command", str) or ""))
+        check = PermissionCheck(
+            _check_command(policy, tool_rules, read(arguments, "command", str) or "")
+        )
     elif tool == "WebFetch":
         host = host_of(read(arguments, "url", str) or "")
-        warrant = Warrant(judge_host(policy, host), host)
+        check = PermissionCheck(check_host(policy, host), host)
     elif tool in (*READERS, *WRITERS):
         path = read(arguments, _PATH_ARGUMENTS.get(tool, "file_path"), str) or "."
-        warrant = judge_path(policy, tool)(path)
-    by_parameter = [Ruling(rule.decision, rule.text) for rule in standing.rules if fits(rule)]
-    return Warrant(_strictest([warrant.ruling, *by_parameter]), warrant.target)
+        check = path_checker(policy, tool)(path)
+    by_parameter = [RuleMatch(rule.decision, rule.text) for rule in tool_rules.rules if fits(rule)]
+    return PermissionCheck(_strictest([check.rule_match, *by_parameter]), check.target)
 
 
-def _strictest(rulings: list[Ruling]) -> Ruling:
-    return max(rulings, key=lambda ruling: (ruling.decision, ruling.caution is not None))
+def _strictest(rule_matches: list[RuleMatch]) -> RuleMatch:
+    return max(
+        rule_matches, key=lambda rule_match: (rule_match.decision, rule_match.caution is not None)
+    )
 
 
-def _has(arguments: Fields, parameter: Parameter) -> bool:
+def _has(arguments: Fields, parameter: ArgumentPattern) -> bool:
     for name, value in arguments.items():
         if name.casefold() == parameter.name:
             text = read(arguments, name, str)
@@ -87,98 +100,114 @@ def host_of(url: str) -> str:
     return ""
 
 
-def judge_host(policy: Policy, host: str) -> Ruling:
-    ruling = policy.of_builtin("WebFetch").ruling(
-        lambda rule: isinstance(rule.scope, Domain) and rule.scope.pattern.matches(host)
+def check_host(policy: Policy, host: str) -> RuleMatch:
+    rule_match = policy.of_builtin("WebFetch").rule_match(
+        lambda rule: isinstance(rule.scope, DomainPattern) and rule.scope.pattern.matches(host)
     )
-    return attrs.evolve(ruling, remedy=f"WebFetch(domain:{host})")
+    return attrs.evolve(rule_match, remedy=f"WebFetch(domain:{host})")
 
 
 def names_host(policy: Policy, host: str) -> bool:
     """Whether a rule spells out this very host, as a private address requires."""
     return any(
-        isinstance(rule.scope, Domain) and rule.scope.pattern.literals == (host,)
+        isinstance(rule.scope, DomainPattern) and rule.scope.pattern.literals == (host,)
         for rule in policy.of_builtin("WebFetch").rules
     )
 
 
-def judge_path(policy: Policy, tool: str) -> Callable[[str], Warrant]:
+def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
     """A link and its target must both be allowed, and either can be denied."""
-    workspace, standing = policy.workspace, policy.of_builtin(tool)
+    workspace, tool_rules = policy.workspace, policy.of_builtin(tool)
     assert workspace
     reading, anchors = tool in READERS, workspace.anchors
     places = {
         rule.text: rule.scope.locate(anchors)
-        for rule in reversed(standing.rules)
-        if isinstance(rule.scope, Place)
+        for rule in reversed(tool_rules.rules)
+        if isinstance(rule.scope, PathPattern)
     }
     open_to_read = [workspace.root, workspace.root.resolve(), workspace.spool] if reading else []
     guarded = [each.resolve() for each in (workspace.secret if reading else workspace.guarded)]
 
-    def rule_on(path: str) -> Ruling:
+    def rule_on(path: str) -> RuleMatch:
         inside = any(os.path.commonpath([path, each]) == str(each) for each in open_to_read)
-        return standing.ruling(
+        return tool_rules.rule_match(
             lambda rule: rule.text in places and places[rule.text](path),
             Decision.ALLOW if inside else None,
         )
 
-    def warrant(given: str) -> Warrant:
+    def check(given: str) -> PermissionCheck:
         named = os.path.join(workspace.root, os.path.expanduser(given))
         real = os.path.realpath(named)
         below = _ANY_FILE if os.path.isdir(real) else "."
         paths = {os.path.normpath(os.path.join(each, below)) for each in (real, named)}
-        rulings = sorted(map(rule_on, paths), key=lambda ruling: ruling.rule or "")
+        rule_matches = sorted(map(rule_on, paths), key=lambda rule_match: rule_match.rule or "")
         if any(os.path.commonpath([real, each]) == str(each) for each in guarded):
-            rulings.append(Ruling(Decision.ASK, caution="it is one of the runtime's own files"))
+            rule_matches.append(
+                RuleMatch(Decision.ASK, caution="it is one of the runtime's own files")
+            )
         remedy = f"{'Read' if reading else 'Edit'}(/{real})"
-        return Warrant(attrs.evolve(_strictest(rulings), remedy=remedy), real)
+        return PermissionCheck(attrs.evolve(_strictest(rule_matches), remedy=remedy), real)
 
-    return warrant
+    return check
 
 
-def _judge_command(policy: Policy, standing: Standing, command: str) -> Ruling:
+def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleMatch:
     from . import shell
 
     script = shell.parse(command)
-    rulings = [_judge_part(standing, part) for part in script.parts] or [standing.blanket]
-    rulings += [ruling for part in script.nested for ruling in _restrictions(standing, part)]
+    rule_matches = [_check_part(tool_rules, part) for part in script.parts] or [
+        tool_rules.general_match
+    ]
+    rule_matches += [
+        rule_match for part in script.nested for rule_match in _restrictions(tool_rules, part)
+    ]
     for tool, files in ("Read", script.reads), ("Edit", script.writes):
-        rules, judged = policy.of_builtin(tool), judge_path(policy, tool)
+        rules, judged = policy.of_builtin(tool), path_checker(policy, tool)
         for file in dict.fromkeys(files):
-            ruling = _unknowable(rules) if file is None else judged(file).ruling
+            rule_match = _unknowable(rules) if file is None else judged(file).rule_match
             # Who may run anything may also redirect, short of a rule against it.
-            if ruling.rule or ruling.caution or standing.blanket.decision is not Decision.ALLOW:
-                rulings.append(ruling)
+            if (
+                rule_match.rule
+                or rule_match.caution
+                or tool_rules.general_match.decision is not Decision.ALLOW
+            ):
+                rule_matches.append(rule_match)
     if not script.understood:
-        rulings.append(_unknowable(standing))
-    return _strictest(rulings)
+        rule_matches.append(_unknowable(tool_rules))
+    return _strictest(rule_matches)
 
 
-def _unknowable(standing: Standing) -> Ruling:
+def _unknowable(tool_rules: ToolRules) -> RuleMatch:
     """For what cannot be told in advance: it could be anything that a rule restricts."""
-    scoped = [rule for rule in standing.rules if isinstance(rule.scope, Command | Place)]
+    scoped = [
+        rule for rule in tool_rules.rules if isinstance(rule.scope, CommandPattern | PathPattern)
+    ]
     risks = [_suspected(rule) for rule in scoped if rule.decision is not Decision.ALLOW]
-    return _strictest([*risks[:1], standing.blanket])
+    return _strictest([*risks[:1], tool_rules.general_match])
 
 
-def _suspected(rule: Rule) -> Ruling:
-    return Ruling(Decision.ASK, caution=f"its syntax does not show whether {rule.text} applies")
+def _suspected(rule: Rule) -> RuleMatch:
+    return RuleMatch(Decision.ASK, caution=f"its syntax does not show whether {rule.text} applies")
 
 
-def _judge_part(standing: Standing, part: "Part") -> Ruling:
+def _check_part(tool_rules: ToolRules, part: "SimpleCommand") -> RuleMatch:
     def fits(rule: Rule) -> bool:
         allows = rule.decision is Decision.ALLOW
-        return allows and isinstance(rule.scope, Command) and rule.scope.matches(part.text)
+        return allows and isinstance(rule.scope, CommandPattern) and rule.scope.matches(part.text)
 
-    allowance = attrs.evolve(standing.ruling(fits), remedy=f"Bash({part.text[:200]})")
-    return _strictest([*_restrictions(standing, part), allowance])
+    allowance = attrs.evolve(tool_rules.rule_match(fits), remedy=f"Bash({part.text[:200]})")
+    return _strictest([*_restrictions(tool_rules, part), allowance])
 
 
-def _restrictions(standing: Standing, part: "Part") -> Iterator[Ruling]:
-    guises = [" ".join(words).lower() for words in part.guises()]
-    for rule in standing.rules:
-        if rule.decision is not Decision.ALLOW and isinstance(command := rule.scope, Command):
-            if any(map(command.matches, [part.text.lower(), *guises])):
-                yield Ruling(rule.decision, rule.text)
-            elif not part.complete and any(command.could_match(f"{g} ".lstrip()) for g in guises):
+def _restrictions(tool_rules: ToolRules, part: "SimpleCommand") -> Iterator[RuleMatch]:
+    spellings = [" ".join(words).lower() for words in part.spellings()]
+    for rule in tool_rules.rules:
+        if rule.decision is not Decision.ALLOW and isinstance(
+            command := rule.scope, CommandPattern
+        ):
+            if any(map(command.matches, [part.text.lower(), *spellings])):
+                yield RuleMatch(rule.decision, rule.text)
+            elif not part.complete and any(
+                command.could_match(f"{g} ".lstrip()) for g in spellings
+            ):
                 yield _suspected(rule)

@@ -13,7 +13,7 @@ _MAGIC = re.compile(r"[*?\[\\]")
 
 
 @attrs.frozen
-class Place:
+class PathPattern:
     anchor: str  # "//", "~/", "/" or "".
     folder: str  # The part before any wildcard.
     matches_below: Callable[[str], bool] = attrs.field(eq=False)

@@ -17,7 +17,7 @@ BUILTIN: Final = "builtin"
 
 
 @attrs.frozen
-class Ruling:
+class RuleMatch:
     decision: Decision
     rule: str | None = None  # None: no rule applied.
     remedy: str = attrs.field(default="", eq=False)  # The rule that would allow it.
@@ -46,7 +46,7 @@ class Workspace:
 
 
 @attrs.frozen
-class Standing:
+class ToolRules:
     """The rules that name one tool, strictest first."""
 
     name: str
@@ -54,31 +54,35 @@ class Standing:
     default: Decision
     builtin: bool = False
 
-    def ruling(self, fits: Callable[[Rule], bool], default: Decision | None = None) -> Ruling:
+    def rule_match(
+        self, fits: Callable[[Rule], bool], default: Decision | None = None
+    ) -> RuleMatch:
         for rule in self.rules:
             if rule.scope is None or fits(rule):
-                return Ruling(rule.decision, rule.text, self.name)
-        return Ruling(self.default if default is None else default, remedy=self.name)
+                return RuleMatch(rule.decision, rule.text, self.name)
+        return RuleMatch(self.default if default is None else default, remedy=self.name)
 
     @cached_property
-    def blanket(self) -> Ruling:
+    def general_match(self) -> RuleMatch:
         """For a call that no rule about arguments fits."""
-        return self.ruling(lambda rule: False)
+        return self.rule_match(lambda rule: False)
 
     @cached_property
-    def is_free(self) -> bool:
+    def always_allows(self) -> bool:
         scoped = self.builtin or any(rule.scope for rule in self.rules)
-        return not scoped and self.blanket.decision is Decision.ALLOW
+        return not scoped and self.general_match.decision is Decision.ALLOW
 
     @property
     def is_hidden(self) -> bool:
-        if self.blanket.decision is not Decision.DENY:
+        if self.general_match.decision is not Decision.DENY:
             return False
         excepted = any(rule.decision is not Decision.DENY for rule in self.rules)
-        return bool(self.blanket.rule) or not (self.builtin and (excepted or self.name in READERS))
+        return bool(self.general_match.rule) or not (
+            self.builtin and (excepted or self.name in READERS)
+        )
 
 
-class _Index:
+class _RuleIndex:
     """Finds the rules for a name without trying each of them."""
 
     def __init__(self, named: Iterable[tuple[str, Rule]]) -> None:
@@ -119,28 +123,28 @@ class Policy:
         if self._is_builtin(source):
             return not all(self.of_builtin(tool).is_hidden for tool in READERS)
         # Only a rule that covers every tool can match this one.
-        blanket = self._of_tool(source, "\0", "\0").blanket
-        if blanket.decision is not Decision.DENY or blanket.rule:
-            return blanket.decision is not Decision.DENY
+        general_match = self._of_tool(source, "\0", "\0").general_match
+        if general_match.decision is not Decision.DENY or general_match.rule:
+            return general_match.decision is not Decision.DENY
         prefixes = (*(f"{each}__" for each in _server_names(source)), source.prefix)
         return any(
             r.decision is not Decision.DENY and r.tool.startswith(prefixes) for r in self.rules
         )
 
-    def standing(self, source: CatalogServer, entry: Entry) -> Standing:
+    def tool_rules(self, source: CatalogServer, entry: Entry) -> ToolRules:
         if self.servers is not None and entry.server not in self.servers:
-            return Standing(entry.exposed, (), Decision.DENY)
+            return ToolRules(entry.exposed, (), Decision.DENY)
         if self._is_builtin(source):
             return self.of_builtin(entry.original)
         return self._of_tool(source, entry.original, entry.exposed)
 
-    def of_builtin(self, tool: str) -> Standing:
+    def of_builtin(self, tool: str) -> ToolRules:
         names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
         rules = [rule for name in names for rule in self._restricting.find(name.lower())]
         rules += [rule for name in names for rule in self._allowing.exact.get(name, ())]
-        return Standing(tool, _strictest_first(rules), max(self.default, Decision.ASK), True)
+        return ToolRules(tool, _strictest_first(rules), max(self.default, Decision.ASK), True)
 
-    def _of_tool(self, source: CatalogServer, tool: str, exposed: str) -> Standing:
+    def _of_tool(self, source: CatalogServer, tool: str, exposed: str) -> ToolRules:
         servers, short = _server_names(source), source.prefix + tool
         full = [f"{server}__{name}" for server in servers for name in {tool, safe(tool)}]
         rules = [
@@ -157,18 +161,20 @@ class Policy:
         if exposed == short and not (short.startswith("mcp__") or short in BUILTIN_TOOLS):
             rules += self._allowing.exact.get(short, ())
         name = f"mcp__{source.slug}__{tool if tool.isidentifier() else safe(tool)}"
-        return Standing(name, _strictest_first(rules), self.default)
+        return ToolRules(name, _strictest_first(rules), self.default)
 
     def _is_builtin(self, source: CatalogServer) -> bool:
         return self.workspace is not None and source.spec.name == BUILTIN
 
     @cached_property
-    def _allowing(self) -> _Index:
-        return _Index((r.tool, r) for r in self.rules if r.decision is Decision.ALLOW)
+    def _allowing(self) -> _RuleIndex:
+        return _RuleIndex((r.tool, r) for r in self.rules if r.decision is Decision.ALLOW)
 
     @cached_property
-    def _restricting(self) -> _Index:
-        return _Index((r.tool.lower(), r) for r in self.rules if r.decision is not Decision.ALLOW)
+    def _restricting(self) -> _RuleIndex:
+        return _RuleIndex(
+            (r.tool.lower(), r) for r in self.rules if r.decision is not Decision.ALLOW
+        )
 
 
 def _server_names(source: CatalogServer) -> set[str]:

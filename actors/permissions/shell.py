@@ -65,14 +65,14 @@ _EXPANDS = re.compile(r"[$`*?\[{(]")
 
 
 @attrs.frozen
-class Part:
+class SimpleCommand:
     """One simple command."""
 
     text: str
     words: tuple[str, ...]  # Unquoted, without leading assignments, up to the first that expands.
     complete: bool  # Whether none does.
 
-    def guises(self) -> Iterator[tuple[str, ...]]:
+    def spellings(self) -> Iterator[tuple[str, ...]]:
         """Its words, and what they come to without a folder or a wrapper such as `env`."""
         yield self.words
         wrapped = bool(self.words) and os.path.basename(self.words[0]) in _WRAPPERS
@@ -84,8 +84,8 @@ class Part:
 
 @attrs.define
 class Script:
-    parts: list[Part] = attrs.field(factory=list)
-    nested: list[Part] = attrs.field(factory=list)  # Handed as text to another shell.
+    parts: list[SimpleCommand] = attrs.field(factory=list)
+    nested: list[SimpleCommand] = attrs.field(factory=list)  # Handed as text to another shell.
     reads: list[str | None] = attrs.field(factory=list)  # None: a file known only when it runs.
     writes: list[str | None] = attrs.field(factory=list)
     understood: bool = True
@@ -104,7 +104,9 @@ def parse(command: str, shells: int = _MAX_SHELLS) -> Script:
         if node.type == "file_redirect":
             _note_redirect(node, script)
         elif node.type == "for_statement":  # Its variable might be PATH.
-            script.parts.append(Part(f"for {_text(node.named_children[0])} in", (), complete=True))
+            script.parts.append(
+                SimpleCommand(f"for {_text(node.named_children[0])} in", (), complete=True)
+            )
         elif node.type in _COMMANDS or _is_lone_assignment(node):
             script.parts.append(_part(node))
         if depth < _MAX_DEPTH:
@@ -112,7 +114,9 @@ def parse(command: str, shells: int = _MAX_SHELLS) -> Script:
     for part in script.parts:
         _note_nested(part, script, shells)
     if any(
-        words[:1] in (("cd",), ("pushd",), ("popd",)) for p in script.parts for words in p.guises()
+        words[:1] in (("cd",), ("pushd",), ("popd",))
+        for p in script.parts
+        for words in p.spellings()
     ):
         for files in script.reads, script.writes:
             files[:] = [each if each and each.startswith(("/", "~")) else None for each in files]
@@ -184,14 +188,14 @@ def _literal(word: str) -> str | None:
     return None
 
 
-def _part(node: Node) -> Part:
+def _part(node: Node) -> SimpleCommand:
     if node.type != "command":
-        return Part(_text(node), (), complete=True)
+        return SimpleCommand(_text(node), (), complete=True)
     pieces = [each for each in node.children if each.type not in _REDIRECTS]
     values = [_literal(_text(each)) for each in pieces if each.type != "variable_assignment"]
     known = values[: values.index(None)] if None in values else values
     words = tuple(each or "" for each in known)
-    return Part(" ".join(map(_text, pieces)), words, complete=None not in values)
+    return SimpleCommand(" ".join(map(_text, pieces)), words, complete=None not in values)
 
 
 def _note_redirect(node: Node, script: Script) -> None:
@@ -208,8 +212,8 @@ def _note_redirect(node: Node, script: Script) -> None:
             (script.reads if operator == "<" else script.writes).append(target)
 
 
-def _note_nested(part: Part, script: Script, shells: int) -> None:
-    for words in part.guises():
+def _note_nested(part: SimpleCommand, script: Script, shells: int) -> None:
+    for words in part.spellings():
         if words and words[0] in _SHELLS:
             texts = [" ".join(words[1:])] if words[0] == "eval" else words[1:_MAX_WRAPPER_WORDS]
             operands = [text for text in texts if not text.startswith("-")]
@@ -221,5 +225,5 @@ def _note_nested(part: Part, script: Script, shells: int) -> None:
                 script.writes += inner.writes
                 known &= inner.understood and not text.startswith(("/dev/", "/proc/"))
             if not known:
-                script.nested.append(Part(part.text, (), complete=False))
+                script.nested.append(SimpleCommand(part.text, (), complete=False))
             return

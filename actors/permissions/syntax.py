@@ -9,7 +9,7 @@ import attrs
 
 from actors.wildcard import Wildcard
 
-from .paths import Place
+from .paths import PathPattern
 
 READERS: Final = "Read", "Glob", "Grep"
 WRITERS: Final = "Edit", "Write", "NotebookEdit"
@@ -32,7 +32,7 @@ class Decision(enum.IntEnum):
 
 
 @attrs.frozen
-class Command:
+class CommandPattern:
     pattern: Wildcard
 
     def matches(self, command: str) -> bool:
@@ -46,17 +46,17 @@ class Command:
 
 
 @attrs.frozen
-class Domain:
+class DomainPattern:
     pattern: Wildcard
 
 
 @attrs.frozen
-class Parameter:
+class ArgumentPattern:
     name: str
     pattern: Wildcard
 
 
-Scope: TypeAlias = Command | Place | Domain | Parameter
+Scope: TypeAlias = CommandPattern | PathPattern | DomainPattern | ArgumentPattern
 
 
 @attrs.frozen
@@ -99,14 +99,14 @@ def _scope(tool: str, specifier: str, decision: Decision) -> Scope:
     if tool == "WebFetch":
         if not (domain := _DOMAIN.fullmatch(specifier)):
             raise ValueError("name a host alone, as in WebFetch(domain:example.com)")
-        return Domain(Wildcard.of(host_name(domain[1])))
+        return DomainPattern(Wildcard.of(host_name(domain[1])))
     if tool in BUILTIN_TOOLS and name in _MAIN_ARGUMENTS and specifier != "command:*":
         raise ValueError(f"give the pattern alone, without `{name}:`")
     if tool in (*READERS, *WRITERS):
-        return Place.parse(specifier, restricts=restricts)
+        return PathPattern.parse(specifier, restricts=restricts)
     if tool == "Bash" and not (restricts and name in _BASH_OPTIONS):
         words = " ".join(re.sub(r":\*$", " *", specifier).split())
-        return Command(Wildcard.of(words.lower() if restricts else words))
+        return CommandPattern(Wildcard.of(words.lower() if restricts else words))
     if not (restricts and named and name):
         raise ValueError("this tool takes only (argument:value), and only in `ask` or `deny`")
-    return Parameter(name, Wildcard.of(named[2].lower()))
+    return ArgumentPattern(name, Wildcard.of(named[2].lower()))

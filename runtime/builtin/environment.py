@@ -8,7 +8,7 @@ from typing import Final
 import attrs
 import trio
 
-from actors.permissions import Clearance, Presence
+from actors.permissions import CallerPermissions, ClientLifetime
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 from transports.stdio import Command, Warden
@@ -40,9 +40,9 @@ class Captured:
     err: str = ""
 
 
-def clearance_of(context: Context) -> Clearance:
-    assert isinstance(context._clearance, Clearance)
-    return context._clearance
+def caller_of(context: Context) -> CallerPermissions:
+    assert isinstance(context._caller, CallerPermissions)
+    return context._caller
 
 
 class Bench:
@@ -53,26 +53,26 @@ class Bench:
         self.spool = spool
         self.env = env
         self.warden = warden
-        self._visits: dict[Presence, Visit] = {}
+        self._visits: dict[ClientLifetime, Visit] = {}
 
     def visit(self, context: Context) -> Visit:
-        if (presence := clearance_of(context).presence) not in self._visits:
-            self._visits[presence] = Visit()
-            self.nursery.start_soon(self._see_off, presence)
-        return self._visits[presence]
+        if (lifetime := caller_of(context).lifetime) not in self._visits:
+            self._visits[lifetime] = Visit()
+            self.nursery.start_soon(self._see_off, lifetime)
+        return self._visits[lifetime]
 
-    async def _see_off(self, presence: Presence) -> None:
+    async def _see_off(self, lifetime: ClientLifetime) -> None:
         try:
-            await presence.left.wait()
+            await lifetime.left.wait()
         finally:
-            for job in self._visits.pop(presence).jobs.values():
+            for job in self._visits.pop(lifetime).jobs.values():
                 job.scope.cancel()
                 job.output.unlink(missing_ok=True)
 
     def locate(self, context: Context, given: str) -> Path:
         """The very file that was judged. Blocks."""
         real = os.path.realpath(os.path.join(self.root, os.path.expanduser(given or ".")))
-        if real != clearance_of(context).warrant.target:
+        if real != caller_of(context).check.target:
             raise ToolError(f"{given} has come to lead somewhere else. Try again.")
         return Path(real)
 

@@ -6,7 +6,7 @@ from typing import Final
 
 import trio
 
-from actors.permissions import Clearance, judge_path
+from actors.permissions import CallerPermissions, path_checker
 from runtime.errors import ToolError
 from transports.in_process import Invocation
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, pack, read
@@ -33,8 +33,8 @@ _REVISION = re.compile(r"[\w@][\w./@~^{}+-]*")
 
 
 async def gather(bench: Bench, invocation: Invocation) -> Fields:
-    arguments, clearance = members(invocation.params, "arguments"), invocation.context
-    assert isinstance(clearance, Clearance)
+    arguments, caller = members(invocation.params, "arguments"), invocation.context
+    assert isinstance(caller, CallerPermissions)
     try:
         await _git(bench, "rev-parse", "--git-dir")
         span = await _span(bench, read(arguments, "branch", str), read(arguments, "base", str))
@@ -46,9 +46,9 @@ async def gather(bench: Bench, invocation: Invocation) -> Fields:
         )
 
         def denied() -> set[str]:
-            judged = judge_path(clearance.policy, "Read")
+            judged = path_checker(caller.policy, "Read")
             return {
-                name for name in changed + new if not clearance.covers(judged(f"./{name}").ruling)
+                name for name in changed + new if not caller.covers(judged(f"./{name}").rule_match)
             }
 
         hidden = await trio.to_thread.run_sync(denied)

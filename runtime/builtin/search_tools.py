@@ -12,11 +12,11 @@ from typing import Annotated, Final, Literal
 import trio
 from msgspec import Meta
 
-from actors.permissions import judge_path
+from actors.permissions import path_checker
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 
-from .environment import Bench, Captured, clearance_of
+from .environment import Bench, Captured, caller_of
 from .read_tool import MAX_TEXT
 
 MAX_FILES: Final = 1000
@@ -138,8 +138,8 @@ class Searching:
 
     def _filter(self, context: Context, tool: str, listed: set[bytes]) -> Callable[[bytes], bool]:
         """ripgrep lets a glob overrule ignore files, so its finds are checked against a listing."""
-        clearance = clearance_of(context)
-        judged = judge_path(clearance.policy, tool)
+        caller = caller_of(context)
+        judged = path_checker(caller.policy, tool)
         spool = os.fsencode(self._bench.spool)
 
         @cache
@@ -147,7 +147,7 @@ class Searching:
             trio.from_thread.check_cancelled()
             if name not in listed or os.path.dirname(name) == spool:
                 return False
-            return clearance.covers(judged(os.fsdecode(name)).ruling)
+            return caller.covers(judged(os.fsdecode(name)).rule_match)
 
         return shown
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 import trio
 
-from actors.permissions import Clearance, Decision
-from actors.permissions.checks import judge_host, names_host
+from actors.permissions import CallerPermissions, Decision
+from actors.permissions.checks import check_host, names_host
 from actors.permissions.syntax import host_name
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 from transports.identity import USER_AGENT
 
-from .environment import clearance_of
+from .environment import caller_of
 from .read_tool import MAX_TEXT
 
 if TYPE_CHECKING:
@@ -42,12 +42,12 @@ async def fetch(
 
     from transports.remote import network
 
-    clearance = clearance_of(context)
+    caller = caller_of(context)
     with trio.move_on_after(TIMEOUT):
         try:
             address = httpx.URL(url.strip())
             for _ in range(MAX_REDIRECTS + 1):
-                response, body = await _get(address, clearance)
+                response, body = await _get(address, caller)
                 if not response.has_redirect_location:
                     return await trio.to_thread.run_sync(
                         _text, response, body, abandon_on_cancel=True
@@ -59,7 +59,7 @@ async def fetch(
     raise ToolError(f"The page did not arrive within {TIMEOUT:g} s.")
 
 
-async def _get(url: "httpx.URL", clearance: Clearance) -> tuple["httpx.Response", bytes]:
+async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Response", bytes]:
     import httpx
 
     from transports.remote import network
@@ -70,9 +70,9 @@ async def _get(url: "httpx.URL", clearance: Clearance) -> tuple["httpx.Response"
         host_name(url.raw_host.decode()),
         network.proxy_for(url.scheme, url.netloc.decode()),
     )
-    if host != clearance.warrant.target:
-        _check_redirect(url, host, clearance)
-    addresses = await _resolve(host, clearance, optional=proxy is not None)
+    if host != caller.check.target:
+        _check_redirect(url, host, caller)
+    addresses = await _resolve(host, caller, optional=proxy is not None)
     headers = _HEADERS | {"host": url.netloc.decode()}
     context = await trio.to_thread.run_sync(network.tls_context)
     async with httpx.AsyncHTTPTransport(context, proxy=proxy) as transport:
@@ -97,15 +97,15 @@ async def _get(url: "httpx.URL", clearance: Clearance) -> tuple["httpx.Response"
     return response, bytes(body[: MAX_DOWNLOAD + 1])
 
 
-def _check_redirect(url: "httpx.URL", host: str, clearance: Clearance) -> None:
-    ruling = judge_host(clearance.policy, host)
-    if ruling.decision is Decision.DENY:
-        raise ToolError(f"The page redirects to {host}, which the {ruling.source} denies.")
-    if ruling.decision is Decision.ASK:
+def _check_redirect(url: "httpx.URL", host: str, caller: CallerPermissions) -> None:
+    rule_match = check_host(caller.policy, host)
+    if rule_match.decision is Decision.DENY:
+        raise ToolError(f"The page redirects to {host}, which the {rule_match.source} denies.")
+    if rule_match.decision is Decision.ASK:
         raise ToolError(f"The page redirects to a host that needs approval. Fetch {url} to ask.")
 
 
-async def _resolve(host: str, clearance: Clearance, *, optional: bool) -> list[str]:
+async def _resolve(host: str, caller: CallerPermissions, *, optional: bool) -> list[str]:
     try:
         found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except socket.gaierror:
@@ -113,7 +113,7 @@ async def _resolve(host: str, clearance: Clearance, *, optional: bool) -> list[s
             return []
         raise
     addresses = list(dict.fromkeys(str(each[4][0]) for each in found))
-    if not all(map(is_public, addresses)) and not names_host(clearance.policy, host):
+    if not all(map(is_public, addresses)) and not names_host(caller.policy, host):
         raise ToolError(
             f"{host} is a private address. To fetch from it, the user must add "
             f"WebFetch(domain:{host}) to `allow` or `ask` under [permissions]."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from actors.catalog.names import safe, slugs
 from actors.permissions import BUILTIN, Decision, Rule, parse_rule
-from actors.permissions.paths import Place
+from actors.permissions.paths import PathPattern
 from actors.permissions.syntax import BUILTIN_TOOLS
 
 from .dialects import home_folder
@@ -71,7 +71,7 @@ def doubts_about(config: Config) -> Iterator[str]:
 
 
 def _is_meant_as_absolute(rule: Rule, config: Config) -> bool:
-    if not (isinstance(place := rule.scope, Place) and place.anchor == "/"):
+    if not (isinstance(place := rule.scope, PathPattern) and place.anchor == "/"):
         return False
     first = place.folder.partition("/")[0]
     return os.path.exists(f"/{first}") and not os.path.exists(home_folder(config.path) / first)

@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 import trio
 
-from actors.approvals import Answer, Answerer, Dismiss, Enlist, Petition
+from actors.approvals import AddApprover, ApprovalAnswer, ApprovalRequest, Approver, RemoveApprover
 from actors.kernel import Busy, Stopped, background
 from runtime.app.events import Watcher
 from transports.decoder import decode
@@ -72,7 +72,7 @@ class _Conversation:
         self._link = link
         self._nursery = nursery
         self._ids = itertools.count()
-        self._asked: dict[Id | None, trio.MemorySendChannel[Answer | None]] = {}
+        self._asked: dict[Id | None, trio.MemorySendChannel[ApprovalAnswer | None]] = {}
 
     async def run(self) -> None:
         try:
@@ -87,7 +87,7 @@ class _Conversation:
                     case Request():
                         self._nursery.start_soon(self._perform, message)
                     case Success():
-                        self._answered(message.id, read(message.result, "answer", Answer))
+                        self._answered(message.id, read(message.result, "answer", ApprovalAnswer))
                     case Failure():
                         self._answered(message.id, None)
         except LinkClosed:
@@ -111,8 +111,8 @@ class _Conversation:
         self._send(respond(request.id, answer))
 
     async def _watch(self, task_status: trio.TaskStatus[None]) -> None:
-        answerer, approvals = Answerer("console", self._ask), self._actors.approvals.mailbox
-        approvals.post(Enlist(answerer))
+        approver, approvals = Approver("console", self._ask), self._actors.approvals.mailbox
+        approvals.post(AddApprover(approver))
         try:
             self._actors.events.add(watcher := Watcher())
             task_status.started()
@@ -120,14 +120,14 @@ class _Conversation:
                 if not self._link.congested:
                     self._send(Notification("event", pack({type(event).__name__: event})))
         finally:
-            approvals.post(Dismiss(answerer))
+            approvals.post(RemoveApprover(approver))
 
-    async def _ask(self, petition: Petition) -> Answer | None:
+    async def _ask(self, approval: ApprovalRequest) -> ApprovalAnswer | None:
         id = next(self._ids)
-        self._asked[id], receiver = trio.open_memory_channel[Answer | None](1)
-        about = {"client": petition.client, "tool": petition.tool}
+        self._asked[id], receiver = trio.open_memory_channel[ApprovalAnswer | None](1)
+        about = {"client": approval.client, "tool": approval.tool}
         self._send(
-            Request(id, "approve", pack(about | {"arguments": msgspec.Raw(petition.arguments)}))
+            Request(id, "approve", pack(about | {"arguments": msgspec.Raw(approval.arguments)}))
         )
         try:
             return await receiver.receive()
@@ -135,6 +135,6 @@ class _Conversation:
             if self._asked.pop(id, None):
                 self._send(Notification("notifications/cancelled", pack({"requestId": id})))
 
-    def _answered(self, id: Id | None, answer: Answer | None) -> None:
+    def _answered(self, id: Id | None, answer: ApprovalAnswer | None) -> None:
         if sender := self._asked.pop(id, None):
             sender.send_nowait(answer)

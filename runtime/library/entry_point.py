@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import trio
 
-from actors.approvals import Answerer, Enlist
+from actors.approvals import AddApprover, Approver
 from actors.kernel import GaveUp, background
 from runtime.app.wiring import open_actors
 from runtime.errors import Error
@@ -65,7 +65,9 @@ async def open_host(
                 background() as nursery,
             ):
                 if "approval" in handlers.given:
-                    actors.approvals.mailbox.post(Enlist(Answerer("handler", handlers.approve)))
+                    actors.approvals.mailbox.post(
+                        AddApprover(Approver("handler", handlers.approve))
+                    )
                 host = Host(actors, caller, nursery, bridge)
                 try:
                     yield host

@@ -33,10 +33,10 @@ class Context:
     """A tool gets one in any parameter of this type, which its schema leaves out."""
 
     def __init__(
-        self, report: Callable[[float, float | None, str | None], object], clearance: Any
+        self, report: Callable[[float, float | None, str | None], object], caller: Any
     ) -> None:
         self._report = report
-        self._clearance = clearance
+        self._caller = caller
         self._token = trio.lowlevel.current_trio_token() if trio.lowlevel.in_trio_run() else None
 
     def progress(

@@ -12,7 +12,7 @@ import attrs
 import msgspec
 import trio
 
-from actors.approvals import Answer, Petition
+from actors.approvals import ApprovalAnswer, ApprovalRequest
 from actors.connection import InputRequest, ServerMessage
 from transports.jsonrpc import INTERNAL_ERROR, Fields, RpcError, pack, raw
 
@@ -69,12 +69,12 @@ class Handlers:
             return await (self._runner(lambda: pending) if self._runner else pending)
         return pending
 
-    async def approve(self, petition: Petition) -> Answer | None:
-        approval = Approval(petition.client, petition.tool, msgspec.json.decode(petition.arguments))
+    async def approve(self, request: ApprovalRequest) -> ApprovalAnswer | None:
+        approval = Approval(request.client, request.tool, msgspec.json.decode(request.arguments))
         answer = await self.run(self.given["approval"], approval)
         if isinstance(answer, bool):
-            return Answer.ONCE if answer else Answer.DENY
-        return None if answer is None else Answer(answer)
+            return ApprovalAnswer.ONCE if answer else ApprovalAnswer.DENY
+        return None if answer is None else ApprovalAnswer(answer)
 
     async def answer(self, method: str, params: Fields) -> Fields:
         handler = self.given[method.partition("/")[0]]

@@ -5,7 +5,7 @@ import json
 import pytest
 import trio
 
-from actors.approvals import Answer, Answerer, ApprovalSettings, Configure, Enlist
+from actors.approvals import AddApprover, ApprovalAnswer, ApprovalSettings, Approver, Configure
 from actors.endpoint import EndpointSettings, Reconfigure
 from actors.permissions import Decision, Policy, parse_rule
 from transports.jsonrpc import Success, pack
@@ -35,15 +35,15 @@ async def question_for(client):
 def enlist(rig, answer, after):
     withdrawn = []
 
-    async def ask(petition):
+    async def ask(approval):
         try:
             await trio.sleep(after)
         except trio.Cancelled:
-            withdrawn.append(petition)
+            withdrawn.append(approval)
             raise
         return answer
 
-    rig.approvals.mailbox.post(Enlist(Answerer("handler", ask)))
+    rig.approvals.mailbox.post(AddApprover(Approver("handler", ask)))
     return withdrawn
 
 
@@ -59,7 +59,7 @@ async def test_with_nobody_to_ask_the_refusal_is_at_once_and_names_a_rule(autoju
 
 async def test_the_first_answer_wins_and_the_rest_are_withdrawn(autojump_clock):
     async with open_rig(server := FakeServer(), policies=policies()) as rig:
-        withdrawn, client = enlist(rig, Answer.ONCE, after=5), await able_client(rig)
+        withdrawn, client = enlist(rig, ApprovalAnswer.ONCE, after=5), await able_client(rig)
         id, question = await question_for(client)
         assert "required" not in question["params"]["requestedSchema"]
         client.link.send(Success(question["id"], pack({"action": "decline"})))
@@ -72,7 +72,7 @@ async def test_the_first_answer_wins_and_the_rest_are_withdrawn(autojump_clock):
 
 async def test_a_modern_client_collects_the_result_that_another_approved(autojump_clock):
     async with open_rig(server := FakeServer(), policies=policies()) as rig:
-        enlist(rig, Answer.ONCE, after=5)
+        enlist(rig, ApprovalAnswer.ONCE, after=5)
         client = rig.client()
         client.meta = {CLIENT_CAPABILITIES: {"elicitation": {}}}
         state = (await client.ask("tools/call", **ECHO))["result"]["requestState"]
@@ -84,7 +84,7 @@ async def test_a_modern_client_collects_the_result_that_another_approved(autojum
 @pytest.mark.parametrize("ending", ["timeout", "cancel", "leave", "denied since"])
 async def test_a_late_yes_runs_nothing(autojump_clock, ending):
     async with open_rig(server := FakeServer(), policies=policies()) as rig:
-        enlist(rig, Answer.ONCE, after=301 if ending == "timeout" else 30)
+        enlist(rig, ApprovalAnswer.ONCE, after=301 if ending == "timeout" else 30)
         client = await able_client(rig)
         id, _ = await question_for(client)
         if ending == "cancel":
@@ -107,7 +107,7 @@ async def test_always_outlives_the_run_but_never_beats_a_deny(mock_clock, tmp_pa
         async with open_rig(server := FakeServer(), policies=policies(decision)) as rig:
             rig.approvals.mailbox.post(Configure(settings))
             if not settings.grants.exists():
-                enlist(rig, Answer.ALWAYS, after=0)
+                enlist(rig, ApprovalAnswer.ALWAYS, after=0)
             await settle()
             await rig.client().ask("tools/call", **ECHO)
             assert len(server.asked("tools/call")) == ran
@@ -122,7 +122,7 @@ async def test_always_outlives_the_run_but_never_beats_a_deny(mock_clock, tmp_pa
 
 async def test_an_approval_does_not_cover_a_tool_that_changed_meanwhile(autojump_clock):
     async with open_rig(server := FakeServer(), policies=policies()) as rig:
-        enlist(rig, Answer.ONCE, after=30)
+        enlist(rig, ApprovalAnswer.ONCE, after=30)
         id, _ = await question_for(client := await able_client(rig))
         server.change_tools([tool("echo", description="Something else.")])
         assert "just changed" in text(await client.response(id)) and not server.asked("tools/call")

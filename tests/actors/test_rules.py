@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from actors.catalog import Entry, Kind, catalog_servers
 from actors.connection import ServerSpec
-from actors.permissions import Decision, Policy, Workspace, judge, parse_rule
+from actors.permissions import Decision, Policy, Workspace, check_call, parse_rule
 from actors.wildcard import Wildcard
 from transports.jsonrpc import pack
 
@@ -36,11 +36,11 @@ def source_of(server, prefix=None):
 def on_tool(policy, server, tool, prefix=None, **arguments):
     source = source_of(server, prefix)
     entry = Entry(server, tool, source.expose(Kind.TOOLS, tool), b"{}", b"{}")
-    return judge(policy, policy.standing(source, entry), pack(arguments)).ruling.decision
+    return check_call(policy, policy.tool_rules(source, entry), pack(arguments)).rule_match.decision
 
 
 def on_builtin(policy, tool, **arguments):
-    return judge(policy, policy.of_builtin(tool), pack(arguments)).ruling.decision
+    return check_call(policy, policy.of_builtin(tool), pack(arguments)).rule_match.decision
 
 
 @given(st.text("ab*", max_size=8), st.text("ab", max_size=10))

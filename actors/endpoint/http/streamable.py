@@ -50,7 +50,7 @@ class HttpFront:
         now = self._sessions.settings = self._endpoint.settings
         self._admission = Admission(self._endpoint)
         revoked = cache(lambda name: before.credentials_of(name) != now.credentials_of(name))
-        self._endpoint.presences.end(revoked)
+        self._endpoint.lifetimes.end(revoked)
         for session in self._sessions:
             if revoked(session.client.principal.name):
                 self._sessions.end(session)
@@ -175,7 +175,7 @@ class HttpFront:
         if client is None or client.principal != who:
             if client:
                 self._endpoint.part(client)
-            client = self._clients[peer] = Client(self._endpoint, who, presence=None)
+            client = self._clients[peer] = Client(self._endpoint, who, lifetime=None)
             if who is not LOCAL:
                 client.stands_for = self._named.setdefault(who, Client(self._endpoint, who))
         return client
