@@ -41,16 +41,16 @@ from transports.protocol import LIST_FLAGS, TARGET_KEYS
 from . import eras, methods
 from .client import Client, Heard
 from .client_lifetimes import ClientLifetimes
-from .forwarding import Relay, Settled
+from .forwarding import ForwardedRequest, Settled
 from .http.auth import LOCAL, Principal
-from .http.routes import Refusal
-from .http.streamable import HttpFront
-from .input_requests import Interviewer
-from .link_sessions import LinkFront
-from .request import Exchange
-from .result_pages import Spills
+from .http.routes import HttpError
+from .http.streamable import StreamableHttp
+from .input_requests import InputRequests
+from .link_sessions import LinkSession
+from .request import ClientRequest
+from .result_pages import ResultPages
 from .settings import EndpointSettings
-from .subscriptions import Announce, Announcer
+from .subscriptions import Announce, Subscriptions
 from .views import View
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ PARTING_GRACE: Final = 3.0
 
 
 class _FromLink(Struct, frozen=True):
-    front: LinkFront
+    front: LinkSession
     message: Incoming
 
 
@@ -84,7 +84,7 @@ class _Disconnected:
 
 @attrs.frozen
 class _Resume:
-    exchange: Exchange
+    exchange: ClientRequest
     step: Callable[[], None]
 
 
@@ -125,22 +125,22 @@ class Endpoint(Actor[EndpointMessage]):
         self.settings = settings
         self.configured_at = trio.current_time()
         self.was_ready = self.draining = False
-        self.spills = Spills()
+        self.result_pages = ResultPages()
         self.indexing = trio.CapacityLimiter(1)
-        self.relays: set[Relay] = set()
-        self.announcer = Announcer(self)
-        self.interviewer = Interviewer()
+        self.relays: set[ForwardedRequest] = set()
+        self.announcer = Subscriptions(self)
+        self.input_requests = InputRequests()
         self.approvals = approvals
         self.lifetimes = ClientLifetimes()
         self._views: dict[str, View] = {}
-        self._http = HttpFront(self)
-        self._waiting: set[Exchange] = set()
+        self._http = StreamableHttp(self)
+        self._waiting: set[ClientRequest] = set()
 
     # The tasks that bring clients' messages in. They run in their caller's nursery.
 
     async def serve_link(self, link: Link, *, native: bool = False) -> None:
         """Serve one client until it leaves."""
-        front = LinkFront(self, link, native=native)
+        front = LinkSession(self, link, native=native)
         try:
             with suppress(LinkClosed):
                 while True:
@@ -171,7 +171,7 @@ class Endpoint(Actor[EndpointMessage]):
         try:
             self.mailbox.offer(_FromHttp(request, response))
         except (Busy, Stopped):
-            Refusal(503, errors.busy("The endpoint")).send(response)
+            HttpError(503, errors.busy("The endpoint")).send(response)
 
     def disconnected(self, peer: Peer) -> None:
         self.mailbox.post(_Disconnected(peer))
@@ -188,7 +188,7 @@ class Endpoint(Actor[EndpointMessage]):
         self._waiting.clear()
         while self.relays:
             self.relays.pop().abort()
-        self.interviewer.stop()
+        self.input_requests.stop()
 
     def handle(self, message: EndpointMessage) -> None:
         match message:
@@ -205,7 +205,7 @@ class Endpoint(Actor[EndpointMessage]):
                 self.proceed(message.exchange, message.step)
             case _Left():
                 self.part(message.client)
-                self.interviewer.abandon(message.client)
+                self.input_requests.abandon(message.client)
             case _Disconnected():
                 self._http.disconnected(message.peer)
             case CatalogChanged():
@@ -219,8 +219,8 @@ class Endpoint(Actor[EndpointMessage]):
                 self.announcer.announce()
             case _Tick():
                 self._http.tick()
-                self.interviewer.expire()
-                self.spills.expire()
+                self.input_requests.expire()
+                self.result_pages.expire()
                 self.lifetimes.expire(self.settings.session_timeout, self.settings.max_sessions)
                 self.after(TICK, message)
             case _:
@@ -252,11 +252,11 @@ class Endpoint(Actor[EndpointMessage]):
             view = self._views[name] = View(self.catalog, policy)
         return view
 
-    def begin(self, exchange: Exchange) -> None:
+    def begin(self, exchange: ClientRequest) -> None:
         id, exchanges = exchange.request.id, exchange.client.exchanges
         if id in exchanges:
             error = RpcError(INVALID_REQUEST, "A request with this id is still in progress.")
-            return exchange.outlet.finish(Failure(id, error))
+            return exchange.responder.finish(Failure(id, error))
         exchanges[id] = exchange
         if len(self.relays) + len(self._waiting) >= self.settings.max_calls:
             return exchange.answer(errors.busy("The endpoint"))
@@ -268,7 +268,7 @@ class Endpoint(Actor[EndpointMessage]):
             return exchange.answer(errors.busy("The runtime is stopping, and"))
         self.proceed(exchange, methods.dispatch, self, exchange)
 
-    def proceed(self, exchange: Exchange, step: Callable[[*Args], None], *args: *Args) -> None:
+    def proceed(self, exchange: ClientRequest, step: Callable[[*Args], None], *args: *Args) -> None:
         if exchange.done:
             return
         try:
@@ -283,7 +283,7 @@ class Endpoint(Actor[EndpointMessage]):
         self,
         ready: Callable[[], bool],
         deadline: float,
-        exchange: Exchange,
+        exchange: ClientRequest,
         step: Callable[[], None],
     ) -> None:
         """Take the step when the catalog is ready, or at the deadline."""
@@ -296,7 +296,7 @@ class Endpoint(Actor[EndpointMessage]):
         self,
         wait: Callable[[], Awaitable[None]],
         deadline: float,
-        exchange: Exchange,
+        exchange: ClientRequest,
         step: Callable[[], None],
     ) -> None:
         scope = trio.CancelScope(deadline=deadline)
@@ -318,7 +318,7 @@ class Endpoint(Actor[EndpointMessage]):
 
     def told(self, client: Client, message: Notification | Response) -> None:
         if not isinstance(message, Notification):
-            self.interviewer.answered(client, message)
+            self.input_requests.answered(client, message)
         elif message.method == "notifications/cancelled":
             client.cancel(read_id(message.params, "requestId"))
         elif message.method == "notifications/roots/list_changed":
@@ -328,9 +328,9 @@ class Endpoint(Actor[EndpointMessage]):
     def overhear(self, client: Client, news: ServerMessage) -> None:
         """Take what a server has for this client outside any request."""
         if isinstance(news, InputRequest):
-            self.interviewer.ask_aside(client, news)
+            self.input_requests.ask_aside(client, news)
         elif isinstance(news, InputRequestCancelled):
-            self.interviewer.withdraw(client, None, news.question)
+            self.input_requests.withdraw(client, None, news.question)
         elif client.client_context and (
             news.method != "notifications/message" or eras.wants_log(client.client_context, news)
         ):
@@ -340,7 +340,7 @@ class Endpoint(Actor[EndpointMessage]):
         for exchange in list(client.exchanges.values()):
             exchange.cancel()
         for question in list(client.asked.values()):
-            self.interviewer.withdraw(client, None, question)
+            self.input_requests.withdraw(client, None, question)
         if client.side:
             client.side.finish(None)
         client.side = None

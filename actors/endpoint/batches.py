@@ -14,7 +14,7 @@ from transports.jsonrpc import (
 )
 
 from .client import Client
-from .request import Exchange
+from .request import ClientRequest
 
 
 def check_batch(client: Client) -> None:
@@ -27,7 +27,7 @@ def wants_answer(batch: Batch) -> bool:
     return any(isinstance(item, Request | Unreadable) for item in batch.items)
 
 
-class BatchOutlet:
+class BatchResponder:
     def __init__(
         self,
         emit: Callable[[Notification | Request], bool],
@@ -50,7 +50,9 @@ class BatchOutlet:
                 self.finish(Failure(item.id, RpcError(INVALID_REQUEST, "Send `initialize` alone.")))
             else:
                 meta = members(item.params, "_meta")
-                client.endpoint.begin(Exchange(client, item, meta, client.client_context, self))
+                client.endpoint.begin(
+                    ClientRequest(client, item, meta, client.client_context, self)
+                )
 
     def emit(self, message: Notification | Request, /) -> bool:
         return self._emit(message)

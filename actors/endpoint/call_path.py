@@ -12,8 +12,8 @@ from transports.jsonrpc import Fields, RpcError, members, raw, read, without
 from transports.protocol import HEADER_MISMATCH, failure
 
 from . import own_tools
-from .forwarding import Relay
-from .request import Exchange
+from .forwarding import ForwardedRequest
+from .request import ClientRequest
 from .routing import find_named
 from .stages.permission import Passage
 
@@ -25,7 +25,7 @@ _USUAL: Final = _JUDGED | {"_meta"}
 _OWN: Final = {own_tools.SEARCH: own_tools.search, own_tools.READ: own_tools.read_result}
 
 
-def call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
+def call_tool(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     params, settings, direct = exchange.request.params, endpoint.settings, True
     if not params.keys() <= _USUAL:  # Go's JSON decoder would take "Name" for "name".
         params = {k: v for k, v in params.items() if k in _JUDGED or k.casefold() not in _JUDGED}
@@ -49,11 +49,11 @@ def call_tool(endpoint: "Endpoint", exchange: Exchange) -> None:
                 return result
             owner, how = endpoint.lifetimes.of(exchange), own_tools.how_to_page(settings)
             typed = direct and b'"outputSchema"' in entry.body
-            return endpoint.spills.shorten(result, limit, owner, how, typed=typed)
+            return endpoint.result_pages.shorten(result, limit, owner, how, typed=typed)
 
         def relay(params: Fields, caller: CallerPermissions | None) -> None:
             renamed = params | {"name": raw(entry.original)}
-            Relay(
+            ForwardedRequest(
                 endpoint,
                 exchange,
                 entry.server,

@@ -13,12 +13,12 @@ from .http.auth import LOCAL, Principal
 
 if TYPE_CHECKING:
     from .actor import Endpoint
-    from .request import Exchange
+    from .request import ClientRequest
 
 _MAX_OWED: Final = 1000
 
 
-class Outlet(Protocol):
+class Responder(Protocol):
     """The way back for one request."""
 
     def emit(self, message: Notification | Request, /) -> bool:
@@ -39,8 +39,8 @@ class Client:
     endpoint: "Endpoint"
     principal: Principal = LOCAL
     client_context: ClientContext | None = None  # Set by `initialize`.
-    side: Outlet | None = None  # For what belongs to no request.
-    exchanges: dict[Id, "Exchange"] = attrs.field(factory=dict)
+    side: Responder | None = None  # For what belongs to no request.
+    exchanges: dict[Id, "ClientRequest"] = attrs.field(factory=dict)
     asked: dict[Id | None, InputRequest] = attrs.field(factory=dict)
     subscriptions: dict[str, Callable[[], None]] = attrs.field(factory=dict)  # How to end each.
     isolating: set[Connection] = attrs.field(factory=set)  # Those that hold a link for it alone.

@@ -9,10 +9,10 @@ from actors.permissions import ClientLifetime
 from transports.jsonrpc import read
 
 from .http.auth import LOCAL
-from .request import Exchange
+from .request import ClientRequest
 
 
-def client_name(exchange: Exchange) -> str:
+def client_name(exchange: ClientRequest) -> str:
     """As grants and the audit log know it. Without a token, we have only the client's word."""
     if (principal := exchange.client.principal) is not LOCAL:
         return str(principal)
@@ -25,7 +25,7 @@ class ClientLifetimes:
             OrderedDict()
         )  # Stalest first.
 
-    def of(self, exchange: Exchange) -> ClientLifetime:
+    def of(self, exchange: ClientRequest) -> ClientLifetime:
         if exchange.client.lifetime:
             return exchange.client.lifetime
         name = exchange.client.principal.name, client_name(exchange)

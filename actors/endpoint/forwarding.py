@@ -25,8 +25,8 @@ from transports.protocol import URL_ELICITATION_REQUIRED, Era
 from . import eras
 from .client import Client, Heard
 from .input_requests import can_answer
-from .request import Exchange
-from .request_state import State
+from .request import ClientRequest
+from .request_state import RequestState
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -39,7 +39,7 @@ _ELICIT: Final = "elicitation/create"
 
 
 class Settled(Struct, frozen=True):
-    relay: "Relay"
+    relay: "ForwardedRequest"
     result: outcome.Maybe[Fields]
 
 
@@ -62,11 +62,11 @@ def offer(connection: Connection, request: Call | Subscribe) -> None:
         request.owner.isolating.add(connection)
 
 
-class Relay:
+class ForwardedRequest:
     def __init__(
         self,
         endpoint: "Endpoint",
-        exchange: Exchange,
+        exchange: ClientRequest,
         server: str,
         params: Fields,
         *,
@@ -123,7 +123,7 @@ class Relay:
     def _pass_on(self, news: ServerMessage) -> None:
         exchange = self._exchange
         if not isinstance(news, Notification):
-            self._endpoint.interviewer.hear(exchange, news)
+            self._endpoint.input_requests.hear(exchange, news)
         elif news.method == "notifications/progress":
             if token := exchange.meta.get("progressToken"):
                 exchange.emit(Notification(news.method, news.params | {"progressToken": token}))
@@ -177,7 +177,9 @@ class Relay:
         if exchange.client_context.era is Era.MODERN and not remembered:
             # Nothing here need be remembered, so the client can make the next round itself.
             if (inner := read(result, "requestState", str)) is not None:
-                sealed = self._endpoint.interviewer.sealer.seal(State(inner=inner), exchange)
+                sealed = self._endpoint.input_requests.sealer.seal(
+                    RequestState(inner=inner), exchange
+                )
                 result = result | {"requestState": raw(sealed)}
             return exchange.answer(result)
 
@@ -213,7 +215,7 @@ class Relay:
             if len(answers) == len(asked):
                 endpoint.proceed(exchange, partial(then, answers))
 
-        endpoint.interviewer.ask(
+        endpoint.input_requests.ask(
             exchange,
             *(InputRequest(*each, Reply(partial(note, key))) for key, each in asked.items()),
         )

@@ -27,7 +27,7 @@ from transports.protocol import TARGET_KEYS, Era
 
 from . import request_state
 from .client import Client
-from .request import Exchange
+from .request import ClientRequest
 
 MAX_PARKED: Final = 10_000
 
@@ -41,14 +41,14 @@ def can_answer(client_context: ClientContext, method: str, params: Fields) -> bo
     return "tools" in offer or "tools" not in params
 
 
-class Interviewer:
+class InputRequests:
     def __init__(self) -> None:
         self.sealer = request_state.Sealer()
-        self.parked: dict[str, tuple[Exchange, float]] = {}  # By ticket, oldest first.
+        self.parked: dict[str, tuple[ClientRequest, float]] = {}  # By ticket, oldest first.
         self._keys = (f"q{number}" for number in itertools.count(1))
-        self._interviewed: set[Exchange] = set()
+        self._interviewed: set[ClientRequest] = set()
 
-    def ask(self, exchange: Exchange, *questions: InputRequest) -> None:
+    def ask(self, exchange: ClientRequest, *questions: InputRequest) -> None:
         """Each reply is settled, at the latest when the exchange ends."""
         modern = exchange.client_context.era is Era.MODERN
         for question in questions:
@@ -67,7 +67,7 @@ class Interviewer:
         if modern:
             self._park_if_asking(exchange)
 
-    def hear(self, exchange: Exchange, news: ServerMessage) -> None:
+    def hear(self, exchange: ClientRequest, news: ServerMessage) -> None:
         if isinstance(news, InputRequest):
             self.ask(exchange, news)
         elif isinstance(news, InputRequestCancelled):
@@ -82,11 +82,13 @@ class Interviewer:
         else:
             question.reply.fail(_unsupported(question))
 
-    def withdraw(self, client: Client, exchange: Exchange | None, question: InputRequest) -> None:
+    def withdraw(
+        self, client: Client, exchange: ClientRequest | None, question: InputRequest
+    ) -> None:
         for key in [key for key, each in client.asked.items() if each is question]:
             del client.asked[key]
             cancellation = Notification("notifications/cancelled", pack({"requestId": key}))
-            if not (exchange and not exchange.parked and exchange.outlet.emit(cancellation)):
+            if not (exchange and not exchange.parked and exchange.responder.emit(cancellation)):
                 client.emit(cancellation)
         if not question.reply.settled:
             question.reply.fail(errors.cancelled())
@@ -98,7 +100,7 @@ class Interviewer:
             else:
                 question.reply.succeed(response.result)
 
-    def resume(self, ticket: str, retry: Exchange) -> None:
+    def resume(self, ticket: str, retry: ClientRequest) -> None:
         """Raises RpcError."""
         if ticket not in self.parked:
             raise request_state.stale()
@@ -127,7 +129,7 @@ class Interviewer:
         for exchange in list(self._interviewed):
             exchange.answer(errors.busy("The endpoint"))
 
-    def _open_questions(self, exchange: Exchange) -> dict[str, InputRequest]:
+    def _open_questions(self, exchange: ClientRequest) -> dict[str, InputRequest]:
         if exchange.questions is None:
             self._interviewed.add(exchange)
             exchange.at_end(partial(self._conclude, exchange))
@@ -135,13 +137,13 @@ class Interviewer:
         exchange.questions = {key: each for key, each in known.items() if not each.reply.settled}
         return exchange.questions
 
-    def _conclude(self, exchange: Exchange) -> None:
+    def _conclude(self, exchange: ClientRequest) -> None:
         self._interviewed.discard(exchange)
         for question in (exchange.questions or {}).values():
             self.withdraw(exchange.client, exchange, question)
 
     def _send(
-        self, client: Client, exchange: Exchange | None, key: str, question: InputRequest
+        self, client: Client, exchange: ClientRequest | None, key: str, question: InputRequest
     ) -> None:
         params = question.params
         if (
@@ -156,7 +158,7 @@ class Interviewer:
                 errors.unanswerable("The client has no stream open for a question.")
             )
 
-    def _park_if_asking(self, exchange: Exchange) -> None:
+    def _park_if_asking(self, exchange: ClientRequest) -> None:
         if exchange.done or exchange.parked or not exchange.questions:
             return
         requests = {
@@ -166,7 +168,7 @@ class Interviewer:
         if requests:
             ticket = secrets.token_urlsafe(16)
             self.parked[ticket] = exchange, trio.current_time() + request_state.LIFETIME
-            state = self.sealer.seal(request_state.State(parked=ticket), exchange)
+            state = self.sealer.seal(request_state.RequestState(parked=ticket), exchange)
             result = {"resultType": "input_required", "inputRequests": requests}
             exchange.park(pack(result | {"requestState": state}))
 

@@ -20,16 +20,16 @@ from transports.link import Incoming, Link, LinkClosed, Lost
 from transports.protocol import LATEST_LEGACY_VERSION
 
 from . import eras
-from .batches import BatchOutlet, check_batch
-from .client import Client, Outlet
-from .request import Exchange
+from .batches import BatchResponder, check_batch
+from .client import Client, Responder
+from .request import ClientRequest
 
 if TYPE_CHECKING:
     from .actor import Endpoint
 
 
 @attrs.frozen
-class LinkOutlet:
+class LinkResponder:
     link: Link
 
     def emit(self, message: Notification | Request, /) -> bool:
@@ -47,19 +47,19 @@ class LinkOutlet:
         return True
 
 
-class LinkFront:
+class LinkSession:
     def __init__(self, endpoint: "Endpoint", link: Link, *, native: bool) -> None:
         self._endpoint = endpoint
         self._native = native
-        self._outlet = LinkOutlet(link)
-        self.client = Client(endpoint, side=self._outlet)
+        self._responder = LinkResponder(link)
+        self.client = Client(endpoint, side=self._responder)
 
     def receive(self, message: Incoming) -> None:
         match message:
             case Request():
-                self._requested(message, self._outlet)
+                self._requested(message, self._responder)
             case Unreadable():
-                self._outlet.finish(Failure(message.id, message.error))
+                self._responder.finish(Failure(message.id, message.error))
             case Batch():
                 self._batched(message)
             case Lost():
@@ -71,16 +71,16 @@ class LinkFront:
         try:
             check_batch(self.client)
         except RpcError as error:
-            return self._outlet.finish(Failure(None, error))
-        BatchOutlet(self._outlet.emit, self._outlet.finish).take(self.client, batch)
+            return self._responder.finish(Failure(None, error))
+        BatchResponder(self._responder.emit, self._responder.finish).take(self.client, batch)
 
-    def _requested(self, request: Request, outlet: Outlet) -> None:
+    def _requested(self, request: Request, responder: Responder) -> None:
         meta = members(request.params, "_meta")
         try:
             client_context = self._terms(request, meta)
         except RpcError as error:
-            return outlet.finish(Failure(request.id, error))
-        self._endpoint.begin(Exchange(self.client, request, meta, client_context, outlet))
+            return responder.finish(Failure(request.id, error))
+        self._endpoint.begin(ClientRequest(self.client, request, meta, client_context, responder))
 
     def _terms(self, request: Request, meta: Fields) -> ClientContext:
         modern = self._endpoint.settings.modern

@@ -26,8 +26,8 @@ from transports.protocol import CHANNEL, LEGACY_VERSIONS, MODERN_VERSION, TARGET
 
 from . import content, eras, own_tools, result_pages
 from .call_path import call_tool
-from .forwarding import Relay
-from .request import Exchange
+from .forwarding import ForwardedRequest
+from .request import ClientRequest
 from .routing import LISTING_WAIT, find_named, find_resource, find_resources
 
 if TYPE_CHECKING:
@@ -46,26 +46,26 @@ _CAPABILITIES: Final[dict[str, object]] = {
 }
 _NO_COMPLETIONS: Final = pack({"completion": {"values": []}})
 
-Handler: TypeAlias = Callable[["Endpoint", Exchange], None]
+MethodHandler: TypeAlias = Callable[["Endpoint", ClientRequest], None]
 
 
-def dispatch(endpoint: "Endpoint", exchange: Exchange) -> None:
+def dispatch(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     request, era = exchange.request, exchange.client_context.era
     if not (handler := _HANDLERS[era].get(request.method)):
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
     if "requestState" in request.params and request.method in TARGET_KEYS:
         inner = None
         if era is Era.MODERN and read(request.params, "requestState", object) is not None:
-            state = endpoint.interviewer.sealer.open(exchange)
+            state = endpoint.input_requests.sealer.open(exchange)
             if state.parked:
-                return endpoint.interviewer.resume(state.parked, exchange)
+                return endpoint.input_requests.resume(state.parked, exchange)
             inner = state.inner
         params = without(request.params, "requestState") | pack({"requestState": inner})
         exchange.request = replace(request, params=params)
     handler(endpoint, exchange)
 
 
-def _open(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _open(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     def answer() -> None:
         pushing = exchange.client_context.era is Era.LEGACY and endpoint.settings.channels
         endpoint.announcer.opened(exchange.client)
@@ -86,17 +86,17 @@ def _open(endpoint: "Endpoint", exchange: Exchange) -> None:
     endpoint.once(endpoint.catalog.all_greeted, deadline, exchange, answer)
 
 
-def _ping(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _ping(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     exchange.answer({})
 
 
-def _set_level(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _set_level(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     level = eras.log_level(exchange.request.params, "level")
     exchange.client.client_context = attrs.evolve(exchange.client_context, log_level=level)
     exchange.answer({})
 
 
-def _list(kind: Kind, endpoint: "Endpoint", exchange: Exchange) -> None:
+def _list(kind: Kind, endpoint: "Endpoint", exchange: ClientRequest) -> None:
     if read(exchange.request.params, "cursor", object) not in (None, ""):
         raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list comes in one page.")
     era = exchange.client_context.era
@@ -116,7 +116,7 @@ def _list(kind: Kind, endpoint: "Endpoint", exchange: Exchange) -> None:
     endpoint.once(listed, endpoint.configured_at + LISTING_WAIT, exchange, answer)
 
 
-def _get_prompt(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _get_prompt(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     params = exchange.request.params
 
     def relay(entry: Entry) -> None:
@@ -126,12 +126,14 @@ def _get_prompt(endpoint: "Endpoint", exchange: Exchange) -> None:
         if (policy := endpoint.view(exchange.client).policy).workspace and entry.server == BUILTIN:
             check = PermissionCheck(RuleMatch(Decision.ALLOW))
             caller = CallerPermissions(endpoint.lifetimes.of(exchange), policy, check)
-        Relay(endpoint, exchange, entry.server, renamed, shape=shape, context=caller).start()
+        ForwardedRequest(
+            endpoint, exchange, entry.server, renamed, shape=shape, context=caller
+        ).start()
 
     find_named(endpoint, exchange, Kind.PROMPTS, read(params, "name", str), relay)
 
 
-def _read_resource(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _read_resource(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     params = exchange.request.params
 
     def relay(uri: str, route: tuple[str, str]) -> None:
@@ -142,7 +144,9 @@ def _read_resource(endpoint: "Endpoint", exchange: Exchange) -> None:
             return content.rewrite_items(result, "contents", aliased)
 
         renamed = params | {"uri": raw(original)}
-        Relay(endpoint, exchange, server, renamed, shape=None if uri == original else alias).start()
+        ForwardedRequest(
+            endpoint, exchange, server, renamed, shape=None if uri == original else alias
+        ).start()
 
     uri = read(params, "uri", str)
     if uri and uri.startswith(result_pages.PREFIX):
@@ -150,7 +154,7 @@ def _read_resource(endpoint: "Endpoint", exchange: Exchange) -> None:
     find_resource(endpoint, exchange, uri, relay)
 
 
-def _complete(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _complete(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     params = exchange.request.params
     reference = members(params, "ref")
 
@@ -164,7 +168,7 @@ def _complete(endpoint: "Endpoint", exchange: Exchange) -> None:
         ):
             return exchange.answer(_NO_COMPLETIONS)
         renamed = params | {"ref": raw(reference | {key: raw(original)})}
-        Relay(endpoint, exchange, server, renamed).start()
+        ForwardedRequest(endpoint, exchange, server, renamed).start()
 
     if read(reference, "type", str) == "ref/resource":
         uri = read(reference, "uri", str)
@@ -176,31 +180,31 @@ def _complete(endpoint: "Endpoint", exchange: Exchange) -> None:
         )
 
 
-def _subscribe(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _subscribe(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     uri = read(exchange.request.params, "uri", str)
     find_resource(endpoint, exchange, uri, partial(endpoint.announcer.subscribe, exchange))
 
 
-def _unsubscribe(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _unsubscribe(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     endpoint.announcer.unsubscribe(exchange.client, read(exchange.request.params, "uri", str) or "")
     exchange.answer({})
 
 
-def _listen(endpoint: "Endpoint", exchange: Exchange) -> None:
+def _listen(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     if (wanted := read(exchange.request.params, "notifications", Fields)) is None:
         raise RpcError(INVALID_PARAMS, "subscriptions/listen needs a notifications filter.")
     uris = read(wanted, "resourceSubscriptions", list[str]) or []
     find_resources(endpoint, exchange, uris, partial(endpoint.announcer.listen, exchange, wanted))
 
 
-_COMMON: Final[dict[str, Handler]] = {
+_COMMON: Final[dict[str, MethodHandler]] = {
     **{kind.method: partial(_list, kind) for kind in Kind},
     "tools/call": call_tool,
     "prompts/get": _get_prompt,
     "resources/read": _read_resource,
     "completion/complete": _complete,
 }
-_HANDLERS: Final[dict[Era, dict[str, Handler]]] = {
+_HANDLERS: Final[dict[Era, dict[str, MethodHandler]]] = {
     Era.LEGACY: {
         **_COMMON,
         "initialize": _open,

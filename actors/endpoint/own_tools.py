@@ -11,7 +11,7 @@ from actors.catalog.snapshot import encode_entries
 from transports.jsonrpc import Fields, RpcError, pack, raw, read
 from transports.protocol import RESOURCE_NOT_FOUND, Era, failure, text_result
 
-from .request import Exchange
+from .request import ClientRequest
 from .routing import LISTING_WAIT
 from .settings import EndpointSettings
 
@@ -85,7 +85,7 @@ def how_to_page(settings: EndpointSettings) -> str:
     return f"{through}call {READ} with the uri"
 
 
-def search(endpoint: "Endpoint", exchange: Exchange, arguments: Fields) -> None:
+def search(endpoint: "Endpoint", exchange: ClientRequest, arguments: Fields) -> None:
     query = read(arguments, "query", str)
     limit = read(arguments, "limit", float) if read(arguments, "limit", object) else _DEFAULT_FOUND
     if not query or not limit or limit < 1:
@@ -119,19 +119,19 @@ def search(endpoint: "Endpoint", exchange: Exchange, arguments: Fields) -> None:
     endpoint.once(ready, endpoint.configured_at + LISTING_WAIT, exchange, answer)
 
 
-def read_result(endpoint: "Endpoint", exchange: Exchange, arguments: Fields) -> None:
+def read_result(endpoint: "Endpoint", exchange: ClientRequest, arguments: Fields) -> None:
     page = _page(endpoint, exchange, read(arguments, "uri", str) or "")
     exchange.answer(failure(_GONE) if page is None else text_result(page))
 
 
-def read_as_resource(endpoint: "Endpoint", exchange: Exchange, uri: str) -> None:
+def read_as_resource(endpoint: "Endpoint", exchange: ClientRequest, uri: str) -> None:
     if (page := _page(endpoint, exchange, uri)) is None:
         raise RpcError(RESOURCE_NOT_FOUND, _GONE, {"uri": uri})
     exchange.answer(pack({"contents": [{"uri": uri, "mimeType": "text/plain", "text": page}]}))
 
 
-def _page(endpoint: "Endpoint", exchange: Exchange, uri: str) -> str | None:
+def _page(endpoint: "Endpoint", exchange: ClientRequest, uri: str) -> str | None:
     settings, reader = endpoint.settings, endpoint.lifetimes.of(exchange)
-    return endpoint.spills.page(
+    return endpoint.result_pages.page(
         uri, settings.max_result_chars or 100_000, reader, how_to_page(settings)
     )

@@ -8,11 +8,11 @@ from actors.connection import ClientContext, InputRequest
 from transports.jsonrpc import Fields, Notification, Request, Response, RpcError, Success, respond
 
 from . import eras
-from .client import Client, Outlet
+from .client import Client, Responder
 
 
 @attrs.define(eq=False)
-class Exchange:
+class ClientRequest:
     """Ends exactly once, by `answer` or `cancel`. Whatever comes after that is dropped.
 
     A modern client's exchange can be parked while the client works on a question. Its retry then
@@ -23,7 +23,7 @@ class Exchange:
     request: Request
     meta: Fields
     client_context: ClientContext
-    outlet: Outlet
+    responder: Responder
     headers: dict[str, str] | None = None  # Of a modern HTTP request, to check against its body.
     on_cancel: Callable[[], object] | None = None
     questions: dict[str, InputRequest] | None = None
@@ -38,7 +38,7 @@ class Exchange:
         self._on_end += (action,)
 
     def emit(self, message: Notification | Request) -> bool:
-        return not (self.done or self.parked) and self.outlet.emit(message)
+        return not (self.done or self.parked) and self.responder.emit(message)
 
     def answer(self, answer: Fields | RpcError) -> None:
         if not self.done:
@@ -55,9 +55,13 @@ class Exchange:
         self.parked = True
         self._send(Success(self.request.id, input_required))
 
-    def resume(self, retry: "Exchange") -> None:
+    def resume(self, retry: "ClientRequest") -> None:
         self.client, self.request, self.meta = retry.client, retry.request, retry.meta
-        self.client_context, self.outlet, self.parked = retry.client_context, retry.outlet, False
+        self.client_context, self.responder, self.parked = (
+            retry.client_context,
+            retry.responder,
+            False,
+        )
         self.client.exchanges[self.request.id] = self
         if self.done:  # The answer came while it was away.
             self._respond()
@@ -81,4 +85,4 @@ class Exchange:
 
     def _send(self, response: Response | None) -> None:
         del self.client.exchanges[self.request.id]
-        self.outlet.finish(response)
+        self.responder.finish(response)

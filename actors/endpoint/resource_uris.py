@@ -16,7 +16,7 @@ MAX_LINKS: Final = 10_000
 _MAX_LINK_LENGTH: Final = 4096
 
 
-class Addresses:
+class ResourceUris:
     def __init__(self, view: "View") -> None:
         self._view = view
         self._catalog = view.catalog

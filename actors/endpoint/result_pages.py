@@ -20,15 +20,15 @@ _PAGE = re.compile(r"mcp://result/(\w+)(?:\?offset=(\d{1,12}))?")
 
 
 @attrs.frozen
-class _Spill:
+class _PagedResult:
     text: str
     owner: ClientLifetime
     expires: float
 
 
-class Spills:
+class ResultPages:
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, _Spill] = OrderedDict()  # Oldest first.
+        self._kept: OrderedDict[str, _PagedResult] = OrderedDict()  # Oldest first.
         self._characters = 0
 
     def shorten(
@@ -47,7 +47,7 @@ class Spills:
         if len(text) <= limit:
             return result
         id = secrets.token_hex(16)
-        self._kept[id] = _Spill(text, owner, trio.current_time() + LIFETIME)
+        self._kept[id] = _PagedResult(text, owner, trio.current_time() + LIFETIME)
         self._characters += len(text)
         self.expire()
         preview, following = _page(id, text, 0, limit, how)

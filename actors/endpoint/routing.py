@@ -12,7 +12,7 @@ from actors.connection import Connected, EnsureConnected
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import RESOURCE_NOT_FOUND
 
-from .request import Exchange
+from .request import ClientRequest
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -25,7 +25,7 @@ _MAX_NAMES_TO_SUGGEST_FROM: Final = 500
 
 def find_named(
     endpoint: "Endpoint",
-    exchange: Exchange,
+    exchange: ClientRequest,
     kind: Kind,
     name: str | None,
     then: Callable[[Entry], None],
@@ -84,7 +84,7 @@ def find_named(
 
 def find_resources(
     endpoint: "Endpoint",
-    exchange: Exchange,
+    exchange: ClientRequest,
     uris: list[str],
     then: Callable[[dict[str, tuple[str, str]]], None],
 ) -> None:
@@ -106,7 +106,7 @@ def find_resources(
 
 def find_resource(
     endpoint: "Endpoint",
-    exchange: Exchange,
+    exchange: ClientRequest,
     uri: str | None,
     then: Callable[[str, tuple[str, str]], None],
 ) -> None:

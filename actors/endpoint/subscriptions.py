@@ -16,7 +16,7 @@ from transports.protocol import LIST_FLAGS, SUBSCRIPTION_ID
 
 from .client import Client, Heard
 from .forwarding import connection_to, offer
-from .request import Exchange
+from .request import ClientRequest
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -39,7 +39,7 @@ class _Subscription:
 
     def __init__(
         self,
-        exchange: Exchange,
+        exchange: ClientRequest,
         uri: str,
         route: tuple[str, str],
         deliver: Callable[[Fields], object],
@@ -94,11 +94,11 @@ class _Subscription:
             )
 
 
-class Announcer:
+class Subscriptions:
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint = endpoint
         self._changed: set[str] = set()
-        self._listeners: dict[Exchange, set[str]] = {}
+        self._listeners: dict[ClientRequest, set[str]] = {}
         # Legacy clients that have read a list. The others have nothing to bring up to date.
         self._readers: set[Client] = set()
         self.subscriptions: set[_Subscription] = set()
@@ -117,7 +117,7 @@ class Announcer:
         if client.client_context:
             self._readers.add(client)
 
-    def subscribe(self, exchange: Exchange, uri: str, route: tuple[str, str]) -> None:
+    def subscribe(self, exchange: ClientRequest, uri: str, route: tuple[str, str]) -> None:
         """For a legacy client."""
         client = exchange.client
         if uri in client.subscriptions:
@@ -143,7 +143,7 @@ class Announcer:
             end()
 
     def listen(
-        self, exchange: Exchange, wanted: Fields, routes: dict[str, tuple[str, str]]
+        self, exchange: ClientRequest, wanted: Fields, routes: dict[str, tuple[str, str]]
     ) -> None:
         """For a modern client."""
         if len(routes) > MAX_SUBSCRIPTIONS:
@@ -183,7 +183,7 @@ class Announcer:
         deadline = trio.current_time() + _CONFIRMATION_WAIT
         self._endpoint.after_waiting(confirmed, deadline, exchange, acknowledge)
 
-    def is_listening(self, exchange: Exchange) -> bool:
+    def is_listening(self, exchange: ClientRequest) -> bool:
         return exchange in self._listeners
 
     def changed(self, capability: str) -> None:
@@ -217,9 +217,9 @@ def _too_many() -> RpcError:
     return RpcError(INVALID_PARAMS, f"A client may watch up to {MAX_SUBSCRIPTIONS} resources.")
 
 
-def _tag(exchange: Exchange) -> Fields:
+def _tag(exchange: ClientRequest) -> Fields:
     return pack({"_meta": {SUBSCRIPTION_ID: exchange.request.id}})
 
 
-def _tell(exchange: Exchange, method: str, params: Fields) -> bool:
+def _tell(exchange: ClientRequest, method: str, params: Fields) -> bool:
     return exchange.emit(Notification(method, params | _tag(exchange)))

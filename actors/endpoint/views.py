@@ -3,14 +3,14 @@
 from actors.catalog import Catalog, CatalogServer, Entry, Kind, Listing, Snapshot
 from actors.permissions import Policy, ToolRules
 
-from .resource_uris import Addresses
+from .resource_uris import ResourceUris
 
 
 class View:
     def __init__(self, catalog: Catalog, policy: Policy) -> None:
         self.catalog = catalog
         self.policy = policy
-        self.addresses = Addresses(self)
+        self.addresses = ResourceUris(self)
         self._whole: Snapshot | None = None
         self._visible: Snapshot | None = None
         self._standings: dict[str, ToolRules] = {}

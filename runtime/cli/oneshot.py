@@ -22,7 +22,7 @@ from runtime.app.settings import own_folder
 from runtime.app.status import ServerStatus, statuses
 from runtime.app.wiring import open_actors
 from runtime.config import Config
-from runtime.library.local_client import open_caller
+from runtime.library.local_client import open_local_client
 from runtime.library.results import Result
 from transports.jsonrpc import Fields, RpcError, pack, read
 from transports.protocol import Era
@@ -126,7 +126,7 @@ async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: T
         async with open_actors(_only_for(tool, config)) as actors:
             await actors.catalog.wait_until(partial(actors.catalog.has_listed_tool, tool))
             try:
-                async with open_caller(actors.endpoint) as caller:
+                async with open_local_client(actors.endpoint) as caller:
                     result = await caller.request("tools/call", params)
             except RpcError as error:
                 if as_json:

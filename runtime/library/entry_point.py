@@ -16,7 +16,7 @@ from runtime.errors import Error
 from .code_config import Server, make_config
 from .handlers import HandlerOptions, Handlers
 from .host import Bridge, Host
-from .local_client import open_caller
+from .local_client import open_local_client
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,9 @@ async def open_host(
                 open_actors(
                     config, roots_from=handlers if "roots" in handlers.given else None
                 ) as actors,
-                open_caller(actors.endpoint, handlers.capabilities, handlers.answer) as caller,
+                open_local_client(
+                    actors.endpoint, handlers.capabilities, handlers.answer
+                ) as caller,
                 background() as nursery,
             ):
                 if "approval" in handlers.given:

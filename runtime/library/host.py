@@ -28,7 +28,7 @@ from transports.protocol import RESOURCE_NOT_FOUND
 
 from .code_config import Server, with_server, without_server
 from .functions import Runner
-from .local_client import Caller
+from .local_client import LocalClient
 from .results import Result
 from .signatures import to_plain
 from .tools import OnProgress, Progress, Tool
@@ -97,7 +97,7 @@ class Host:
     """Made by `open_runtime`."""
 
     def __init__(
-        self, actors: Actors, caller: Caller, nursery: trio.Nursery, bridge: Bridge | None
+        self, actors: Actors, caller: LocalClient, nursery: trio.Nursery, bridge: Bridge | None
     ) -> None:
         self._actors = actors
         self._caller = caller

@@ -34,15 +34,15 @@ from transports.protocol import LATEST_LEGACY_VERSION
 
 logger = logging.getLogger(__name__)
 
-Answerer = Callable[[str, Fields], Awaitable[Fields]]
+RequestHandler = Callable[[str, Fields], Awaitable[Fields]]
 
 
 async def _answer_nothing(method: str, params: Fields) -> Fields:
     raise RpcError(METHOD_NOT_FOUND, f"The caller does not support {method}.")
 
 
-class Caller:
-    def __init__(self, link: MemoryLink, answer: Answerer) -> None:
+class LocalClient:
+    def __init__(self, link: MemoryLink, answer: RequestHandler) -> None:
         self._link = link
         self._answer = answer
         self._ids = itertools.count()
@@ -128,11 +128,13 @@ def _stopped() -> RpcError:
 
 
 @asynccontextmanager
-async def open_caller(
-    endpoint: Endpoint, capabilities: Mapping[str, object] = {}, answer: Answerer = _answer_nothing
-) -> AsyncIterator[Caller]:
+async def open_local_client(
+    endpoint: Endpoint,
+    capabilities: Mapping[str, object] = {},
+    answer: RequestHandler = _answer_nothing,
+) -> AsyncIterator[LocalClient]:
     ours, theirs = linked_pair()
-    caller = Caller(ours, answer)
+    caller = LocalClient(ours, answer)
     opening = {"protocolVersion": LATEST_LEGACY_VERSION, "clientInfo": identity.INFO}
     # Its answer would wait for servers' instructions, and says nothing that we need.
     ours.send(Request("open", "initialize", pack(opening | {"capabilities": capabilities})))

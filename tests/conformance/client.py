@@ -22,7 +22,7 @@ from actors.connection import Connected
 from runtime.app.credentials import protected
 from runtime.app.wiring import open_actors
 from runtime.config import load
-from runtime.library.local_client import open_caller
+from runtime.library.local_client import open_local_client
 from transports.credentials.bearers import load_vault
 from transports.jsonrpc import RpcError, pack, read
 
@@ -77,7 +77,7 @@ async def use_everything(actors):
     if not isinstance(state := actors.pool["s"].state, Connected):
         return [state.cause.reason]
     errors = [actors.catalog.troubles.get("s") or ""]
-    async with open_caller(actors.endpoint, {"elicitation": {}}, answer) as caller:
+    async with open_local_client(actors.endpoint, {"elicitation": {}}, answer) as caller:
 
         async def listed(kind):
             return read(await caller.request(kind.method, {}), kind.member, list)

@@ -30,14 +30,14 @@ class Principal:
 LOCAL: Final = Principal("")
 
 
-class Unknown(Exception):
+class AuthenticationFailed(Exception):
     def __init__(self, status: int, reason: str, error: str | None = None) -> None:
         super().__init__(reason)
         self.status = status
         self.error = error
 
 
-class Undecided(Exception):
+class KeysNotFetched(Exception):
     """Await `Authenticator.prepare`, then ask again."""
 
 
@@ -62,16 +62,16 @@ class Authenticator:
             return LOCAL
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
-            raise Unknown(401, "Send the header Authorization: Bearer TOKEN.")
+            raise AuthenticationFailed(401, "Send the header Authorization: Bearer TOKEN.")
         if principal := self._by_digest.get(_digest(token)):
             return principal
         if not (subject := self._subject(token)):
-            raise Unknown(401, "This token is not valid here.", "invalid_token")
+            raise AuthenticationFailed(401, "This token is not valid here.", "invalid_token")
         if name := self._settings.subjects.get(subject):
             return Principal(name)
         if name := self._settings.subjects.get("*"):
             return Principal(name, subject)
-        raise Unknown(403, "No entry under [clients] has this token's subject.")
+        raise AuthenticationFailed(403, "No entry under [clients] has this token's subject.")
 
     async def prepare(self) -> None:
         if verifier := self._verifier:
@@ -109,7 +109,7 @@ class Authenticator:
         try:
             return self._verifier.subject(token)
         except KeysNeeded:
-            raise Undecided from None
+            raise KeysNotFetched from None
 
 
 def _digest(token: str) -> bytes:

@@ -18,7 +18,7 @@ from transports.jsonrpc import (
 )
 from transports.protocol import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 
-from ..request import Exchange
+from ..request import ClientRequest
 
 EVENT_STREAM: Final = "text/event-stream"
 # Proxies and clients give up on a silent response, commonly after 30 or 60 seconds.
@@ -36,13 +36,13 @@ def accepts(accept: str, media_type: str) -> bool:
     return media_type in accept or "*/*" in accept or f"{media_type.partition('/')[0]}/*" in accept
 
 
-class HttpOutlet:
+class HttpResponder:
     def __init__(
         self,
         response: HttpResponse,
         accept: str,
         statuses: Mapping[int, int],
-        on_end: Callable[["HttpOutlet"], None],
+        on_end: Callable[["HttpResponder"], None],
     ) -> None:
         self.response = response
         self._accept = accept
@@ -50,7 +50,7 @@ class HttpOutlet:
         self._on_end = on_end
         self._quiet_since = trio.current_time()
         self.open = True
-        self.exchange: Exchange | None = None
+        self.exchange: ClientRequest | None = None
 
     def emit(self, message: Notification | Request, /) -> bool:
         if not self.open or self.response.congested or not accepts(self._accept, EVENT_STREAM):

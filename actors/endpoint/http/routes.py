@@ -9,7 +9,7 @@ from transports.http.parser import HttpRequest
 from transports.jsonrpc import INVALID_REQUEST, Failure, Id, RpcError, encode
 
 from . import health
-from .auth import METADATA_PATH, Authenticator, Principal, Unknown
+from .auth import METADATA_PATH, AuthenticationFailed, Authenticator, Principal
 from .origins import Origins
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ PATH: Final = "/mcp"
 METHODS: Final = "GET, POST, DELETE"
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, error: RpcError | str, id: Id | None = None) -> None:
         self.status = status
         self.failure = Failure(
@@ -32,7 +32,7 @@ class Refusal(Exception):
         response.send(self.status, encode(self.failure))
 
 
-class Admission:
+class Routes:
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint, settings = endpoint, endpoint.settings
         self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
@@ -58,13 +58,13 @@ class Admission:
         ):
             response.send(200, msgspec.json.encode(metadata))
         else:
-            raise Refusal(404, f"The MCP endpoint is at {PATH}.")
+            raise HttpError(404, f"The MCP endpoint is at {PATH}.")
         return None
 
     def _check_origin(self, request: HttpRequest, response: HttpResponse) -> None:
         origin = request.headers.get("origin")
         if objection := self._origins.objection(request.headers.get("host"), origin):
-            raise Refusal(403, objection)
+            raise HttpError(403, objection)
         if origin is not None and self._origins.is_listed(origin):
             asked = request.headers.get("access-control-request-headers", "*")
             response.headers |= {
@@ -78,8 +78,8 @@ class Admission:
     def _identify(self, request: HttpRequest, response: HttpResponse) -> Principal:
         try:
             return self.authenticator.identify(request.headers)
-        except Unknown as unknown:
+        except AuthenticationFailed as unknown:
             if unknown.status == 401:
                 challenge = self.authenticator.challenge(request.headers["host"], unknown.error)
                 response.headers["www-authenticate"] = challenge
-            raise Refusal(unknown.status, str(unknown)) from None
+            raise HttpError(unknown.status, str(unknown)) from None

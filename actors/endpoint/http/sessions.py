@@ -16,47 +16,47 @@ EVICTABLE_AFTER: Final = 60.0
 
 
 @attrs.define(eq=False)
-class Session:
+class HttpSession:
     id: str
     client: Client
     open_responses: int = 0
 
 
-class Sessions:
+class HttpSessions:
     def __init__(self, settings: EndpointSettings, on_end: Callable[[Client], None]) -> None:
         self.settings = settings
         self._on_end = on_end
-        self._by_id: dict[str, Session] = {}
-        self._idle_since: OrderedDict[Session, float] = OrderedDict()  # Longest idle first.
+        self._by_id: dict[str, HttpSession] = {}
+        self._idle_since: OrderedDict[HttpSession, float] = OrderedDict()  # Longest idle first.
 
-    def create(self, client: Client) -> Session | None:
+    def create(self, client: Client) -> HttpSession | None:
         """None if there is no room."""
         if len(self._by_id) >= self.settings.max_sessions and not self._end_idle(EVICTABLE_AFTER):
             return None
-        session = Session(secrets.token_hex(16), client)
+        session = HttpSession(secrets.token_hex(16), client)
         self._by_id[session.id] = session
         self._idle_since[session] = trio.current_time()
         return session
 
-    def __iter__(self) -> Iterator[Session]:
+    def __iter__(self) -> Iterator[HttpSession]:
         return iter(list(self._by_id.values()))
 
-    def find(self, id: str) -> Session | None:
+    def find(self, id: str) -> HttpSession | None:
         if (session := self._by_id.get(id)) and session in self._idle_since:
             self._idle_since[session] = trio.current_time()
             self._idle_since.move_to_end(session)
         return session
 
-    def hold(self, session: Session) -> None:
+    def hold(self, session: HttpSession) -> None:
         session.open_responses += 1
         self._idle_since.pop(session, None)
 
-    def release(self, session: Session) -> None:
+    def release(self, session: HttpSession) -> None:
         session.open_responses -= 1
         if not session.open_responses and session.id in self._by_id:
             self._idle_since[session] = trio.current_time()
 
-    def end(self, session: Session) -> None:
+    def end(self, session: HttpSession) -> None:
         del self._by_id[session.id]
         self._idle_since.pop(session, None)
         self._on_end(session.client)

@@ -23,32 +23,32 @@ from transports.jsonrpc import (
 from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS, TRACE_KEYS
 
 from .. import eras
-from ..batches import BatchOutlet, check_batch, wants_answer
+from ..batches import BatchResponder, check_batch, wants_answer
 from ..client import Client
-from ..request import Exchange
+from ..request import ClientRequest
 from ..settings import EndpointSettings
-from .auth import LOCAL, Principal, Undecided
-from .responder import EVENT_STREAM, MODERN_STATUSES, HttpOutlet, accepts
-from .routes import METHODS, Admission, Refusal
-from .sessions import Session, Sessions
+from .auth import LOCAL, KeysNotFetched, Principal
+from .responder import EVENT_STREAM, MODERN_STATUSES, HttpResponder, accepts
+from .routes import METHODS, HttpError, Routes
+from .sessions import HttpSession, HttpSessions
 
 if TYPE_CHECKING:
     from ..actor import Endpoint
 
 
-class HttpFront:
+class StreamableHttp:
     def __init__(self, endpoint: "Endpoint") -> None:
         self._endpoint = endpoint
         settings = endpoint.settings
-        self._admission = Admission(endpoint)
-        self._sessions = Sessions(settings, endpoint.part)
-        self._outlets: dict[Peer, HttpOutlet] = {}
+        self._admission = Routes(endpoint)
+        self._sessions = HttpSessions(settings, endpoint.part)
+        self._responders: dict[Peer, HttpResponder] = {}
         self._clients: dict[Peer, Client] = {}
         self._named: WeakValueDictionary[Principal, Client] = WeakValueDictionary()
 
     def reconfigure(self, before: EndpointSettings) -> None:
         now = self._sessions.settings = self._endpoint.settings
-        self._admission = Admission(self._endpoint)
+        self._admission = Routes(self._endpoint)
         revoked = cache(lambda name: before.credentials_of(name) != now.credentials_of(name))
         self._endpoint.lifetimes.end(revoked)
         for session in self._sessions:
@@ -72,10 +72,10 @@ class HttpFront:
                     response.send(200)
                 case _:
                     response.headers["allow"] = METHODS
-                    raise Refusal(405, "This is an MCP endpoint (Streamable HTTP). POST to it.")
-        except Refusal as refusal:
+                    raise HttpError(405, "This is an MCP endpoint (Streamable HTTP). POST to it.")
+        except HttpError as refusal:
             refusal.send(response)
-        except Undecided:
+        except KeysNotFetched:
             self._endpoint.spawn(self._come_back, request, response)
 
     async def _come_back(self, request: HttpRequest, response: HttpResponse) -> None:
@@ -85,9 +85,9 @@ class HttpFront:
 
     def disconnected(self, peer: Peer) -> None:
         # A modern client cancels by hanging up. A legacy one's call goes on, once approved.
-        if outlet := self._outlets.get(peer):
-            exchange = outlet.exchange
-            outlet.abandon()
+        if responder := self._responders.get(peer):
+            exchange = responder.exchange
+            responder.abandon()
             if exchange and exchange.approving:
                 exchange.cancel()
         if client := self._clients.pop(peer, None):
@@ -95,21 +95,21 @@ class HttpFront:
 
     def tick(self) -> None:
         now = trio.current_time()
-        for outlet in self._outlets.values():
-            outlet.beat(now)
+        for responder in self._responders.values():
+            responder.beat(now)
         self._sessions.expire()
 
     def _post(self, request: HttpRequest, response: HttpResponse, who: Principal) -> None:
         headers = request.headers
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "Send Content-Type: application/json.")
+            raise HttpError(415, "Send Content-Type: application/json.")
         if headers.get("content-encoding", "identity").lower() != "identity":
-            raise Refusal(415, "Send the body uncompressed.")
+            raise HttpError(415, "Send the body uncompressed.")
         match message := decode(request.body):
             case Request():
                 self._take_request(message, request, response, who)
             case Unreadable():
-                raise Refusal(400, message.error, message.id)
+                raise HttpError(400, message.error, message.id)
             case Batch():
                 self._take_batch(message, request, response, who)
             case _:
@@ -124,12 +124,12 @@ class HttpFront:
         try:
             check_batch(session.client)
         except RpcError as error:
-            raise Refusal(400, error) from None
+            raise HttpError(400, error) from None
         if wants_answer(batch):
-            outlet = self._outlet(request, response, session)
-            BatchOutlet(outlet.emit, outlet.finish).take(session.client, batch)
+            responder = self._responder(request, response, session)
+            BatchResponder(responder.emit, responder.finish).take(session.client, batch)
         else:
-            BatchOutlet(session.client.emit, lambda _: None).take(session.client, batch)
+            BatchResponder(session.client.emit, lambda _: None).take(session.client, batch)
             response.send(202)
 
     def _take_request(
@@ -147,22 +147,22 @@ class HttpFront:
                 _check_mirrors(message, meta, headers)
                 client_context = eras.modern_context(meta)
                 client = self._modern_client(response.peer, who)
-                outlet = self._outlet(request, response, None)
-                exchange = Exchange(client, message, meta, client_context, outlet, headers)
+                responder = self._responder(request, response, None)
+                exchange = ClientRequest(client, message, meta, client_context, responder, headers)
             else:
                 session = (
                     self._create(message, response, who) if opening else self._session(request, who)
                 )
                 assert session.client.client_context
-                outlet = self._outlet(request, response, session)
-                exchange = Exchange(
-                    session.client, message, meta, session.client.client_context, outlet
+                responder = self._responder(request, response, session)
+                exchange = ClientRequest(
+                    session.client, message, meta, session.client.client_context, responder
                 )
         except RpcError as error:
-            raise Refusal(400, error, message.id) from None
-        except Refusal as refusal:
-            raise Refusal(refusal.status, refusal.failure.error, message.id) from None
-        outlet.exchange = exchange
+            raise HttpError(400, error, message.id) from None
+        except HttpError as refusal:
+            raise HttpError(refusal.status, refusal.failure.error, message.id) from None
+        responder.exchange = exchange
         self._endpoint.begin(exchange)
 
     def _header_is_modern(self, headers: Mapping[str, str]) -> bool:
@@ -180,51 +180,53 @@ class HttpFront:
                 client.stands_for = self._named.setdefault(who, Client(self._endpoint, who))
         return client
 
-    def _create(self, initialize: Request, response: HttpResponse, who: Principal) -> Session:
+    def _create(self, initialize: Request, response: HttpResponse, who: Principal) -> HttpSession:
         session = self._sessions.create(
             Client(self._endpoint, who, eras.legacy_context(initialize.params))
         )
         if session is None:
-            raise Refusal(503, errors.busy("The endpoint has no room for another session and"))
+            raise HttpError(503, errors.busy("The endpoint has no room for another session and"))
         response.headers["mcp-session-id"] = session.id
         return session
 
-    def _session(self, request: HttpRequest, who: Principal) -> Session:
+    def _session(self, request: HttpRequest, who: Principal) -> HttpSession:
         if (id := request.headers.get("mcp-session-id")) is None:
-            raise Refusal(400, "Send `initialize` first, then its Mcp-Session-Id header.")
+            raise HttpError(400, "Send `initialize` first, then its Mcp-Session-Id header.")
         if (session := self._sessions.find(id)) is None or session.client.principal != who:
-            raise Refusal(404, "This session has ended. Send `initialize` to start another.")
+            raise HttpError(404, "This session has ended. Send `initialize` to start another.")
         if request.headers.get("mcp-protocol-version", LEGACY_VERSIONS[0]) not in LEGACY_VERSIONS:
-            raise Refusal(400, f"A session's protocol is one of {', '.join(LEGACY_VERSIONS)}.")
+            raise HttpError(400, f"A session's protocol is one of {', '.join(LEGACY_VERSIONS)}.")
         return session
 
     def _open_side_stream(
         self, request: HttpRequest, response: HttpResponse, who: Principal
     ) -> None:
         if not accepts(_accept(request), EVENT_STREAM):
-            raise Refusal(406, f"A GET must accept {EVENT_STREAM}.")
+            raise HttpError(406, f"A GET must accept {EVENT_STREAM}.")
         session = self._session(request, who)
-        outlet = self._outlet(request, response, session)
-        outlet.start()
+        responder = self._responder(request, response, session)
+        responder.start()
         # The older stream is most likely dead, and its client has come to replace it.
         if session.client.side:
             session.client.side.finish(None)
-        session.client.side = outlet
+        session.client.side = responder
         session.client.catch_up()
 
-    def _outlet(
-        self, request: HttpRequest, response: HttpResponse, session: Session | None
-    ) -> HttpOutlet:
-        def ended(outlet: HttpOutlet) -> None:
-            del self._outlets[response.peer]
+    def _responder(
+        self, request: HttpRequest, response: HttpResponse, session: HttpSession | None
+    ) -> HttpResponder:
+        def ended(responder: HttpResponder) -> None:
+            del self._responders[response.peer]
             if session:
                 self._sessions.release(session)
 
         if session:
             self._sessions.hold(session)
-        outlet = HttpOutlet(response, _accept(request), {} if session else MODERN_STATUSES, ended)
-        self._outlets[response.peer] = outlet
-        return outlet
+        responder = HttpResponder(
+            response, _accept(request), {} if session else MODERN_STATUSES, ended
+        )
+        self._responders[response.peer] = responder
+        return responder
 
 
 def _accept(request: HttpRequest) -> str:

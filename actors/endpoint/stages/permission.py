@@ -31,7 +31,7 @@ from transports.protocol import failure
 from .. import eras
 from ..client import Heard
 from ..client_lifetimes import client_name
-from ..request import Exchange
+from ..request import ClientRequest
 
 if TYPE_CHECKING:
     from ..actor import Endpoint
@@ -49,7 +49,7 @@ class Passage:
     """One call at the gate."""
 
     def __init__(
-        self, endpoint: "Endpoint", exchange: Exchange, entry: Entry, params: Fields
+        self, endpoint: "Endpoint", exchange: ClientRequest, entry: Entry, params: Fields
     ) -> None:
         self._endpoint = endpoint
         self._exchange = exchange
@@ -115,7 +115,7 @@ class Passage:
 
     async def _ask_caller(self, approval: ApprovalRequest) -> ApprovalAnswer | None:
         def tell(news: ServerMessage) -> None:
-            hear = partial(self._endpoint.interviewer.hear, self._exchange)
+            hear = partial(self._endpoint.input_requests.hear, self._exchange)
             self._endpoint.mailbox.post(Heard(hear, news))
 
         form = {
