@@ -31,7 +31,7 @@ async def open_runtime(
     **handlers: Unpack[HandlerOptions],
 ) -> AsyncIterator[Host]:
     """As `runtime.open_runtime`. Your async tools and handlers run on your own event loop."""
-    bridge = _Bridge(asyncio.get_running_loop())
+    bridge = _AsyncioBridge(asyncio.get_running_loop())
     opened: Future[Host] = _running()
     closed: Future[None] = _running()
 
@@ -67,7 +67,7 @@ def _running() -> Future[Any]:
     return future
 
 
-class _Bridge:
+class _AsyncioBridge:
     token: trio.lowlevel.TrioToken
     nursery: trio.Nursery
 

@@ -44,7 +44,7 @@ class _JsonFormatter(_Formatter):
         return json.dumps(line | getattr(record, "facts", {}))
 
 
-class _Handler(logging.Handler):
+class _ThreadHandler(logging.Handler):
     """Writes from a thread. If nobody reads our stderr, records are dropped and calls go on."""
 
     def __init__(self) -> None:
@@ -74,7 +74,7 @@ class _Handler(logging.Handler):
 
 
 def set_up(level: int, secrets: Iterable[str], *, as_json: bool = False) -> None:
-    handler = _Handler()
+    handler = _ThreadHandler()
     handler.setFormatter((_JsonFormatter if as_json else _Formatter)(secrets))
     # Libraries stay at WARNING: below it, they log whole requests.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -24,7 +24,7 @@ def fileno_of(stream: object) -> Callable[[], int] | None:
     return None
 
 
-class Inlet:
+class StreamReader:
     def __init__(self, stream: trio.abc.ReceiveStream) -> None:
         self._stream = stream
         self._fileno = fileno_of(stream)

@@ -47,11 +47,11 @@ class Invocation:
             self._send(Notification("notifications/progress", pack(news)))
 
 
-Handler: TypeAlias = Callable[[Invocation], Awaitable[Fields]]
+InProcessHandler: TypeAlias = Callable[[Invocation], Awaitable[Fields]]
 
 
-class _Server:
-    def __init__(self, link: MemoryLink, handlers: Mapping[str, Handler]) -> None:
+class _HandlerServer:
+    def __init__(self, link: MemoryLink, handlers: Mapping[str, InProcessHandler]) -> None:
         self._link = link
         self._handlers = handlers
         self._running: dict[Id | None, trio.CancelScope] = {}
@@ -89,7 +89,7 @@ class _Server:
             pass
 
 
-def constant(result: Mapping[str, object]) -> Handler:
+def constant(result: Mapping[str, object]) -> InProcessHandler:
     async def answer(invocation: Invocation) -> Fields:
         return pack(result)
 
@@ -98,7 +98,7 @@ def constant(result: Mapping[str, object]) -> Handler:
 
 @asynccontextmanager
 async def open_hosted(
-    handlers: Mapping[str, Handler], instructions: str | None = None
+    handlers: Mapping[str, InProcessHandler], instructions: str | None = None
 ) -> AsyncIterator[Link]:
     """`handlers` are by method. It speaks the legacy era, whose requests carry less."""
     greeting: dict[str, object] = {
@@ -109,7 +109,7 @@ async def open_hosted(
     }
     ours, theirs = linked_pair()
     async with trio.open_nursery() as nursery:
-        server = _Server(theirs, {"initialize": constant(greeting), **handlers})
+        server = _HandlerServer(theirs, {"initialize": constant(greeting), **handlers})
         nursery.start_soon(server.serve, nursery)
         try:
             yield ours

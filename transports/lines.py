@@ -7,13 +7,13 @@ from collections.abc import Callable
 import trio
 
 from .decoder import EDGE, MAX_MESSAGE_SIZE, Decoded, Unreadable, oversized
-from .descriptors import Inlet
+from .descriptors import StreamReader
 from .jsonrpc import Message, Response, encode
 from .link import Link, LinkClosed
 from .outbox import Outbox
 
 
-class Gatherer:
+class MessageBuffer:
     """Collects the pieces of one message. Of one that is too big, it keeps only the ends."""
 
     def __init__(self, limit: int = MAX_MESSAGE_SIZE) -> None:
@@ -37,7 +37,7 @@ class Gatherer:
 
 class LineSplitter:
     def __init__(self, limit: int = MAX_MESSAGE_SIZE) -> None:
-        self._partial = Gatherer(limit)
+        self._partial = MessageBuffer(limit)
 
     def feed(self, data: bytes) -> list[bytes | Unreadable]:
         """The lines that `data` completes. Feed no more than the limit at a time."""
@@ -59,7 +59,7 @@ class LineLink(Link):
         self, incoming: trio.abc.ReceiveStream, outbox: Outbox, decode: Callable[[bytes], Decoded]
     ) -> None:
         self._incoming = incoming
-        self._inlet = Inlet(incoming)
+        self._inlet = StreamReader(incoming)
         self._outbox = outbox
         self._decode = decode
         self._splitter = LineSplitter()

@@ -31,7 +31,7 @@ class Redial(LinkClosed):
     """The wrong way was tried. Dial again at once, and another will be."""
 
 
-class Fate(enum.Enum):
+class Delivery(enum.Enum):
     MAY_HAVE_RUN = enum.auto()
     DID_NOT_RUN = enum.auto()
     # It did not run, and the link is about to close. The next link may send it.
@@ -43,7 +43,7 @@ class Lost(Struct, frozen=True):
 
     id: Id
     reason: str
-    fate: Fate = Fate.MAY_HAVE_RUN
+    delivery: Delivery = Delivery.MAY_HAVE_RUN
 
 
 Incoming: TypeAlias = Decoded | Lost

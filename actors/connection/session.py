@@ -23,7 +23,7 @@ from transports.jsonrpc import (
     pack,
     read_id,
 )
-from transports.link import Fate, Incoming, Link, LinkClosed, Lost
+from transports.link import Delivery, Incoming, Link, LinkClosed, Lost
 from transports.protocol import (
     CHANNEL,
     CHANNEL_PERMISSION,
@@ -192,9 +192,9 @@ class ServerSession:
         if not (flight := self.in_flight.by_id.get(request_number(lost.id))):
             return
         name, reason = self.spec.name, self.spec.scrub(lost.reason)
-        if lost.fate is Fate.MAY_HAVE_RUN:
+        if lost.delivery is Delivery.MAY_HAVE_RUN:
             self.cancel(flight.call, errors.interrupted(name, reason))
-        elif lost.fate is Fate.TURNED_AWAY and self._line.take_back(flight.call):
+        elif lost.delivery is Delivery.TURNED_AWAY and self._line.take_back(flight.call):
             self.in_flight.remove(flight, may_go_on=False)
         else:
             self._settle(flight, errors.unavailable(name, reason))

@@ -24,7 +24,7 @@ from actors.connection import (
 )
 from actors.kernel import Actor, Busy, Reply, Stopped
 from actors.permissions import Policy
-from transports.http.listener import HttpResponse, Peer, serve_http
+from transports.http.listener import ClientConnection, HttpResponse, serve_http
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import (
     INTERNAL_ERROR,
@@ -79,7 +79,7 @@ class _Left:
 
 @attrs.frozen
 class _Disconnected:
-    peer: Peer
+    peer: ClientConnection
 
 
 @attrs.frozen
@@ -173,7 +173,7 @@ class Endpoint(Actor[EndpointMessage]):
         except (Busy, Stopped):
             HttpError(503, errors.busy("The endpoint")).send(response)
 
-    def disconnected(self, peer: Peer) -> None:
+    def disconnected(self, peer: ClientConnection) -> None:
         self.mailbox.post(_Disconnected(peer))
 
     # The actor itself.

@@ -12,17 +12,22 @@ import trio
 from actors.connection import Connected, Enable, EnsureConnected, Idle, NeedsAuth, Pool
 from actors.kernel import Reply
 from runtime.config import Config, ServerConfig
-from transports.credentials import OAuthSettings, Protected, records
-from transports.credentials.bearers import FetchedBearer, OAuthBearer, Renewable, account_token
+from transports.credentials import OAuthSettings, ProtectedResource, records
+from transports.credentials.bearers import (
+    FetchedBearer,
+    OAuthBearer,
+    RenewableCredentials,
+    account_token,
+)
 from transports.credentials.helper import run_helper
 
 _POLL: Final = 0.5
 
 
-def protected(server: ServerConfig, config: Config) -> Protected:
+def protected(server: ServerConfig, config: Config) -> ProtectedResource:
     command = shlex.join(["runtime", "login", str(config.path.absolute()), server.name])
     oauth = server.oauth or OAuthSettings()
-    return Protected(server.url, oauth, config.xaa if oauth.xaa else None, command)
+    return ProtectedResource(server.url, oauth, config.xaa if oauth.xaa else None, command)
 
 
 def uses_oauth(server: ServerConfig) -> bool:
@@ -32,20 +37,20 @@ def uses_oauth(server: ServerConfig) -> bool:
     return bool(server.oauth) or not has_own
 
 
-class Logins:
+class ServerCredentials:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
-        self._bearers: dict[str, Renewable] = {}
+        self._bearers: dict[str, RenewableCredentials] = {}
         self._last_ring = records.last_ring()
 
     def credentials(
         self, server: ServerConfig, config: Config, note_secret: Callable[[str], None]
-    ) -> Renewable | None:
+    ) -> RenewableCredentials | None:
         login, fetched = (
             protected(server, config),
             partial(FetchedBearer, self._nursery, note_secret),
         )
-        bearer: Renewable
+        bearer: RenewableCredentials
         if server.headers_helper:
             helper = partial(run_helper, server.headers_helper, server.name, server.url, server.cwd)
             bearer = fetched(helper, "check what its `headers_helper` prints")

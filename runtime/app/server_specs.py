@@ -13,9 +13,9 @@ from runtime.config import Config, ServerConfig
 from runtime.config.dialects import home_folder
 from runtime.config.model import BuiltinConfig
 from transports import storage
-from transports.stdio import Warden, server_environment
+from transports.stdio import Launcher, server_environment
 
-from .credentials import Logins
+from .credentials import ServerCredentials
 from .servers import Hosted, make_spec
 
 if TYPE_CHECKING:
@@ -24,10 +24,12 @@ if TYPE_CHECKING:
 _OUR_SECRETS = "RUNTIME_TOKEN_KEY", "RUNTIME_CLAUDEAI_TOKEN"
 
 
-class Roster:
-    def __init__(self, warden: Warden, logins: Logins, roots_from: Recipient | None) -> None:
+class ServerSpecs:
+    def __init__(
+        self, launcher: Launcher, logins: ServerCredentials, roots_from: Recipient | None
+    ) -> None:
         self._roots_from = roots_from
-        self._warden = warden
+        self._launcher = launcher
         self._logins = logins
         self._made: dict[str, ServerSpec] = {}
         self._builtin: tuple[BuiltinConfig, BuiltinServer] | None = None
@@ -39,7 +41,7 @@ class Roster:
             xaa = config.xaa if server.oauth and server.oauth.xaa else None
             origin = server, xaa, server.plugin in config.channels.allow
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
-                spec = make_spec(server, config, self._warden, self._logins)
+                spec = make_spec(server, config, self._launcher, self._logins)
             limit = config.limits.calls_per_server
             self._made[server.name] = attrs.evolve(
                 spec, origin=origin, max_calls=limit, roots_from=self._roots_from
@@ -81,7 +83,7 @@ class Roster:
             ours = {name: value for name, value in os.environ.items() if name not in _OUR_SECRETS}
             env = server_environment(ours, section.inherit_env, {})
             root = Path(os.path.abspath(section.root))
-            self._builtin = section, BuiltinServer(root, self.spool, env, self._warden)
+            self._builtin = section, BuiltinServer(root, self.spool, env, self._launcher)
         return self._builtin[1]
 
 

@@ -20,9 +20,9 @@ from transports.link import Dial, Link, Unreachable
 from transports.protocol import Era
 from transports.remote import Credentials, Remote
 from transports.sdk import open_sdk_server
-from transports.stdio import Command, Warden, open_process, server_environment
+from transports.stdio import Command, Launcher, open_process, server_environment
 
-from .credentials import Logins
+from .credentials import ServerCredentials
 from .settings import own_folder, own_name
 
 # The configs of the runtimes above a process. One that found its own there would never end.
@@ -39,7 +39,9 @@ class Hosted:
     dial: Dial
 
 
-def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logins) -> ServerSpec:
+def make_spec(
+    server: ServerConfig, config: Config, launcher: Launcher, logins: ServerCredentials
+) -> ServerSpec:
     secrets = set(server.secrets)
 
     def note_secret(value: str) -> None:
@@ -51,7 +53,7 @@ def make_spec(server: ServerConfig, config: Config, warden: Warden, logins: Logi
     era = _era(server) or (Era.LEGACY if channel else None)
     return ServerSpec(
         name=server.name,
-        dial=_dial(server, config, warden, credentials),
+        dial=_dial(server, config, launcher, credentials),
         origin=server,
         remote=server.type not in ("stdio", "sdk"),
         disabled=server.disabled,
@@ -101,7 +103,7 @@ def _tools(server: ServerConfig) -> tuple[str, ...] | None:
 
 
 def _dial(
-    server: ServerConfig, config: Config, warden: Warden, credentials: Credentials | None
+    server: ServerConfig, config: Config, launcher: Launcher, credentials: Credentials | None
 ) -> Dial:
     if server.problem:
         return partial(_refuse, server.problem)
@@ -109,7 +111,7 @@ def _dial(
         env = server_environment(os.environ, server.inherit_env, server.env)
         env[LINEAGE] = f"{os.environ.get(LINEAGE, '')} {own_name(config.path)}".strip()
         return partial(
-            open_process, Command([server.command, *server.args], env, server.cwd), warden
+            open_process, Command([server.command, *server.args], env, server.cwd), launcher
         )
     if isinstance(server.instance, Hosted):
         return server.instance.dial

@@ -27,11 +27,11 @@ from runtime import logs
 from runtime.config import Config, ConfigError
 from transports.jsonrpc import members, read
 from transports.protocol import CHANNEL
-from transports.stdio import open_warden
+from transports.stdio import open_launcher
 
-from .credentials import Logins
+from .credentials import ServerCredentials
 from .events import ChannelMessage, Events, ListChanged, ServerChanged
-from .server_specs import Roster
+from .server_specs import ServerSpecs
 from .settings import approval_settings, endpoint_settings
 from .status import describe
 
@@ -45,7 +45,7 @@ class Actors:
     config: Config
 
     def __init__(
-        self, roster: Roster, recall: Recall, observe: Callable[[StateChanged], None]
+        self, roster: ServerSpecs, recall: Recall, observe: Callable[[StateChanged], None]
     ) -> None:
         self._roster = roster
         self._recall = recall
@@ -136,9 +136,9 @@ async def open_actors(
     observe: Callable[[StateChanged], None] = lambda change: None,
     roots_from: Recipient | None = None,
 ) -> AsyncIterator[Actors]:
-    async with open_warden() as warden, background() as nursery:
-        logins = Logins(nursery)
-        roster = Roster(warden, logins, roots_from)
+    async with open_launcher() as launcher, background() as nursery:
+        logins = ServerCredentials(nursery)
+        roster = ServerSpecs(launcher, logins, roots_from)
         actors = Actors(roster, recall, observe)
         nursery.start_soon(logins.watch, actors.pool)
         try:

@@ -14,8 +14,8 @@ from runtime.library.functions import Context
 from transports.storage import write_atomically
 
 from . import notebooks
-from .environment import Bench
-from .read_history import Memory, Sighting
+from .environment import ToolEnvironment
+from .read_history import FileVersion, ReadHistory
 from .read_tool import FilePath, open_regular
 
 MAX_SIZE: Final = 64 << 20
@@ -25,9 +25,9 @@ _BOM: Final = "\ufeff"
 Change = Callable[[str | None], tuple[str, str]]
 
 
-class Editing:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+class EditTools:
+    def __init__(self, environment: ToolEnvironment) -> None:
+        self._environment = environment
         self._turn = trio.Lock()  # Models send several edits of one file at once.
 
     async def write(self, context: Context, file_path: FilePath, content: str) -> str:
@@ -94,10 +94,10 @@ class Editing:
         return await self._apply(context, notebook_path, change)
 
     async def _apply(self, context: Context, given: str, change: Change) -> str:
-        memory = self._bench.visit(context).memory
+        memory = self._environment.visit(context).memory
 
-        def work() -> tuple[Path, Sighting, str]:
-            path = self._bench.locate(context, given)
+        def work() -> tuple[Path, FileVersion, str]:
+            path = self._environment.locate(context, given)
             try:
                 return path, *_rewrite(path, memory, change)
             except OSError as error:
@@ -109,17 +109,17 @@ class Editing:
         return f"{news} {path}."
 
 
-def _rewrite(path: Path, memory: Memory, change: Change) -> tuple[Sighting, str]:
+def _rewrite(path: Path, memory: ReadHistory, change: Change) -> tuple[FileVersion, str]:
     old, mode = _current(path, memory) if os.path.lexists(path) else (None, None)
     mark = _BOM if old and old.startswith(_BOM) else ""
     new, news = change(old and old.removeprefix(mark))
     data = (mark + new.removeprefix(mark)).encode(errors="surrogateescape")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, data, mode)
-    return Sighting.of(path.stat(), data), news
+    return FileVersion.of(path.stat(), data), news
 
 
-def _current(path: Path, memory: Memory) -> tuple[str, int]:
+def _current(path: Path, memory: ReadHistory) -> tuple[str, int]:
     with open_regular(path) as file:
         if not (seen := memory.recall(path)):
             raise ToolError(f"{path} exists, and you have not read it. Read it first.")
@@ -127,7 +127,7 @@ def _current(path: Path, memory: Memory) -> tuple[str, int]:
         if found.st_size > MAX_SIZE:
             raise ToolError(f"{path} is over the limit of 64 MiB.")
         data = file.read()
-    if not seen.agrees_with(Sighting.of(found, data)):
+    if not seen.agrees_with(FileVersion.of(found, data)):
         raise ToolError(f"{path} has changed since you read it. Read it again.")
     if not (found.st_mode & 0o222 and os.access(path, os.W_OK)):
         raise ToolError(f"{path} is read-only.")

@@ -11,10 +11,10 @@ import trio
 from actors.permissions import CallerPermissions, ClientLifetime
 from runtime.errors import ToolError
 from runtime.library.functions import Context
-from transports.stdio import Command, Warden
+from transports.stdio import Command, Launcher
 from transports.stdio.job import run_job
 
-from .read_history import Memory
+from .read_history import ReadHistory
 
 _CAPTURE_TIMEOUT: Final = 60.0
 _MAX_CAPTURE: Final = 32 << 20
@@ -28,8 +28,8 @@ class Job:
 
 
 @attrs.frozen
-class Visit:
-    memory: Memory = attrs.field(factory=Memory)
+class ClientState:
+    memory: ReadHistory = attrs.field(factory=ReadHistory)
     jobs: dict[str, Job] = attrs.field(factory=dict)
 
 
@@ -45,19 +45,19 @@ def caller_of(context: Context) -> CallerPermissions:
     return context._caller
 
 
-class Bench:
+class ToolEnvironment:
     nursery: trio.Nursery
 
-    def __init__(self, root: Path, spool: Path, env: Mapping[str, str], warden: Warden) -> None:
+    def __init__(self, root: Path, spool: Path, env: Mapping[str, str], launcher: Launcher) -> None:
         self.root = root
         self.spool = spool
         self.env = env
-        self.warden = warden
-        self._visits: dict[ClientLifetime, Visit] = {}
+        self.launcher = launcher
+        self._visits: dict[ClientLifetime, ClientState] = {}
 
-    def visit(self, context: Context) -> Visit:
+    def visit(self, context: Context) -> ClientState:
         if (lifetime := caller_of(context).lifetime) not in self._visits:
-            self._visits[lifetime] = Visit()
+            self._visits[lifetime] = ClientState()
             self.nursery.start_soon(self._see_off, lifetime)
         return self._visits[lifetime]
 
@@ -89,7 +89,7 @@ class Bench:
 
         with trio.move_on_after(_CAPTURE_TIMEOUT) as scope:
             try:
-                captured.code = await run_job(Command(argv, self.env, cwd), self.warden, out, err)
+                captured.code = await run_job(Command(argv, self.env, cwd), self.launcher, out, err)
             except OSError as error:
                 raise ToolError(f"{argv[0]} could not be started: {error.strerror}") from None
         return captured

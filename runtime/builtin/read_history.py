@@ -14,7 +14,7 @@ MAX_KEPT: Final = 1 << 20
 
 
 @attrs.frozen
-class Sighting:
+class FileVersion:
     stamp: tuple[int, ...]
     content: bytes | None
 
@@ -23,18 +23,18 @@ class Sighting:
         stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         return cls(stamp, content if content is not None and len(content) <= MAX_KEPT else None)
 
-    def agrees_with(self, other: "Sighting") -> bool:
+    def agrees_with(self, other: "FileVersion") -> bool:
         return self.stamp == other.stamp if self.content is None else self.content == other.content
 
 
-class Memory:
+class ReadHistory:
     def __init__(self) -> None:
-        self._sightings: OrderedDict[Path, Sighting] = OrderedDict()
+        self._sightings: OrderedDict[Path, FileVersion] = OrderedDict()
 
-    def recall(self, path: Path) -> Sighting | None:
+    def recall(self, path: Path) -> FileVersion | None:
         return self._sightings.get(path)
 
-    def remember(self, path: Path, sighting: Sighting) -> None:
+    def remember(self, path: Path, sighting: FileVersion) -> None:
         self._sightings[path] = sighting
         self._sightings.move_to_end(path)
         while len(self._sightings) > MAX_FILES or self._size() > MAX_BYTES:

@@ -16,8 +16,8 @@ from runtime.errors import ToolError
 from runtime.library.functions import Context
 from runtime.library.results import Result
 
-from .environment import Bench
-from .read_history import MAX_KEPT, Sighting
+from .environment import ToolEnvironment
+from .read_history import MAX_KEPT, FileVersion
 
 MAX_LINE: Final = 2000
 MAX_TEXT: Final = 99_000
@@ -45,9 +45,9 @@ def open_regular(path: Path) -> BinaryIO:
     return open(descriptor, "rb")
 
 
-class Reading:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+class ReadTool:
+    def __init__(self, environment: ToolEnvironment) -> None:
+        self._environment = environment
 
     async def read(
         self,
@@ -58,15 +58,15 @@ class Reading:
         pages: Annotated[str, 'Of a PDF, such as "3" or "1-5".'] = "",
     ) -> Result:
         """Read a text file with its lines numbered, an image, or the text of a PDF."""
-        visit = self._bench.visit(context)
+        visit = self._environment.visit(context)
         own_output = {job.output for job in visit.jobs.values()}
 
-        def look() -> tuple[Path, Sighting, dict[str, str]]:
-            path = self._bench.locate(context, file_path)
-            if path.parent == self._bench.spool and path not in own_output:
+        def look() -> tuple[Path, FileVersion, dict[str, str]]:
+            path = self._environment.locate(context, file_path)
+            if path.parent == self._environment.spool and path not in own_output:
                 raise ToolError(f"{path} is not the output of a job of yours.")
             with open_regular(path) as file:
-                sighting = Sighting.of(os.fstat(file.fileno()), head := file.read(MAX_KEPT + 1))
+                sighting = FileVersion.of(os.fstat(file.fileno()), head := file.read(MAX_KEPT + 1))
                 file.seek(0)
                 return path, sighting, _block(file, head[:8192], max(offset, 1), limit, pages)
 

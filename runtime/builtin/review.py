@@ -11,7 +11,7 @@ from runtime.errors import ToolError
 from transports.in_process import Invocation
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, pack, read
 
-from .environment import Bench
+from .environment import ToolEnvironment
 from .read_tool import MAX_TEXT
 
 DEFINITION: Final = {
@@ -32,15 +32,17 @@ _DIFF: Final = "diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-ren
 _REVISION = re.compile(r"[\w@][\w./@~^{}+-]*")
 
 
-async def gather(bench: Bench, invocation: Invocation) -> Fields:
+async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields:
     arguments, caller = members(invocation.params, "arguments"), invocation.context
     assert isinstance(caller, CallerPermissions)
     try:
-        await _git(bench, "rev-parse", "--git-dir")
-        span = await _span(bench, read(arguments, "branch", str), read(arguments, "base", str))
-        changed = await _names(bench, *_DIFF, "--name-only", "-z", span, "--")
+        await _git(environment, "rev-parse", "--git-dir")
+        span = await _span(
+            environment, read(arguments, "branch", str), read(arguments, "base", str)
+        )
+        changed = await _names(environment, *_DIFF, "--name-only", "-z", span, "--")
         new = (
-            await _names(bench, "ls-files", "-z", "--others", "--exclude-standard")
+            await _names(environment, "ls-files", "-z", "--others", "--exclude-standard")
             if span == "HEAD"
             else []
         )
@@ -53,7 +55,9 @@ async def gather(bench: Bench, invocation: Invocation) -> Fields:
 
         hidden = await trio.to_thread.run_sync(denied)
         excluded = [f":(exclude,literal){name}" for name in changed if name in hidden]
-        diff = (await _git(bench, *_DIFF, span, "--", ".", *excluded)).decode(errors="replace")
+        diff = (await _git(environment, *_DIFF, span, "--", ".", *excluded)).decode(
+            errors="replace"
+        )
         diff += "".join(
             f"New and untracked; read it: {name!a}\n" for name in new if name not in hidden
         )
@@ -69,24 +73,24 @@ async def gather(bench: Bench, invocation: Invocation) -> Fields:
     return pack({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
 
 
-async def _span(bench: Bench, branch: str | None, base: str | None) -> str:
+async def _span(environment: ToolEnvironment, branch: str | None, base: str | None) -> str:
     if not all(_REVISION.fullmatch(each) for each in (branch, base) if each):
         raise ToolError("`branch` and `base` must each name a branch or a commit.")
     if not (branch or base):
         return "HEAD"
     if not base:
         usual = "refs/heads/main", "refs/heads/master", "refs/remotes/origin/HEAD"
-        known = (await _git(bench, "for-each-ref", "--format=%(refname)", *usual)).split()
+        known = (await _git(environment, "for-each-ref", "--format=%(refname)", *usual)).split()
         base = os.fsdecode(known[0]) if known else "HEAD"
     return f"{base}...{branch or 'HEAD'}"
 
 
-async def _git(bench: Bench, *words: str) -> bytes:
-    done = await bench.capture([*_GIT, *words], bench.root)
+async def _git(environment: ToolEnvironment, *words: str) -> bytes:
+    done = await environment.capture([*_GIT, *words], environment.root)
     if done.code != 0:
         raise ToolError(f"git failed: {done.err.strip() or 'the change is too big'}")
     return bytes(done.out)
 
 
-async def _names(bench: Bench, *words: str) -> list[str]:
-    return list(map(os.fsdecode, (await _git(bench, *words)).split(b"\0")[:-1]))
+async def _names(environment: ToolEnvironment, *words: str) -> list[str]:
+    return list(map(os.fsdecode, (await _git(environment, *words)).split(b"\0")[:-1]))

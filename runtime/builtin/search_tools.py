@@ -16,7 +16,7 @@ from actors.permissions import path_checker
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 
-from .environment import Bench, Captured, caller_of
+from .environment import Captured, ToolEnvironment, caller_of
 from .read_tool import MAX_TEXT
 
 MAX_FILES: Final = 1000
@@ -40,9 +40,9 @@ def _ripgrep() -> str:
     return next((str(each.locate()) for each in files if each.name == "rg"), "rg")
 
 
-class Searching:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+class SearchTools:
+    def __init__(self, environment: ToolEnvironment) -> None:
+        self._environment = environment
 
     async def glob(
         self,
@@ -123,7 +123,7 @@ class Searching:
         return await trio.to_thread.run_sync(report)
 
     def _locate(self, context: Context, path: str) -> Path:
-        place = self._bench.locate(context, path)
+        place = self._environment.locate(context, path)
         if not (place.is_dir() or place.is_file()):
             raise ToolError(f"There is no file or folder at {place}.")
         return place
@@ -131,7 +131,7 @@ class Searching:
     async def _run(self, place: Path, *options: str) -> Captured:
         folder = place if await trio.Path(place).is_dir() else place.parent
         argv = [_ripgrep(), *_ALWAYS, *options, "--glob=!.git", "--", str(place)]
-        found = await self._bench.capture(argv, folder)
+        found = await self._environment.capture(argv, folder)
         if found.code == 2 and found.err and not found.out:
             raise ToolError(found.err.strip())
         return found
@@ -140,7 +140,7 @@ class Searching:
         """ripgrep lets a glob overrule ignore files, so its finds are checked against a listing."""
         caller = caller_of(context)
         judged = path_checker(caller.policy, tool)
-        spool = os.fsencode(self._bench.spool)
+        spool = os.fsencode(self._environment.spool)
 
         @cache
         def shown(name: bytes) -> bool:

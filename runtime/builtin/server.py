@@ -7,27 +7,31 @@ from pathlib import Path
 
 from actors.kernel import background
 from runtime.library.functions import InProcessServer, tool
-from transports.in_process import Handler, constant
+from transports.in_process import InProcessHandler, constant
 from transports.link import Link, Unreachable
-from transports.stdio import Warden
+from transports.stdio import Launcher
 
 from . import review, web
-from .edit_tools import Editing
-from .environment import Bench
-from .read_tool import Reading
-from .search_tools import Searching
-from .shell_tools import Commands
+from .edit_tools import EditTools
+from .environment import ToolEnvironment
+from .read_tool import ReadTool
+from .search_tools import SearchTools
+from .shell_tools import ShellTools
 
 
 class BuiltinServer:
-    def __init__(self, root: Path, spool: Path, env: Mapping[str, str], warden: Warden) -> None:
-        self._bench = bench = Bench(root, spool, env, warden)
-        editing, searching, commands = Editing(bench), Searching(bench), Commands(bench)
+    def __init__(self, root: Path, spool: Path, env: Mapping[str, str], launcher: Launcher) -> None:
+        self._environment = environment = ToolEnvironment(root, spool, env, launcher)
+        editing, searching, commands = (
+            EditTools(environment),
+            SearchTools(environment),
+            ShellTools(environment),
+        )
         looks = partial(tool, read_only=True, open_world=False)
         changes = partial(tool, destructive=True, open_world=False)
         self._server = InProcessServer(
             [
-                looks(name="Read")(Reading(bench).read),
+                looks(name="Read")(ReadTool(environment).read),
                 looks(name="Glob")(searching.glob),
                 looks(name="Grep")(searching.grep),
                 changes(name="Write")(editing.write),
@@ -44,11 +48,14 @@ class BuiltinServer:
 
     @asynccontextmanager
     async def dial(self) -> AsyncIterator[Link]:
-        if not self._bench.root.is_dir():
-            raise Unreachable(f"its root {self._bench.root} is not a folder")
-        prompts: dict[str, Handler] = {
+        if not self._environment.root.is_dir():
+            raise Unreachable(f"its root {self._environment.root} is not a folder")
+        prompts: dict[str, InProcessHandler] = {
             "prompts/list": constant({"prompts": [review.DEFINITION]}),
-            "prompts/get": partial(review.gather, self._bench),
+            "prompts/get": partial(review.gather, self._environment),
         }
-        async with background() as self._bench.nursery, self._server._open(more=prompts) as link:
+        async with (
+            background() as self._environment.nursery,
+            self._server._open(more=prompts) as link,
+        ):
             yield link

@@ -17,7 +17,7 @@ from transports.stdio import Command
 from transports.stdio.job import run_job
 from transports.storage import make_private
 
-from .environment import Bench, Job
+from .environment import Job, ToolEnvironment
 
 DEFAULT_TIMEOUT: Final = 120.0
 MAX_OUTPUT: Final = 30_000
@@ -51,9 +51,9 @@ class _Ends:
         return self.take_head() + gap.encode() + self._tail
 
 
-class Commands:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+class ShellTools:
+    def __init__(self, environment: ToolEnvironment) -> None:
+        self._environment = environment
 
     async def bash(
         self,
@@ -83,7 +83,7 @@ class Commands:
         shell_id: Annotated[str, "Deprecated; use task_id."] = "",
     ) -> str:
         """Stop a command that you started in the background."""
-        jobs = self._bench.visit(context).jobs
+        jobs = self._environment.visit(context).jobs
         if not (job := jobs.get(task_id or shell_id)):
             running = ", ".join(id for id, job in jobs.items() if not job.done.is_set())
             raise ToolError(f"You have no such task. Running now: {running or 'none'}.")
@@ -95,23 +95,23 @@ class Commands:
 
     async def _run(self, command: str, seconds: float, sink: Callable[[bytes], None]) -> str | None:
         """What went wrong, if anything did."""
-        bench = self._bench
-        shell = Command(["bash", "-c", "--", command], bench.env, bench.root)
+        environment = self._environment
+        shell = Command(["bash", "-c", "--", command], environment.env, environment.root)
         with trio.move_on_after(seconds):
             try:
-                code = await run_job(shell, bench.warden, sink)
+                code = await run_job(shell, environment.launcher, sink)
             except (OSError, ValueError) as error:
                 return f"bash could not be started: {getattr(error, 'strerror', error)}"
             return f"Exit code {code}" if code else None
         return f"Timed out after {seconds:g} s. Raise `timeout`, or use run_in_background"
 
     async def _start(self, context: Context, command: str, seconds: float) -> str:
-        jobs = self._bench.visit(context).jobs
+        jobs = self._environment.visit(context).jobs
         ended = [id for id, job in jobs.items() if job.done.is_set()]
         if len(jobs) - len(ended) >= MAX_JOBS:
             raise ToolError(f"You have {MAX_JOBS} tasks running. Stop one with TaskStop.")
         id = secrets.token_hex(6)
-        jobs[id] = job = Job(self._bench.spool / f"{id}.output")
+        jobs[id] = job = Job(self._environment.spool / f"{id}.output")
         stale = [jobs.pop(each).output for each in ended[:-_KEPT_JOBS]]
 
         def prepare() -> None:
@@ -125,7 +125,7 @@ class Commands:
         except BaseException:
             del jobs[id]
             raise
-        self._bench.nursery.start_soon(self._see_through, job, command, seconds)
+        self._environment.nursery.start_soon(self._see_through, job, command, seconds)
         return f"Started in the background with task_id {id}. Read its output in {job.output}"
 
     async def _see_through(self, job: Job, command: str, seconds: float) -> None:

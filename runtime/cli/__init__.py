@@ -18,7 +18,7 @@ _MODULES: Final = {
 }
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in _MODULES.values() for name in names]
 
@@ -32,7 +32,7 @@ class _Commands(click.Group):
         return None
 
 
-@click.group(name=NAME, cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(name=NAME, cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name=NAME)
 def main() -> None:
     """Connect to all of your MCP servers, and serve them on one endpoint."""

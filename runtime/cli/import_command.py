@@ -14,7 +14,7 @@ from actors.display import printable
 from runtime.config import ConfigError, dialects, parse_address
 from runtime.config.address import DEFAULT_PORT
 from runtime.config.files import read_table
-from runtime.config.importer import Gathering, origins, ours
+from runtime.config.importer import Importer, origins, ours
 from runtime.config.mistakes import fold
 from transports.storage import write_atomically
 
@@ -35,21 +35,21 @@ def import_(path: Path, dry_run: bool) -> None:
     except (ConfigError, ValueError) as error:
         raise Problem(str(error), WRONG_USAGE) from None
     entries = {name: ours(each) if isinstance(each, dict) else {} for name, each in known.items()}
-    gathering = Gathering(entries, path, _own_urls(table))
+    importer = Importer(entries, path, _own_urls(table))
     for origin in found:
-        gathering.take(origin)
-    for name, (_, origin) in gathering.added.items():
+        importer.take(origin)
+    for name, (_, origin) in importer.added.items():
         click.echo(printable(f"{origin.path}: {name}: new, from {origin.client}"))
-    for note in gathering.notes:
+    for note in importer.notes:
         click.echo(printable(note))
-    if gathering.added and not dry_run:
+    if importer.added and not dry_run:
         try:
-            _write(target, gathering)
+            _write(target, importer)
         except (OSError, ValueError) as error:
             raise Problem(
                 f"{path} cannot be written: {getattr(error, 'strerror', error)}"
             ) from None
-    count, verb = len(gathering.added), "Would add" if dry_run else "Added"
+    count, verb = len(importer.added), "Would add" if dry_run else "Added"
     summary = f"{verb} {count} server{'s' * (count != 1)} to {path}."
     click.echo(printable(summary if found else "No other client's config was found."))
 
@@ -61,14 +61,14 @@ def _own_urls(table: dict[str, Any]) -> tuple[str, ...]:
     return (f"http://127.0.0.1:{port}/mcp",)
 
 
-def _write(path: Path, gathering: Gathering) -> None:
+def _write(path: Path, importer: Importer) -> None:
     old = path.read_bytes() if path.exists() else b""
     text = old.decode("utf-8-sig").replace("\r\n", "\n")
     tables = tomllib.loads(text)
     key = next((each for each in tables if fold(each) in ("servers", "mcpservers")), "servers")
     servers = {
         name: {k: _inline(v) if isinstance(v, dict) else v for k, v in entry.items()}
-        for name, (entry, _) in gathering.added.items()
+        for name, (entry, _) in importer.added.items()
     }
     # At the end, where nothing comes between a comment and what it is about.
     text = f"{text.rstrip()}\n\n{tomlkit.dumps({key: servers})}".lstrip("\n")

@@ -17,7 +17,7 @@ from actors.display import printable
 from runtime.app.credentials import protected, uses_oauth
 from runtime.config import Config, ServerConfig
 from transports.credentials import records
-from transports.credentials.bearers import load_vault
+from transports.credentials.bearers import load_token_store
 from transports.link import LinkClosed
 
 from .common import (
@@ -92,21 +92,21 @@ async def _explained(config: Config, work: Callable[[], Awaitable[str]]) -> int:
 async def _log_in(config: Config, server: ServerConfig, token: str | None, no_browser: bool) -> str:
     from transports.credentials.login import log_in, set_account_token
 
-    vault = await load_vault()
+    token_store = await load_token_store()
     if token:
-        await set_account_token(server.url, vault, token)
+        await set_account_token(server.url, token_store, token)
     else:
-        await log_in(protected(server, config), vault, partial(_visit, no_browser=no_browser))
-    return f"Logged in to {server.name}. Tokens are encrypted with {vault.protection}."
+        await log_in(protected(server, config), token_store, partial(_visit, no_browser=no_browser))
+    return f"Logged in to {server.name}. Tokens are encrypted with {token_store.protection}."
 
 
 async def _log_out(config: Config, server: ServerConfig) -> str:
     from transports.credentials.login import log_out, set_account_token
 
-    vault = await load_vault()
+    token_store = await load_token_store()
     if server.type == "claudeai-proxy":
-        await set_account_token(server.url, vault, None)
-    elif await log_out(protected(server, config), vault):
+        await set_account_token(server.url, token_store, None)
+    elif await log_out(protected(server, config), token_store):
         return f"Logged out of {server.name}; its tokens were revoked."
     return f"Logged out of {server.name}; nothing was revoked, and no token of it is left here."
 

@@ -30,7 +30,7 @@ class Origin:
 
 
 @attrs.define
-class Gathering:
+class Importer:
     known: dict[str, Table]
     target: Path  # The config that is being added to.
     own_urls: tuple[str, ...]

@@ -14,7 +14,7 @@ from transports.protocol import LATEST_LEGACY_VERSION
 
 from .chat import Chat
 from .dialogs import ApprovalDialog, Dialog, ElicitationDialog
-from .peer import Json, Peer
+from .peer import ControlClient, Json
 from .resources import Resources
 from .servers import Servers
 from .tools import Tools
@@ -59,7 +59,10 @@ class Console(App[str]):
     async def on_mount(self) -> None:
         self._main = self.screen
         try:
-            control, mcp = await Peer.open(self._instance), await Peer.open(self._instance)
+            control, mcp = (
+                await ControlClient.open(self._instance),
+                await ControlClient.open(self._instance),
+            )
             self.run_worker(self._listen(control, ApprovalDialog))
             self.run_worker(self._listen(mcp, ElicitationDialog))
             await mcp.request("attach")
@@ -79,7 +82,7 @@ class Console(App[str]):
             self._main.query_one(TabbedContent).active = name
             self._main.query_one(f"#{name} {_TABS[name]}").focus()
 
-    async def _listen(self, peer: Peer, dialog: type[Dialog]) -> None:
+    async def _listen(self, peer: ControlClient, dialog: type[Dialog]) -> None:
         await peer.listen(partial(self._ask, dialog), self._notified)
         self.exit("The runtime has stopped.")
 

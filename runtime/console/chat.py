@@ -16,7 +16,7 @@ from textual.widgets import Input, Static
 from runtime.errors import RequestError
 from runtime.library.results import Result
 
-from .peer import Json, Peer
+from .peer import ControlClient, Json
 from .text import paragraph, plain
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _NO_KEY = "Chat needs the variable ANTHROPIC_API_KEY. Set it, and start the cons
 class Chat(Vertical):
     BINDINGS = (("escape", "cancel", "Cancel"),)  # type: ignore[assignment]
 
-    def __init__(self, mcp: Peer, model: str) -> None:
+    def __init__(self, mcp: ControlClient, model: str) -> None:
         super().__init__()
         self._mcp = mcp
         self._model = model

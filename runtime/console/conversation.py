@@ -10,7 +10,7 @@ from actors.display import one_line
 from runtime.library.results import Result
 from runtime.library.tools import anthropic_form
 
-from .peer import Json, Peer
+from .peer import ControlClient, Json
 
 _MAX_TOKENS: Final = 8192
 _MAX_ROUNDS: Final = 50
@@ -18,7 +18,7 @@ _IMAGES: Final = "image/png", "image/jpeg", "image/gif", "image/webp"
 
 
 class Conversation:
-    def __init__(self, mcp: Peer, model: str) -> None:
+    def __init__(self, mcp: ControlClient, model: str) -> None:
         self._mcp = mcp
         self._model = model
         self._messages: list[Any] = []

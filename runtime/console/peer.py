@@ -17,7 +17,7 @@ Json: TypeAlias = dict[str, Any]
 _GONE = "The runtime has stopped."
 
 
-class Peer:
+class ControlClient:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self._ids = itertools.count()

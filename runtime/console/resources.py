@@ -10,12 +10,12 @@ from textual.widgets import Input, OptionList, Static
 from runtime.errors import RequestError
 from runtime.library.results import Result
 
-from .peer import Peer
+from .peer import ControlClient
 from .text import paragraph, plain
 
 
 class Resources(Vertical):
-    def __init__(self, mcp: Peer) -> None:
+    def __init__(self, mcp: ControlClient) -> None:
         super().__init__()
         self._mcp = mcp
         self._uris: list[str] = []

@@ -11,7 +11,7 @@ from textual.widgets import DataTable, Static
 from runtime.app.status import COLOURS, ServerStatus
 from runtime.errors import RequestError
 
-from .peer import Peer
+from .peer import ControlClient
 from .text import paragraph, plain
 
 _REFRESH = 1.0
@@ -21,7 +21,7 @@ _LOG_LINES = 200
 class Servers(Vertical):
     BINDINGS = (("r", "reconnect", "Reconnect"),)  # type: ignore[assignment]
 
-    def __init__(self, control: Peer) -> None:
+    def __init__(self, control: ControlClient) -> None:
         super().__init__()
         self._control = control
         self._servers: list[ServerStatus] = []

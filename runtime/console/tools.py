@@ -14,7 +14,7 @@ from actors.display import one_line
 from runtime.errors import RequestError
 
 from .forms import Form
-from .peer import Json, Peer
+from .peer import ControlClient, Json
 from .text import paragraph, plain
 
 _MAX_SHOWN = 300
@@ -23,7 +23,7 @@ _MAX_SHOWN = 300
 class Tools(Vertical):
     BINDINGS = (("down", "app.focus_next"),)  # type: ignore[assignment]
 
-    def __init__(self, mcp: Peer) -> None:
+    def __init__(self, mcp: ControlClient) -> None:
         super().__init__()
         self._mcp = mcp
         self._tools: list[Json] = []
@@ -74,7 +74,7 @@ class CallScreen(Screen[None]):
     AUTO_FOCUS = "Input, Select, Button"
     BINDINGS = (("escape", "back", "Cancel or close"),)  # type: ignore[assignment]
 
-    def __init__(self, mcp: Peer, tool: Json) -> None:
+    def __init__(self, mcp: ControlClient, tool: Json) -> None:
         super().__init__()
         self._mcp = mcp
         self._tool = tool

@@ -60,12 +60,12 @@ async def _serve(operations: Operations, stream: trio.abc.Stream) -> None:
     try:
         async with background() as nursery:
             nursery.start_soon(outbox.run)
-            await _Conversation(operations, LineLink(stream, outbox, decode), nursery).run()
+            await _ControlSession(operations, LineLink(stream, outbox, decode), nursery).run()
     except Exception:  # Whatever goes wrong here, the endpoint goes on.
         logger.exception("The control channel failed")
 
 
-class _Conversation:
+class _ControlSession:
     def __init__(self, operations: Operations, link: Link, nursery: trio.Nursery) -> None:
         self._operations = operations
         self._actors = operations.actors

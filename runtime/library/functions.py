@@ -12,7 +12,7 @@ import trio
 
 from actors.kernel import leaves
 from runtime.errors import ToolError
-from transports.in_process import Handler, Invocation, constant, open_hosted
+from transports.in_process import InProcessHandler, Invocation, constant, open_hosted
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, pack, raw, read
 from transports.link import Link
 from transports.protocol import ALWAYS_LOAD, SEARCH_HINT, failure, text_result
@@ -190,7 +190,7 @@ class InProcessServer:
                 raise ValueError(f"two tools are named {made.name}; give one another `name`")
 
     def _open(
-        self, runner: Runner | None = None, more: Mapping[str, Handler] = {}
+        self, runner: Runner | None = None, more: Mapping[str, InProcessHandler] = {}
     ) -> AbstractAsyncContextManager[Link]:
         async def call(invocation: Invocation) -> Fields:
             if not (found := self._tools.get(read(invocation.params, "name", str))):

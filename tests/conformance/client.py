@@ -23,7 +23,7 @@ from runtime.app.credentials import protected
 from runtime.app.wiring import open_actors
 from runtime.config import load
 from runtime.library.local_client import open_local_client
-from transports.credentials.bearers import load_vault
+from transports.credentials.bearers import load_token_store
 from transports.jsonrpc import RpcError, pack, read
 
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
@@ -107,13 +107,13 @@ async def main(folder, url):
         print(*errors, sep="\n", file=sys.stderr)
         if not any("runtime login" in each for each in errors):
             return
-        vault = await load_vault()
+        token_store = await load_token_store()
         from mcp.client.oauth import OAuthError
 
         from transports.credentials.login import log_in
 
         try:
-            await log_in(protected(config.servers["s"], config), vault, browse)
+            await log_in(protected(config.servers["s"], config), token_store, browse)
         except OAuthError as error:
             sys.exit(f"The login failed: {error}")
 

@@ -10,7 +10,7 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters
 
-from runtime.builtin.read_history import Memory, Sighting
+from runtime.builtin.read_history import FileVersion, ReadHistory
 from runtime.builtin.web import is_public
 from tests.support.gateway import MODERN, PATIENCE, RUNTIME, alive, said, until
 from tests.support.remotes import Scripted
@@ -101,9 +101,9 @@ async def test_edits_keep_what_they_do_not_touch(gateway, root, version):
 
 def test_what_was_read_is_bounded():
     for size, kept in (1, 100), (1_000_000, 25):
-        memory = Memory()
+        memory = ReadHistory()
         for number in range(150):
-            memory.remember(number, Sighting((), bytes(size)))
+            memory.remember(number, FileVersion((), bytes(size)))
         assert [n for n in range(150) if memory.recall(n)] == list(range(150 - kept, 150))
 
 

@@ -16,7 +16,7 @@ from transports.remote.sse import SseLink
 from transports.remote.streamable import StreamableLink
 from transports.remote.websocket import open_websocket
 from transports.sdk import open_sdk_server
-from transports.stdio import Command, open_process, open_warden
+from transports.stdio import Command, open_launcher, open_process
 
 ON_STDIO = [sys.executable, SDK_SERVER, "stdio"]
 CASES = [
@@ -27,9 +27,9 @@ CASES = [
 ]
 
 
-async def dial(kind, gateway, nursery, warden):
+async def dial(kind, gateway, nursery, launcher):
     if kind == "stdio":
-        return partial(open_process, Command(ON_STDIO, gateway.env), warden)
+        return partial(open_process, Command(ON_STDIO, gateway.env), launcher)
     if kind == "sdk":
         return partial(open_sdk_server, "tests.support.sdk_server:server", None)
     if kind == "ws":
@@ -51,7 +51,10 @@ async def test_contract(gateway, nursery, kind, era):
         return read(response.result, "content", list)[0]["text"]
 
     with trio.fail_after(60):
-        async with open_warden() as warden, (await dial(kind, gateway, nursery, warden))() as link:
+        async with (
+            open_launcher() as launcher,
+            (await dial(kind, gateway, nursery, launcher))() as link,
+        ):
             assert (await Handshake(link, {}).greet(pinned=era, likely=None)).era is era
 
             # A call that never ends holds up no other, and each gets its own answer.

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from transports.decoder import Unreadable
-from transports.remote.events import Event, EventParser
+from transports.remote.events import EventParser, ServerSentEvent
 
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\ufeff")).map(str.encode)
 events = st.tuples(
@@ -25,7 +25,7 @@ def test_events_survive_any_split_and_line_end(sent, end, cuts):
         stream += [*(b"data: " + line for line in data), b""]
     parser = EventParser()
     got = feed(parser, end.join([*stream, b""]), cuts)
-    assert got == [Event(name, b"\n".join(data)) for name, data in sent]
+    assert got == [ServerSentEvent(name, b"\n".join(data)) for name, data in sent]
     assert (parser.retry, parser.last_id) == (0.25, b"%d" % (len(sent) - 1) if sent else b"")
 
 
@@ -40,9 +40,9 @@ def test_any_bytes_read_the_same_however_they_are_split(pieces, cuts):
 
 def test_an_event_cut_short_gives_neither_its_data_nor_its_id():
     parser = EventParser()
-    assert parser.feed(b"id: 1\ndata: a\n\nid: 2\ndata: b") == [Event(b"message", b"a")]
+    assert parser.feed(b"id: 1\ndata: a\n\nid: 2\ndata: b") == [ServerSentEvent(b"message", b"a")]
     parser.restart()
-    assert parser.feed(b"data: c\n\n") == [Event(b"message", b"c")]
+    assert parser.feed(b"data: c\n\n") == [ServerSentEvent(b"message", b"c")]
     assert parser.last_id == b"1"
 
 

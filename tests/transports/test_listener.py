@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.splitting import cuts, pieces
-from transports.http.listener import IDLE_TIMEOUT, STALL_TIMEOUT, Peer
+from transports.http.listener import IDLE_TIMEOUT, STALL_TIMEOUT, ClientConnection
 from transports.http.parser import BadRequest, RequestParser
 
 UPGRADE = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
@@ -77,7 +77,7 @@ async def converse(*sent):
     ours, theirs = trio.testing.memory_stream_pair()
     handler, peer_stream = Echo(), theirs
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(Peer(peer_stream, handler).serve)
+        nursery.start_soon(ClientConnection(peer_stream, handler).serve)
         for each in sent:
             if isinstance(each, bytes):
                 await ours.send_all(each)

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 import trio
 
-from transports.remote.connection import Broken, Url
-from transports.remote.plain_connection import PlainWire
+from transports.remote.connection import ConnectionFailed, Url
+from transports.remote.plain_connection import PlainConnection
 
 OK = b"HTTP/1.1 200 OK\r\n"
 PACKED = gzip.compress(b"body")
@@ -55,7 +55,7 @@ async def fetch(wire, url, **headers):
 )
 async def test_each_framing_and_a_closed_connection_is_not_reused(nursery, response, step):
     url, connections, hung_up = await serve(nursery, response, step)
-    wire = PlainWire("here")
+    wire = PlainConnection("here")
     assert await fetch(wire, url) == (200, b"body")
     await hung_up.wait()
     assert await fetch(wire, url) == (200, b"body") and len(connections) == 2
@@ -68,8 +68,8 @@ async def test_each_framing_and_a_closed_connection_is_not_reused(nursery, respo
 )
 async def test_a_broken_response_may_have_run(nursery, response):
     url, _, _ = await serve(nursery, response, 1 << 16)
-    with pytest.raises(Broken) as caught:
-        await fetch(wire := PlainWire("here"), url)
+    with pytest.raises(ConnectionFailed) as caught:
+        await fetch(wire := PlainConnection("here"), url)
     assert caught.value.sent
     await wire.aclose()
 
@@ -77,6 +77,6 @@ async def test_a_broken_response_may_have_run(nursery, response):
 @pytest.mark.parametrize("value", ["a\r\nb: c", "a\nb", "é"])
 async def test_a_header_stays_one_header(nursery, value):
     url, connections, _ = await serve(nursery, b"", 1)
-    with pytest.raises(Broken):
-        await fetch(PlainWire("here"), url, name=value)
+    with pytest.raises(ConnectionFailed):
+        await fetch(PlainConnection("here"), url, name=value)
     assert not connections

@@ -1,5 +1,5 @@
 """Proving who we are to servers. The SDK's OAuth client is imported only when a login needs it."""
 
-from .settings import IdentityProvider, OAuthSettings, Protected
+from .settings import IdentityProvider, OAuthSettings, ProtectedResource
 
-__all__ = ["IdentityProvider", "OAuthSettings", "Protected"]
+__all__ = ["IdentityProvider", "OAuthSettings", "ProtectedResource"]

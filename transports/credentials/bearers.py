@@ -11,13 +11,13 @@ import trio
 
 from ..link import LinkClosed, Unauthorized, Unreachable
 from ..remote import Credentials, Rejection
-from .records import Records
-from .settings import Protected
+from .records import LoginRecords
+from .settings import ProtectedResource
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
 
-    from .token_store import Vault
+    from .token_store import TokenStore
 
 ACCOUNT_VARIABLE: Final = "RUNTIME_CLAUDEAI_TOKEN"
 # Within the 30 s before expiry in which the SDK agrees to refresh.
@@ -27,19 +27,19 @@ _RETRY_AFTER: Final = 5.0
 Headers = Mapping[str, str]
 
 
-async def load_vault() -> "Vault":
+async def load_token_store() -> "TokenStore":
     """Off the event loop: the imports take a second, and a keychain may prompt."""
 
-    def load() -> "Vault":
+    def load() -> "TokenStore":
         importlib.import_module(".oauth", __package__)
-        from .token_store import open_vault
+        from .token_store import open_token_store
 
-        return open_vault()
+        return open_token_store()
 
     return await trio.to_thread.run_sync(load, abandon_on_cancel=True)
 
 
-class Renewable(Credentials):
+class RenewableCredentials(Credentials):
     """Fetches in a task of its own, so that any number of calls share one and none can cut it."""
 
     def __init__(self, nursery: trio.Nursery, note_secret: Callable[[str], None]) -> None:
@@ -96,9 +96,9 @@ class Renewable(Credentials):
             raise type(self._failure)(str(self._failure))
 
 
-class OAuthBearer(Renewable):
+class OAuthBearer(RenewableCredentials):
     def __init__(
-        self, nursery: trio.Nursery, note_secret: Callable[[str], None], server: Protected
+        self, nursery: trio.Nursery, note_secret: Callable[[str], None], server: ProtectedResource
     ) -> None:
         super().__init__(nursery, note_secret)
         self._server = server
@@ -116,7 +116,7 @@ class OAuthBearer(Renewable):
         return f"run `{self._server.login_command}`"
 
     async def _fetch(self, rejection: Rejection | None) -> Headers:
-        records = Records(self._server)
+        records = LoginRecords(self._server)
         needs_login = Unauthorized(f"it needs a login; run `{self._server.login_command}`")
         if (
             rejection
@@ -141,7 +141,7 @@ class OAuthBearer(Renewable):
 
     async def _ask_sdk(self, rejection: Rejection | None) -> Headers | None:
         """None if only the user can help."""
-        vault = None if self._auth else await load_vault()
+        token_store = None if self._auth else await load_token_store()
         from mcp.client import oauth as sdk
 
         from .oauth import challenge_of, server_auth
@@ -151,7 +151,9 @@ class OAuthBearer(Renewable):
             rejected = rejection.sent.get("authorization", "").removeprefix("Bearer ")
             challenge = challenge_of(server, rejection.status, rejection.challenge)
         try:
-            auth = self._auth = await server_auth(server, vault, challenge) if vault else self._auth
+            auth = self._auth = (
+                await server_auth(server, token_store, challenge) if token_store else self._auth
+            )
             assert auth
             if not (rejection or server.oauth.unattended or await auth.get_tokens()):
                 return {}
@@ -175,7 +177,7 @@ class OAuthBearer(Renewable):
         return {"authorization": f"Bearer {token}"}
 
 
-class FetchedBearer(Renewable):
+class FetchedBearer(RenewableCredentials):
     """Headers from a source that knows no expiry. A refusal has them fetched anew, once."""
 
     def __init__(
@@ -204,10 +206,10 @@ class FetchedBearer(Renewable):
 
 async def account_token(url: str, login_command: str) -> Headers:
     if not (token := os.environ.get(ACCOUNT_VARIABLE, "").strip()):
-        vault = await load_vault()
+        token_store = await load_token_store()
         from .login import account_key
 
-        token = await vault.store.get(account_key(url)) or ""
+        token = await token_store.store.get(account_key(url)) or ""
     if not token:
         raise Unauthorized(f"it needs a token; set {ACCOUNT_VARIABLE}, or run `{login_command}`")
     return {"authorization": f"Bearer {token}"}

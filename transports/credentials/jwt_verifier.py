@@ -28,7 +28,7 @@ class KeysNeeded(Exception):
     """Call `fetch_keys`, then ask again."""
 
 
-class Verifier:
+class JwtVerifier:
     def __init__(self, issuer: str, audience: str, jwks_url: str | None) -> None:
         self._issuer = issuer
         self._audience = audience

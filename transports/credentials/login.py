@@ -8,11 +8,11 @@ from urllib.parse import parse_qs, urlsplit
 import trio
 from mcp.client import oauth as sdk
 
-from ..http.listener import HttpResponse, Peer, serve_http
+from ..http.listener import ClientConnection, HttpResponse, serve_http
 from ..http.parser import HttpRequest
 from . import oauth, records
-from .settings import Protected
-from .token_store import Vault
+from .settings import ProtectedResource
+from .token_store import TokenStore
 
 TIMEOUT: Final = 600.0
 
@@ -20,14 +20,14 @@ TIMEOUT: Final = 600.0
 Visit = Callable[[str], Awaitable[str | None]]
 
 
-async def log_in(server: Protected, vault: Vault, visit: Visit) -> None:
+async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visit) -> None:
     """Raises OAuthError."""
-    known = records.Records(server)
+    known = records.LoginRecords(server)
     verdict = known.verdict()
     challenge = oauth.challenge_of(server, verdict.status, verdict.challenge) if verdict else None
     if not known.login():
         known.save_login(None)  # First, so that no crash can leave tokens that nobody looks for.
-    auth = await oauth.server_auth(server, vault, challenge)
+    auth = await oauth.server_auth(server, token_store, challenge)
     if not server.oauth.unattended:
         # A pre-registered address is compared as text, and other clients register this host.
         host = "localhost" if server.oauth.client_id else "127.0.0.1"
@@ -40,20 +40,20 @@ async def log_in(server: Protected, vault: Vault, visit: Visit) -> None:
             if not (server.oauth.xaa and (provider := server.provider)):
                 raise
             address = "localhost", provider.callback_port, "/callback"
-            await _authorize(oauth.provider_auth(provider, vault), None, visit, *address)
+            await _authorize(oauth.provider_auth(provider, token_store), None, visit, *address)
             await auth.refresh()
     known.clear(login_too=False)
 
 
-async def log_out(server: Protected, vault: Vault) -> bool:
+async def log_out(server: ProtectedResource, token_store: TokenStore) -> bool:
     """Whether the authorization server revoked the tokens too. Raises OAuthError."""
-    known, revoked = records.Records(server), False
+    known, revoked = records.LoginRecords(server), False
     if (login := known.login()) and (
         login.issuer or server.oauth.issuer or not server.oauth.client_id
     ):
-        revoked = await (await oauth.server_auth(server, vault, None)).delete_tokens()
+        revoked = await (await oauth.server_auth(server, token_store, None)).delete_tokens()
     if server.oauth.xaa and server.provider:
-        revoked = await oauth.provider_auth(server.provider, vault).delete_tokens() or revoked
+        revoked = await oauth.provider_auth(server.provider, token_store).delete_tokens() or revoked
     known.clear(login_too=True)
     return revoked
 
@@ -62,10 +62,10 @@ def account_key(url: str) -> sdk.StoreKey:
     return sdk.StoreKey(kind="account", id=urlsplit(url).netloc)
 
 
-async def set_account_token(url: str, vault: Vault, token: str | None) -> None:
+async def set_account_token(url: str, token_store: TokenStore, token: str | None) -> None:
     key = account_key(url)
-    while (old := await vault.store.get(key)) != token:
-        await vault.store.compare_and_set(key, old, token, None)
+    while (old := await token_store.store.get(key)) != token:
+        await token_store.store.compare_and_set(key, old, token, None)
 
 
 class _Callback:
@@ -83,7 +83,7 @@ class _Callback:
         response.send(200, b"You can close this tab and return to the terminal.", "text/plain")
         self.arrive(f"{self._origin}{request.path}?{request.query}")
 
-    def disconnected(self, peer: Peer) -> None:
+    def disconnected(self, peer: ClientConnection) -> None:
         pass
 
     def arrive(self, url: str | None) -> None:

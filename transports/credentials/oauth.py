@@ -17,9 +17,9 @@ from mcp.client import oauth as sdk
 
 from .. import identity, storage
 from ..remote import network
-from .records import Records
-from .settings import IdentityProvider, Protected
-from .token_store import Vault
+from .records import LoginRecords
+from .settings import IdentityProvider, ProtectedResource
+from .token_store import TokenStore
 
 _USER: Final = "local"
 _URN: Final = "urn:ietf:params:oauth:"
@@ -27,21 +27,21 @@ _ASSERTION_LIFETIME: Final = 300
 _CURVES: Final = {256: "ES256", 384: "ES384", 521: "ES512"}
 
 
-def challenge_of(server: Protected, status: int, header: str) -> sdk.Challenge | None:
+def challenge_of(server: ProtectedResource, status: int, header: str) -> sdk.Challenge | None:
     response = httpx2.Response(status, headers={b"www-authenticate": header.encode()})
     return sdk.Challenge.from_response(response, server.url)
 
 
-def redirect_path(server: Protected) -> str:
+def redirect_path(server: ProtectedResource) -> str:
     """A registered client has one address. Otherwise the path tells which issuer is answering."""
     return "/callback" if server.oauth.client_id else "/{issuer_hash}/callback"
 
 
 async def server_auth(
-    server: Protected, vault: Vault, challenge: sdk.Challenge | None
+    server: ProtectedResource, token_store: TokenStore, challenge: sdk.Challenge | None
 ) -> sdk.UserAuth:
     """Raises OAuthError."""
-    oauth, records = server.oauth, Records(server)
+    oauth, records = server.oauth, LoginRecords(server)
     steps = (
         _FixedMetadata(oauth.auth_server_metadata_url)
         if oauth.auth_server_metadata_url
@@ -66,7 +66,7 @@ async def server_auth(
         )
     if oauth.xaa:
         assert server.provider
-        grant = sdk.jwt_bearer(_Exchanger(server.provider, vault))
+        grant = sdk.jwt_bearer(_Exchanger(server.provider, token_store))
     elif oauth.unattended:
         grant = sdk.client_credentials
     settings = sdk.ServerSettings(
@@ -78,10 +78,10 @@ async def server_auth(
     )
     # The SDK remembers a failure for a while, which a corrected secret must not inherit.
     user = storage.digest(oauth.client_secret) if oauth.unattended else _USER
-    return _auth(server.url, settings, steps, vault, oauth.client_metadata_url, user)
+    return _auth(server.url, settings, steps, token_store, oauth.client_metadata_url, user)
 
 
-def provider_auth(provider: IdentityProvider, vault: Vault) -> sdk.UserAuth:
+def provider_auth(provider: IdentityProvider, token_store: TokenStore) -> sdk.UserAuth:
     """The one sign-in, by OpenID Connect, that serves every server with Cross-App Access."""
     settings = sdk.ServerSettings(
         client=sdk.RegisteredClient(
@@ -96,20 +96,20 @@ def provider_auth(provider: IdentityProvider, vault: Vault) -> sdk.UserAuth:
         assume_pkce_support=True,
     )
     steps = _FixedMetadata(f"{provider.issuer.rstrip('/')}/.well-known/openid-configuration")
-    return _auth(provider.issuer, settings, steps, vault, None)
+    return _auth(provider.issuer, settings, steps, token_store, None)
 
 
 def _auth(
     url: str,
     settings: sdk.ServerSettings,
     steps: sdk.OAuthSteps,
-    vault: Vault,
+    token_store: TokenStore,
     document: str | None,
     user: str = _USER,
 ) -> sdk.UserAuth:
     app = sdk.OAuthApp(
         identity.NAME,
-        store=vault.store,
+        store=token_store.store,
         client_metadata_url=document,
         server_settings={url: settings},
         steps=steps,
@@ -182,9 +182,9 @@ async def _signer(client_id: str, key_file: Path) -> sdk.AssertionProvider:
 class _Exchanger:
     """Trades the user's ID token for a grant (an ID-JAG) that one authorization server accepts."""
 
-    def __init__(self, provider: IdentityProvider, vault: Vault) -> None:
+    def __init__(self, provider: IdentityProvider, token_store: TokenStore) -> None:
         self._provider = provider
-        self._auth = provider_auth(provider, vault)
+        self._auth = provider_auth(provider, token_store)
 
     async def __call__(self, grant: sdk.GrantContext) -> str:
         provider = self._provider

@@ -11,7 +11,7 @@ from typing import Final, Literal
 import msgspec
 
 from .. import storage
-from .settings import Protected
+from .settings import ProtectedResource
 
 VERDICT_LIFETIME: Final = 15 * 60.0
 
@@ -23,7 +23,7 @@ class Login(msgspec.Struct):
     issuer: str | None = None  # Where our client's secret first went, and so may go again.
 
 
-class Verdict(msgspec.Struct):
+class LoginRefusal(msgspec.Struct):
     """The server turned us away."""
 
     version: Literal[1] = 1
@@ -33,8 +33,8 @@ class Verdict(msgspec.Struct):
     settings: str = ""  # A digest. Other settings deserve another try.
 
 
-class Records:
-    def __init__(self, server: Protected) -> None:
+class LoginRecords:
+    def __init__(self, server: ProtectedResource) -> None:
         name = f"{storage.digest(server.url)}.json"
         self._login = storage.state_folder() / "logins" / name
         self._verdict = storage.state_folder() / "verdicts" / name
@@ -49,9 +49,9 @@ class Records:
     def save_login(self, issuer: str | None) -> None:
         storage.save(self._login, Login(issuer=issuer))
 
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> LoginRefusal | None:
         with suppress(storage.Damaged):
-            return storage.load(self._verdict, Verdict)
+            return storage.load(self._verdict, LoginRefusal)
         return None
 
     def is_barred(self) -> bool:
@@ -63,7 +63,7 @@ class Records:
         )
 
     def save_verdict(self, status: int, challenge: str) -> None:
-        verdict = Verdict(
+        verdict = LoginRefusal(
             at=time.time(), status=status, challenge=challenge, settings=self._settings
         )
         with suppress(OSError):  # It only spares the server a question.

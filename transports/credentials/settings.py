@@ -40,7 +40,7 @@ def _as_http(url: str) -> str:
 
 
 @attrs.frozen
-class Protected:
+class ProtectedResource:
     """A server that may want OAuth."""
 
     url: str = attrs.field(repr=False, converter=_as_http)

@@ -29,12 +29,12 @@ class _KeyRecord(msgspec.Struct):
 
 
 @attrs.frozen
-class Vault:
+class TokenStore:
     store: FileOAuthStore
     protection: str  # In words, for the user.
 
 
-def open_vault() -> Vault:
+def open_token_store() -> TokenStore:
     """Raises Unreachable. A key that is out of reach is never replaced: that would lose logins."""
     folder = storage.state_folder() / "tokens-v1"
     if key := os.environ.get(KEY_VARIABLE):
@@ -42,7 +42,7 @@ def open_vault() -> Vault:
             raise Unreachable(f"{KEY_VARIABLE} needs {_MIN_KEY_LENGTH} characters or more")
         # A store of its own, so that a wrong key overwrites nothing.
         store = FileOAuthStore(folder / storage.digest(key), encryption_key=key)
-        return Vault(store, f"a key from {KEY_VARIABLE}")
+        return TokenStore(store, f"a key from {KEY_VARIABLE}")
     path = folder / "key.json"
     try:
         storage.make_private(folder)
@@ -52,13 +52,13 @@ def open_vault() -> Vault:
         raise Unreachable(f"the token store cannot be opened: {error}") from None
     if record.key:
         protection = f"a key in the owner-only file {path}, as there is no system keychain"
-        return Vault(FileOAuthStore(folder, encryption_key=record.key), protection)
+        return TokenStore(FileOAuthStore(folder, encryption_key=record.key), protection)
     if not (key := _from_keychain(record.keychain_entry or "")):
         raise Unreachable(
             "the key of the token store is in the system keychain, which does not give it. "
             f"Unlock the keychain, or set {KEY_VARIABLE} or delete {folder} and log in again"
         )
-    return Vault(FileOAuthStore(folder, encryption_key=key), "a key in the system keychain")
+    return TokenStore(FileOAuthStore(folder, encryption_key=key), "a key in the system keychain")
 
 
 def _create_key(path: Path) -> _KeyRecord:

@@ -8,7 +8,7 @@ from typing import Final, Protocol
 
 import trio
 
-from ..descriptors import Inlet
+from ..descriptors import StreamReader
 from ..outbox import Outbox
 from .parser import BadRequest, HttpRequest, RequestParser
 
@@ -28,17 +28,17 @@ _STATUS_LINES: Final = {
 }
 
 
-class Handler(Protocol):
+class HttpHandler(Protocol):
     def requested(self, request: HttpRequest, response: "HttpResponse") -> None:
         """See to it that `response` is ended, now or later."""
 
-    def disconnected(self, peer: "Peer") -> None: ...
+    def disconnected(self, peer: "ClientConnection") -> None: ...
 
 
 class HttpResponse:
     """Either `send` it whole, or `start`, `write` and `end` it. Harmless once the peer is gone."""
 
-    def __init__(self, peer: "Peer", request: HttpRequest) -> None:
+    def __init__(self, peer: "ClientConnection", request: HttpRequest) -> None:
         self.peer = peer
         self.headers: dict[str, str] = {}
         self.started = False
@@ -92,12 +92,12 @@ def _head(status: int, headers: Mapping[str, str]) -> bytes:
     return b"%b%b\r\n" % (_STATUS_LINES[status], lines.encode("latin-1"))
 
 
-class Peer:
+class ClientConnection:
     """One connection. It keeps reading while a response is due, to notice the client leaving."""
 
-    def __init__(self, stream: trio.abc.Stream, handler: Handler) -> None:
+    def __init__(self, stream: trio.abc.Stream, handler: HttpHandler) -> None:
         self.outbox = Outbox(stream, stall_timeout=STALL_TIMEOUT)
-        self._receive = Inlet(stream).receive
+        self._receive = StreamReader(stream).receive
         self._handler = handler
         self._parser = RequestParser()
         self._reading = trio.CancelScope(relative_deadline=STALL_TIMEOUT)
@@ -179,7 +179,7 @@ class Peer:
 
 
 async def serve_http(
-    listeners: Sequence[trio.abc.Listener[trio.abc.Stream]], handler: Handler
+    listeners: Sequence[trio.abc.Listener[trio.abc.Stream]], handler: HttpHandler
 ) -> None:
     """Serve until cancelled."""
     room = trio.CapacityLimiter(MAX_CONNECTIONS)
@@ -187,7 +187,7 @@ async def serve_http(
     async def serve(stream: trio.abc.Stream) -> None:
         if room.available_tokens:
             async with room:
-                await Peer(stream, handler).serve()
+                await ClientConnection(stream, handler).serve()
         else:
             headers = {"content-length": "0", "retry-after": "1", "connection": "close"}
             with trio.move_on_after(_LINGER), suppress(trio.BrokenResourceError):

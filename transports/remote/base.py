@@ -8,9 +8,9 @@ from typing import Final, Self
 import trio
 
 from ..jsonrpc import Message, Request, Response
-from ..link import Fate, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
+from ..link import Delivery, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
 from .client import Forbidden, HttpClient
-from .connection import Broken
+from .connection import ConnectionFailed
 from .target import Remote
 
 MAX_ERRORS_IN_A_ROW: Final = 3
@@ -25,7 +25,7 @@ _BARRIER_WAIT: Final = 2.0
 Outgoing = Message | list[Response]
 
 
-class TurnedAway(LinkClosed):
+class SessionExpired(LinkClosed):
     """The server no longer knows our session."""
 
 
@@ -95,19 +95,21 @@ class HttpLink(Link):
                 with trio.move_on_after(_BARRIER_WAIT):
                     await barrier.wait()
             await self._post(message)
-        except Broken as error:
+        except ConnectionFailed as error:
             if self._reached:
                 self._lose(
-                    message, str(error), Fate.MAY_HAVE_RUN if error.sent else Fate.DID_NOT_RUN
+                    message,
+                    str(error),
+                    Delivery.MAY_HAVE_RUN if error.sent else Delivery.DID_NOT_RUN,
                 )
             self._count(error)
         except (Forbidden, Unreachable) as error:
             if isinstance(error, Unreachable) and not self._reached:
                 self._close(error)
-            self._lose(message, str(error), Fate.DID_NOT_RUN)
-        except (TurnedAway, Unauthorized) as error:
+            self._lose(message, str(error), Delivery.DID_NOT_RUN)
+        except (SessionExpired, Unauthorized) as error:
             if self._reached:
-                self._lose(message, str(error), Fate.TURNED_AWAY)
+                self._lose(message, str(error), Delivery.TURNED_AWAY)
             self._wind_down(error)
         finally:
             self._under_way -= 1
@@ -120,14 +122,16 @@ class HttpLink(Link):
         if not self._closed:
             self._inbox.send_nowait(incoming)
 
-    def _lose(self, message: Outgoing, reason: str, fate: Fate = Fate.MAY_HAVE_RUN) -> None:
+    def _lose(
+        self, message: Outgoing, reason: str, delivery: Delivery = Delivery.MAY_HAVE_RUN
+    ) -> None:
         if isinstance(message, Request):
-            self._deliver(Lost(message.id, reason, fate))
+            self._deliver(Lost(message.id, reason, delivery))
 
     def _heard(self) -> None:
         self._reached, self._errors = True, 0
 
-    def _count(self, error: Broken) -> None:
+    def _count(self, error: ConnectionFailed) -> None:
         self._errors += 1
         if not self._reached or self._errors >= MAX_ERRORS_IN_A_ROW:
             self._close((LinkClosed if error.sent else Unreachable)(str(error)))

@@ -8,11 +8,11 @@ from typing import Final
 import trio
 
 from ..decoder import Unreadable
-from ..lines import Gatherer
+from ..lines import MessageBuffer
 from ..link import Unreachable
 from . import network
-from .connection import KEEP_ALIVE, Broken, Url, Wire
-from .plain_connection import PlainWire
+from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
+from .plain_connection import PlainConnection
 from .target import Rejection, Remote
 
 EVENT_STREAM: Final = "text/event-stream"
@@ -28,10 +28,10 @@ class Forbidden(Exception):
     """This request may not be made, though others may."""
 
 
-class Answer:
+class RemoteResponse:
     """A response whose body is yet to be read. Leaving its block frees the connection."""
 
-    def __init__(self, client: "HttpClient", wire: Wire) -> None:
+    def __init__(self, client: "HttpClient", wire: HttpConnection) -> None:
         self._client = client
         self._wire = wire
         self.status, self.headers = wire.status, wire.headers
@@ -41,7 +41,7 @@ class Answer:
     def __str__(self) -> str:
         return f"it answered HTTP {self.status} {_PHRASES.get(self.status, '')}".rstrip()
 
-    async def __aenter__(self) -> "Answer":
+    async def __aenter__(self) -> "RemoteResponse":
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -57,13 +57,13 @@ class Answer:
     async def read(self, stall_timeout: float) -> bytes | Unreadable:
         if self._wire.finished:  # It came with the head.
             return await self._wire.receive()
-        body = Gatherer()
+        body = MessageBuffer()
         with trio.move_on_after(stall_timeout) as stall:
             while chunk := await self._wire.receive():
                 body.add(chunk)
                 stall.relative_deadline = stall_timeout
             return body.take()
-        raise Broken("its response stopped halfway")
+        raise ConnectionFailed("its response stopped halfway")
 
 
 class HttpClient:
@@ -80,7 +80,7 @@ class HttpClient:
         self._proxy = (
             network.proxy_for(self.url.scheme, self.url.netloc) if remote.use_proxy else None
         )
-        self._idle: deque[tuple[Wire, float]] = deque()
+        self._idle: deque[tuple[HttpConnection, float]] = deque()
         self._reaping = self._admitted = self.closed = False
         remote.credentials.dialling()
 
@@ -97,7 +97,7 @@ class HttpClient:
         headers: Mapping[str, str],
         body: bytes | None = None,
         url: Url | None = None,
-    ) -> Answer:
+    ) -> RemoteResponse:
         """Raises Broken, Forbidden, Unauthorized or Unreachable."""
         wire = self._idle.pop()[0] if self._idle else self._new_wire()
         credentials, renewals = self._remote.credentials, 0
@@ -108,7 +108,7 @@ class HttpClient:
                 await self._follow(wire, method, url or self.url, whole, body)
                 if (status := wire.status) not in (401, 403):
                     self._admitted = True
-                    return Answer(self, wire)
+                    return RemoteResponse(self, wire)
                 challenge = wire.headers.get("www-authenticate", "")
                 rejection = Rejection(status, challenge, sent, earlier=renewals)
                 if (renewals := renewals + 1) > _MAX_RENEWALS or not await credentials.renew(
@@ -121,7 +121,7 @@ class HttpClient:
             await wire.aclose()
             raise
 
-    def keep(self, wire: Wire) -> None:
+    def keep(self, wire: HttpConnection) -> None:
         self._idle.append((wire, trio.current_time() + KEEP_ALIVE))
         if not self._reaping:
             self._reaping = True
@@ -133,7 +133,12 @@ class HttpClient:
             await self._idle.pop()[0].aclose()
 
     async def _follow(
-        self, wire: Wire, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
+        self,
+        wire: HttpConnection,
+        method: str,
+        url: Url,
+        headers: Mapping[str, str],
+        body: bytes | None,
     ) -> None:
         timeout = self._remote.request_timeout
         with trio.CancelScope(relative_deadline=timeout):
@@ -149,14 +154,16 @@ class HttpClient:
                     self.url = moved  # Spares every later request the detour.
                 url = moved
             raise Forbidden("it redirects in a loop")
-        raise Broken(f"it did not start answering within {timeout:g} s (`request_timeout`)")
+        raise ConnectionFailed(
+            f"it did not start answering within {timeout:g} s (`request_timeout`)"
+        )
 
-    def _new_wire(self) -> Wire:
+    def _new_wire(self) -> HttpConnection:
         if self.url.scheme == "http" and not self._proxy:
-            return PlainWire(self._remote.place)
-        from .httpx_connection import HttpxWire
+            return PlainConnection(self._remote.place)
+        from .httpx_connection import HttpxConnection
 
-        return HttpxWire(self._remote.place, self._proxy)
+        return HttpxConnection(self._remote.place, self._proxy)
 
     async def _reap(self) -> None:
         while self._idle:

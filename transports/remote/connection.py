@@ -11,7 +11,7 @@ _PORTS: Final = {"http": 80, "https": 443}
 _HOST = re.compile(r"[\w.:%-]+", re.ASCII)
 
 
-class Broken(Exception):
+class ConnectionFailed(Exception):
     """A connection error."""
 
     def __init__(self, reason: str, *, sent: bool = True) -> None:
@@ -53,7 +53,7 @@ class Url(NamedTuple):
         return Url.parse(urljoin(str(self), reference))
 
 
-class Wire(Protocol):
+class HttpConnection(Protocol):
     """It connects when it has to. Its methods raise Broken."""
 
     status: int

@@ -6,13 +6,13 @@ from typing import Final
 from msgspec import Struct
 
 from ..decoder import MAX_MESSAGE_SIZE, Decoded, Unreadable, decode_tolerantly
-from ..lines import Gatherer
+from ..lines import MessageBuffer
 
 # Of any line but data.
 _MAX_LINE: Final = 4096
 
 
-class Event(Struct, frozen=True):
+class ServerSentEvent(Struct, frozen=True):
     name: bytes
     data: bytes | Unreadable
 
@@ -32,12 +32,12 @@ class EventParser:
         self.restart()
 
     def restart(self) -> None:
-        self._data = Gatherer(self._limit)
+        self._data = MessageBuffer(self._limit)
         self._line, self._name, self._id = b"", b"", self.last_id
         self._after_cr = self._in_data = self._has_data = False
         self._at_start = True
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes) -> list[ServerSentEvent]:
         if not data:
             return []
         after_cr, self._after_cr = self._after_cr, data.endswith(b"\r")
@@ -72,7 +72,7 @@ class EventParser:
         self._has_data = True
         self._data.add(start)
 
-    def _end_line(self) -> Event | None:
+    def _end_line(self) -> ServerSentEvent | None:
         line, self._line, self._at_start = self._line, b"", False
         if self._in_data:
             self._in_data = False
@@ -93,7 +93,9 @@ class EventParser:
         elif field == b"retry" and value.isdigit():
             self.retry = float(value) / 1000
 
-    def _dispatch(self) -> Event | None:
-        event = Event(self._name or b"message", self._data.take()) if self._has_data else None
+    def _dispatch(self) -> ServerSentEvent | None:
+        event = (
+            ServerSentEvent(self._name or b"message", self._data.take()) if self._has_data else None
+        )
         self.last_id, self._name, self._has_data = self._id, b"", False
         return event

@@ -9,12 +9,12 @@ import httpx
 
 from ..link import Unreachable
 from . import network
-from .connection import KEEP_ALIVE, Broken, Url, Wire
+from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 
 _ONE_CONNECTION: Final = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
 
 
-class HttpxWire(Wire):
+class HttpxConnection(HttpConnection):
     def __init__(self, place: str, proxy: str | None) -> None:
         self._place = f"{place} through the proxy" if proxy else place
         self._response: httpx.Response | None = None
@@ -56,10 +56,12 @@ class HttpxWire(Wire):
         try:
             yield
         except (httpx.ConnectError, httpx.ProxyError) as error:
-            raise Broken(
+            raise ConnectionFailed(
                 f"cannot reach {self._place}: {network.explain(error)}", sent=False
             ) from None
         except (httpx.LocalProtocolError, httpx.InvalidURL):  # Their text would quote it.
-            raise Broken("a header or the url cannot be sent as it is", sent=False) from None
+            raise ConnectionFailed(
+                "a header or the url cannot be sent as it is", sent=False
+            ) from None
         except (httpx.TransportError, httpx.DecodingError, ssl.SSLError) as error:
-            raise Broken(f"the connection broke: {network.explain(error)}") from None
+            raise ConnectionFailed(f"the connection broke: {network.explain(error)}") from None

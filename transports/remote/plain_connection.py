@@ -9,16 +9,16 @@ from typing import Final
 import httptools
 import trio
 
-from ..descriptors import Inlet
+from ..descriptors import StreamReader
 from ..http.parser import MAX_HEAD_SIZE
-from .connection import Broken, Url, Wire
+from .connection import ConnectionFailed, HttpConnection, Url
 from .network import explain
 
 _HEAD = re.compile(r"[!-~]+ [!-~]+ HTTP/1\.1(?:\r\n[!-9;-~]+: [\t -~]*)*")
 _ANY_ZLIB_HEADER: Final = 32 + zlib.MAX_WBITS
 
 
-class PlainWire(Wire):
+class PlainConnection(HttpConnection):
     def __init__(self, place: str) -> None:
         self._place = place
         self._stream: trio.SocketStream | None = None
@@ -34,7 +34,7 @@ class PlainWire(Wire):
         lines = [f"{method} {url.target} HTTP/1.1", *map(": ".join, fields.items())]
         head = "\r\n".join(lines)
         if head.count("\n") != len(fields) or not _HEAD.fullmatch(head):
-            raise Broken("a header cannot be sent as it is", sent=False)
+            raise ConnectionFailed("a header cannot be sent as it is", sent=False)
         if not (self._stream and self.finished and self._reusable and not self._poll.poll(0)):
             await self._connect(url)
         assert self._stream
@@ -43,11 +43,11 @@ class PlainWire(Wire):
         try:
             await self._stream.send_all(b"%b\r\n\r\n%b" % (head.encode(), body or b""))
         except trio.BrokenResourceError as error:
-            raise Broken(f"the connection broke: {explain(error)}") from None
+            raise ConnectionFailed(f"the connection broke: {explain(error)}") from None
         size = 0
         while not self._has_head:
             if size > MAX_HEAD_SIZE:
-                raise Broken("its response has over 64 KiB of headers")
+                raise ConnectionFailed("its response has over 64 KiB of headers")
             size += self._feed(await self._inlet.receive())
 
     async def receive(self) -> bytes:
@@ -68,22 +68,26 @@ class PlainWire(Wire):
         try:
             self._stream = await trio.open_tcp_stream(url.host, url.port)
         except (OSError, UnicodeError) as error:
-            raise Broken(f"cannot reach {self._place}: {explain(error)}", sent=False) from None
-        self._inlet, self._parser = Inlet(self._stream), httptools.HttpResponseParser(self)
+            raise ConnectionFailed(
+                f"cannot reach {self._place}: {explain(error)}", sent=False
+            ) from None
+        self._inlet, self._parser = StreamReader(self._stream), httptools.HttpResponseParser(self)
         self._poll = select.poll()  # An idle connection that is readable has been closed.
         self._poll.register(self._stream.socket, select.POLLIN)
 
     def _feed(self, data: bytes) -> int:
         if not data:
             if not self._has_head or self.headers.keys() & {"content-length", "transfer-encoding"}:
-                raise Broken("the connection broke: the server hung up")
+                raise ConnectionFailed("the connection broke: the server hung up")
             self.finished, self._reusable = True, False  # Such a body ends with the connection.
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._reusable = False
             if not self.finished:
-                raise Broken("the connection broke: its response is not valid HTTP") from None
+                raise ConnectionFailed(
+                    "the connection broke: its response is not valid HTTP"
+                ) from None
         return len(data)
 
     def on_message_begin(self) -> None:

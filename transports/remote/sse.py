@@ -8,9 +8,9 @@ import trio
 from ..decoder import decode_tolerantly
 from ..jsonrpc import Failure, Request, encode
 from ..link import Link, LinkClosed, Redial, Unreachable
-from .base import HttpLink, Outgoing, TurnedAway
+from .base import HttpLink, Outgoing, SessionExpired
 from .client import EVENT_STREAM, Forbidden
-from .connection import Broken, Url
+from .connection import ConnectionFailed, Url
 from .events import EventParser
 from .streamable import NotStreamable, StreamableLink
 from .target import Remote
@@ -43,7 +43,7 @@ class SseLink(HttpLink):
                 self._heard()
                 await answer.pour(take)
             self._close(LinkClosed("its event stream ended"))
-        except (Broken, Forbidden) as error:
+        except (ConnectionFailed, Forbidden) as error:
             self._close((LinkClosed if self._reached else Unreachable)(str(error)))
         except LinkClosed as closed:
             self._close(closed)
@@ -63,7 +63,7 @@ class SseLink(HttpLink):
             self._heard()
             body = await answer.read(self._remote.request_timeout)
         if answer.status in (404, 410):
-            raise TurnedAway("its session has ended")
+            raise SessionExpired("its session has ended")
         if answer.status >= 300 and isinstance(message, Request):
             if isinstance(body, bytes) and isinstance(failure := decode_tolerantly(body), Failure):
                 self._deliver(Failure(message.id, failure.error))

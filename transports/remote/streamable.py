@@ -31,9 +31,9 @@ from ..protocol import (
     TRACE_KEYS,
     UNSUPPORTED_VERSION,
 )
-from .base import HttpLink, Outgoing, TurnedAway
-from .client import EVENT_STREAM, Answer, Forbidden
-from .connection import Broken
+from .base import HttpLink, Outgoing, SessionExpired
+from .client import EVENT_STREAM, Forbidden, RemoteResponse
+from .connection import ConnectionFailed
 from .events import EventParser
 from .target import Remote
 
@@ -138,7 +138,7 @@ class StreamableLink(HttpLink):
                     body = await answer.read(self._remote.request_timeout)
                     return self._take_body(post, answer, body)
                 await self._take_events(answer, events, post)
-        except Broken:
+        except ConnectionFailed:
             if not (post.answered or (events.last_id and not post.modern)):
                 raise
         if not post.answered and not post.modern:
@@ -146,7 +146,7 @@ class StreamableLink(HttpLink):
         if not post.answered:
             self._lose(request, "its stream ended before the response")
 
-    def _take_body(self, post: _Post, answer: Answer, body: bytes | Unreadable) -> None:
+    def _take_body(self, post: _Post, answer: RemoteResponse, body: bytes | Unreadable) -> None:
         if not post.modern:
             self._check_session(answer, body)
         decoded = body if isinstance(body, Unreadable) else decode_tolerantly(body)
@@ -164,14 +164,16 @@ class StreamableLink(HttpLink):
         if not post.answered:
             self._lose(post.request, f"{answer}, with no JSON-RPC response")
 
-    def _check_session(self, answer: Answer, body: bytes | Unreadable) -> None:
+    def _check_session(self, answer: RemoteResponse, body: bytes | Unreadable) -> None:
         if "mcp-session-id" in self._session and (
             answer.status == 404
             or (answer.status == 400 and isinstance(body, bytes) and _SESSION_GONE.search(body))
         ):
-            raise TurnedAway("its session has ended")
+            raise SessionExpired("its session has ended")
 
-    async def _take_events(self, answer: Answer, events: EventParser, post: _Post | None) -> None:
+    async def _take_events(
+        self, answer: RemoteResponse, events: EventParser, post: _Post | None
+    ) -> None:
         def take(chunk: bytes) -> None:
             for event in events.feed(chunk):
                 if decoded := event.message():
@@ -219,7 +221,7 @@ class StreamableLink(HttpLink):
             status, worked = await self._get(events, None)
             ever_opened = ever_opened or status == 200
             if status == 404 and ever_opened and "mcp-session-id" in self._session:
-                return self._wind_down(TurnedAway("its session has ended"))
+                return self._wind_down(SessionExpired("its session has ended"))
             if _is_final(status):
                 if not events.last_id:
                     return  # It offers none, which is its right.
@@ -242,7 +244,7 @@ class StreamableLink(HttpLink):
                 status = 405 if answer.status < 400 and not answer.is_stream else answer.status
                 if answer.is_stream:
                     await self._take_events(answer, events, post)
-        except Broken as error:
+        except ConnectionFailed as error:
             # Some servers send no head until they have an event, and that is no fault.
             if status or trio.current_time() - began < self._remote.request_timeout:
                 self._count(error)
@@ -256,7 +258,7 @@ class StreamableLink(HttpLink):
 
     async def _take_leave(self) -> None:
         if "mcp-session-id" in self._session and not self._end:
-            with suppress(Broken, Forbidden, LinkClosed):
+            with suppress(ConnectionFailed, Forbidden, LinkClosed):
                 async with await self._http.request("DELETE", self._session):
                     pass
 

@@ -2,6 +2,6 @@
 
 from .environment import server_environment
 from .process import Command, open_process
-from .watchdog import Warden, open_warden
+from .watchdog import Launcher, open_launcher
 
-__all__ = ["Command", "Warden", "open_process", "open_warden", "server_environment"]
+__all__ = ["Command", "Launcher", "open_launcher", "open_process", "server_environment"]

@@ -10,17 +10,17 @@ import trio
 
 from ..descriptors import RECEIVE_SIZE
 from .process import Command
-from .process_tree import Family, bearers
-from .watchdog import Warden
+from .process_tree import ProcessTree, bearers
+from .watchdog import Launcher
 
 _LAST_WORDS: Final = 1.0
 
 Sink = Callable[[bytes], object]
 
 
-async def run_job(command: Command, warden: Warden, out: Sink, err: Sink | None = None) -> int:
+async def run_job(command: Command, launcher: Launcher, out: Sink, err: Sink | None = None) -> int:
     """Returns the exit code. With no `err`, stderr joins stdout. Raises OSError."""
-    variable, serial = warden.mark()
+    variable, serial = launcher.mark()
     process = await trio.lowlevel.open_process(
         list(command.argv),
         stdin=subprocess.DEVNULL,
@@ -32,9 +32,9 @@ async def run_job(command: Command, warden: Warden, out: Sink, err: Sink | None 
     )
 
     def kill() -> None:
-        Family([process.pid], bearers(f"{variable}={serial}")).signal(signal.SIGKILL)
+        ProcessTree([process.pid], bearers(f"{variable}={serial}")).signal(signal.SIGKILL)
 
-    with warden.watching(process.pid):
+    with launcher.watching(process.pid):
         async with trio.open_nursery() as nursery:
             for stream, sink in (process.stdout, out), (process.stderr, err):
                 if stream and sink:

@@ -16,8 +16,8 @@ from ..descriptors import RECEIVE_SIZE
 from ..lines import LineLink
 from ..link import Link, LinkClosed, Unreachable
 from ..outbox import Outbox
-from .process_tree import Family, bearers
-from .watchdog import Warden
+from .process_tree import ProcessTree, bearers
+from .watchdog import Launcher
 
 STDERR_TAIL: Final = 8192
 # How long a server gets after its stdin closes, and again after TERM.
@@ -81,11 +81,11 @@ class _ProcessLink(LineLink):
 
 
 @asynccontextmanager
-async def open_process(command: Command, warden: Warden) -> AsyncIterator[Link]:
-    variable, serial = warden.mark()
+async def open_process(command: Command, launcher: Launcher) -> AsyncIterator[Link]:
+    variable, serial = launcher.mark()
     process = await _spawn(command, {**command.env, variable: serial})
     link = _ProcessLink(process)
-    with warden.watching(process.pid):
+    with launcher.watching(process.pid):
         async with trio.open_nursery() as nursery:
             draining = trio.CancelScope(shield=True)
             nursery.start_soon(_drain, link, draining)
@@ -138,7 +138,9 @@ async def _stop(process: trio.Process, link: _ProcessLink, mark: str) -> None:
     assert process.stdin and process.stdout and process.stderr
     # Descendants are noted while the tree is whole. After a crash, only the mark finds them.
     crashed = process.returncode is not None
-    family = Family([process.pid], await trio.to_thread.run_sync(bearers, mark) if crashed else ())
+    family = ProcessTree(
+        [process.pid], await trio.to_thread.run_sync(bearers, mark) if crashed else ()
+    )
     await process.stdin.aclose()
     with trio.move_on_after(STOP_GRACE):
         await process.wait()

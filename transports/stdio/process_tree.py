@@ -41,7 +41,7 @@ def bearers(mark: str) -> list[int]:
     return [pid for pid in _numbered("/proc") if wanted in b"\0" + _read(f"/proc/{pid}/environ")]
 
 
-class Family:
+class ProcessTree:
     """Some process groups, and the living descendants of their leaders and of `others`."""
 
     def __init__(self, groups: Iterable[int], others: Iterable[int] = ()) -> None:
@@ -74,7 +74,7 @@ class Family:
 
 
 def sweep(mark: str, groups: list[int]) -> None:
-    family = Family(groups, bearers(mark))
+    family = ProcessTree(groups, bearers(mark))
     family.signal(signal.SIGTERM)
     deadline = time.monotonic() + _GRACE
     while family.living() and time.monotonic() < deadline:

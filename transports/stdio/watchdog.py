@@ -25,7 +25,7 @@ exec "$@" $groups
 _SWEEP_TIMEOUT: Final = 5.0
 
 
-class Warden:
+class Launcher:
     def __init__(self) -> None:
         self._variable = f"MCP_RUNTIME_{os.urandom(8).hex().upper()}"
         self._serials = itertools.count()
@@ -73,11 +73,11 @@ class Warden:
 
 
 @asynccontextmanager
-async def open_warden() -> AsyncIterator[Warden]:
+async def open_launcher() -> AsyncIterator[Launcher]:
     """The process itself starts with the first server."""
-    warden = Warden()
+    launcher = Launcher()
     try:
-        yield warden
+        yield launcher
     finally:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(warden.dismiss)
+            await trio.to_thread.run_sync(launcher.dismiss)

@@ -10,7 +10,7 @@ import attrs
 from ..settings import EndpointSettings
 
 if TYPE_CHECKING:
-    from transports.credentials.jwt_verifier import Verifier
+    from transports.credentials.jwt_verifier import JwtVerifier
 
 logger = logging.getLogger(__name__)
 
@@ -48,11 +48,11 @@ class Authenticator:
         self._by_digest = {
             _digest(token): Principal(name) for token, name in settings.tokens.items()
         }
-        self._verifier: Verifier | None = None
+        self._verifier: JwtVerifier | None = None
         if settings.issuer and settings.audience:
             from transports.credentials import jwt_verifier
 
-            self._verifier = jwt_verifier.Verifier(
+            self._verifier = jwt_verifier.JwtVerifier(
                 settings.issuer, settings.audience, settings.jwks_url
             )
 

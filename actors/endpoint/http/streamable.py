@@ -9,7 +9,7 @@ import trio
 
 from actors import errors
 from transports.decoder import Batch, Unreadable, decode
-from transports.http.listener import HttpResponse, Peer
+from transports.http.listener import ClientConnection, HttpResponse
 from transports.http.mirrors import unwrap
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import (
@@ -42,8 +42,8 @@ class StreamableHttp:
         settings = endpoint.settings
         self._admission = Routes(endpoint)
         self._sessions = HttpSessions(settings, endpoint.part)
-        self._responders: dict[Peer, HttpResponder] = {}
-        self._clients: dict[Peer, Client] = {}
+        self._responders: dict[ClientConnection, HttpResponder] = {}
+        self._clients: dict[ClientConnection, Client] = {}
         self._named: WeakValueDictionary[Principal, Client] = WeakValueDictionary()
 
     def reconfigure(self, before: EndpointSettings) -> None:
@@ -83,7 +83,7 @@ class StreamableHttp:
         if not response.peer.gone:
             self._endpoint.requested(request, response)
 
-    def disconnected(self, peer: Peer) -> None:
+    def disconnected(self, peer: ClientConnection) -> None:
         # A modern client cancels by hanging up. A legacy one's call goes on, once approved.
         if responder := self._responders.get(peer):
             exchange = responder.exchange
@@ -169,7 +169,7 @@ class StreamableHttp:
         version = headers.get("mcp-protocol-version")
         return self._endpoint.settings.modern and version not in (None, *LEGACY_VERSIONS)
 
-    def _modern_client(self, peer: Peer, who: Principal) -> Client:
+    def _modern_client(self, peer: ClientConnection, who: Principal) -> Client:
         """Without a token, nothing but the connection tells one modern client from another."""
         client = self._clients.get(peer)
         if client is None or client.principal != who:
