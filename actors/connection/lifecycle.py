@@ -17,11 +17,12 @@ from typing import ClassVar, Final, TypeAlias
 
 import attrs
 
+from transports.backoff import Backoff
+
 from .handshake import ServerInfo
 
 RECONNECT_ATTEMPTS: Final = 5
-FIRST_PAUSE: Final = 1.0
-SLOW_PAUSE: Final = 60.0
+BACKOFF: Final = Backoff(first=1.0, longest=60.0)
 AUTH_PAUSE: Final = 15 * 60.0
 
 
@@ -189,7 +190,7 @@ def pause(state: LinkState, chance: float) -> float:
     """Seconds until the next attempt. `chance`, from 0 to 1, keeps servers from moving in step."""
     if isinstance(state, NeedsAuth):
         return AUTH_PAUSE + chance
-    full = FIRST_PAUSE * 2.0 ** (state.attempt - 1) if isinstance(state, Pending) else SLOW_PAUSE
+    full = BACKOFF.pause(state.attempt - 1) if isinstance(state, Pending) else BACKOFF.longest
     return full * (1 + chance) / 2
 
 

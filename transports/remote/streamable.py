@@ -9,6 +9,7 @@ import attrs
 import trio
 from msgspec.structs import replace
 
+from ..backoff import Backoff
 from ..decoder import Batch, Decoded, Unreadable, decode_tolerantly
 from ..http.mirrors import wrap
 from ..jsonrpc import (
@@ -285,4 +286,4 @@ def _is_final(status: int | None) -> bool:
 
 def _pause(events: EventParser, fruitless: int) -> float:
     asked = _FIRST_PAUSE if events.retry is None else max(events.retry, _MIN_PAUSE)
-    return max(asked, min(asked * 2.0 ** min(fruitless, 16), _MAX_PAUSE))
+    return Backoff(first=asked, longest=max(asked, _MAX_PAUSE)).pause(fruitless)
