@@ -10,7 +10,7 @@ from transports.remote.connection import ConnectionFailed, Url
 from transports.remote.plain_connection import PlainConnection
 
 OK = b"HTTP/1.1 200 OK\r\n"
-PACKED = gzip.compress(b"body")
+PACKED = gzip.compress(b"body", mtime=0)
 
 
 async def serve(nursery, response, step):
