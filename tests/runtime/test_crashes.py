@@ -21,10 +21,10 @@ TEXTS = [letter * 200_000 for letter in "ab"]
 async def main():
     if kind == "tokens":
         from transports.credentials.login import account_key, set_account_token
-        from transports.credentials.vault import open_vault
-        vault = open_vault()
-        assert first or await vault.store.get(account_key("http://a")) in TEXTS
-        write = lambda text: set_account_token("http://a", vault, text)
+        from transports.credentials.token_store import open_token_store
+        token_store = open_token_store()
+        assert first or await token_store.store.get(account_key("http://a")) in TEXTS
+        write = lambda text: set_account_token("http://a", token_store, text)
     elif kind == "pins":
         spec = ServerSpec(name="s", dial=None, pins=folder / "pins.json")
         tools = {text: [Entry("s", "t", "t", f'"{text}"'.encode(), b"")] for text in TEXTS}
