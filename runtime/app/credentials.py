@@ -41,6 +41,7 @@ class ServerCredentials:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._bearers: dict[str, RenewableCredentials] = {}
+        self._first_bearer = trio.Event()  # Until then there is nothing to poll for.
         self._last_ring = records.last_ring()
 
     def credentials(
@@ -63,12 +64,14 @@ class ServerCredentials:
             self.forget(server.name)
             return None
         self._bearers[server.name] = bearer
+        self._first_bearer.set()
         return bearer
 
     def forget(self, server: str) -> None:
         self._bearers.pop(server, None)
 
     async def watch(self, pool: Pool) -> None:
+        await self._first_bearer.wait()
         while True:
             await trio.sleep(_POLL)
             now, ring = time.time(), records.last_ring() if self._bearers else None
