@@ -1,22 +1,27 @@
-"""Scriptable servers, a client, and the one place where the tests wire the actors together."""
+"""Scriptable servers and a client, around the actors as the runtime itself wires them."""
 
 import itertools
 import json
 import logging
+import os
+import tempfile
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from logging.handlers import BufferingHandler
+from pathlib import Path
+from unittest import mock
 
 import attrs
 import outcome
 import trio
 import trio.testing
 
-from actors.approvals import Approvals, ApprovalSettings
-from actors.catalog import Catalog, Kind, UpdateServers
-from actors.connection import Call, ConnectLimits, Pool, ServerSpec, StateChanged
-from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
-from actors.kernel import Reply, supervise
+from actors.catalog import Kind
+from actors.connection import Call
+from actors.kernel import Reply, background
+from runtime.app import servers as app_servers
+from runtime.app.wiring import open_actors
+from runtime.config import from_table
 from transports.decoder import Batch
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
@@ -42,6 +47,14 @@ settle = trio.testing.wait_all_tasks_blocked  # Lets no virtual time pass.
 
 MODERN_META = {PROTOCOL_VERSION: MODERN_VERSION, CLIENT_CAPABILITIES: {}}
 OPENING = {"protocolVersion": LATEST_LEGACY_VERSION, "capabilities": {}}
+
+# The rig replaces each transport's dial, so these name nothing real.
+TOKEN = {"Authorization": "Bearer unused"}
+ENTRIES = {
+    "stdio": {"command": "unused"},
+    "http": {"url": "http://server.invalid/", "headers": TOKEN},
+    "ws": {"url": "ws://server.invalid/", "headers": TOKEN},
+}
 
 
 def plain(fields):
@@ -79,7 +92,8 @@ def ignore(asked):
 class Peer:
     """The server's end of one link."""
 
-    def __init__(self, link, number):
+    def __init__(self, link, number, entry):
+        self.entry = entry  # The server's config when this link was opened.
         self.link = link
         self.number = number
         self.opened_at = trio.current_time()
@@ -106,11 +120,12 @@ class FakeServer:
     """Well behaved, until a test changes an attribute or an entry of `handlers`.
 
     The tool `hold` leaves its calls in `held`, for the test to answer. Any other echoes.
+    `keys` are those of its entry in the config.
     """
 
-    def __init__(self, name="s", *, speaks=Era.MODERN, tools=None, start_delay=0, **spec):
+    def __init__(self, name="s", *, speaks=Era.MODERN, tools=None, start_delay=0, **keys):
         self.name = name
-        self.spec = ServerSpec(name=name, dial=self.dial, **spec)
+        self.entry = {**ENTRIES[keys.get("type", "stdio")], **keys}
         self.tools = [tool("echo"), tool("hold")] if tools is None else tools
         self.capabilities = {"tools": {"listChanged": True}}
         self.instructions = None
@@ -158,12 +173,12 @@ class FakeServer:
             asked.answer(content=[], structuredContent=asked.params.get("arguments"))
 
     @asynccontextmanager
-    async def dial(self):
+    async def dial(self, entry):
         self.dialled_at.append(trio.current_time())
         if self.dial_error:
             raise self.dial_error
         ours, theirs = linked_pair()
-        self.peers.append(peer := Peer(theirs, len(self.peers)))
+        self.peers.append(peer := Peer(theirs, len(self.peers), entry))
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._serve, peer)
@@ -276,26 +291,44 @@ class Client:
 
 
 class Rig:
-    def __init__(self, servers, nursery, windows, settings):
+    def __init__(self, servers, sections, folder, nursery):
+        self.servers = {server.name: server for server in servers}
+        self.sections = sections
+        self.folder = folder
         self.nursery = nursery
-        self.history = {server.name: [] for server in servers}  # Every state reported.
-        self.pool = Pool(ConnectLimits(*windows), self._report)
-        self.pool.update(server.spec for server in servers)
-        self.approvals = Approvals(self.pool, ApprovalSettings())
-        self.catalog = Catalog(self.pool, lambda change: self.endpoint.mailbox.post(change))
-        self.endpoint = Endpoint(
-            self.pool, self.catalog, self.approvals, EndpointSettings(**settings)
-        )
+        self.history = {}  # Every state that each server's connection has reported.
 
-    def _report(self, report):
-        self.catalog.mailbox.post(report)
-        if isinstance(report, StateChanged):
-            self.history.setdefault(report.server, []).append(report.state)
+    @property
+    def pool(self):
+        return self.actors.pool
 
-    def reload(self, *servers):
-        self.pool.update(server.spec for server in servers)
-        self.catalog.mailbox.tell(partial(UpdateServers, 50, {}))
-        self.endpoint.mailbox.tell(partial(Reconfigure, self.endpoint.settings))
+    @property
+    def catalog(self):
+        return self.actors.catalog
+
+    @property
+    def approvals(self):
+        return self.actors.approvals
+
+    @property
+    def endpoint(self):
+        return self.actors.endpoint
+
+    def config(self):
+        entries = {name: dict(server.entry) for name, server in self.servers.items()}
+        return from_table({"servers": entries, **self.sections}, self.folder / "config.toml", {})
+
+    async def reload(self, **sections):
+        """Apply each server's entry as it is now, and replace these sections."""
+        self.sections |= sections
+        await self.actors.apply(self.config())
+
+    def dial_for(self, entry, *others):
+        self.history[entry.name] = []  # A changed entry gets a new connection.
+        return partial(self.servers[entry.name].dial, entry)
+
+    def observe(self, change):
+        self.history[change.server].append(change.state)
 
     def state(self, server):
         return self.pool[server.name].state
@@ -328,7 +361,7 @@ class Rig:
 
 
 @contextmanager
-def _no_crashes():
+def _logged_errors(expected):
     """A supervisor hides a crash by restarting the actor, so look for it in the log."""
     handler, logger = BufferingHandler(capacity=10_000), logging.getLogger("actors")
     handler.setLevel(logging.ERROR)
@@ -337,17 +370,33 @@ def _no_crashes():
         yield
     finally:
         logger.removeHandler(handler)
-    assert not [handler.format(record) for record in handler.buffer]
+    logged = [handler.format(record) for record in handler.buffer]
+    assert not [each for each in logged if not (expected and expected in each)]
+    assert logged or not expected
+
+
+async def _run_at_once(function, *args, **options):
+    """In place of a thread, which a clock that jumps would not wait for."""
+    await trio.lowlevel.checkpoint()
+    return function(*args)
 
 
 @asynccontextmanager
-async def open_rig(*servers, windows=(), **settings):
-    """Fails if an actor crashes, or if a test waits for what never comes."""
+async def open_rig(*servers, folder=None, expected_error=None, **sections):
+    """Fails if an unexpected error is logged, or if a test waits for what never comes."""
     assert isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
-    with _no_crashes(), trio.fail_after(20_000):
-        async with trio.open_nursery() as nursery:
-            rig = Rig(servers, nursery, windows, settings)
-            async with supervise([rig.catalog, rig.approvals], [rig.pool], [rig.endpoint]):
-                yield rig
-            await settle()  # The clients hear the last answers.
-            nursery.cancel_scope.cancel()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = folder or Path(scratch)
+        homes = {f"XDG_{kind}_HOME": str(folder / kind) for kind in ("STATE", "CACHE")}
+        with (
+            mock.patch.dict(os.environ, homes),
+            mock.patch.object(trio.to_thread, "run_sync", _run_at_once),
+            _logged_errors(expected_error),
+            trio.fail_after(20_000),
+        ):
+            async with background() as nursery:
+                rig = Rig(servers, sections, folder, nursery)
+                with mock.patch.object(app_servers, "_dial", rig.dial_for):
+                    async with open_actors(rig.config(), observe=rig.observe) as rig.actors:
+                        yield rig
+                await settle()  # The clients hear the last answers.

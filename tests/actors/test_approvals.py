@@ -5,9 +5,7 @@ import json
 import pytest
 import trio
 
-from actors.approvals import AddApprover, ApprovalAnswer, ApprovalSettings, Approver, Configure
-from actors.endpoint import EndpointSettings, Reconfigure
-from actors.permissions import Decision, Policy, parse_rule
+from actors.approvals import AddApprover, ApprovalAnswer, Approver
 from transports.jsonrpc import Success, pack
 from transports.protocol import CLIENT_CAPABILITIES, Era
 
@@ -16,8 +14,7 @@ from .rig import OPENING, FakeServer, open_rig, settle, tool
 ECHO = {"name": "mcp__s__echo", "arguments": {"a": 1}}
 
 
-def policies(decision=Decision.ASK):
-    return {"": Policy((parse_rule("mcp__s__echo", decision),))}
+ASK, DENY = {"ask": [ECHO["name"]]}, {"deny": [ECHO["name"]]}
 
 
 async def able_client(rig):
@@ -52,13 +49,13 @@ def text(response):
 
 
 async def test_with_nobody_to_ask_the_refusal_is_at_once_and_names_a_rule(autojump_clock):
-    async with open_rig(FakeServer(), policies={"": Policy(default=Decision.ASK)}) as rig:
+    async with open_rig(FakeServer(), permissions={"default": "ask"}) as rig:
         assert "add mcp__s__echo to `allow`" in text(await rig.client().ask("tools/call", **ECHO))
         assert trio.current_time() < 1
 
 
 async def test_the_first_answer_wins_and_the_rest_are_withdrawn(autojump_clock):
-    async with open_rig(server := FakeServer(), policies=policies()) as rig:
+    async with open_rig(server := FakeServer(), permissions=ASK) as rig:
         withdrawn, client = enlist(rig, ApprovalAnswer.ONCE, after=5), await able_client(rig)
         id, question = await question_for(client)
         assert "required" not in question["params"]["requestedSchema"]
@@ -71,7 +68,7 @@ async def test_the_first_answer_wins_and_the_rest_are_withdrawn(autojump_clock):
 
 
 async def test_a_modern_client_collects_the_result_that_another_approved(autojump_clock):
-    async with open_rig(server := FakeServer(), policies=policies()) as rig:
+    async with open_rig(server := FakeServer(), permissions=ASK) as rig:
         enlist(rig, ApprovalAnswer.ONCE, after=5)
         client = rig.client()
         client.meta = {CLIENT_CAPABILITIES: {"elicitation": {}}}
@@ -83,7 +80,7 @@ async def test_a_modern_client_collects_the_result_that_another_approved(autojum
 
 @pytest.mark.parametrize("ending", ["timeout", "cancel", "leave", "denied since"])
 async def test_a_late_yes_runs_nothing(autojump_clock, ending):
-    async with open_rig(server := FakeServer(), policies=policies()) as rig:
+    async with open_rig(server := FakeServer(), permissions=ASK) as rig:
         enlist(rig, ApprovalAnswer.ONCE, after=301 if ending == "timeout" else 30)
         client = await able_client(rig)
         id, _ = await question_for(client)
@@ -92,26 +89,23 @@ async def test_a_late_yes_runs_nothing(autojump_clock, ending):
         elif ending == "leave":
             client.link.close()
         elif ending == "denied since":
-            settings = EndpointSettings(policies=policies(Decision.DENY))
-            rig.endpoint.mailbox.tell(lambda reply: Reconfigure(settings, reply))
+            await rig.reload(permissions=DENY)
         await trio.sleep(400)
         assert not server.asked("tools/call")
         if ending == "timeout":
             assert "not approved in time" in text(await client.response(id))
 
 
-async def test_always_outlives_the_run_but_never_beats_a_deny(mock_clock, tmp_path):
-    mock_clock.rate = 1  # Files are written by threads, which a jumping clock would not wait for.
-    settings = ApprovalSettings(grants=tmp_path / "grants", audit=tmp_path / "audit")
-    for decision, ran in (Decision.ASK, 1), (Decision.ASK, 1), (Decision.DENY, 0):
-        async with open_rig(server := FakeServer(), policies=policies(decision)) as rig:
-            rig.approvals.mailbox.post(Configure(settings))
-            if not settings.grants.exists():
+async def test_always_outlives_the_run_but_never_beats_a_deny(autojump_clock, tmp_path):
+    for run, (rules, ran) in enumerate([(ASK, 1), (ASK, 1), (DENY, 0)]):
+        sections = {"permissions": rules, "audit": {"path": "audit"}}
+        async with open_rig(server := FakeServer(), folder=tmp_path, **sections) as rig:
+            if run == 0:
                 enlist(rig, ApprovalAnswer.ALWAYS, after=0)
             await settle()
             await rig.client().ask("tools/call", **ECHO)
             assert len(server.asked("tools/call")) == ran
-    records = list(map(json.loads, settings.audit.read_text().splitlines()))
+    records = list(map(json.loads, (tmp_path / "audit").read_text().splitlines()))
     assert [(r["version"], r["decision"], r["source"], r["outcome"]) for r in records] == [
         (1, "allow", "handler", "ok"),
         (1, "allow", "grant", "ok"),
@@ -121,7 +115,7 @@ async def test_always_outlives_the_run_but_never_beats_a_deny(mock_clock, tmp_pa
 
 
 async def test_an_approval_does_not_cover_a_tool_that_changed_meanwhile(autojump_clock):
-    async with open_rig(server := FakeServer(), policies=policies()) as rig:
+    async with open_rig(server := FakeServer(), permissions=ASK) as rig:
         enlist(rig, ApprovalAnswer.ONCE, after=30)
         id, _ = await question_for(client := await able_client(rig))
         server.change_tools([tool("echo", description="Something else.")])

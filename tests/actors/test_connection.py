@@ -1,6 +1,5 @@
 """Connecting, reconnecting and calling, at exact virtual times."""
 
-import attrs
 import pytest
 import trio
 
@@ -19,15 +18,16 @@ async def test_callers_share_one_connect_and_an_equal_spec_one_actor(autojump_cl
             assert (await ticket.result())["structuredContent"] == {"n": n}
         assert server.dialled_at == [0]
         known = rig.pool["s"]
-        rig.pool.update([attrs.evolve(server.spec)])
+        await rig.reload(limits={"calls_per_server": 5})
         assert rig.pool["s"] is known
-        rig.pool.update([attrs.evolve(server.spec, origin="edited")])
+        server.entry["args"] = ["edited"]
+        await rig.reload()
         assert rig.pool["s"] is not known
 
 
 async def test_the_windows_slide_and_a_slow_server_holds_only_its_own_slot(autojump_clock):
     local = [FakeServer(f"l{n}", start_delay=1 if n else 25, disabled=n > 0) for n in range(7)]
-    remote = [FakeServer(f"r{n}", start_delay=1, remote=True) for n in range(21)]
+    remote = [FakeServer(f"r{n}", start_delay=1, type="ws") for n in range(21)]
     async with open_rig(*local, *remote) as rig:
         await settle()  # The slow one goes first.
         for server in local[1:]:
@@ -39,7 +39,7 @@ async def test_the_windows_slide_and_a_slow_server_holds_only_its_own_slot(autoj
 
 async def test_the_connect_timeout_starts_with_the_slot(autojump_clock):
     servers = [FakeServer(name, start_delay=1000) for name in "ab"]
-    async with open_rig(*servers, windows=(1, 1)) as rig:
+    async with open_rig(*servers, limits={"local_connects": 1}) as rig:
         tickets = [rig.call(server) for server in servers]
         for ticket in tickets:
             assert "did not connect within 30 s" in str(await ticket.error())
@@ -47,7 +47,7 @@ async def test_the_connect_timeout_starts_with_the_slot(autojump_clock):
 
 
 async def test_a_failure_carries_its_cause_without_secrets(autojump_clock):
-    server = FakeServer(secrets=frozenset({"hunter2"}))
+    server = FakeServer(env={"TOKEN": "hunter2"})
     server.dial_error = LinkClosed("bad key hunter2", exit_code=3)
     async with open_rig(server) as rig:
         await settle()
@@ -163,7 +163,7 @@ async def test_a_call_cancelled_while_it_waits_is_never_sent(autojump_clock):
 
 
 async def test_a_server_at_its_limit_is_busy_until_a_call_ends(autojump_clock):
-    async with open_rig(server := FakeServer(max_calls=2)) as rig:
+    async with open_rig(server := FakeServer(), limits={"calls_per_server": 2}) as rig:
         await rig.listed()
         first, _, third = (rig.call(server, "hold") for _ in range(3))
         assert (await third.error()).code == errors.BUSY

@@ -11,16 +11,17 @@ from mcp_types.methods import parse_server_result
 from actors.catalog import Kind, Listing, catalog_servers
 from actors.catalog.entries import make_entries
 from actors.catalog.snapshot import ServerList
+from tests.support.specs import spec_of
 from transports.jsonrpc import raw
 from transports.protocol import LATEST_LEGACY_VERSION, MODERN_VERSION, Era
 
-from .rig import FakeServer, tool
+from .rig import tool
 
 VERSIONS = {Era.LEGACY: LATEST_LEGACY_VERSION, Era.MODERN: MODERN_VERSION}
 
 
 def listing(lists, kind=Kind.TOOLS, max_length=50, **spec):
-    sources = catalog_servers([FakeServer(name, **spec).spec for name in lists], max_length)
+    sources = catalog_servers([spec_of(name, **spec) for name in lists], max_length)
     lists = {
         name: ServerList(source, make_entries(source, kind, map(raw, lists[name])))
         for name, source in sources.items()
@@ -154,5 +155,5 @@ def test_only_modern_clients_get_an_output_schema_that_is_no_object():
 
 def test_filters_apply_and_the_order_is_not_the_servers():
     tools = [tool(name) for name in ("read_b", "write", "read_secret", "read_a")]
-    kept = served(tools, include_tools=("read_*",), exclude_tools=("*secret",), prefix="")
+    kept = served(tools, include_tools=["read_*"], exclude_tools=["*secret"], prefix="")
     assert kept == [tool("read_a"), tool("read_b")]

@@ -106,7 +106,7 @@ async def test_clients_with_the_same_ids_and_tokens_are_kept_apart(autojump_cloc
 
 
 async def test_an_id_in_use_and_a_call_over_the_limit_are_refused(autojump_clock):
-    async with open_rig(server := FakeServer(), max_calls=1) as rig:
+    async with open_rig(server := FakeServer(), limits={"calls": 1}) as rig:
         await rig.listed()
         client = rig.client()
         client.send("tools/call", id=1, name=HOLD)

@@ -121,8 +121,8 @@ async def test_an_old_server_that_refuses_our_revision_is_offered_its_own(autoju
 
 
 async def test_a_pinned_era_is_the_only_one_tried(autojump_clock):
-    right = FakeServer("right", speaks=Era.LEGACY, era=Era.LEGACY)
-    wrong = FakeServer("wrong", speaks=Era.LEGACY, era=Era.MODERN)
+    right = FakeServer("right", speaks=Era.LEGACY, protocol="legacy")
+    wrong = FakeServer("wrong", speaks=Era.LEGACY, protocol="modern")
     async with open_rig(right, wrong) as rig:
         await rig.listed()
         assert isinstance(rig.state(right), Connected)

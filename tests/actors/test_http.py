@@ -54,7 +54,7 @@ class Door(trio.abc.Listener):
 
 
 async def test_at_the_cap_only_a_session_idle_for_a_minute_makes_room(autojump_clock):
-    async with open_rig(max_sessions=2) as rig:
+    async with open_rig(limits={"sessions": 2}) as rig:
         door = Door(rig)
         active, idle = await door.join(), await door.join()
         await trio.sleep(59)
@@ -67,7 +67,7 @@ async def test_at_the_cap_only_a_session_idle_for_a_minute_makes_room(autojump_c
 
 
 async def test_a_session_expires_unless_it_is_used_or_has_a_stream_open(autojump_clock):
-    async with open_rig(session_timeout=100) as rig:
+    async with open_rig(limits={"session_timeout": 100}) as rig:
         door = Door(rig)
         idle, used, streaming = [await door.join() for _ in range(3)]
         side = await door.send("GET", mcp_session_id=streaming)
@@ -95,7 +95,7 @@ async def test_a_long_call_has_a_heartbeat_and_ends_with_its_session(autojump_cl
 
 
 async def test_only_a_listed_origin_is_given_cors_headers(autojump_clock):
-    async with open_rig(allowed_origins=("https://app.test",)) as rig:
+    async with open_rig(endpoint={"allowed_origins": ["https://app.test"]}) as rig:
         door = Door(rig)
         answers = [
             await door.post("initialize", OPENING, origin=origin)

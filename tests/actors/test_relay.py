@@ -57,7 +57,8 @@ async def reply_to(client, id, answer):
     ],
 )
 async def test_question_and_answer(autojump_clock, client_era, server_era, method, params):
-    server = FakeServer(speaks=server_era, isolated=method == "roots/list", call_timeout=5)
+    isolation = "client" if method == "roots/list" else "shared"
+    server = FakeServer(speaks=server_era, isolation=isolation, call_timeout=5)
     async with open_rig(server) as rig:
         client = await join(rig, client_era)
         id = await hold(client)
@@ -122,7 +123,7 @@ async def test_nothing_reaches_a_client_by_guess(autojump_clock, first_is_cancel
 
 
 async def test_an_own_link_closes_when_its_client_leaves_or_idles(autojump_clock):
-    async with open_rig(server := FakeServer(isolated=True)) as rig:
+    async with open_rig(server := FakeServer(isolation="client")) as rig:
         one, two = await join(rig, Era.LEGACY), await join(rig, Era.LEGACY)
         for client in one, two, one:
             await client.ask("tools/call", name="mcp__s__echo")
@@ -255,7 +256,7 @@ async def test_the_oldest_clients_get_batches_and_content_that_they_can_read(aut
 
 @pytest.mark.parametrize("has_legacy", [True, False])
 async def test_a_server_of_both_eras_is_addressed_in_the_callers(autojump_clock, has_legacy):
-    server = FakeServer(both_eras=True)
+    server = FakeServer(type="http")
     if has_legacy:
         server.handlers["initialize"] = server.initialize
     async with open_rig(server) as rig:

@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from actors.catalog import Entry, Kind, catalog_servers
-from actors.connection import ServerSpec
 from actors.permissions import Decision, Policy, Workspace, check_call, parse_rule
 from actors.wildcard import Wildcard
+from tests.support.specs import spec_of
 from transports.jsonrpc import pack
 
 ALLOW, ASK, DENY = Decision
@@ -30,7 +30,7 @@ def policy_of(root=Path("/nowhere"), default=ALLOW, **lists):
 
 
 def source_of(server, prefix=None):
-    return catalog_servers([ServerSpec(name=server, dial=None, prefix=prefix)], 50)[server]
+    return catalog_servers([spec_of(server, prefix=prefix)], 50)[server]
 
 
 def on_tool(policy, server, tool, prefix=None, **arguments):

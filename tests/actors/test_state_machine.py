@@ -5,9 +5,7 @@ import queue
 import threading
 from collections import Counter
 from contextlib import asynccontextmanager
-from functools import partial
 
-import attrs
 import outcome
 import trio
 from hypothesis import HealthCheck, settings
@@ -33,6 +31,7 @@ from transports.protocol import Era
 from .rig import FakeServer, ignore, open_rig, plain, settle, tool
 
 WINDOWS = {False: 2, True: 1}  # By whether the servers are remote.
+LIMITS = {"local_connects": WINDOWS[False], "remote_connects": WINDOWS[True], "calls_per_server": 2}
 EDGES = {(source, target) for (source, _), (target, _) in TABLE.items()}
 MOODS = ("well", "slow", "silent", "unreachable", "unauthorized", "crashing", "not listing")
 
@@ -41,7 +40,8 @@ class MoodyServer(FakeServer):
     """Lists one tool that is named for the link, so that a listing shows where it came from."""
 
     def __init__(self, world, name, **options):
-        super().__init__(name, connect_timeout=5, request_timeout=4, **options)
+        super().__init__(name, connect_timeout=5, request_timeout=4, env={"EDITS": 0}, **options)
+        self.remote = self.entry.get("type") == "ws"
         self._world = world
         self._usual = dict(self.handlers)
         self.edition = 0
@@ -58,21 +58,20 @@ class MoodyServer(FakeServer):
             self.handlers["tools/list"] = ignore
 
     def edit_entry(self):
-        entry = (self.spec.origin or 0) + 1
-        self.spec = attrs.evolve(self.spec, origin=entry, dial=partial(self.dial, entry))
+        self.entry["env"] = {"EDITS": self.entry["env"]["EDITS"] + 1}
 
     @property
     def current_peer(self):
-        return [each for each in self.peers if each.entry == (self.spec.origin or 0)][-1]
+        edits = str(self.entry["env"]["EDITS"])
+        return [each for each in self.peers if each.entry.env["EDITS"] == edits][-1]
 
     def list_tools(self, asked):
         marks = [tool(f"link{asked.peer.number}"), tool(f"edition{self.edition}")]
         asked.answer(tools=self.tools + marks)
 
     @asynccontextmanager
-    async def dial(self, entry=0):
-        async with super().dial() as link:
-            self.peer.entry = entry
+    async def dial(self, *arguments):
+        async with super().dial(*arguments) as link:
             self._world.note_dial(self)
             yield link
 
@@ -83,10 +82,10 @@ class World:
     def __init__(self, moods, stop_delay):
         self.servers = [
             MoodyServer(self, "a", call_timeout=3),
-            MoodyServer(self, "b", speaks=Era.LEGACY, max_calls=2),
+            MoodyServer(self, "b", speaks=Era.LEGACY),
             MoodyServer(self, "c", lazy=True, idle_timeout=2),
-            MoodyServer(self, "r", remote=True, call_timeout=3),
-            MoodyServer(self, "q", remote=True, speaks=Era.LEGACY, idle_timeout=4),
+            MoodyServer(self, "r", type="ws", call_timeout=3),
+            MoodyServer(self, "q", type="ws", speaks=Era.LEGACY, idle_timeout=4),
         ]
         for server, mood in zip(self.servers, moods, strict=True):
             server.behave(mood)
@@ -100,16 +99,16 @@ class World:
 
     def note_dial(self, server):
         """A limit can only be passed at the moment that a link opens."""
-        links = Counter(peer.entry for peer in server.peers if not peer.released)
+        links = Counter(peer.entry.env["EDITS"] for peer in server.peers if not peer.released)
         self.most_links = max(self.most_links, *links.values())
-        remote = server.spec.remote
+        remote = server.remote
         connecting = sum(
             not (peer.greeted or peer.closed)
             for each in self.servers
             for peer in each.peers
             # A link that has timed out gives up its slot a turn before it is closed.
-            if each.spec.remote == remote
-            and trio.current_time() < peer.opened_at + each.spec.connect_timeout
+            if each.remote == remote
+            and trio.current_time() < peer.opened_at + each.entry["connect_timeout"]
         )
         self.most_connecting[remote] = max(self.most_connecting[remote], connecting)
 
@@ -178,7 +177,7 @@ class World:
                 self.rig.tell(server, Enable())
             await trio.sleep(100)
         for server in self.servers:
-            if server.spec.idle_timeout:
+            if "idle_timeout" in server.entry:
                 self.rig.tell(server, Reconnect())
         await trio.sleep(1.9)
         for server in self.servers:
@@ -191,8 +190,7 @@ class World:
 
     def reload(self, server):
         server.edit_entry()
-        self.rig.history[server.name].clear()
-        self.rig.reload(*self.servers)
+        self.rig.nursery.start_soon(self.rig.reload)
 
     async def wind_down(self):
         for server in self.servers:
@@ -231,7 +229,7 @@ class Stepper:
 
     async def _main(self):
         world = self._world
-        async with open_rig(*world.servers, windows=(WINDOWS[False], WINDOWS[True])) as world.rig:
+        async with open_rig(*world.servers, limits=LIMITS) as world.rig:
             world.client = world.rig.client()
             while step := self._steps.get():
                 self._results.put(await outcome.acapture(step))

@@ -13,7 +13,7 @@ import itertools, sys, trio
 from pathlib import Path
 from actors.approvals import grants
 from actors.catalog import Entry, pins
-from actors.connection import ServerSpec
+from types import SimpleNamespace
 
 kind, first, folder = sys.argv[1], sys.argv[2] == "0", Path("stored")
 TEXTS = [letter * 200_000 for letter in "ab"]
@@ -26,7 +26,7 @@ async def main():
         assert first or await token_store.store.get(account_key("http://a")) in TEXTS
         write = lambda text: set_account_token("http://a", token_store, text)
     elif kind == "pins":
-        spec = ServerSpec(name="s", dial=None, pins=folder / "pins.json")
+        spec = SimpleNamespace(pins=folder / "pins.json", secrets=())
         tools = {text: [Entry("s", "t", "t", f'"{text}"'.encode(), b"")] for text in TEXTS}
         assert first or any(pins.all_trusted(spec.pins, each) for each in tools.values())
         write = lambda text: trio.to_thread.run_sync(pins.accept, spec, tools[text])
