@@ -8,7 +8,7 @@ import trio
 
 from actors import errors
 from actors.connection import ChannelNotification, Connected, Pool, StateChanged
-from actors.kernel import Actor, Reply, Stopped
+from actors.kernel import Actor, Handle, Reply, Stopped
 
 from . import audit, grants
 from .audit import AuditRecord
@@ -79,9 +79,10 @@ ApprovalsMessage: TypeAlias = (
 )
 
 
-class Approvals(Actor[ApprovalsMessage]):
+class Approvals(Actor[ApprovalsMessage], Handle[ApprovalsMessage]):
     def __init__(self, pool: Pool, settings: ApprovalSettings) -> None:
-        super().__init__("approvals")
+        Handle.__init__(self, "approvals")
+        Actor.__init__(self, self.mailbox)
         self.settings = settings
         self._channels = Channels(pool)
         self._approvers: list[Approver] = []
@@ -89,7 +90,10 @@ class Approvals(Actor[ApprovalsMessage]):
         self._unwritten: list[AuditRecord] = []
         self._writing = False
 
-    def stopped(self) -> None:
+    def create_actor(self) -> "Approvals":
+        return self
+
+    def stopped(self, *, crashed: bool) -> None:
         while self._open:
             self._open.popitem()[0].reply.fail(Stopped())
         self._writing = False
@@ -108,7 +112,7 @@ class Approvals(Actor[ApprovalsMessage]):
                 message.reply.fail(errors.busy("The queue of approvals"))
             case Ask():
                 self._open[message] = scope = trio.CancelScope()
-                self.spawn(self._decide, message, scope)
+                self._scheduler.spawn(self._decide, message, scope)
             case Withdraw():
                 if message.ask in self._open:
                     self._open.pop(message.ask).cancel()
@@ -166,7 +170,7 @@ class Approvals(Actor[ApprovalsMessage]):
 
         if self._unwritten and not self._writing:
             self._writing = True
-            self.spawn(write)
+            self._scheduler.spawn(write)
 
 
 async def _race(

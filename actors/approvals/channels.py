@@ -27,11 +27,11 @@ class Channels:
 
     def approvers(self) -> Iterator[Approver]:
         for connection in self._pool:
-            state = connection.state
+            state = connection.statistics().state
             if (
                 connection.spec.channel
                 and isinstance(state, Connected)
-                and state.server_info.tries(CHANNEL_PERMISSION)
+                and state.server_info.offers_experimental(CHANNEL_PERMISSION)
             ):
                 yield Approver(f"channel {connection.spec.name}", partial(self._ask, connection))
 

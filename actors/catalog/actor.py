@@ -20,7 +20,7 @@ from actors.connection import (
     ServerListChanged,
     StateChanged,
 )
-from actors.kernel import Actor, Busy, Reply, Stopped
+from actors.kernel import Actor, Busy, Handle, Reply, Stopped
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 
 from . import names, pins
@@ -88,14 +88,15 @@ class _Fetched:
 CatalogMessage: TypeAlias = StateChanged | ServerListChanged | Describe | UpdateServers | _Fetched
 
 
-class Catalog(Actor[CatalogMessage]):
+class Catalog(Actor[CatalogMessage], Handle[CatalogMessage]):
     def __init__(
         self,
         pool: Pool,
         observe: Callable[[CatalogChanged], None],
         max_name_length: int = names.DEFAULT_MAX_LENGTH,
     ) -> None:
-        super().__init__("catalog")
+        Handle.__init__(self, "catalog")
+        Actor.__init__(self, self.mailbox)
         self._pool = pool
         self._observe = observe
         self.sources: dict[str, CatalogServer] = {}
@@ -160,9 +161,12 @@ class Catalog(Actor[CatalogMessage]):
 
     def started(self) -> None:
         for connection in self._pool:
-            self._state_changed(connection.spec.name, connection.state)
+            self._state_changed(connection.spec.name, connection.statistics().state)
 
-    def stopped(self) -> None:
+    def create_actor(self) -> "Catalog":
+        return self
+
+    def stopped(self, *, crashed: bool) -> None:
         self._fetches.clear()
 
     def close(self) -> None:
@@ -281,7 +285,7 @@ class Catalog(Actor[CatalogMessage]):
         if job.delay < _CALM_AFTER:  # Nobody should wait for a server that is being held off.
             self._awaited[job.kind].add(job.server)
         job.scope = trio.CancelScope()
-        self.spawn(self._fetch, job, job.scope, job.delay)
+        self._scheduler.spawn(self._fetch, job, job.scope, job.delay)
 
     async def _fetch(self, job: _Fetch, scope: trio.CancelScope, delay: float) -> None:
         with scope:
@@ -335,10 +339,10 @@ class Catalog(Actor[CatalogMessage]):
         if any(job.scope for job in jobs):
             return
         self._recalled.discard(server)
-        if (spec := self.sources[server].spec).snapshot:
+        if (spec := self.sources[server].spec).cache:
             entries = {k: v[server].entries for k, v in self._lists.items() if server in v}
             if self._archive.note(spec, CachedServer(self._server_infos[server], entries)):
-                self.spawn(self._archive.write_soon)
+                self._scheduler.spawn(self._archive.write_soon)
 
     def _shelve(self, server: str, kind: Kind, entries: tuple[Entry, ...]) -> bool:
         """Returns whether clients would see a difference."""

@@ -88,8 +88,8 @@ class DiskCache:
 
 def _store(offers: Iterable[tuple[ServerSpec, CachedServer]]) -> None:
     for spec, offer in offers:
-        assert spec.snapshot
-        path, key = spec.snapshot
+        assert spec.cache
+        path, key = spec.cache
         items = {kind.member: list(map(_item, each)) for kind, each in offer.entries.items()}
         text = msgspec.json.encode(_StoredServer(offer.server_info, items)).decode()
         checksum = storage.digest(text)
@@ -103,9 +103,9 @@ def _store(offers: Iterable[tuple[ServerSpec, CachedServer]]) -> None:
 
 def recall(spec: ServerSpec) -> CachedServer | None:
     """Blocks."""
-    if not spec.snapshot or spec.disabled:
+    if not spec.cache or spec.disabled:
         return None
-    path, key = spec.snapshot
+    path, key = spec.cache
     with suppress(storage.Damaged, msgspec.DecodeError):
         if not (file := storage.load(path, _File)) or file.key != key:
             return None

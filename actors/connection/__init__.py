@@ -13,18 +13,22 @@ from .lifecycle import (
     Pending,
     cause_of,
 )
+from .limits import ConnectionLimits
 from .messages import (
     Call,
     Cancel,
     ChannelNotification,
     ClientContext,
+    CredentialsChanged,
     Disable,
     Enable,
     EnsureConnected,
     InputRequest,
     InputRequestCancelled,
     Notify,
+    Owner,
     OwnerLeft,
+    ReadStderr,
     Recipient,
     Reconnect,
     Report,
@@ -33,10 +37,12 @@ from .messages import (
     ServerMessage,
     StateChanged,
     Subscribe,
+    SubscriptionsLost,
 )
 from .pool import Pool
 from .server_requests import configured_roots
-from .spec import ConnectLimits, ServerSpec, scrub
+from .spec import OpenLink, ServerSpec, scrub
+from .statistics import ConnectionStatistics
 
 __all__ = [
     "Call",
@@ -44,9 +50,11 @@ __all__ = [
     "Cause",
     "ChannelNotification",
     "ClientContext",
-    "ConnectLimits",
     "Connected",
     "Connection",
+    "ConnectionLimits",
+    "ConnectionStatistics",
+    "CredentialsChanged",
     "Disable",
     "Disabled",
     "Enable",
@@ -58,9 +66,12 @@ __all__ = [
     "LinkState",
     "NeedsAuth",
     "Notify",
+    "OpenLink",
+    "Owner",
     "OwnerLeft",
     "Pending",
     "Pool",
+    "ReadStderr",
     "Recipient",
     "Reconnect",
     "Report",
@@ -71,6 +82,7 @@ __all__ = [
     "ServerSpec",
     "StateChanged",
     "Subscribe",
+    "SubscriptionsLost",
     "cause_of",
     "configured_roots",
     "scrub",

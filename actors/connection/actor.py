@@ -1,66 +1,56 @@
-"""The connection actor: one server's lines, keyed by era and owner."""
+"""The connection actor, which keeps one server connected and carries its calls, and its handle."""
 
-import itertools
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Final, TypeAlias, assert_never
 
-import attrs
 import trio
 
 from actors import errors
-from actors.kernel import Actor, Timer
+from actors.kernel import Actor, Handle, Mailbox, Published, keep_running
 from transports.jsonrpc import Notification
-from transports.link import LinkClosed, Unauthorized
+from transports.link import LinkClosed
 from transports.protocol import Era
 
-from .attempt import Ended, HandshakeDone, Received
-from .lifecycle import Connected, Disabled, LinkEvent, LinkState, NeedsAuth, Pending, Trigger
+from .lifecycle import (
+    Cause,
+    Closed,
+    Connected,
+    Disabled,
+    Idle,
+    LinkEvent,
+    NeedsAuth,
+    Trigger,
+)
+from .limits import ConnectionLimits
+from .links import ServerLinks
 from .messages import (
     Call,
     Cancel,
-    ChannelNotification,
+    CredentialsChanged,
     Disable,
     Enable,
     EnsureConnected,
     Notify,
+    Owner,
     OwnerLeft,
-    Recipient,
+    ReadStderr,
     Reconnect,
     Report,
     Retire,
     RootsChanged,
-    ServerListChanged,
     StateChanged,
     Subscribe,
+    SubscriptionsLost,
 )
-from .server_requests import Answered
-from .session import Overdue
-from .slot import Due, LinkKey, LinkSlot
-from .spec import ConnectLimits, ServerSpec
-from .statistics import CallMetrics
-from .subscriptions import ListenDue
-
-# A client's own link closes when it has been unused this long.
-OWN_LINK_IDLE: Final = 600.0
-MAX_OWN_LINKS: Final = 200
-# A lazy server that was started only to learn what it offers waits this long for a call.
-FIRST_CALL_WAIT: Final = 3.0
-_SWEEP_INTERVAL: Final = 5.0
-_RETIRING_INTERVAL: Final = 0.05
-
-
-@attrs.frozen
-class _Sweep:
-    pass
-
-
-@attrs.frozen
-class _IdleDue:
-    pass
-
+from .services import LinkServices
+from .spec import ServerSpec
+from .statistics import CallMetrics, ConnectionStatistics
 
 _TRIGGERS: Final = {Disable: Trigger.DISABLE, Enable: Trigger.ENABLE, Reconnect: Trigger.RECONNECT}
+_CRASH: Final = Cause(
+    "the runtime had an internal error with it; see the log, "
+    "and if it stays failed, save the config to start it afresh"
+)
 
 ConnectionMessage: TypeAlias = (
     Call
@@ -68,237 +58,188 @@ ConnectionMessage: TypeAlias = (
     | Cancel
     | EnsureConnected
     | Notify
+    | ReadStderr
     | OwnerLeft
     | RootsChanged
+    | CredentialsChanged
     | Disable
     | Enable
     | Reconnect
     | Retire
-    | _IdleDue
-    | HandshakeDone
-    | Received
-    | Ended
-    | Answered
-    | Due
-    | Overdue
-    | ListenDue
-    | _Sweep
 )
 
 
-class Connection(Actor[ConnectionMessage]):
-    vital = False
-
+class ConnectionActor(Actor[ConnectionMessage]):
     def __init__(
         self,
+        mailbox: Mailbox[ConnectionMessage],
         spec: ServerSpec,
-        windows: ConnectLimits,
-        report: Callable[["Connection", Report], None],
-        meter: CallMetrics,
+        *,
+        limits: ConnectionLimits,
+        statistics: Published[ConnectionStatistics],
+        report: Callable[[Report], None],
         predecessor_gone: trio.Event | None,
+        end: Callable[[], None],
     ) -> None:
-        super().__init__(f"connection to {spec.name}")
-        self.spec = spec
-        self.window = windows.of(spec)
-        self.generations = itertools.count(1)
-        self.meter = meter
-        self.predecessor_gone = predecessor_gone
-        self.life, self.gone = trio.CancelScope(), trio.Event()
-        self._report = partial(report, self)
-        self._idle_timer: Timer | None = None
-        self._wanted = False  # Whether any client has had use for it.
-        # The main line is the one that the catalog lists by, and whose state is the server's.
-        self._main = LinkSlot(self, LinkKey())
-        self._others: dict[LinkKey, LinkSlot] = {}
-        self._speaks_legacy = spec.both_eras  # Until it declines to.
-        self._sweep_timer: Timer | None = None
-
-    @property
-    def state(self) -> LinkState:
-        return self._main.state
-
-    @property
-    def stderr(self) -> str:
-        """Of the live link. That of a closed one is in the state's cause."""
-        return self.spec.scrub(self._main.session.stderr) if self._main.session else ""
+        super().__init__(mailbox)
+        self._spec = spec
+        self._limits = limits
+        self._statistics = statistics
+        self._report = report
+        self._end = end
+        self._retiring = False
+        self._metrics = CallMetrics(statistics.value)
+        services = LinkServices(
+            spec=spec,
+            scheduler=self._scheduler,
+            metrics=self._metrics,
+            report=report,
+            connect_limiter=limits.connect_limiter(remote=spec.remote),
+            predecessor_gone=predecessor_gone,
+        )
+        self._links = ServerLinks(services)
 
     def started(self) -> None:
-        self._report(StateChanged(self.spec.name, self.state))
-        self._main.apply(LinkEvent(Trigger.DUE))
+        # The published state is the config's or, after a crash, the one that the user last chose.
+        match self._statistics.value.state:
+            case Disabled():
+                self._links.main.apply(LinkEvent(Trigger.DISABLE))
+            case Idle():
+                self._report(StateChanged(self._spec.name, self._links.main.state))
+            case _:
+                self._links.main.apply(LinkEvent(Trigger.START))
 
-    def stopped(self) -> None:
-        for line in self._lines():
-            line.stop()
-        self._others.clear()
-        self._sweep_timer = self._idle_timer = None
+    def turn_ended(self) -> None:
+        self._publish()
+        if self._retiring and not any(slot.load for slot in self._links):
+            self._end()
+
+    def stopped(self, *, crashed: bool) -> None:
+        for slot in self._links:
+            slot.apply(LinkEvent(Trigger.CRASHED, _CRASH) if crashed else LinkEvent(Trigger.STOP))
+        self._publish()
 
     def handle(self, message: ConnectionMessage) -> None:
+        links = self._links
         match message:
-            case Received():
-                line = message.attempt.line
-                if message.attempt is line.attempt and line.session:
-                    line.session.receive(message.message)
-            case Call() if message.generation is None:
-                self._submit(message)
-            case Call():
-                self._call_that_link(message)
-            case Subscribe():
-                self._submit(message)
-            case HandshakeDone() | Ended():
-                self._hear_attempt(message)
+            case Call() if message.generation is not None:
+                self._send_own_request(message)
+            case Call() | Subscribe():
+                links.submit(message, self._limits.calls_per_server.value)
             case Cancel():
-                for line in self._lines_of(None, message.request.owner):
-                    line.cancel(message.request)
+                links.cancel(message.request)
             case EnsureConnected():
-                self._main.submit(message)
+                links.main.submit(message)
             case Notify():
-                if self._main.session:
-                    self._main.session.tell(message.notification)
-            case Answered():
-                message.server_requests.answered(message.id, message.answer)
-            case Due():
-                message.line.due()
-            case Overdue():
-                message.session.check_deadline(message.id)
-            case ListenDue():
-                message.subscriptions.due()
+                if links.main.session:
+                    links.main.session.notify(message.notification)
+            case ReadStderr():
+                session = links.main.session
+                message.reply.succeed(self._spec.scrub(session.stderr) if session else "")
             case OwnerLeft():
-                self._leave(message.owner)
+                links.owner_left(message.owner)
             case RootsChanged():
                 self._roots_changed(message.owner)
-            case _Sweep():
-                self._sweep()
-            case _IdleDue():
-                self._check_idleness()
+            case CredentialsChanged():
+                self._credentials_changed()
             case Disable() | Enable() | Reconnect():
-                for line in self._lines():
-                    line.apply(LinkEvent(_TRIGGERS[type(message)]))
+                for slot in links:
+                    slot.apply(LinkEvent(_TRIGGERS[type(message)]))
             case Retire():
-                if any(line.load for line in self._lines()):
-                    self.after(_RETIRING_INTERVAL, message)
-                else:
-                    self.life.cancel()
+                self._retiring = True
             case _:
                 assert_never(message)
 
-    def line_for(self, request: Call | Subscribe) -> LinkSlot:
-        main = self._main
-        if not (self._speaks_legacy or self.spec.isolated):
-            return main
-        other_era = (
-            self._speaks_legacy and main.likely is Era.MODERN and not request.client_context.native
-        )
-        key = LinkKey(
-            Era.LEGACY if other_era and request.client_context.era is Era.LEGACY else None,
-            request.owner if self.spec.isolated else None,
-        )
-        if key == main.key or isinstance(main.state, Disabled | NeedsAuth):
-            return main
-        if key not in self._others:
-            self._others[key] = line = LinkSlot(
-                self, key, request.client_context if key.owner else None
-            )
-            line.likely = main.likely
-            line.apply(LinkEvent(Trigger.DUE))
-            if key.owner and not self._sweep_timer:
-                self._sweep_timer = self.after(_SWEEP_INTERVAL, _Sweep())
-        self._others[key].used_at = trio.current_time()
-        return self._others[key]
+    def _publish(self) -> None:
+        state, published = self._links.main.state, self._statistics.value
+        changed = state is not published.state or self._metrics.calls != published.calls
+        if changed and not isinstance(state, Closed):
+            self._statistics.publish(self._metrics.statistics(state))
 
-    def state_changed(self, line: LinkSlot, before: LinkState) -> None:
-        if isinstance(line.state, Connected) and not self._idle_timer:
-            self._check_idleness()
-        if line is self._main:
-            self.meter.restarts += isinstance(before, Connected) and isinstance(line.state, Pending)
-            self._report(StateChanged(self.spec.name, line.state))
-
-    def list_changed(self, capability: str) -> None:
-        self._report(ServerListChanged(self.spec.name, capability))
-
-    def pushed(self, notification: Notification) -> None:
-        self._report(ChannelNotification(self.spec.name, notification))
-
-    def _lines(self) -> list[LinkSlot]:
-        return [self._main, *self._others.values()]
-
-    def _lines_of(self, *owners: Recipient | None) -> Iterator[LinkSlot]:
-        for key in {LinkKey(era, owner) for era in (None, Era.LEGACY) for owner in owners}:
-            if line := self._main if key == self._main.key else self._others.get(key):
-                yield line
-
-    def _submit(self, request: Call | Subscribe) -> None:
-        self._wanted = True
-        if len(self._others) >= MAX_OWN_LINKS and not any(self._lines_of(request.owner)):
-            return request.reply.fail(errors.busy(f"Server {self.spec.name}"))
-        if (line := self.line_for(request)).load >= self.spec.max_calls:
-            return request.reply.fail(errors.busy(f"Server {self.spec.name}"))
-        line.submit(request)
-
-    def _call_that_link(self, call: Call) -> None:
-        session = self._main.session
+    def _send_own_request(self, call: Call) -> None:
+        session = self._links.main.session
         try:
             if not session or session.generation != call.generation:
                 raise LinkClosed("its link has closed")
             session.send(call)
         except LinkClosed as closed:
-            call.reply.fail(errors.unavailable(self.spec.name, str(closed)))
+            call.reply.fail(errors.unavailable(self._spec.name, str(closed)))
 
-    def _hear_attempt(self, report: HandshakeDone | Ended) -> None:
-        line = report.attempt.line
-        if report.attempt is not line.attempt:
-            return
-        if isinstance(report, HandshakeDone):
-            if line is self._main:
-                self._speaks_legacy = self.spec.both_eras  # It may have been upgraded.
-            line.greeted(report)
-        elif isinstance(report.error, Unauthorized):
-            for each in self._lines():
-                each.apply(LinkEvent(Trigger.UNAUTHORIZED, report.cause))
-        elif line.key.era and not line.session and not line.subscribers.by_uri:
-            self._speaks_legacy = False
-            waiting = line.take_waiting()
-            self._retire(line)
-            for request in waiting:
-                self.handle(request)
-        else:
-            line.ended(report)
+    def _roots_changed(self, owner: Owner) -> None:
+        for slot in self._links.of_owner(owner):
+            if slot.session and slot.session.server_info.era is Era.LEGACY:
+                slot.session.notify(Notification("notifications/roots/list_changed", {}))
 
-    def _leave(self, owner: Recipient) -> None:
-        for line in self._lines_of(owner):
-            line.orphaned = True
-            if not line.load:  # Else a call is parked, and its retry is yet to come.
-                self._retire(line)
+    def _credentials_changed(self) -> None:
+        for slot in self._links:
+            if isinstance(slot.state, NeedsAuth):
+                slot.apply(LinkEvent(Trigger.ENABLE))
+            elif not isinstance(slot.state, Connected | Idle):
+                slot.apply(LinkEvent(Trigger.WANTED))
 
-    def _roots_changed(self, owner: Recipient) -> None:
-        for line in self._lines_of(owner):
-            if line.session and line.session.server_info.era is Era.LEGACY:
-                line.session.tell(Notification("notifications/roots/list_changed", {}))
 
-    def _sweep(self) -> None:
-        now, owned = trio.current_time(), [line for line in self._lines() if line.key.owner]
-        for line in owned:
-            if line.in_use:
-                line.used_at = now
-            elif line.orphaned or now - line.used_at >= OWN_LINK_IDLE:
-                self._retire(line)
-        self._sweep_timer = self.after(_SWEEP_INTERVAL, _Sweep()) if owned else None
+class Connection(Handle[ConnectionMessage]):
+    """The handle of one server's connection actor."""
 
-    def _check_idleness(self) -> None:
-        self._idle_timer, timeout = None, self.spec.idle_timeout
-        if self.spec.lazy and not self._wanted:
-            timeout = min(timeout or FIRST_CALL_WAIT, FIRST_CALL_WAIT)
-        if not (timeout and any(line.session for line in self._lines())):
-            return
-        now, main = trio.current_time(), self._main.session
-        busy = any(line.in_use for line in self._lines()) or (main and main.is_listing)
-        left = timeout if busy else max(line.used_at for line in self._lines()) + timeout - now
-        if left > 0:
-            self._idle_timer = self.after(left, _IdleDue())
-            return
-        for line in list(self._others.values()):
-            self._retire(line)
-        self._main.apply(LinkEvent(Trigger.UNUSED))
+    vital = False
 
-    def _retire(self, line: LinkSlot) -> None:
-        del self._others[line.key]
-        line.stop()
+    def __init__(
+        self,
+        spec: ServerSpec,
+        *,
+        limits: ConnectionLimits,
+        statistics: ConnectionStatistics,
+        report: Callable[[Report], None],
+        predecessor_gone: trio.Event | None,
+    ) -> None:
+        super().__init__(f"connection to {spec.name}")
+        self.spec: Final = spec
+        self.gone = trio.Event()  # Set once it has ended for good, and its links have closed.
+        self._limits = limits
+        self._statistics = Published(statistics)
+        self._report = report
+        self._predecessor_gone = predecessor_gone
+        self._lifetime = trio.CancelScope()
+        self._has_run = self._retired = False
+
+    def statistics(self) -> ConnectionStatistics:
+        return self._statistics.value
+
+    async def wait_until(self, condition: Callable[[ConnectionStatistics], object]) -> None:
+        await self._statistics.wait_until(condition)
+
+    def retire(self) -> None:
+        """Have it finish the calls in progress, and end. It then reports nothing more."""
+        self._retired = True
+        self.mailbox.post(Retire())
+
+    async def supervise(self) -> None:
+        """Run the actor until it has retired, or has crashed too often."""
+        try:
+            with self._lifetime:
+                await keep_running(self)
+        finally:
+            self.gone.set()
+
+    async def run(self) -> None:
+        if self._has_run:
+            if self._retired:
+                return  # The crash has failed the calls that it was to finish.
+            self._report(SubscriptionsLost(self.spec.name))
+        self._has_run = True
+        await super().run()
+
+    def create_actor(self) -> ConnectionActor:
+        return ConnectionActor(
+            self.mailbox,
+            self.spec,
+            limits=self._limits,
+            statistics=self._statistics,
+            report=self._report_unless_retired,
+            predecessor_gone=self._predecessor_gone,
+            end=self._lifetime.cancel,
+        )
+
+    def _report_unless_retired(self, report: Report) -> None:
+        if not self._retired:
+            self._report(report)

@@ -1,4 +1,4 @@
-"""From the era-neutral form of a call to what a server of either era expects."""
+"""The envelope of a call: the `_meta` and capabilities that a server of either era expects."""
 
 from collections.abc import Mapping
 from typing import Final
@@ -32,7 +32,7 @@ _NOTHING: Final = raw({})
 
 
 def session_capabilities(spec: ServerSpec, owner: ClientContext | None) -> Mapping[str, object]:
-    """What we declare to a legacy server, on a shared link or on that owner's own."""
+    """Return what we declare to a legacy server, on a shared link or on this owner's own."""
     if owner:
         return _declare(spec, owner.capabilities)
     return _declare(spec, _ANY_CLIENTS) | ({"roots": _NOTHING} if spec.roots_from else {})

@@ -1,4 +1,4 @@
-"""Finding out which era a server speaks, and greeting it in that one."""
+"""The handshake, which finds out which era a server speaks and opens the link in that one."""
 
 import math
 from collections.abc import Mapping
@@ -35,9 +35,9 @@ from transports.protocol import (
 )
 
 # Silence this long suggests a legacy server. A slow modern one can still answer afterwards.
-PATIENCE: Final = 2.0
+PROBE_TIMEOUT: Final = 2.0
 # Over HTTP a legacy server refuses at once, so silence there is more likely a cold start.
-HTTP_PATIENCE: Final = 8.0
+HTTP_PROBE_TIMEOUT: Final = 8.0
 # The handshake's requests stay below this id, so a late answer matches no call.
 FIRST_CALL_ID: Final = 10
 _MAX_EARLY_REQUESTS: Final = 16
@@ -45,6 +45,8 @@ _MAX_EARLY_REQUESTS: Final = 16
 
 @attrs.frozen
 class ServerInfo:
+    """What a server said of itself in the handshake."""
+
     era: Era
     version: str
     capabilities: Mapping[str, Any] = attrs.field(factory=dict)
@@ -57,17 +59,21 @@ class ServerInfo:
             return offer is not None and offer is not False
         return isinstance(offer, dict) and bool(offer.get(feature))
 
-    def tries(self, experiment: str) -> bool:
+    def offers_experimental(self, experiment: str) -> bool:
         experiments = self.capabilities.get("experimental")
         return isinstance(experiments, dict) and experiments.get(experiment) not in (None, False)
 
 
 class HandshakeRefused(Exception):
-    """The server is there, but would not be greeted."""
+    """The server was reached, but the handshake failed."""
+
+    def __init__(self, reason: str, *, final: bool) -> None:
+        super().__init__(reason)
+        self.final = final  # Whether the server itself said no, so that it would do so again.
 
 
 def request_number(id: object) -> int | None:
-    """The number of one of our requests, from its id as a sloppy server echoes it: "7" or 7.0."""
+    """Return the number of one of our requests. A sloppy server may echo 7 as "7" or 7.0."""
     if isinstance(id, int):
         return id
     try:
@@ -86,29 +92,31 @@ class Handshake:
         # What the server asked before the handshake was over.
         self.early_requests: list[Request] = []
 
-    async def greet(
-        self, *, pinned: Era | None, likely: Era | None, patience: float = PATIENCE
+    async def run(
+        self, *, pinned: Era | None, likely: Era | None, probe_timeout: float = PROBE_TIMEOUT
     ) -> ServerInfo:
-        """Raises Refused or LinkClosed. The caller sets the time limit."""
+        """Raises HandshakeRefused or LinkClosed. The caller sets the time limit."""
         if (pinned or likely) is not Era.LEGACY:
             probe = self._probe()
-            await self._wait_for(probe, within=math.inf if pinned else patience)
+            await self._wait_for(probe, within=math.inf if pinned else probe_timeout)
             if MODERN_VERSION in _supported(self._answers.get(probe)):
-                await self._wait_for(self._probe(), within=patience)
+                await self._wait_for(self._probe(), within=probe_timeout)
             if self._discovered:
                 return self._discovered
             if pinned:
                 raise HandshakeRefused(
-                    f'it does not speak {MODERN_VERSION}; remove `protocol = "modern"`'
+                    f'it does not speak {MODERN_VERSION}; remove `protocol = "modern"`', final=True
                 )
         opened = await self._initialize(LATEST_LEGACY_VERSION)
         if not pinned and (server_info := await self._reconsider(opened)):
             return server_info
         if isinstance(opened, RpcError):
-            raise HandshakeRefused(f"it refused to initialize: {opened}")
+            raise HandshakeRefused(
+                f"it refused to initialize: {opened}", final=opened.code != INTERNAL_ERROR
+            )
         self._link.send(Notification("notifications/initialized", {}))
         version = read(opened, "protocolVersion", str) or LEGACY_VERSIONS[0]
-        return _greeting(Era.LEGACY, version, opened, read(opened, "serverInfo", dict))
+        return _server_info(Era.LEGACY, version, opened, read(opened, "serverInfo", dict))
 
     async def _initialize(self, version: str) -> Fields | RpcError:
         params = {
@@ -119,7 +127,7 @@ class Handshake:
         opening = self._send("initialize", pack(params))
         while opening not in self._answers and not self._discovered:
             self._take(await self._link.receive())
-        await self._wait_for(opening, within=PATIENCE)
+        await self._wait_for(opening, within=PROBE_TIMEOUT)
         answer = self._answers.get(opening, RpcError(INTERNAL_ERROR, "no answer"))
         # Some old servers refuse a newer revision, where they should offer their own.
         older = [each for each in LEGACY_VERSIONS[:-1] if each in _supported(answer)]
@@ -132,10 +140,12 @@ class Handshake:
         if not isinstance(opened, RpcError):
             if self._discovered:  # It took both. Has the second locked the first out?
                 self._discovered = None
-                await self._wait_for(self._probe(), within=PATIENCE)
+                await self._wait_for(self._probe(), within=PROBE_TIMEOUT)
         elif not self._discovered:
             probe = self._probe()
-            with trio.move_on_after(math.inf if opened.code == UNSUPPORTED_VERSION else PATIENCE):
+            with trio.move_on_after(
+                math.inf if opened.code == UNSUPPORTED_VERSION else PROBE_TIMEOUT
+            ):
                 while probe not in self._answers and not self._discovered:
                     self._take(await self._link.receive())
         return self._discovered
@@ -188,16 +198,16 @@ class Handshake:
             and MODERN_VERSION in (read(answer, "supportedVersions", list) or ())
         ):
             info = read(members(answer, "_meta"), SERVER_INFO, dict)
-            self._discovered = _greeting(Era.MODERN, MODERN_VERSION, answer, info)
+            self._discovered = _server_info(Era.MODERN, MODERN_VERSION, answer, info)
 
 
 def _supported(answer: Fields | RpcError | None) -> list[Any]:
-    """The revisions that a refusal names."""
+    """Return the revisions that a refusal names as supported."""
     data = members(answer.fields, "data") if isinstance(answer, RpcError) else {}
     return read(data, "supported", list) or []
 
 
-def _greeting(era: Era, version: str, result: Fields, info: dict[str, Any] | None) -> ServerInfo:
+def _server_info(era: Era, version: str, result: Fields, info: dict[str, Any] | None) -> ServerInfo:
     capabilities = read(result, "capabilities", dict) or {}
     return ServerInfo(
         era, version, capabilities, info or {}, read(result, "instructions", str) or ""

@@ -1,4 +1,4 @@
-"""The calls in flight on one link, and whose a server's question or log line therefore is."""
+"""The calls in flight on one link, and which clients the server may be working for."""
 
 import itertools
 from typing import Final
@@ -9,9 +9,9 @@ import trio
 from actors.kernel import Timer
 
 from .handshake import FIRST_CALL_ID
-from .messages import Call, Recipient
+from .messages import Call, Owner
 
-# A server may go on with a cancelled call, and what it says then is still that caller's.
+# A server may go on with a cancelled call, and what it sends then is still for that client.
 LINGER: Final = 10.0
 
 
@@ -20,9 +20,9 @@ class InFlightCall:
     id: int
     call: Call
     sent_at: float
+    active_at: float  # The last sign of progress, from which its timeout counts.
     timer: Timer | None = None
-    heard_at: float = 0.0
-    questions: int = 0  # Open ones. The server is not to blame for the time that they take.
+    open_input_requests: int = 0
 
 
 class InFlightCalls:
@@ -30,55 +30,53 @@ class InFlightCalls:
         self._ids = itertools.count(FIRST_CALL_ID)
         self.by_id: dict[int | None, InFlightCall] = {}
         self.by_call: dict[Call, InFlightCall] = {}
-        self._by_owner: dict[Recipient, dict[InFlightCall, None]] = {}
-        self._lingering: dict[Recipient, float] = {}  # Oldest first.
-        self._callers: list[Recipient] = []  # The first two that this link ever had.
+        self._by_owner: dict[Owner, dict[InFlightCall, None]] = {}
+        self._lingering: dict[Owner, float] = {}  # Until when, oldest first.
+        self._first_owners: list[Owner] = []  # The first two that this link ever served.
         self.load = 0  # Clients' calls, not our own.
 
     def next_id(self) -> int:
         return next(self._ids)
 
     def add(self, id: int, call: Call) -> InFlightCall:
-        self.by_id[id] = self.by_call[call] = flight = InFlightCall(id, call, trio.current_time())
+        now = trio.current_time()
+        self.by_id[id] = self.by_call[call] = sent = InFlightCall(id, call, now, now)
         if (owner := call.owner) is not None:
-            self._by_owner.setdefault(owner, {})[flight] = None
-            if len(self._callers) < 2 and owner not in self._callers:
-                self._callers.append(owner)
+            self._by_owner.setdefault(owner, {})[sent] = None
+            if len(self._first_owners) < 2 and owner not in self._first_owners:
+                self._first_owners.append(owner)
         self.load += call.generation is None
-        return flight
+        return sent
 
-    def remove(self, flight: InFlightCall, *, may_go_on: bool) -> None:
-        del self.by_id[flight.id], self.by_call[flight.call]
-        self.load -= flight.call.generation is None
-        if flight.timer:
-            flight.timer.cancel()
-        if (owner := flight.call.owner) is not None:
-            del self._by_owner[owner][flight]
+    def remove(self, sent: InFlightCall, *, may_go_on: bool) -> None:
+        del self.by_id[sent.id], self.by_call[sent.call]
+        self.load -= sent.call.generation is None
+        if sent.timer:
+            sent.timer.cancel()
+        if (owner := sent.call.owner) is not None:
+            del self._by_owner[owner][sent]
             if not self._by_owner[owner]:
                 del self._by_owner[owner]
             if may_go_on:
-                self._forget_lingerers()
+                self._expire_lingering()
                 self._lingering.pop(owner, None)
                 self._lingering[owner] = trio.current_time() + LINGER
 
-    def sole_flight(self) -> InFlightCall | None:
-        """A call of the only client that the server can be working for, if there is just one."""
-        self._forget_lingerers()
+    def call_of_sole_owner(self) -> InFlightCall | None:
+        """Return a call of the client that the server is working for, if there is just one."""
+        self._expire_lingering()
         if len(self._by_owner) != 1:
             return None
-        ((owner, in_flight),) = self._by_owner.items()
+        ((owner, calls),) = self._by_owner.items()
         if any(other is not owner for other in self._lingering):
             return None
-        return next(
-            (each for each in reversed(in_flight) if not each.questions), next(iter(in_flight))
-        )
+        not_asking = (each for each in reversed(calls) if not each.open_input_requests)
+        return next(not_asking, next(iter(calls)))
 
-    def sole_caller_ever(self) -> Recipient | None:
-        return self._callers[0] if len(self._callers) == 1 else None
+    def sole_owner_ever(self) -> Owner | None:
+        return self._first_owners[0] if len(self._first_owners) == 1 else None
 
-    def _forget_lingerers(self) -> None:
-        now = trio.current_time()
-        for owner in list(
-            itertools.takewhile(lambda o: self._lingering[o] <= now, self._lingering)
-        ):
-            del self._lingering[owner]
+    def _expire_lingering(self) -> None:
+        now, lingering = trio.current_time(), self._lingering
+        for owner in list(itertools.takewhile(lambda each: lingering[each] <= now, lingering)):
+            del lingering[owner]

@@ -1,13 +1,15 @@
-"""The life of a link, as a table from (state, event) to (state, effects). No I/O happens here.
+"""The lifecycle of a link, as a table from (state, event) to (state, effects). No I/O happens here.
 
 The rules:
 
+- Every link begins idle, and ends closed.
 - A first connect gets one attempt. After a close there are five, each after a longer pause.
 - Then the server has failed, and gets one more attempt each minute, for ever.
 - One that refused our credentials is left alone for 15 minutes, or until a login.
 - A call never waits out a pause. It brings the next attempt forward, and shares that one's fate.
 - A link that closes young, having answered no call, was one more failed attempt.
 - An idle server has no link and no timer. A call starts it.
+- A crash of the actor fails each of its links. The restarted actor makes new ones.
 - A pair that the table lacks changes nothing.
 """
 
@@ -71,17 +73,33 @@ class Idle:
     label: ClassVar = "idle"
 
 
-LinkState: TypeAlias = Pending | Connected | Failed | NeedsAuth | Disabled | Idle
+@attrs.frozen
+class Closed:
+    """The link is no longer needed. Users never see this state."""
+
+    label: ClassVar = "closed"
+
+
+LinkState: TypeAlias = Pending | Connected | Failed | NeedsAuth | Disabled | Idle | Closed
+INITIAL: Final = Idle()
 
 
 def cause_of(state: LinkState) -> Cause | None:
     return state.cause if isinstance(state, Pending | Failed | NeedsAuth) else None
 
 
+def reason_for(state: LinkState) -> str:
+    """Say why a call cannot be made in this state."""
+    if cause := cause_of(state):
+        return cause.reason
+    return "the runtime stopped it" if isinstance(state, Closed) else f"it is {state.label}"
+
+
 class Trigger(enum.Enum):
+    START = "start"
     DUE = "timer"
     WANTED = "call"
-    GREETED = "handshake done"
+    CONNECTED = "handshake done"
     CLOSED = "link closed"
     FAILED = "attempt failed"
     EXHAUSTED = "last attempt failed"
@@ -90,6 +108,8 @@ class Trigger(enum.Enum):
     ENABLE = "enable"
     RECONNECT = "reconnect"
     UNUSED = "unused"
+    CRASHED = "actor crashed"
+    STOP = "stop"
 
 
 @attrs.frozen
@@ -112,13 +132,15 @@ class Effect(enum.Enum):
 _T, _E = Trigger, Effect
 _RETRY: Final = (_E.HANG_UP, _E.FAIL_WAITING, _E.PAUSE)
 _STOP: Final = (_E.HANG_UP, _E.FAIL_WAITING)
+_ENABLED: Final = Pending, Connected, Failed, NeedsAuth, Idle
 
 TABLE: Final[
     Mapping[tuple[type[LinkState], Trigger], tuple[type[LinkState], tuple[Effect, ...]]]
 ] = {
+    (Idle, _T.START): (Pending, (_E.DIAL,)),
     (Pending, _T.DUE): (Pending, (_E.DIAL,)),
     (Pending, _T.WANTED): (Pending, (_E.HURRY,)),
-    (Pending, _T.GREETED): (Connected, (_E.SEND_WAITING,)),
+    (Pending, _T.CONNECTED): (Connected, (_E.SEND_WAITING,)),
     (Pending, _T.FAILED): (Pending, _RETRY),
     (Pending, _T.EXHAUSTED): (Failed, _RETRY),
     (Pending, _T.UNAUTHORIZED): (NeedsAuth, _RETRY),
@@ -141,23 +163,23 @@ TABLE: Final[
     (Connected, _T.UNUSED): (Idle, (_E.HANG_UP,)),
     (Idle, _T.WANTED): (Pending, (_E.DIAL,)),
     (Idle, _T.DISABLE): (Disabled, _STOP),
-    **{
-        (state, _T.RECONNECT): (Pending, (_E.HANG_UP, _E.DIAL))
-        for state in (Pending, Connected, Failed, NeedsAuth, Idle)
-    },
+    **{(state, _T.RECONNECT): (Pending, (_E.HANG_UP, _E.DIAL)) for state in _ENABLED},
+    **{(state, _T.CRASHED): (Failed, _STOP) for state in _ENABLED},
+    **{(state, _T.STOP): (Closed, _STOP) for state in (*_ENABLED, Disabled)},
 }
 
 
 def step(state: LinkState, event: LinkEvent) -> tuple[LinkState, tuple[Effect, ...]]:
     target, effects = TABLE.get((type(state), event.trigger), (type(state), ()))
-    if not effects or (target is type(state) and event.trigger is not Trigger.FAILED):
+    brings_cause = event.trigger in (Trigger.FAILED, Trigger.CRASHED)
+    if not effects or (target is type(state) and not brings_cause):
         return state, effects
     return _enter(target, state, event), effects
 
 
 def _enter(target: type[LinkState], state: LinkState, event: LinkEvent) -> LinkState:
-    if target is Disabled or target is Idle:
-        return Disabled() if target is Disabled else Idle()
+    if issubclass(target, Disabled | Idle | Closed):
+        return target()
     if target is Connected:
         assert event.server_info and isinstance(state, Pending)
         return Connected(event.server_info, event.generation, reached_on=state)
@@ -179,7 +201,7 @@ def _attempt(state: LinkState) -> Pending:
 
 
 def ending(state: LinkState, *, proven: bool) -> Trigger:
-    """What the end of an attempt or a link amounts to. A proven link earns fresh attempts."""
+    """Return the trigger for the end of an attempt or a link. A proven link earns new attempts."""
     last = _attempt(state)
     if isinstance(state, Connected) and (proven or last.cause is None):
         return Trigger.CLOSED
@@ -195,10 +217,12 @@ def pause(state: LinkState, chance: float) -> float:
 
 
 def diagram() -> str:
-    """The table as a Mermaid diagram, without the rows that leave a state as it was."""
+    """Draw the table in Mermaid, less the rows that keep a state or that apply to every state."""
     edges: dict[tuple[str, str], list[str]] = {}
     for (source, trigger), (target, _) in TABLE.items():
+        if trigger in (Trigger.CRASHED, Trigger.STOP):
+            continue
         if source is not target or trigger is Trigger.FAILED:
             edges.setdefault((source.__name__, target.__name__), []).append(trigger.value)
     lines = [f"    {a} --> {b}: {', '.join(labels)}" for (a, b), labels in edges.items()]
-    return "\n".join(["stateDiagram-v2", "    [*] --> Pending", *lines])
+    return "\n".join(["stateDiagram-v2", f"    [*] --> {type(INITIAL).__name__}", *lines])

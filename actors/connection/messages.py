@@ -1,21 +1,24 @@
-"""What others may send a connection, and what it tells them."""
+"""The messages that others may send a connection, and those that it sends them."""
 
-from collections.abc import Mapping
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Final, TypeAlias
 
 import attrs
 from msgspec import Struct
 
 from actors.kernel import Reply
+from actors.principal import Principal
 from transports.jsonrpc import Fields, Notification
 from transports.protocol import MODERN_VERSION, Era
 
 from .lifecycle import LinkState
 
+# What a server sends toward a client.
+
 
 @attrs.frozen(eq=False)
 class InputRequest:
-    """An elicitation, a sampling or a request for roots, in the form of neither era."""
+    """An elicitation, a sampling request or a request for roots, in the form of neither era."""
 
     method: str
     params: Fields
@@ -24,26 +27,35 @@ class InputRequest:
 
 @attrs.frozen
 class InputRequestCancelled:
-    question: InputRequest
+    input_request: InputRequest
 
 
 ServerMessage: TypeAlias = Notification | InputRequest | InputRequestCancelled
 
+# The connection calls this, so it may only post the message to whoever will handle it.
+Recipient: TypeAlias = Callable[[ServerMessage], None]
 
-class Recipient(Protocol):
-    def hear(self, news: ServerMessage) -> None:
-        """Pass something from the server on to a caller, without waiting."""
+
+# Who a call is from.
+
+
+@attrs.frozen(eq=False)
+class Owner:
+    """One client, as connections know it. An isolated server opens a link for each owner."""
+
+    principal: Principal
+    recipient: Recipient  # For what the server sends outside any call.
 
 
 @attrs.frozen
 class ClientContext:
-    """What a caller has said of itself: once in the legacy era, with each request in the modern."""
+    """What a client says of itself: once in the legacy era, and with each request in the modern."""
 
     version: str
     capabilities: Fields = attrs.field(factory=dict)
     info: Fields = attrs.field(factory=dict)
     log_level: str | None = None
-    # One of our own callers. It is asked questions the legacy way, but understands both eras.
+    # The library and the console. They are asked for input the legacy way, but read both eras.
     native: bool = False
 
     era: Era = attrs.field(init=False)
@@ -54,11 +66,14 @@ class ClientContext:
 
     @property
     def wanted_level(self) -> str | None:
-        """A modern caller that names no level wants no log. A legacy one leaves it to us."""
+        """A modern client that names no level wants no log. A legacy one leaves it to us."""
         return self.log_level or (None if self.version == MODERN_VERSION else "info")
 
 
-OUR_CONTEXT = ClientContext(MODERN_VERSION)
+_OUR_CONTEXT: Final = ClientContext(MODERN_VERSION)
+
+
+# What others send a connection.
 
 
 class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
@@ -68,23 +83,23 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     params: Fields  # Without `_meta`.
     reply: Reply[Fields]
     meta: Fields = {}  # Without the protocol's own keys.
-    client_context: ClientContext = OUR_CONTEXT
-    recipient: Recipient | None = None  # For what the server says about this call.
-    owner: Recipient | None = None  # The client: for what it says about no call.
+    client_context: ClientContext = _OUR_CONTEXT
+    recipient: Recipient | None = None  # For what the server sends about this call.
+    owner: Owner | None = None
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
     context: object = None  # For a server in this process.
-    # Set to ask one particular link: such a call never waits for another, nor causes one.
+    # Set on the runtime's own requests, which are for one link. They never wait for another.
     generation: int | None = None
 
 
 @attrs.frozen(eq=False, kw_only=True)
 class Subscribe:
-    """Tell the audience of each update to a resource, across reconnects, until cancelled."""
+    """Send the recipient each update of a resource, across reconnects, until cancelled."""
 
     uri: str
     recipient: Recipient
-    owner: Recipient
+    owner: Owner
     client_context: ClientContext
     reply: Reply[None]
 
@@ -98,12 +113,12 @@ class Cancel:
 class OwnerLeft:
     """A client has gone, and needs its own links no longer."""
 
-    owner: Recipient
+    owner: Owner
 
 
 @attrs.frozen
 class RootsChanged:
-    owner: Recipient
+    owner: Owner
 
 
 @attrs.frozen(eq=False)
@@ -115,7 +130,21 @@ class EnsureConnected:
 
 @attrs.frozen
 class Notify:
+    """Send a notification on the main link, if that is open."""
+
     notification: Notification
+
+
+@attrs.frozen
+class ReadStderr:
+    """Reply with the end of the running server's stderr. A stopped one's is in its state."""
+
+    reply: Reply[str]
+
+
+@attrs.frozen
+class CredentialsChanged:
+    """Someone has logged in or out, so links that failed are worth another attempt."""
 
 
 @attrs.frozen
@@ -135,7 +164,10 @@ class Reconnect:
 
 @attrs.frozen
 class Retire:
-    """Finish the calls that you have, then end."""
+    """Finish the calls in progress, then end."""
+
+
+# What a connection reports.
 
 
 @attrs.frozen
@@ -152,10 +184,15 @@ class ServerListChanged:
 
 @attrs.frozen
 class ChannelNotification:
-    """From a channel."""
-
     server: str
     notification: Notification
 
 
-Report: TypeAlias = StateChanged | ServerListChanged | ChannelNotification
+@attrs.frozen
+class SubscriptionsLost:
+    """The connection was restarted, and no longer knows who had subscribed."""
+
+    server: str
+
+
+Report: TypeAlias = StateChanged | ServerListChanged | ChannelNotification | SubscriptionsLost

@@ -1,53 +1,35 @@
-"""The connection actors of one runtime, memoized by name and config."""
+"""The pool, which starts a connection for each server and replaces it when its spec changes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 import trio
-
-from actors.kernel import keep
+from msgspec.structs import replace
 
 from .actor import Connection
-from .messages import Report, Retire
-from .spec import ConnectLimits, ServerSpec
-from .statistics import CallMetrics
+from .lifecycle import Disabled, Idle, LinkState, Pending
+from .limits import ConnectionLimits
+from .messages import Report
+from .spec import ServerSpec
+from .statistics import ConnectionStatistics
 
-# Two processes of one server may fight over its files. But one long call on the old process
-# must not hold up every new one for longer than this.
+# Two processes of one server may fight over its files, so a new one waits for the old one to end.
+# But one long call on the old process must not hold up every new call for longer than this.
 HANDOVER: Final = 10.0
 
 
 class Pool:
-    """A supervised child, whose own children come and go."""
+    """A supervisor whose children come and go. Others look up connections' handles in it."""
 
     name = "pool"
     vital = True
 
-    def __init__(self, windows: ConnectLimits, report: Callable[[Report], None]) -> None:
-        self.windows = windows
+    def __init__(self, limits: ConnectionLimits, report: Callable[[Report], None]) -> None:
+        self._limits = limits
         self._report = report
         self._connections: dict[str, Connection] = {}
-        self._leaving: dict[str, trio.Event] = {}  # Set when a successor may start.
+        self._handovers: dict[str, trio.Event] = {}  # Each is set when a successor may start.
         self._nursery: trio.Nursery | None = None
-
-    def update(self, specs: Iterable[ServerSpec]) -> None:
-        """An actor stays unless its spec has changed. One that goes finishes its calls first."""
-        before, self._connections = self._connections, {}
-        for spec in specs:
-            known = before.get(spec.name)
-            if known and known.spec == spec:
-                known.spec = spec  # For what may differ between equals, such as a limit.
-                self._connections[spec.name] = before.pop(spec.name)
-                continue
-            if known:
-                self._retire(before.pop(spec.name))
-                known.meter.restarts += 1
-            meter = known.meter if known else CallMetrics()
-            self._start(
-                Connection(spec, self.windows, self._pass_on, meter, self._leaving.get(spec.name))
-            )
-        for connection in before.values():
-            self._retire(connection)
 
     def get(self, name: str) -> Connection | None:
         return self._connections.get(name)
@@ -56,46 +38,72 @@ class Pool:
         return self._connections[name]
 
     def __iter__(self) -> Iterator[Connection]:
-        """In the order of the config."""
+        """Iterate in the order of the config."""
         return iter(self._connections.values())
+
+    def would_keep(self, spec: ServerSpec) -> bool:
+        """Whether `update` would leave this server's connection running."""
+        known = self._connections.get(spec.name)
+        return known is not None and known.spec == spec and not known.mailbox.closed
+
+    def update(self, specs: Iterable[ServerSpec]) -> None:
+        """Start, keep or retire connections, so that there is one for each spec."""
+        connections = {}
+        for spec in specs:
+            if self.would_keep(spec):
+                connections[spec.name] = self._connections[spec.name]
+            else:
+                connections[spec.name] = self._replace(self._connections.get(spec.name), spec)
+        for name in self._connections.keys() - connections.keys():
+            self._retire(self._connections[name])
+        self._connections = connections
 
     async def run(self) -> None:
         async with trio.open_nursery() as self._nursery:
             for connection in self:
-                self._start(connection)
+                self._nursery.start_soon(connection.supervise, name=connection.name)
             await trio.sleep_forever()
 
     def close(self) -> None:
         self._nursery = None
 
-    def _pass_on(self, connection: Connection, report: Report) -> None:
-        if self._connections.get(report.server) is connection:
-            self._report(report)
-
-    def _start(self, connection: Connection) -> None:
-        async def live() -> None:
-            try:
-                with connection.life:
-                    await keep(connection)
-            finally:
-                connection.gone.set()
-
-        self._connections[connection.spec.name] = connection
+    def _replace(self, old: Connection | None, spec: ServerSpec) -> Connection:
+        statistics = ConnectionStatistics(_configured_state(spec))
+        if old:
+            self._retire(old)
+            earlier = old.statistics()
+            statistics = replace(earlier, state=statistics.state, restarts=earlier.restarts + 1)
+        connection = Connection(
+            spec,
+            limits=self._limits,
+            statistics=statistics,
+            report=self._report,
+            predecessor_gone=self._handovers.get(spec.name),
+        )
         if self._nursery:
-            self._nursery.start_soon(live, name=connection.name)
+            self._nursery.start_soon(connection.supervise, name=connection.name)
+        return connection
 
     def _retire(self, connection: Connection) -> None:
-        async def hand_over(earlier: trio.Event | None, clear: trio.Event) -> None:
-            with trio.move_on_after(HANDOVER):
-                await connection.gone.wait()
-                if earlier is not None:
-                    await earlier.wait()
-            clear.set()
-            if self._leaving.get(name) is clear:
-                del self._leaving[name]
-
-        name = connection.spec.name
-        connection.mailbox.post(Retire())
+        connection.retire()
         if self._nursery:
-            earlier, self._leaving[name] = self._leaving.get(name), trio.Event()
-            self._nursery.start_soon(hand_over, earlier, self._leaving[name])
+            name, done = connection.spec.name, trio.Event()
+            self._nursery.start_soon(self._hand_over, connection, self._handovers.get(name), done)
+            self._handovers[name] = done
+
+    async def _hand_over(
+        self, connection: Connection, earlier: trio.Event | None, done: trio.Event
+    ) -> None:
+        with trio.move_on_after(HANDOVER):
+            await connection.gone.wait()
+            if earlier is not None:
+                await earlier.wait()
+        done.set()
+        if self._handovers.get(connection.spec.name) is done:
+            del self._handovers[connection.spec.name]
+
+
+def _configured_state(spec: ServerSpec) -> LinkState:
+    if spec.disabled:
+        return Disabled()
+    return Idle() if spec.lazy and spec.cached_era else Pending()

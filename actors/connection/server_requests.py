@@ -1,8 +1,14 @@
-"""What a legacy server asks of a client or logs to it, steered to the right one or to none."""
+"""A legacy server's own requests and log messages, passed to the client that they are for.
+
+Such a message does not name the call that it belongs to. Over HTTP, the stream that it came on
+does. Otherwise it is passed on only if the server can be working for just one client.
+"""
 
 import logging
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from functools import partial
+from typing import Final
 
 import attrs
 import outcome
@@ -16,6 +22,7 @@ from transports.jsonrpc import (
     Id,
     Notification,
     Request,
+    Response,
     RpcError,
     members,
     raw,
@@ -26,17 +33,15 @@ from transports.jsonrpc import (
 from transports.protocol import URL_ELICITATION_REQUIRED
 
 from .handshake import request_number
-from .in_flight import InFlightCall
-from .messages import InputRequest, InputRequestCancelled, Recipient
+from .in_flight import InFlightCall, InFlightCalls
+from .messages import InputRequest, InputRequestCancelled, Owner, Recipient
+from .services import LinkServices
 from .spec import ServerSpec
-
-if TYPE_CHECKING:
-    from .session import ServerSession
 
 logger = logging.getLogger(__name__)
 
-MAX_OPEN_QUESTIONS: Final = 1000
-_QUESTIONS: Final = "elicitation/create", "sampling/createMessage", "roots/list"
+MAX_OPEN_REQUESTS: Final = 1000
+_INPUT_METHODS: Final = "elicitation/create", "sampling/createMessage", "roots/list"
 
 
 def configured_roots(spec: ServerSpec) -> Fields:
@@ -44,119 +49,121 @@ def configured_roots(spec: ServerSpec) -> Fields:
 
 
 @attrs.frozen
-class Answered:
-    server_requests: "ServerRequests"
-    id: Id
-    answer: outcome.Maybe[Fields]
-
-
-@attrs.frozen
-class _Open:
-    question: InputRequest
+class _OpenRequest:
+    input_request: InputRequest
     recipient: Recipient
-    flight: InFlightCall | None
+    during: InFlightCall | None
+
+    def cancel(self) -> None:
+        self.recipient(InputRequestCancelled(self.input_request))
 
 
 class ServerRequests:
-    def __init__(self, session: "ServerSession") -> None:
-        self._session = session
-        self._open: dict[Id | None, _Open] = {}
-        # Who was sent to each URL, and so may hear that the visit is over.
-        self._visitors: OrderedDict[str | None, Recipient] = OrderedDict()
+    def __init__(
+        self,
+        services: LinkServices,
+        owner: Owner | None,
+        in_flight: InFlightCalls,
+        send: Callable[[Response], None],
+    ) -> None:
+        self._spec = services.spec
+        self._scheduler = services.scheduler
+        self._owner = owner
+        self._in_flight = in_flight
+        self._send = send
+        self._open: dict[Id | None, _OpenRequest] = {}
+        # Who got each URL elicitation, and so may be told that it is complete.
+        self._url_elicitations: OrderedDict[str | None, Owner] = OrderedDict()
 
-    def asked(self, request: Request) -> None:
+    def requested(self, request: Request) -> None:
         try:
-            if (answer := self._own_answer(request)) is None:
-                return self._pass_on(request)
-            self._session.tell(respond(request.id, answer))
+            if (result := self._own_result(request)) is None:
+                self._pass_on(request)
+            else:
+                self._send(respond(request.id, result))
         except RpcError as error:
-            self._session.tell(respond(request.id, error))
-
-    def answered(self, id: Id, answer: outcome.Maybe[Fields]) -> None:
-        if self._close(id):
-            given = answer.value if isinstance(answer, outcome.Value) else answer.error
-            given = given if isinstance(given, dict | RpcError) else errors.cancelled()
-            self._session.tell(respond(id, given))
+            self._send(respond(request.id, error))
 
     def notified(self, notification: Notification) -> None:
         match notification.method:
             case "notifications/message":
-                self._log(notification)
+                self._pass_on_log(notification)
             case "notifications/cancelled":
-                if closed := self._close(read_id(notification.params, "requestId")):
-                    closed.recipient.hear(InputRequestCancelled(closed.question))
+                if opened := self._take(read_id(notification.params, "requestId")):
+                    opened.cancel()
             case "notifications/elicitation/complete":
                 id = read(notification.params, "elicitationId", str)
-                if visitor := self._visitors.pop(id, None):
-                    visitor.hear(notification)
+                if owner := self._url_elicitations.pop(id, None):
+                    owner.recipient(notification)
 
-    def failed(self, flight: InFlightCall, error: RpcError) -> None:
+    def call_failed(self, sent: InFlightCall, error: RpcError) -> None:
         if error.code == URL_ELICITATION_REQUIRED:
             for each in read(members(error.fields, "data"), "elicitations", list[Fields]) or ():
-                self._note_visitor(each, flight.call.owner)
+                self._note_url_elicitation(each, sent.call.owner)
 
     def close(self) -> None:
         while self._open:
-            _, closed = self._open.popitem()
-            closed.recipient.hear(InputRequestCancelled(closed.question))
+            self._open.popitem()[1].cancel()
 
-    def _own_answer(self, request: Request) -> Fields | None:
-        spec = self._session.spec
+    def _own_result(self, request: Request) -> Fields | None:
         if request.method == "ping":
             return {}
-        if request.method not in _QUESTIONS:
+        if request.method not in _INPUT_METHODS:
             raise RpcError(METHOD_NOT_FOUND, f"This client does not support {request.method}.")
         # A shared server would go on using one client's roots for the others.
-        someone_knows = spec.roots is None and (self._session.owner or spec.roots_from)
-        if request.method == "roots/list" and not someone_knows:
-            return configured_roots(spec)
+        someone_has_roots = self._spec.roots is None and (self._owner or self._spec.roots_from)
+        if request.method == "roots/list" and not someone_has_roots:
+            return configured_roots(self._spec)
         return None
 
     def _pass_on(self, request: Request) -> None:
-        session = self._session
-        if len(self._open) >= MAX_OPEN_QUESTIONS or request.id in self._open:
+        if len(self._open) >= MAX_OPEN_REQUESTS or request.id in self._open:
             raise errors.busy("The client")
-        flight = self._flight_of(request.parent)
-        recipient = flight.call.recipient if flight else session.owner
-        if request.method == "roots/list" and not session.owner:
-            recipient = session.spec.roots_from
+        during = self._call_of(request.parent)
+        if request.method == "roots/list" and not self._owner:
+            recipient = self._spec.roots_from
+        elif during:
+            recipient = during.call.recipient
+        else:
+            recipient = self._owner.recipient if self._owner else None
         if recipient is None:
-            refusal = errors.unattributable(session.spec.name)
+            refusal = errors.unattributable(self._spec.name)
             logger.warning("%s", refusal)
             raise refusal
-        reply = Reply[Fields](lambda answer: session.post(Answered(self, request.id, answer)))
-        question = InputRequest(request.method, request.params, reply)
-        self._open[request.id] = _Open(question, recipient, flight)
-        if flight:
-            flight.questions += 1
-        self._note_visitor(request.params, flight.call.owner if flight else session.owner)
-        recipient.hear(question)
+        reply = Reply[Fields](self._scheduler.via_mailbox(partial(self._answered, request.id)))
+        input_request = InputRequest(request.method, request.params, reply)
+        self._open[request.id] = _OpenRequest(input_request, recipient, during)
+        if during:
+            during.open_input_requests += 1
+        self._note_url_elicitation(request.params, during.call.owner if during else self._owner)
+        recipient(input_request)
 
-    def _flight_of(self, parent: Id | None) -> InFlightCall | None:
-        in_flight = self._session.in_flight
-        return (
-            in_flight.sole_flight()
-            if parent is None
-            else in_flight.by_id.get(request_number(parent))
-        )
+    def _answered(self, id: Id, answer: outcome.Maybe[Fields]) -> None:
+        if self._take(id):
+            given = answer.value if isinstance(answer, outcome.Value) else answer.error
+            given = given if isinstance(given, dict | RpcError) else errors.cancelled()
+            self._send(respond(id, given))
 
-    def _log(self, message: Notification) -> None:
-        session = self._session
-        if flight := self._flight_of(message.parent):
-            recipient = flight.call.recipient
-        else:
-            recipient = session.owner or session.in_flight.sole_caller_ever()
-        if recipient:
-            recipient.hear(message)
+    def _call_of(self, parent: Id | None) -> InFlightCall | None:
+        if parent is None:
+            return self._in_flight.call_of_sole_owner()
+        return self._in_flight.by_id.get(request_number(parent))
 
-    def _note_visitor(self, elicitation: Fields, visitor: Recipient | None) -> None:
-        if visitor and (id := read(elicitation, "elicitationId", str)):
-            self._visitors[id] = visitor
-            if len(self._visitors) > MAX_OPEN_QUESTIONS:
-                self._visitors.popitem(last=False)
+    def _pass_on_log(self, message: Notification) -> None:
+        if during := self._call_of(message.parent):
+            if during.call.recipient:
+                during.call.recipient(message)
+        elif owner := self._owner or self._in_flight.sole_owner_ever():
+            owner.recipient(message)
 
-    def _close(self, id: Id | None) -> _Open | None:
-        if (closed := self._open.pop(id, None)) and closed.flight:
-            closed.flight.questions -= 1
-            closed.flight.heard_at = trio.current_time()
-        return closed
+    def _note_url_elicitation(self, elicitation: Fields, owner: Owner | None) -> None:
+        if owner and (id := read(elicitation, "elicitationId", str)):
+            self._url_elicitations[id] = owner
+            if len(self._url_elicitations) > MAX_OPEN_REQUESTS:
+                self._url_elicitations.popitem(last=False)
+
+    def _take(self, id: Id | None) -> _OpenRequest | None:
+        if (opened := self._open.pop(id, None)) and opened.during:
+            opened.during.open_input_requests -= 1
+            opened.during.active_at = trio.current_time()
+        return opened

@@ -1,10 +1,11 @@
-"""One live link. Our own ids and progress tokens replace the callers'."""
+"""A session with a server, on one open link. Our ids and progress tokens replace the clients'."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Final
+from functools import partial
+from typing import Final
 
-import attrs
 import outcome
 import trio
 
@@ -36,41 +37,46 @@ from transports.protocol import (
 from .envelope import wire_params
 from .handshake import ServerInfo, request_number
 from .in_flight import InFlightCall, InFlightCalls
-from .messages import Call, ClientContext, Recipient
+from .messages import Call, ChannelNotification, ClientContext, Owner, Recipient, ServerListChanged
 from .server_requests import ServerRequests
-from .subscriptions import LegacySubscriptions, ModernSubscriptions
-
-if TYPE_CHECKING:
-    from .slot import LinkSlot
+from .services import LinkServices
+from .subscriptions import LegacySubscriptions, ModernSubscriptions, Subscribers
 
 _LIST_CHANGES: Final = {f"notifications/{each}/list_changed": each for each in LIST_FLAGS}
-
-
-@attrs.frozen
-class Overdue:
-    session: "ServerSession"
-    id: int
+# One count for all, so that no number comes again after a connection restarts.
+_generations: Final = itertools.count(1)
 
 
 class ServerSession:
     def __init__(
-        self, line: "LinkSlot", link: Link, server_info: ServerInfo, generation: int
+        self,
+        services: LinkServices,
+        link: Link,
+        server_info: ServerInfo,
+        *,
+        owner: Owner | None,
+        subscribers: Subscribers,
+        resend: Callable[[Call], bool],
     ) -> None:
-        self._line = line
+        """`resend` is offered each call that the server turned away, and says if it takes it."""
+        self._services = services
+        self._spec = services.spec
         self._link = link
-        self._meter = line.actor.meter
+        self._owner = owner
+        self._subscribers = subscribers
+        self._resend = resend
         self._log_level: str | None = None
         self.server_info = server_info
-        self.generation = generation
-        self.spec, self.owner = line.actor.spec, line.key.owner
-        self.post, self.after = line.actor.mailbox.post, line.actor.after
-        self.list_changed = line.actor.list_changed
-        self.served = False
+        self.generation = next(_generations)
+        self.opened_at = self.used_at = trio.current_time()
+        self.served = False  # Whether the server has answered a client's call.
         self.in_flight = InFlightCalls()
-        self.server_requests = ServerRequests(self)
+        self._server_requests = ServerRequests(services, owner, self.in_flight, self.notify)
         self.subscriptions = (
-            ModernSubscriptions if server_info.era is Era.MODERN else LegacySubscriptions
-        )(self, line.subscribers)
+            ModernSubscriptions(self, subscribers, services, server_info)
+            if server_info.era is Era.MODERN
+            else LegacySubscriptions(self, subscribers)
+        )
 
     @property
     def stderr(self) -> str:
@@ -83,18 +89,17 @@ class ServerSession:
     def send(self, call: Call) -> None:
         """Raises LinkClosed if the call could not be sent, and so has not run."""
         if self._link.congested and call.generation is None:
-            return call.reply.fail(errors.busy(f"Server {self.spec.name}"))
+            return call.reply.fail(errors.busy(f"Server {self._spec.name}"))
         if call.client_context.log_level or self._log_level:
-            self._open_log(call.client_context)
+            self._lower_log_level(call.client_context)
         id, timeout = self.in_flight.next_id(), self._timeout(call)
-        # Progress extends a timeout, so it is asked for even if the caller has no use for it.
+        # Progress extends a timeout, so it is asked for even if the client has no use for it.
         token = id if call.wants_progress or (timeout and call.generation is None) else None
-        params = wire_params(call, self.spec, self.server_info.era, token)
+        params = wire_params(call, self._spec, self.server_info.era, token)
         self._link.send(Request(id, call.method, params, None, call.headers, call.context))
-        flight = self.in_flight.add(id, call)
+        sent = self.in_flight.add(id, call)
         if timeout:
-            flight.timer = self.after(timeout, Overdue(self, id))
-            flight.heard_at = trio.current_time()
+            self._check_deadline_after(timeout, sent)
 
     def request(
         self,
@@ -103,7 +108,7 @@ class ServerSession:
         settled: Callable[[outcome.Maybe[Fields]], None] = lambda result: None,
         recipient: Recipient | None = None,
     ) -> Call:
-        """A request of our own. `settled` is called within the actor, and never at once."""
+        """Send a request of our own. `settled` is called within the actor, and never at once."""
         call = Call(
             method=method,
             params=params,
@@ -113,34 +118,26 @@ class ServerSession:
         )
         try:
             self.send(call)
-        except LinkClosed:  # Word of that is on its way, and will settle it.
+        except LinkClosed:  # The attempt is about to report that, and `close` will settle it.
             self.in_flight.add(self.in_flight.next_id(), call)
         return call
 
-    def tell(self, message: Message) -> None:
-        """Send what needs no answer."""
+    def notify(self, message: Message) -> None:
+        """Send what needs no answer, unless the server has stopped reading."""
         with suppress(LinkClosed):
             if not self._link.congested:
                 self._link.send(message)
 
     def cancel(self, call: Call, error: RpcError) -> None:
-        if flight := self.in_flight.by_call.get(call):
-            self.tell(Notification("notifications/cancelled", pack({"requestId": flight.id})))
-            self._settle(flight, error, may_go_on=True)
-
-    def check_deadline(self, id: int) -> None:
-        if (flight := self.in_flight.by_id.get(id)) and (timeout := self._timeout(flight.call)):
-            left = timeout if flight.questions else flight.heard_at + timeout - trio.current_time()
-            if left > 0:
-                flight.timer = self.after(left, Overdue(self, id))
-            else:
-                self.cancel(flight.call, errors.timed_out(self.spec.name, timeout))
+        if sent := self.in_flight.by_call.get(call):
+            self.notify(Notification("notifications/cancelled", pack({"requestId": sent.id})))
+            self._settle(sent, error, may_go_on=True)
 
     def close(self, reason: str) -> None:
         self.subscriptions.close()
-        self.server_requests.close()
-        for flight in list(self.in_flight.by_id.values()):
-            self._settle(flight, errors.interrupted(self.spec.name, reason))
+        self._server_requests.close()
+        for sent in list(self.in_flight.by_id.values()):
+            self._settle(sent, errors.interrupted(self._spec.name, reason))
 
     def receive(self, message: Incoming) -> None:
         match message:
@@ -151,84 +148,95 @@ class ServerSession:
             case Notification():
                 self._notified(message)
             case Request():
-                self.server_requests.asked(message)
+                self._server_requests.requested(message)
             case Unreadable(is_response=True) if message.id is not None:
-                self._lose(Lost(message.id, f"its reply could not be read. {message.error}"))
+                self._lost(Lost(message.id, f"its reply could not be read. {message.error}"))
             case Unreadable() if message.id is not None:
-                self.tell(Failure(message.id, message.error))
+                self.notify(Failure(message.id, message.error))
             case Lost():
-                self._lose(message)
+                self._lost(message)
             case Batch():
                 for item in message.items:
                     self.receive(item)
 
     def _timeout(self, call: Call) -> float | None:
         if call.generation is None:
-            return self.spec.call_timeout
-        return None if call.method == "subscriptions/listen" else self.spec.request_timeout
+            return self._spec.call_timeout
+        return None if call.method == "subscriptions/listen" else self._spec.request_timeout
 
-    def _open_log(self, client_context: ClientContext) -> None:
+    def _check_deadline_after(self, delay: float, sent: InFlightCall) -> None:
+        sent.timer = self._services.scheduler.call_later(delay, partial(self._check_deadline, sent))
+
+    def _check_deadline(self, sent: InFlightCall) -> None:
+        timeout = self._timeout(sent.call)
+        assert timeout
+        # The server is not to blame for the time that a person takes to answer it.
+        now = trio.current_time()
+        remaining = timeout if sent.open_input_requests else sent.active_at + timeout - now
+        if remaining > 0:
+            self._check_deadline_after(remaining, sent)
+        else:
+            self.cancel(sent.call, errors.timed_out(self._spec.name, timeout))
+
+    def _lower_log_level(self, client: ClientContext) -> None:
         """A session has one level, so it gets the lowest wanted. The endpoint filters by client."""
-        level, known = client_context.wanted_level, self._log_level
-        if (
-            self.server_info.era is Era.MODERN
-            or not level
-            or not self.server_info.offers("logging")
-        ):
+        level, known, server = client.wanted_level, self._log_level, self.server_info
+        if server.era is Era.MODERN or not level or not server.offers("logging"):
             return
         if known is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(known):
             self._log_level = level
             self.request("logging/setLevel", pack({"level": level}))
 
     def _answered(self, id: object, answer: Fields | RpcError) -> None:
-        # With no flight, it is a stray, a repeat, or too late.
-        if flight := self.in_flight.by_id.get(request_number(id)):
-            self.served = self.served or flight.call.generation is None
+        # A response that matches no call is a stray, a repeat, or too late.
+        if sent := self.in_flight.by_id.get(request_number(id)):
+            self.served = self.served or sent.call.generation is None
             if isinstance(answer, RpcError):
-                self.server_requests.failed(flight, answer)
-            self._settle(flight, answer)
+                self._server_requests.call_failed(sent, answer)
+            self._settle(sent, answer)
 
-    def _lose(self, lost: Lost) -> None:
-        if not (flight := self.in_flight.by_id.get(request_number(lost.id))):
+    def _lost(self, lost: Lost) -> None:
+        if not (sent := self.in_flight.by_id.get(request_number(lost.id))):
             return
-        name, reason = self.spec.name, self.spec.scrub(lost.reason)
+        name, reason = self._spec.name, self._spec.scrub(lost.reason)
         if lost.delivery is Delivery.MAY_HAVE_RUN:
-            self.cancel(flight.call, errors.interrupted(name, reason))
-        elif lost.delivery is Delivery.TURNED_AWAY and self._line.take_back(flight.call):
-            self.in_flight.remove(flight, may_go_on=False)
+            self.cancel(sent.call, errors.interrupted(name, reason))
+        elif lost.delivery is Delivery.TURNED_AWAY and self._resend(sent.call):
+            self.in_flight.remove(sent, may_go_on=False)
         else:
-            self._settle(flight, errors.unavailable(name, reason))
+            self._settle(sent, errors.unavailable(name, reason))
 
     def _settle(
-        self, flight: InFlightCall, answer: Fields | RpcError, *, may_go_on: bool = False
+        self, sent: InFlightCall, answer: Fields | RpcError, *, may_go_on: bool = False
     ) -> None:
-        self.in_flight.remove(flight, may_go_on=may_go_on)
-        if flight.call.generation is None:
-            self._line.used_at = now = trio.current_time()
-            self._meter.note(now - flight.sent_at, isinstance(answer, RpcError))
+        self.in_flight.remove(sent, may_go_on=may_go_on)
+        if sent.call.generation is None:
+            self.used_at = now = trio.current_time()
+            self._services.metrics.count_call(now - sent.sent_at, isinstance(answer, RpcError))
         if isinstance(answer, RpcError):
-            flight.call.reply.fail(answer)
+            sent.call.reply.fail(answer)
         else:
-            flight.call.reply.succeed(answer)
+            sent.call.reply.succeed(answer)
 
     def _notified(self, notification: Notification) -> None:
-        method, params = notification.method, notification.params
+        method, params, calls = notification.method, notification.params, self.in_flight.by_id
         if method == "notifications/progress":
-            if flight := self.in_flight.by_id.get(request_number(read_id(params, "progressToken"))):
-                flight.heard_at = trio.current_time()
-                if flight.call.wants_progress and flight.call.recipient:
-                    flight.call.recipient.hear(notification)
+            if sent := calls.get(request_number(read_id(params, "progressToken"))):
+                sent.active_at = trio.current_time()
+                if sent.call.wants_progress and sent.call.recipient:
+                    sent.call.recipient(notification)
         elif capability := _LIST_CHANGES.get(method):
-            self.list_changed(capability)
+            self._services.report(ServerListChanged(self._spec.name, capability))
         elif method == "notifications/resources/updated":
-            self._line.subscribers.updated(notification)
+            self._subscribers.updated(notification)
         elif method == "notifications/subscriptions/acknowledged":
             id = read_id(members(params, "_meta"), SUBSCRIPTION_ID) or notification.parent
-            flight = self.in_flight.by_id.get(request_number(id))
-            if flight and flight.call.generation is not None and flight.call.recipient:
-                flight.call.recipient.hear(notification)
+            sent = calls.get(request_number(id))
+            if sent and sent.call.generation is not None and sent.call.recipient:
+                sent.call.recipient(notification)
         elif (name := method.removeprefix("notifications/")) in (CHANNEL, CHANNEL_PERMISSION):
-            if self.spec.channel and not self.owner and self.server_info.tries(name):
-                self._line.actor.pushed(notification)
+            declared = self.server_info.offers_experimental(name)
+            if self._spec.channel and declared and not self._owner:
+                self._services.report(ChannelNotification(self._spec.name, notification))
         else:
-            self.server_requests.notified(notification)
+            self._server_requests.notified(notification)

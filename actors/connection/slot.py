@@ -1,11 +1,11 @@
-"""One link through its generations: the lifecycle table, put into effect."""
+"""A slot holds one link at a time, and carries out the effects of the lifecycle table."""
 
 import math
 import random
 import weakref
-from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias, assert_never
+from functools import partial
+from typing import Final, NamedTuple, Protocol, TypeAlias, assert_never
 
-import attrs
 import trio
 
 from actors import errors
@@ -14,66 +14,66 @@ from transports.link import LinkClosed
 from transports.protocol import Era
 
 from . import lifecycle
-from .attempt import Attempt, Ended, HandshakeDone
+from .attempt import Attempt, AttemptEnded, AttemptReport, HandshakeDone
 from .envelope import session_capabilities
-from .lifecycle import Disabled, Effect, Idle, LinkEvent, LinkState, Pending, Trigger
-from .messages import Call, ClientContext, EnsureConnected, Recipient, Subscribe
+from .lifecycle import Effect, LinkEvent, LinkState, Trigger
+from .messages import Call, ClientContext, EnsureConnected, Owner, Subscribe
+from .services import LinkServices
 from .session import ServerSession
 from .subscriptions import Subscribers
-
-if TYPE_CHECKING:
-    from .actor import Connection
 
 # A link that lasts this long has proven itself, even if nobody called.
 STABLE_AFTER: Final = 10.0
 # However many calls come, a server that fails is not started more often than this.
 MIN_PAUSE: Final = 0.25
 
-
-@attrs.frozen
-class Due:
-    line: "LinkSlot"
+NeedsLink: TypeAlias = Call | Subscribe | EnsureConnected
 
 
 class LinkKey(NamedTuple):
-    era: Era | None = None  # None: the server's own.
-    owner: Recipient | None = None  # None: shared.
+    era: Era | None = None  # None: whichever the server speaks.
+    owner: Owner | None = None  # None: all clients share it.
 
 
-Wanting: TypeAlias = Call | Subscribe | EnsureConnected
+class SlotObserver(Protocol):
+    """Decides what concerns more than one slot."""
+
+    def slot_for(self, request: Call | Subscribe) -> "LinkSlot": ...
+
+    def state_changed(self, slot: "LinkSlot", before: LinkState) -> None: ...
+
+    def attempt_ended(self, slot: "LinkSlot", ended: AttemptEnded) -> None: ...
 
 
 class LinkSlot:
     def __init__(
-        self, actor: "Connection", key: LinkKey, client_context: ClientContext | None = None
+        self,
+        services: LinkServices,
+        observer: SlotObserver,
+        key: LinkKey,
+        likely_era: Era | None,
+        owner_context: ClientContext | None = None,
     ) -> None:
-        """`terms` are the owner's, if it has one."""
-        self.actor = actor
+        self._services = services
+        self._observer = observer
+        self._owner_context = owner_context
         self.key = key
-        self.subscribers = Subscribers()
-        self.used_at = trio.current_time()
-        self.orphaned = False  # Its owner has left.
-        self._spec = actor.spec
-        self._terms = client_context
-        self._taken_back: weakref.WeakSet[Call] = weakref.WeakSet()
-        self.state: LinkState = Disabled() if actor.spec.disabled else Pending()
-        if (
-            key == LinkKey()
-            and actor.spec.lazy
-            and actor.spec.recalled_era
-            and not actor.spec.disabled
-        ):
-            self.state = Idle()
-        self.attempt: Attempt | None = None
+        self.likely_era = likely_era
         self.session: ServerSession | None = None
-        self._waiting: dict[Wanting, None] = {}  # An ordered set.
+        self.subscribers = Subscribers()
+        self.owner_left = False
+        self._state: LinkState = lifecycle.INITIAL
+        self._attempt: Attempt | None = None
+        self._last_attempt_gone = services.predecessor_gone
+        self._waiting: dict[NeedsLink, None] = {}  # An ordered set.
+        self._resent: weakref.WeakSet[Call] = weakref.WeakSet()
         self._timer: Timer | None = None
-        self._last_gone = actor.predecessor_gone
-        # Asking a remote server costs little, and it may have been upgraded.
-        stale = actor.spec.remote and actor.spec.recalled_era is Era.LEGACY
-        self.likely = None if stale else actor.spec.recalled_era
-        self._connected_at = 0.0
         self._not_before = -math.inf
+        self._used_at = trio.current_time()
+
+    @property
+    def state(self) -> LinkState:
+        return self._state
 
     @property
     def load(self) -> int:
@@ -83,7 +83,23 @@ class LinkSlot:
     def in_use(self) -> bool:
         return bool(self.load or self.subscribers.by_uri)
 
-    def submit(self, request: Wanting) -> None:
+    @property
+    def used_at(self) -> float:
+        return max(self._used_at, self.session.used_at) if self.session else self._used_at
+
+    def mark_used(self) -> None:
+        self._used_at = trio.current_time()
+
+    def apply(self, event: LinkEvent) -> None:
+        """Take one step in the lifecycle table. Nothing else changes the state."""
+        before = self._state
+        self._state, effects = lifecycle.step(before, event)
+        for effect in effects:
+            self._perform(effect)
+        if self._state is not before:
+            self._observer.state_changed(self, before)
+
+    def submit(self, request: NeedsLink) -> None:
         if self.session and isinstance(request, Call) and not self._waiting:
             try:
                 return self.session.send(request)
@@ -91,18 +107,6 @@ class LinkSlot:
                 pass
         self._waiting[request] = None
         self.apply(LinkEvent(Trigger.WANTED))
-
-    def take_back(self, call: Call) -> bool:
-        """Keep for the next link a call that this one was not allowed to make, but only once."""
-        if call.generation is not None or call in self._taken_back:
-            return False
-        self._taken_back.add(call)
-        self._waiting[call] = None
-        return True
-
-    def take_waiting(self) -> list[Wanting]:
-        waiting, self._waiting = self._waiting, {}
-        return list(waiting)
 
     def cancel(self, request: Call | Subscribe) -> None:
         if request in self._waiting:
@@ -114,101 +118,109 @@ class LinkSlot:
         elif self.session:
             self.session.cancel(request, errors.cancelled())
 
-    def due(self) -> None:
-        if self._timer and self._timer.expired:
-            self._timer = None
-            self.apply(LinkEvent(Trigger.DUE))
+    def take_waiting(self) -> list[NeedsLink]:
+        waiting, self._waiting = self._waiting, {}
+        return list(waiting)
 
-    def greeted(self, report: HandshakeDone) -> None:
-        self.likely = report.server_info.era
-        self._connected_at = self.used_at = trio.current_time()
-        generation = next(self.actor.generations)
-        self.session = ServerSession(self, report.link, report.server_info, generation)
-        self.session.subscriptions.start()
-        self.apply(
-            LinkEvent(Trigger.GREETED, server_info=report.server_info, generation=generation)
-        )
-
-    def ended(self, report: Ended) -> None:
-        now = trio.current_time()
-        proven = bool(
-            self.session and (self.session.served or now - self._connected_at >= STABLE_AFTER)
-        )
-        trigger = lifecycle.ending(self.state, proven=proven)
-        if isinstance(report.error, trio.TooSlowError):
-            # Perhaps our first message wedged it. Open with the other one next time.
-            self.likely = None if self.likely is Era.LEGACY else Era.LEGACY
+    def link_ended(self, ended: AttemptEnded) -> None:
+        """Move on after the link has closed, or has failed to open."""
+        now, session = trio.current_time(), self.session
+        proven = bool(session and (session.served or now - session.opened_at >= STABLE_AFTER))
+        trigger = lifecycle.ending(self._state, proven=proven)
+        if isinstance(ended.error, trio.TooSlowError):
+            # Perhaps our first message made it hang. Open with the other one next time.
+            self.likely_era = None if self.likely_era is Era.LEGACY else Era.LEGACY
         self._not_before = now if trigger is Trigger.CLOSED else now + MIN_PAUSE
-        self.apply(LinkEvent(trigger, report.cause))
+        self.apply(LinkEvent(trigger, ended.cause))
         if self._waiting:
             self.apply(LinkEvent(Trigger.WANTED))
-
-    def stop(self) -> None:
-        """Fail everything, and be as if never started."""
-        self._hang_up("the runtime stopped it")
-        self._fail_waiting("the runtime stopped it")
-        self.state = self.state if isinstance(self.state, Disabled | Idle) else Pending()
-
-    def apply(self, event: LinkEvent) -> None:
-        before = self.state
-        self.state, effects = lifecycle.step(before, event)
-        for effect in effects:
-            self._perform(effect)
-        if self.state is not before:
-            self.actor.state_changed(self, before)
 
     def _perform(self, effect: Effect) -> None:
         match effect:
             case Effect.DIAL:
                 self._dial()
             case Effect.PAUSE:
-                delay = lifecycle.pause(self.state, random.random())
-                self._timer = self.actor.after(delay, Due(self))
+                delay = lifecycle.pause(self._state, random.random())
+                self._timer = self._services.scheduler.call_later(delay, self._pause_ended)
             case Effect.HURRY:
                 if self._timer:
                     self._timer.advance_to(self._not_before)
             case Effect.HANG_UP:
-                self._hang_up(self._reason())
+                self._hang_up()
             case Effect.SEND_WAITING:
                 self._send_waiting()
             case Effect.FAIL_WAITING:
-                self._fail_waiting(self._reason())
+                self._fail_waiting()
             case _:
                 assert_never(effect)
 
-    def _reason(self) -> str:
-        cause = lifecycle.cause_of(self.state)
-        return cause.reason if cause else f"it is {self.state.label}"
+    def _pause_ended(self) -> None:
+        self._timer = None
+        self.apply(LinkEvent(Trigger.DUE))
 
     def _dial(self) -> None:
-        self.attempt = Attempt(
-            spec=self._spec,
-            line=self,
-            pinned=self.key.era or self._spec.era,
-            likely=self.likely,
-            capabilities=session_capabilities(self._spec, self._terms),
-            window=self.actor.window,
-            report=self.actor.mailbox.post,
+        spec, scheduler = self._services.spec, self._services.scheduler
+        self._attempt = attempt = Attempt(
+            spec=spec,
+            owner=self.key.owner,
+            pinned_era=self.key.era or spec.era,
+            likely_era=self.likely_era,
+            capabilities=session_capabilities(spec, self._owner_context),
+            connect_limiter=self._services.connect_limiter,
         )
-        self.actor.spawn(self.attempt.run, self._last_gone)
-        self._last_gone = self.attempt.gone
+        report = scheduler.via_mailbox(partial(self._attempt_reported, attempt))
+        scheduler.spawn(attempt.run, report, self._last_attempt_gone)
+        self._last_attempt_gone = attempt.gone
 
-    def _hang_up(self, reason: str) -> None:
+    def _attempt_reported(self, attempt: Attempt, report: AttemptReport) -> None:
+        if attempt is not self._attempt:
+            return  # We have since hung up on that one.
+        if isinstance(report, HandshakeDone):
+            self._connected(report)
+        elif isinstance(report, AttemptEnded):
+            self._observer.attempt_ended(self, report)
+        elif self.session:
+            self.session.receive(report)
+
+    def _connected(self, done: HandshakeDone) -> None:
+        self.likely_era = done.server_info.era
+        self.session = ServerSession(
+            self._services,
+            done.link,
+            done.server_info,
+            owner=self.key.owner,
+            subscribers=self.subscribers,
+            resend=self._resend,
+        )
+        self.session.subscriptions.start()
+        generation = self.session.generation
+        self.apply(LinkEvent(Trigger.CONNECTED, None, done.server_info, generation))
+
+    def _resend(self, call: Call) -> bool:
+        """Keep for the next link a call that surely did not run on this one, but only once."""
+        if call.generation is not None or call in self._resent:
+            return False
+        self._resent.add(call)
+        self._waiting[call] = None
+        return True
+
+    def _hang_up(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if self.attempt:
-            self.attempt.abandon()
+        if self._attempt:
+            self._attempt.abandon()
         if self.session:
-            self.session.close(reason)
-        self._timer = self.attempt = self.session = None
+            self.session.close(lifecycle.reason_for(self._state))
+            self._used_at = self.used_at
+        self._timer = self._attempt = self.session = None
 
     def _send_waiting(self) -> None:
         assert self.session
         for request in list(self._waiting):
             if isinstance(request, EnsureConnected):
                 request.reply.succeed(None)
-            elif (line := self.actor.line_for(request)) is not self:
-                line.submit(request)  # Only the greeting could show that another suits it better.
+            elif (slot := self._observer.slot_for(request)) is not self:
+                slot.submit(request)  # Only the handshake could show that another suits it better.
             elif isinstance(request, Subscribe):
                 self.subscribers.add(request)
                 self.session.subscriptions.wanted(request.uri)
@@ -219,6 +231,7 @@ class LinkSlot:
                     return  # It never left, so it can wait for the next link.
             del self._waiting[request]
 
-    def _fail_waiting(self, reason: str) -> None:
+    def _fail_waiting(self) -> None:
+        reason = lifecycle.reason_for(self._state)
         for request in self.take_waiting():
-            request.reply.fail(errors.unavailable(self._spec.name, reason))
+            request.reply.fail(errors.unavailable(self._services.spec.name, reason))

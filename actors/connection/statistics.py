@@ -1,27 +1,57 @@
-"""How much one server has been used, and how quick it was."""
+"""What a connection publishes: its state, and counts of its calls."""
 
 from bisect import bisect_left
 from collections import deque
 from typing import Final
 
-# Seconds.
+from msgspec import Struct
+
+from .lifecycle import LinkState
+
+# The upper bounds of the histogram, in seconds.
 BUCKETS: Final = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, float("inf"))
+_RECENT_CALLS: Final = 200
 
 
-class CallMetrics:
-    def __init__(self) -> None:
-        self.calls = self.errors = self.restarts = 0
-        self.seconds = 0.0
-        self.histogram = [0] * len(BUCKETS)
-        self._recent: deque[float] = deque(maxlen=200)
-
-    def note(self, seconds: float, failed: bool) -> None:
-        self.calls += 1
-        self.errors += failed
-        self.seconds += seconds
-        self.histogram[bisect_left(BUCKETS, seconds)] += 1
-        self._recent.append(seconds)
+class ConnectionStatistics(Struct, frozen=True):
+    state: LinkState  # Of the main link.
+    restarts: int = 0
+    calls: int = 0
+    errors: int = 0
+    seconds: float = 0.0
+    histogram: tuple[int, ...] = (0,) * len(BUCKETS)
+    recent: tuple[float, ...] = ()  # The durations of the latest calls.
 
     @property
     def recent_median(self) -> float | None:
-        return sorted(self._recent)[len(self._recent) // 2] if self._recent else None
+        return sorted(self.recent)[len(self.recent) // 2] if self.recent else None
+
+
+class CallMetrics:
+    """The running counts. They go on from earlier statistics, so that none ever falls."""
+
+    def __init__(self, earlier: ConnectionStatistics) -> None:
+        self.restarts = earlier.restarts
+        self.calls = earlier.calls
+        self._errors = earlier.errors
+        self._seconds = earlier.seconds
+        self._histogram = list(earlier.histogram)
+        self._recent = deque(earlier.recent, _RECENT_CALLS)
+
+    def count_call(self, seconds: float, failed: bool) -> None:
+        self.calls += 1
+        self._errors += failed
+        self._seconds += seconds
+        self._histogram[bisect_left(BUCKETS, seconds)] += 1
+        self._recent.append(seconds)
+
+    def statistics(self, state: LinkState) -> ConnectionStatistics:
+        return ConnectionStatistics(
+            state,
+            self.restarts,
+            self.calls,
+            self._errors,
+            self._seconds,
+            tuple(self._histogram),
+            tuple(self._recent),
+        )

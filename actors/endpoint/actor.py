@@ -22,8 +22,9 @@ from actors.connection import (
     RootsChanged,
     ServerMessage,
 )
-from actors.kernel import Actor, Busy, Reply, Stopped
+from actors.kernel import Actor, Busy, Handle, Reply, Stopped
 from actors.permissions import Policy
+from actors.principal import LOCAL, Principal
 from transports.http.listener import ClientConnection, HttpResponse, serve_http
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import (
@@ -42,7 +43,6 @@ from . import eras, methods
 from .client import Client, Heard
 from .client_lifetimes import ClientLifetimes
 from .forwarding import ForwardedRequest, Settled
-from .http.auth import LOCAL, Principal
 from .http.routes import HttpError
 from .http.streamable import StreamableHttp
 from .input_requests import InputRequests
@@ -115,11 +115,12 @@ EndpointMessage: TypeAlias = (
 )
 
 
-class Endpoint(Actor[EndpointMessage]):
+class Endpoint(Actor[EndpointMessage], Handle[EndpointMessage]):
     def __init__(
         self, pool: Pool, catalog: Catalog, approvals: Approvals, settings: EndpointSettings
     ) -> None:
-        super().__init__("endpoint")
+        Handle.__init__(self, "endpoint")
+        Actor.__init__(self, self.mailbox)
         self.pool = pool
         self.catalog = catalog
         self.settings = settings
@@ -178,10 +179,16 @@ class Endpoint(Actor[EndpointMessage]):
 
     # The actor itself.
 
+    def after(self, delay: float, message: EndpointMessage) -> None:
+        self._scheduler.call_later(delay, partial(self.mailbox.post, message))
+
     def started(self) -> None:
         self.after(TICK, _Tick())
 
-    def stopped(self) -> None:
+    def create_actor(self) -> "Endpoint":
+        return self
+
+    def stopped(self, *, crashed: bool) -> None:
         self.announcer.stop()
         for exchange in list(self._waiting):
             exchange.answer(errors.busy("The endpoint"))
@@ -314,7 +321,7 @@ class Endpoint(Actor[EndpointMessage]):
 
         exchange.on_cancel = scope.cancel
         self._waiting.add(exchange)
-        self.spawn(wait_and_resume)
+        self._scheduler.spawn(wait_and_resume)
 
     def told(self, client: Client, message: Notification | Response) -> None:
         if not isinstance(message, Notification):
@@ -323,14 +330,14 @@ class Endpoint(Actor[EndpointMessage]):
             client.cancel(read_id(message.params, "requestId"))
         elif message.method == "notifications/roots/list_changed":
             for connection in client.isolating:
-                connection.mailbox.post(RootsChanged(client))
+                connection.mailbox.post(RootsChanged(client.owner))
 
     def overhear(self, client: Client, news: ServerMessage) -> None:
         """Take what a server has for this client outside any request."""
         if isinstance(news, InputRequest):
             self.input_requests.ask_aside(client, news)
         elif isinstance(news, InputRequestCancelled):
-            self.input_requests.withdraw(client, None, news.question)
+            self.input_requests.withdraw(client, None, news.input_request)
         elif client.client_context and (
             news.method != "notifications/message" or eras.wants_log(client.client_context, news)
         ):
@@ -348,4 +355,4 @@ class Endpoint(Actor[EndpointMessage]):
             client.lifetime.left.set()
         self.announcer.forget(client)
         for connection in client.isolating:
-            connection.mailbox.post(OwnerLeft(client))
+            connection.mailbox.post(OwnerLeft(client.owner))

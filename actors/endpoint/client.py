@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Final, Protocol
 
 import attrs
 
-from actors.connection import ClientContext, Connection, InputRequest, ServerMessage
+from actors.connection import ClientContext, Connection, InputRequest, Owner, ServerMessage
 from actors.permissions import ClientLifetime
+from actors.principal import LOCAL, Principal
 from transports.jsonrpc import Id, Notification, Request, Response
-
-from .http.auth import LOCAL, Principal
 
 if TYPE_CHECKING:
     from .actor import Endpoint
@@ -50,9 +49,13 @@ class Client:
     )  # None for a mere connection.
     _owed: dict[str, Notification] = attrs.field(factory=dict)
 
+    _owner: Owner | None = None
+
     @property
-    def owner(self) -> "Client":
-        return self.stands_for or self
+    def owner(self) -> Owner:
+        client = self.stands_for or self
+        client._owner = client._owner or Owner(client.principal, client.hear)
+        return client._owner
 
     def hear(self, news: ServerMessage) -> None:
         self.endpoint.mailbox.post(Heard(lambda news: self.endpoint.overhear(self, news), news))

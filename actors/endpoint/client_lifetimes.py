@@ -6,9 +6,9 @@ from collections.abc import Callable
 import trio
 
 from actors.permissions import ClientLifetime
+from actors.principal import LOCAL
 from transports.jsonrpc import read
 
-from .http.auth import LOCAL
 from .request import ClientRequest
 
 

@@ -50,7 +50,7 @@ def connection_to(endpoint: "Endpoint", server: str) -> Connection:
     return connection
 
 
-def offer(connection: Connection, request: Call | Subscribe) -> None:
+def offer(connection: Connection, request: Call | Subscribe, client: Client) -> None:
     """Raises RpcError."""
     try:
         connection.mailbox.offer(request)
@@ -58,8 +58,8 @@ def offer(connection: Connection, request: Call | Subscribe) -> None:
         raise errors.busy(f"Server {connection.spec.name}") from None
     except Stopped:
         raise errors.unavailable(connection.spec.name, "the runtime stopped it") from None
-    if connection.spec.isolated and isinstance(request.owner, Client):
-        request.owner.isolating.add(connection)
+    if connection.spec.isolated and not client.stands_for:
+        client.isolating.add(connection)
 
 
 class ForwardedRequest:
@@ -93,14 +93,14 @@ class ForwardedRequest:
             params=self._params,
             meta=exchange.meta and without(exchange.meta, *eras.ENVELOPE_KEYS),
             client_context=exchange.client_context,
-            recipient=self,
+            recipient=self.hear,
             owner=self._owner,
             wants_progress="progressToken" in exchange.meta,
             headers=self._headers,
             context=self._context,
             reply=Reply(self._report),
         )
-        offer(connection, call)
+        offer(connection, call, exchange.client)
         self._endpoint.relays.add(self)
         exchange.on_cancel = lambda: connection.mailbox.post(Cancel(call))
 

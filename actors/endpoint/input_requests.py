@@ -71,7 +71,7 @@ class InputRequests:
         if isinstance(news, InputRequest):
             self.ask(exchange, news)
         elif isinstance(news, InputRequestCancelled):
-            self.withdraw(exchange.client, exchange, news.question)
+            self.withdraw(exchange.client, exchange, news.input_request)
 
     def ask_aside(self, client: Client, question: InputRequest) -> None:
         """For a question that belongs to no request. Only a legacy client can be asked one."""

@@ -52,7 +52,7 @@ def find_named(
         if (known() and is_settled()) or (owner and not view.sees(owner)):
             return
         connection = endpoint.pool.get(owner) if owner else None
-        if connection and not isinstance(connection.state, Connected):
+        if connection and not isinstance(connection.statistics().state, Connected):
             await connection.mailbox.ask(EnsureConnected)
         await catalog.wait_until(is_settled)
 

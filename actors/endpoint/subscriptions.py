@@ -66,12 +66,12 @@ class _Subscription:
         self._connection: Connection = connection_to(self._endpoint, self._server)
         self._watch = Subscribe(
             uri=self._original,
-            recipient=self,
+            recipient=self.hear,
             owner=self._client.owner,
             client_context=self._terms,
             reply=Reply(self._settle),
         )
-        offer(self._connection, self._watch)
+        offer(self._connection, self._watch, self._client)
 
     def hear(self, news: ServerMessage) -> None:
         self._endpoint.mailbox.post(Heard(self._pass_on, news))

@@ -1,22 +1,28 @@
 """What every actor is made of. Nothing here knows of MCP."""
 
-from .actor import Actor, Timer
+from .actor import Actor, Handle
 from .mailbox import Busy, Mailbox, Stopped
-from .reply import Reply
-from .supervisor import Child, GaveUp, RestartBudget, background, keep, leaves, supervise
+from .published import Published
+from .reply import PendingReply, Reply
+from .scheduler import Scheduler, Timer
+from .supervisor import Child, GaveUp, RestartPolicy, background, keep_running, leaves, supervise
 
 __all__ = [
     "Actor",
     "Busy",
     "Child",
     "GaveUp",
+    "Handle",
     "Mailbox",
+    "PendingReply",
+    "Published",
     "Reply",
-    "RestartBudget",
+    "RestartPolicy",
+    "Scheduler",
     "Stopped",
     "Timer",
     "background",
-    "keep",
+    "keep_running",
     "leaves",
     "supervise",
 ]

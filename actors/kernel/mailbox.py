@@ -1,13 +1,12 @@
-"""The only way into an actor."""
+"""The mailbox: the queue through which all messages reach an actor."""
 
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
-import outcome
 import trio
 
-from .reply import Reply
+from .reply import PendingReply, Reply
 
 M = TypeVar("M")
 T = TypeVar("T")
@@ -22,7 +21,7 @@ class Stopped(Exception):
 
 
 class Mailbox(Generic[M]):
-    """A queue that is bounded for new work, and always open to the end of old work.
+    """A queue that refuses new work when it is full, but never a reply or a cancellation.
 
     The channel itself is unbounded, so that replies and cancellations are never refused. Each of
     those stands for work that was admitted earlier, which is what bounds them.
@@ -31,7 +30,7 @@ class Mailbox(Generic[M]):
     def __init__(self, capacity: int) -> None:
         self._sender, self._receiver = trio.open_memory_channel[M](math.inf)
         self._capacity = capacity
-        self._owner = trio.lowlevel.ParkingLot()
+        self._reader = trio.lowlevel.ParkingLot()
         self._asleep = False
         self.depth = 0
         self.closed = False
@@ -45,36 +44,35 @@ class Mailbox(Generic[M]):
         self.post(message)
 
     def post(self, message: M) -> None:
-        """Report on work already admitted. An actor that has stopped no longer cares."""
+        """Report on work already admitted. A closed mailbox drops the message."""
         if not self.closed:
             self.depth += 1
             self._sender.send_nowait(message)
             if self._asleep:
                 self._asleep = False
-                self._owner.unpark()
+                self._reader.unpark()
 
     async def ask(
         self, build: Callable[[Reply[T]], M], *, withdraw: Callable[[Any], M] | None = None
     ) -> T:
-        """Offer a request and wait for its reply. If we are cancelled, `withdraw` says so."""
-        sender, receiver = trio.open_memory_channel[outcome.Maybe[T]](1)
-        message = build(Reply(sender.send_nowait))
-        self.offer(message)
+        """Offer a request and wait for its reply. A cancellation posts `withdraw(request)`."""
+        pending = PendingReply[T]()
+        self.offer(message := build(pending.reply))
         try:
-            result = await receiver.receive()
+            return await pending.wait()
         except trio.Cancelled:
             if withdraw:
                 self.post(withdraw(message))
             raise
-        return result.unwrap()
 
-    def tell(self, build: Callable[[Reply[None]], M]) -> trio.Event:
-        """Post what must not be refused. The event is set once it has been dealt with."""
-        done = trio.Event()
-        self.post(build(Reply(lambda result: done.set())))
+    def tell(self, build: Callable[[Reply[T]], M]) -> PendingReply[T]:
+        """Post a request that is never refused for lack of room. Its reply may be Stopped."""
+        pending = PendingReply[T]()
         if self.closed:
-            done.set()
-        return done
+            pending.reply.fail(Stopped())
+        else:
+            self.post(build(pending.reply))
+        return pending
 
     async def receive(self) -> M:
         # Waiting here rather than in the channel, whose `receive` would spend a turn first.
@@ -82,12 +80,12 @@ class Mailbox(Generic[M]):
             await trio.lowlevel.checkpoint()
         else:
             self._asleep = True
-            await self._owner.park()
+            await self._reader.park()
         self.depth -= 1
         return self._receiver.receive_nowait()
 
     def drain(self) -> Iterator[M]:
-        """What is queued now. Whatever handling it posts waits for the next turn."""
+        """Yield what is queued now. Messages posted meanwhile wait for the next turn."""
         for _ in range(self.depth):
             self.depth -= 1
             yield self._receiver.receive_nowait()

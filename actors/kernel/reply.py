@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import outcome
+import trio
 
 T = TypeVar("T")
 
 
 class Reply(Generic[T]):
-    """Travels inside a request. `deliver` gets the outcome, and must not wait or raise."""
+    """Travels inside a request, and carries its outcome back.
+
+    `deliver` is called by whoever settles the reply, so it may only wake a task or post a message.
+    """
 
     __slots__ = ("_deliver",)
 
@@ -34,3 +38,15 @@ class Reply(Generic[T]):
         if deliver is None:
             raise RuntimeError("this reply was already settled")
         deliver(result)
+
+
+class PendingReply(Generic[T]):
+    """A reply that one task waits for."""
+
+    def __init__(self) -> None:
+        sender, self._receiver = trio.open_memory_channel[outcome.Maybe[T]](1)
+        self.reply = Reply[T](sender.send_nowait)
+
+    async def wait(self) -> T:
+        """Return the reply's value, or raise its error."""
+        return (await self._receiver.receive()).unwrap()

@@ -1,4 +1,4 @@
-"""Keeping actors running: restarted within a budget, and stopped in reverse order."""
+"""The supervisor, which restarts actors that crash and stops them in reverse order."""
 
 import logging
 from collections import deque
@@ -22,16 +22,19 @@ class Child(Protocol):
 
 
 @attrs.frozen
-class RestartBudget:
+class RestartPolicy:
+    """A child may be restarted `restarts` times within `seconds`, each time after `pause`."""
+
     restarts: int = 5
     seconds: float = 60.0
+    pause: float = 0.5
 
 
-_DEFAULT_BUDGET = RestartBudget()
+_DEFAULT_POLICY = RestartPolicy()
 
 
 class GaveUp(Exception):
-    """A vital child crashed more often than its budget allows. The last crash is the cause."""
+    """A vital child crashed more often than the policy allows. The last crash is the cause."""
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
@@ -44,7 +47,7 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
 
 @asynccontextmanager
 async def supervise(
-    *tiers: Iterable[Child], budget: RestartBudget = _DEFAULT_BUDGET
+    *tiers: Iterable[Child], policy: RestartPolicy = _DEFAULT_POLICY
 ) -> AsyncIterator[None]:
     """Run the children for the length of the block.
 
@@ -56,7 +59,7 @@ async def supervise(
             # Shielded, so that even a cancellation from outside stops the tiers in order.
             running = [(trio.CancelScope(shield=True), trio.Event()) for _ in tiers]
             for tier, (scope, done) in zip(tiers, running, strict=True):
-                nursery.start_soon(_run_tier, tier, budget, scope, done)
+                nursery.start_soon(_run_tier, tier, policy, scope, done)
             try:
                 yield
             finally:
@@ -89,20 +92,20 @@ def _ungrouped() -> Iterator[None]:
 
 
 async def _run_tier(
-    children: Iterable[Child], budget: RestartBudget, scope: trio.CancelScope, done: trio.Event
+    children: Iterable[Child], policy: RestartPolicy, scope: trio.CancelScope, done: trio.Event
 ) -> None:
     try:
         with scope:
             async with trio.open_nursery() as nursery:
                 for child in children:
-                    nursery.start_soon(keep, child, budget, name=child.name)
+                    nursery.start_soon(keep_running, child, policy, name=child.name)
     finally:
         done.set()
 
 
-async def keep(child: Child, budget: RestartBudget = _DEFAULT_BUDGET) -> None:
-    """Run one child until cancelled, and restart it when it crashes."""
-    crashes: deque[float] = deque(maxlen=budget.restarts + 1)
+async def keep_running(child: Child, policy: RestartPolicy = _DEFAULT_POLICY) -> None:
+    """Run one child until cancelled, and restart it after a pause when it crashes."""
+    crashes: deque[float] = deque(maxlen=policy.restarts + 1)
     try:
         while True:
             try:
@@ -110,12 +113,12 @@ async def keep(child: Child, budget: RestartBudget = _DEFAULT_BUDGET) -> None:
             except* Exception as group:
                 crash = next(leaves(group))
             crashes.append(now := trio.current_time())
-            if len(crashes) > budget.restarts and now - crashes[0] < budget.seconds:
+            if len(crashes) > policy.restarts and now - crashes[0] < policy.seconds:
                 if child.vital:
                     raise GaveUp(f"{child.name} keeps crashing: {crash!r}") from crash
                 logger.error("%s keeps crashing and was given up", child.name, exc_info=crash)
                 return None
             logger.error("%s crashed and will restart", child.name, exc_info=crash)
-            await trio.lowlevel.checkpoint()
+            await trio.sleep(policy.pause)
     finally:
         child.close()

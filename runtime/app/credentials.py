@@ -9,8 +9,10 @@ from urllib.parse import urlsplit
 
 import trio
 
-from actors.connection import Connected, Enable, EnsureConnected, Idle, NeedsAuth, Pool
-from actors.kernel import Reply
+from actors.connection import (
+    CredentialsChanged,
+    Pool,
+)
 from runtime.config import Config, ServerConfig
 from transports.credentials import OAuthSettings, ProtectedResource, records
 from transports.credentials.bearers import (
@@ -86,7 +88,4 @@ class ServerCredentials:
         for connection in pool:
             if bearer := self._bearers.get(connection.spec.name):
                 bearer.forget()
-                if isinstance(connection.state, NeedsAuth):
-                    connection.mailbox.post(Enable())
-                elif not isinstance(connection.state, Connected | Idle):
-                    connection.mailbox.post(EnsureConnected(Reply(lambda result: None)))
+                connection.mailbox.post(CredentialsChanged())

@@ -42,10 +42,7 @@ class ServerSpecs:
             origin = server, xaa, server.plugin in config.channels.allow
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
                 spec = make_spec(server, config, self._launcher, self._logins)
-            limit = config.limits.calls_per_server
-            self._made[server.name] = attrs.evolve(
-                spec, origin=origin, max_calls=limit, roots_from=self._roots_from
-            )
+            self._made[server.name] = attrs.evolve(spec, origin=origin, roots_from=self._roots_from)
         for name in before:
             self._logins.forget(name)
         return list(self._made.values())

@@ -51,9 +51,10 @@ def make_spec(
     credentials = None if server.problem else logins.credentials(server, config, note_secret)
     channel = server.plugin in config.channels.allow
     era = _era(server) or (Era.LEGACY if channel else None)
+    dial = _dial(server, config, launcher, credentials)
     return ServerSpec(
         name=server.name,
-        dial=_dial(server, config, launcher, credentials),
+        open_link=lambda owner: dial(),
         origin=server,
         remote=server.type not in ("stdio", "sdk"),
         disabled=server.disabled,
@@ -68,13 +69,12 @@ def make_spec(
         connect_timeout=server.connect_timeout,
         request_timeout=server.request_timeout,
         call_timeout=server.call_timeout,
-        max_calls=config.limits.calls_per_server,
         secrets=secrets,
         lazy=server.lazy,
         idle_timeout=server.idle_timeout,
         always_load=("*",) if server.always_load is True else server.always_load or (),
         pins=own_folder("pins", config.path) / _file_name(server) if server.pin else None,
-        snapshot=None if server.instance or server.problem else _snapshot(server, config),
+        cache=None if server.instance or server.problem else _snapshot(server, config),
     )
 
 

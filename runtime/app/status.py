@@ -82,10 +82,11 @@ def statuses(actors: "Actors") -> list[ServerStatus]:
     lists, found = actors.catalog.snapshot.listings[Kind.TOOLS].lists, []
     for connection in actors.pool:
         name = connection.spec.name
-        status = describe(name, connection.state)
-        if isinstance(connection.state, Connected):
+        status = describe(name, connection.statistics().state)
+        if isinstance(connection.statistics().state, Connected):
             status = attrs.evolve(status, error=actors.catalog.troubles.get(name))
-        meter, median = connection.meter, connection.meter.recent_median
+        meter = connection.statistics()
+        median = meter.recent_median
         found.append(
             attrs.evolve(
                 status,

@@ -14,12 +14,13 @@ from actors.approvals.audit import open_log
 from actors.catalog import Catalog, CatalogChanged, Kind, UpdateServers, disk_cache
 from actors.connection import (
     ChannelNotification,
-    ConnectLimits,
+    ConnectionLimits,
     Pool,
     Recipient,
     Report,
     ServerSpec,
     StateChanged,
+    SubscriptionsLost,
 )
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
 from actors.kernel import background, supervise
@@ -52,7 +53,8 @@ class Actors:
         self._observe = observe
         self._applying = trio.Lock()
         self.events = Events()
-        self.pool = Pool(ConnectLimits(), self._report)
+        self._limits = ConnectionLimits(local_connects=1, remote_connects=1, calls_per_server=1)
+        self.pool = Pool(self._limits, self._report)
         self.catalog = Catalog(self.pool, self._changed)
         self.approvals = Approvals(self.pool, ApprovalSettings())
         self.endpoint = Endpoint(self.pool, self.catalog, self.approvals, EndpointSettings())
@@ -67,14 +69,18 @@ class Actors:
     async def _apply(self, config: Config) -> None:
         logs.hide(config.secrets)
         specs = self._roster.specs(config)
-        new = [s for s in specs if not (known := self.pool.get(s.name)) or known.spec != s]
+        new = [spec for spec in specs if not self.pool.would_keep(spec)]
         recalled = await trio.to_thread.run_sync(self._recall_offers, new)
         settings = endpoint_settings(config, self._roster.workspace(config))
         # From here to the last post nothing waits, so no call meets half of a config.
         self.config = config
-        self.pool.windows.resize(config.limits.local_connects, config.limits.remote_connects)
+        self._limits.update(
+            local_connects=config.limits.local_connects,
+            remote_connects=config.limits.remote_connects,
+            calls_per_server=config.limits.calls_per_server,
+        )
         self.pool.update(
-            attrs.evolve(spec, recalled_era=recalled[spec.name].server_info.era)
+            attrs.evolve(spec, cached_era=recalled[spec.name].server_info.era)
             if spec.name in recalled
             else spec
             for spec in specs
@@ -101,6 +107,8 @@ class Actors:
     def _report(self, report: Report) -> None:
         if isinstance(report, ChannelNotification):
             return self._pushed(report)
+        if isinstance(report, SubscriptionsLost):
+            return
         self.catalog.mailbox.post(report)
         if isinstance(report, StateChanged):
             self.approvals.mailbox.post(report)

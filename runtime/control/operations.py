@@ -14,6 +14,7 @@ from actors.connection import (
     Enable,
     EnsureConnected,
     Pending,
+    ReadStderr,
     Reconnect,
     ServerListChanged,
 )
@@ -42,7 +43,7 @@ class Operations:
             return await self._switch(connection, method)
         if method == "logs":
             history = list(self.log.history.get(connection.spec.name, ()))
-            return {"history": history, "stderr": connection.stderr}
+            return {"history": history, "stderr": await connection.mailbox.ask(ReadStderr)}
         if method == "review":
             return {"differences": await self._review(connection)}
         if method == "trust":
@@ -58,12 +59,13 @@ class Operations:
 
     async def _switch(self, connection: Connection, method: str) -> dict[str, Any]:
         name, catalog = connection.spec.name, self.actors.catalog
-        if method == "reconnect" and isinstance(connection.state, Disabled):
+        if method == "reconnect" and isinstance(connection.statistics().state, Disabled):
             raise RpcError(INVALID_PARAMS, f"{name} is disabled; use `runtime enable`")
         connection.mailbox.post(_SWITCHES[method])  # type: ignore[arg-type]
         with trio.move_on_after(_SETTLING):
-            while connection.mailbox.depth or isinstance(connection.state, Pending):  # noqa: ASYNC110
-                await trio.sleep(0.02)
+            await connection.flush()
+            await connection.wait_until(lambda now: not isinstance(now.state, Pending))
+            await catalog.flush()
             await catalog.wait_until(lambda: catalog.is_listed(Kind.TOOLS, name))
         return {"servers": [each for each in statuses(self.actors) if each.name == name]}
 
@@ -71,7 +73,7 @@ class Operations:
         spec, catalog = connection.spec, self.actors.catalog
         if not spec.pins:
             raise RpcError(INVALID_PARAMS, f"{spec.name} is not pinned; set pin = true for it")
-        if not isinstance(connection.state, Connected):
+        if not isinstance(connection.statistics().state, Connected):
             await connection.mailbox.ask(EnsureConnected)
         await self._checked(spec.name)
         withheld = catalog.withheld.get(spec.name, ())

@@ -331,7 +331,7 @@ class Rig:
         self.history[change.server].append(change.state)
 
     def state(self, server):
-        return self.pool[server.name].state
+        return self.pool[server.name].statistics().state
 
     def tell(self, server, message):
         self.pool[server.name].mailbox.post(message)

@@ -1,11 +1,24 @@
 """The lifecycle table, without actors."""
 
+from typing import get_args
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.connection import Cause, Connected, Disabled, Failed, NeedsAuth, Pending, ServerInfo
-from actors.connection.lifecycle import TABLE, Effect, LinkEvent, Trigger, ending, pause, step
+from actors.connection.lifecycle import (
+    TABLE,
+    Closed,
+    Effect,
+    Idle,
+    LinkEvent,
+    LinkState,
+    Trigger,
+    ending,
+    pause,
+    step,
+)
 from transports.protocol import MODERN_VERSION, Era
 
 CAUSE = Cause("it went away")
@@ -16,7 +29,12 @@ def connected(reached_on):
     return Connected(GREETING, 1, reached_on)
 
 
-STATES = [Pending(), connected(Pending()), Failed(CAUSE), NeedsAuth(CAUSE), Disabled()]
+LIVING = [Pending(), connected(Pending()), Failed(CAUSE), NeedsAuth(CAUSE), Disabled(), Idle()]
+STATES = [*LIVING, Closed()]
+
+
+def test_these_are_all_the_states():
+    assert set(map(type, STATES)) == set(get_args(LinkState))
 
 
 @pytest.mark.parametrize("state", STATES, ids=lambda state: state.label)
@@ -33,11 +51,12 @@ def test_no_row_strands_a_link_or_a_call():
     for (source, trigger), (target, effects) in TABLE.items():
         if source is Connected and target is not Connected:
             assert effects[0] is Effect.HANG_UP
-        if target in (Disabled, NeedsAuth):
+        if target in (Disabled, NeedsAuth, Closed) or trigger is Trigger.CRASHED:
             assert Effect.FAIL_WAITING in effects
-        if target in (Pending, Failed) and trigger is not Trigger.WANTED:
+        if target in (Pending, Failed) and trigger not in (Trigger.WANTED, Trigger.CRASHED):
             assert (Effect.DIAL in effects) != (Effect.PAUSE in effects)
-    assert all((type(state), Trigger.WANTED) in TABLE for state in STATES)
+    for trigger in Trigger.WANTED, Trigger.STOP:
+        assert all((type(state), trigger) in TABLE for state in LIVING)
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ class World:
                 if asked.peer.closed or asked.id in asked.peer.cancelled:
                     assert self.is_over(asked.params["arguments"]["number"])
         for number, (_, ticket) in self.tickets.items():
-            at_rest = isinstance(ticket.connection.state, Disabled | NeedsAuth | Idle)
+            at_rest = isinstance(ticket.connection.statistics().state, Disabled | NeedsAuth | Idle)
             if number in self.cancelled or at_rest:
                 assert ticket.outcomes
 

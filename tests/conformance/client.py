@@ -74,7 +74,7 @@ def sample_arguments(tool):
 async def use_everything(actors):
     """Returns the errors that came of it."""
     await actors.catalog.wait_until(lambda: all(map(actors.catalog.is_listed, Kind)))
-    if not isinstance(state := actors.pool["s"].state, Connected):
+    if not isinstance(state := actors.pool["s"].statistics().state, Connected):
         return [state.cause.reason]
     errors = [actors.catalog.troubles.get("s") or ""]
     async with open_local_client(actors.endpoint, {"elicitation": {}}, answer) as caller:

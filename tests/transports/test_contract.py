@@ -55,7 +55,7 @@ async def test_contract(gateway, nursery, kind, era):
             open_launcher() as launcher,
             (await dial(kind, gateway, nursery, launcher))() as link,
         ):
-            assert (await Handshake(link, {}).greet(pinned=era, likely=None)).era is era
+            assert (await Handshake(link, {}).run(pinned=era, likely=None)).era is era
 
             # A call that never ends holds up no other, and each gets its own answer.
             call(10, "hang")

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Final
 
-import attrs
+from actors.principal import LOCAL, Principal
 
 from ..settings import EndpointSettings
 
@@ -15,19 +15,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 METADATA_PATH: Final = "/.well-known/oauth-protected-resource"
-
-
-@attrs.frozen(cache_hash=True)
-class Principal:
-    name: str  # Of its entry under [clients].
-    subject: str | None = None
-
-    def __str__(self) -> str:
-        return f"{self.name}:{self.subject}" if self.subject else self.name
-
-
-# On stdio, in this process, or on an endpoint with no [clients]. No entry can have this name.
-LOCAL: Final = Principal("")
 
 
 class AuthenticationFailed(Exception):
@@ -70,7 +57,7 @@ class Authenticator:
         if name := self._settings.subjects.get(subject):
             return Principal(name)
         if name := self._settings.subjects.get("*"):
-            return Principal(name, subject)
+            return Principal(name, subject=subject, shares_entry=True)
         raise AuthenticationFailed(403, "No entry under [clients] has this token's subject.")
 
     async def prepare(self) -> None:

@@ -9,9 +9,8 @@ import trio
 
 from actors.catalog import Kind
 from actors.connection.statistics import BUCKETS
+from actors.principal import Principal
 from transports.http.listener import HttpResponse
-
-from .auth import Principal
 
 if TYPE_CHECKING:
     from ..actor import Endpoint
@@ -55,13 +54,13 @@ class _Collector:
         for actor in endpoint, endpoint.catalog, endpoint.approvals:
             depth.add_metric([actor.name], actor.mailbox.depth)
         for connection in endpoint.pool:
-            name, meter = connection.spec.name, connection.meter
+            name, meter = connection.spec.name, connection.statistics()
             if not self._view.sees(name):
                 continue
             calls.add_metric([name], meter.calls)
             errors.add_metric([name], meter.errors)
             restarts.add_metric([name], meter.restarts)
-            states.add_metric([name, connection.state.label], 1)
+            states.add_metric([name, connection.statistics().state.label], 1)
             depth.add_metric([connection.name], connection.mailbox.depth)
             if meter.calls:
                 bounds = [*map(str, BUCKETS[:-1]), "+Inf"]

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
+from actors.principal import Principal
 from transports.http.listener import HttpResponse
 from transports.http.parser import HttpRequest
 from transports.jsonrpc import INVALID_REQUEST, Failure, Id, RpcError, encode
 
 from . import health
-from .auth import METADATA_PATH, AuthenticationFailed, Authenticator, Principal
+from .auth import METADATA_PATH, AuthenticationFailed, Authenticator
 from .origins import Origins
 
 if TYPE_CHECKING:

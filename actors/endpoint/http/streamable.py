@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 import trio
 
 from actors import errors
+from actors.principal import LOCAL, Principal
 from transports.decoder import Batch, Unreadable, decode
 from transports.http.listener import ClientConnection, HttpResponse
 from transports.http.mirrors import unwrap
@@ -27,7 +28,7 @@ from ..batches import BatchResponder, check_batch, wants_answer
 from ..client import Client
 from ..request import ClientRequest
 from ..settings import EndpointSettings
-from .auth import LOCAL, KeysNotFetched, Principal
+from .auth import KeysNotFetched
 from .responder import EVENT_STREAM, MODERN_STATUSES, HttpResponder, accepts
 from .routes import METHODS, HttpError, Routes
 from .sessions import HttpSession, HttpSessions
@@ -76,7 +77,7 @@ class StreamableHttp:
         except HttpError as refusal:
             refusal.send(response)
         except KeysNotFetched:
-            self._endpoint.spawn(self._come_back, request, response)
+            self._endpoint._scheduler.spawn(self._come_back, request, response)
 
     async def _come_back(self, request: HttpRequest, response: HttpResponse) -> None:
         await self._admission.authenticator.prepare()

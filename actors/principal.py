@@ -1,0 +1,24 @@
+"""The principal: who a caller is, whichever connection it comes by."""
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+import attrs
+
+
+@attrs.frozen(cache_hash=True)
+class Principal:
+    name: str  # Of its entry under [clients].
+    # These are set for a JWT. A refreshed token has other claims, and is the same principal.
+    issuer: str | None = None
+    subject: str | None = None
+    claims: Mapping[str, Any] = attrs.field(factory=dict, eq=False, repr=False)
+    shares_entry: bool = False  # Whether the entry admits other subjects too.
+
+    def __str__(self) -> str:
+        """The name under which grants and the audit log know it."""
+        return f"{self.name}:{self.subject}" if self.shares_entry else self.name
+
+
+# A caller on stdio, in this process, or on an endpoint with no [clients]. No entry has this name.
+LOCAL: Final = Principal("")
