@@ -3,8 +3,8 @@
 from .actor import Catalog, CatalogChanged, Describe, UpdateServers
 from .entries import Entry
 from .kinds import Kind
+from .servers import CatalogServer, catalog_servers, owner_by_prefix
 from .snapshot import Listing, Snapshot
-from .sources import CatalogServer, catalog_servers, owner_by_prefix
 from .tool_definition import ToolDefinition
 
 __all__ = [

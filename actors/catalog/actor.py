@@ -28,8 +28,8 @@ from .disk_cache import CachedServer, DiskCache
 from .entries import Entry, make_entries, renamed
 from .kinds import Kind
 from .pagination import fetch
+from .servers import CatalogServer, catalog_servers
 from .snapshot import Listing, ServerList, Snapshot
-from .sources import CatalogServer, catalog_servers
 from .tool_definition import ToolDefinition, parse_tools
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschema
 
 from . import validation
 from .kinds import Kind
-from .sources import CatalogServer
+from .servers import CatalogServer
 from .validation import Definition, InvalidDefinition
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from transports.protocol import Era
 from . import uris
 from .entries import Entry
 from .kinds import Kind
-from .sources import CatalogServer
+from .servers import CatalogServer
 from .validation import truncate
 
 if TYPE_CHECKING:
