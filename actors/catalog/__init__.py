@@ -1,23 +1,25 @@
-"""What all the servers offer, under which names, ready to serve."""
+"""The catalog: what all the servers offer, under which names, ready to serve."""
 
-from .actor import Catalog, CatalogChanged, Describe, UpdateServers
-from .entries import Entry
+from .actor import Catalog, CatalogChanged, UpdateServers
+from .entries import Entry, tool_definition
 from .kinds import Kind
-from .servers import CatalogServer, catalog_servers, owner_by_prefix
-from .snapshot import Listing, Snapshot
-from .tool_definition import ToolDefinition
+from .listing import Listing, encode_entries
+from .records import ServerList, ServerRecord
+from .servers import CatalogServer, catalog_servers
+from .snapshot import Snapshot
 
 __all__ = [
     "Catalog",
     "CatalogChanged",
     "CatalogServer",
-    "Describe",
     "Entry",
     "Kind",
     "Listing",
+    "ServerList",
+    "ServerRecord",
     "Snapshot",
-    "ToolDefinition",
     "UpdateServers",
     "catalog_servers",
-    "owner_by_prefix",
+    "encode_entries",
+    "tool_definition",
 ]

@@ -1,12 +1,12 @@
-"""One server's greeting and lists on disk, so that the next run can list before it connects.
+"""The disk cache of each server's lists, by which the next run can list before it connects.
 
-A stored snapshot is only ever a head start: one that is damaged or out of date is made again.
+Nothing depends on it. A file that is damaged or out of date is ignored, and written again.
 """
 
 import json
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from pathlib import Path
 from typing import Final, Literal
 
 import attrs
@@ -14,6 +14,7 @@ import msgspec
 import trio
 
 from actors.connection import ServerInfo, ServerSpec
+from actors.kernel import Scheduler
 from transports import storage
 
 from . import pins
@@ -53,7 +54,10 @@ class _StoredServer(msgspec.Struct):
 
 
 def _marks(spec: ServerSpec, key: str) -> list[tuple[str, str]]:
-    """A setting that is only suspected of being secret may be part of a name, so it must return."""
+    """Pair each secret with the mark that stands for it on disk.
+
+    A value that is only suspected of being secret may be part of a name, so it has to be restored.
+    """
     spellings = {json.dumps(each, ensure_ascii=False)[1:-1] for each in list(spec.secrets)}
     longest_first = sorted(spellings, key=lambda text: (-len(text), text))
     return [(text, f"\0{storage.digest(key, text)}\0") for text in longest_first]
@@ -62,66 +66,76 @@ def _marks(spec: ServerSpec, key: str) -> list[tuple[str, str]]:
 class DiskCache:
     """Writes in batches, from a thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._unwritten: dict[str, tuple[ServerSpec, CachedServer]] = {}
         self._writing = False
 
-    def note(self, spec: ServerSpec, offer: CachedServer) -> bool:
-        """Whether `write_soon` must now be started."""
-        self._unwritten[spec.name] = spec, offer
-        idle, self._writing = not self._writing, True
-        return idle
-
-    async def write_soon(self) -> None:
-        try:
-            while self._unwritten:
-                await trio.sleep(_WRITE_DELAY)
-                batch, self._unwritten = self._unwritten, {}
-                with trio.CancelScope(shield=True):
-                    await trio.to_thread.run_sync(_store, batch.values())
-        finally:
-            self._writing = False
+    def store(self, spec: ServerSpec, cached: CachedServer) -> None:
+        if spec.cache:
+            self._unwritten[spec.name] = spec, cached
+            if not self._writing:
+                self._writing = True
+                self._scheduler.spawn(self._write_soon)
 
     def flush(self) -> None:
-        _store(self._unwritten.values())
+        """Write what is left. Blocks."""
+        _write_all(self._unwritten.values())
+
+    async def _write_soon(self) -> None:
+        while self._unwritten:
+            await trio.sleep(_WRITE_DELAY)
+            batch, self._unwritten = self._unwritten, {}
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(_write_all, batch.values())
+        self._writing = False
 
 
-def _store(offers: Iterable[tuple[ServerSpec, CachedServer]]) -> None:
-    for spec, offer in offers:
-        assert spec.cache
-        path, key = spec.cache
-        items = {kind.member: list(map(_item, each)) for kind, each in offer.entries.items()}
-        text = msgspec.json.encode(_StoredServer(offer.server_info, items)).decode()
-        checksum = storage.digest(text)
-        for secret, mark in _marks(spec, key):
-            text = text.replace(secret, mark)
-        try:
-            storage.save(path, _File(key=key, checksum=checksum, offer=text), durable=False)
-        except OSError as error:
-            logger.debug("%s: its snapshot cannot be stored: %s", spec.name, error)
-
-
-def recall(spec: ServerSpec) -> CachedServer | None:
-    """Blocks."""
+def load(spec: ServerSpec) -> CachedServer | None:
+    """Return what an earlier run stored for this server, if that can be used. Blocks."""
     if not spec.cache or spec.disabled:
         return None
-    path, key = spec.cache
-    with suppress(storage.Damaged, msgspec.DecodeError):
-        if not (file := storage.load(path, _File)) or file.key != key:
-            return None
-        text = file.offer
-        for secret, mark in reversed(_marks(spec, key)):
-            text = text.replace(mark, secret)
-        if storage.digest(text) != file.checksum:
-            return None
-        stored = msgspec.json.decode(text, type=_StoredServer)
-        entries = {
-            kind: tuple(_entry(spec, item) for item in stored.items.get(kind.member, ()))
-            for kind in Kind
-        }
-        if not spec.pins or pins.all_trusted(spec.pins, entries[Kind.TOOLS]):
-            return CachedServer(stored.server_info, entries)
-    return None
+    try:
+        return _read(spec, *spec.cache)
+    except Exception as error:  # The server is then listed afresh.
+        logger.debug("%s: its snapshot cannot be read: %r", spec.name, error)
+        return None
+
+
+def _write_all(servers: Iterable[tuple[ServerSpec, CachedServer]]) -> None:
+    for spec, cached in servers:
+        assert spec.cache
+        try:
+            _write(spec, *spec.cache, cached)
+        except Exception as error:  # The next run merely starts more slowly.
+            logger.debug("%s: its snapshot cannot be stored: %r", spec.name, error)
+
+
+def _write(spec: ServerSpec, path: Path, key: str, cached: CachedServer) -> None:
+    items = {kind.member: list(map(_item, each)) for kind, each in cached.entries.items()}
+    text = msgspec.json.encode(_StoredServer(cached.server_info, items)).decode()
+    checksum = storage.digest(text)
+    for secret, mark in _marks(spec, key):
+        text = text.replace(secret, mark)
+    storage.save(path, _File(key=key, checksum=checksum, offer=text), durable=False)
+
+
+def _read(spec: ServerSpec, path: Path, key: str) -> CachedServer | None:
+    if not (file := storage.load(path, _File)) or file.key != key:
+        return None
+    text = file.offer
+    for secret, mark in reversed(_marks(spec, key)):
+        text = text.replace(mark, secret)
+    if storage.digest(text) != file.checksum:
+        return None
+    stored = msgspec.json.decode(text, type=_StoredServer)
+    entries = {
+        kind: tuple(_entry(spec, item) for item in stored.items.get(kind.member, ()))
+        for kind in Kind
+    }
+    if spec.pins and not pins.all_trusted(spec.pins, entries[Kind.TOOLS]):
+        return None
+    return CachedServer(stored.server_info, entries)
 
 
 def _item(entry: Entry) -> _Item:

@@ -1,8 +1,8 @@
-"""One tool, prompt, resource or template: vetted once, and kept encoded."""
+"""An entry: one tool, prompt, resource or template, validated once and kept encoded."""
 
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Final
+from typing import Any, Final
 
 import attrs
 import msgspec
@@ -23,7 +23,7 @@ _NO_MIRRORS: Final[Mirrors] = {}
 
 @attrs.frozen
 class Entry:
-    """Also the route: a request for `exposed` goes to `server` as a request for `original`."""
+    """It is also a route: a request for `exposed` goes to `server`, as one for `original`."""
 
     server: str
     original: str
@@ -34,7 +34,7 @@ class Entry:
     app: str | None = None  # The ui:// resource that shows a tool's results.
 
 
-def make_entries(source: CatalogServer, kind: Kind, items: Iterable[Raw]) -> tuple[Entry, ...]:
+def make_entries(server: CatalogServer, kind: Kind, items: Iterable[Raw]) -> tuple[Entry, ...]:
     entries: dict[str, Entry] = {}
     warnings = []
     for item in items:
@@ -42,9 +42,9 @@ def make_entries(source: CatalogServer, kind: Kind, items: Iterable[Raw]) -> tup
         try:
             definition = _parse(item, kind)
             original = definition[kind.key]
-            if original in entries or (kind is Kind.TOOLS and not source.wants(original)):
+            if original in entries or (kind is Kind.TOOLS and not server.wants(original)):
                 continue
-            entries[original], repairs = _make_entry(source, kind, definition)
+            entries[original], repairs = _make_entry(server, kind, definition)
         except InvalidDefinition as reason:
             repairs = [f"withheld, because {reason}"]
         if repairs:
@@ -52,14 +52,21 @@ def make_entries(source: CatalogServer, kind: Kind, items: Iterable[Raw]) -> tup
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS} more like these"]
     for warning in warnings:
-        logger.warning("%s: %s: %s", source.spec.name, kind.method, warning)
+        logger.warning("%s: %s: %s", server.spec.name, kind.method, warning)
     # Sorted, so that a server that shuffles its list does not spoil a model's prompt cache.
     return tuple(entries[original] for original in sorted(entries))
 
 
-def renamed(source: CatalogServer, kind: Kind, entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    wanted = (each for each in entries if kind is not Kind.TOOLS or source.wants(each.original))
-    return tuple(attrs.evolve(each, exposed=source.expose(kind, each.original)) for each in wanted)
+def tool_definition(entry: Entry) -> dict[str, Any]:
+    """Decode a tool's definition, for the library and the commands. Serving needs none."""
+    rest = msgspec.json.decode(entry.body)
+    first = {"description": rest.pop("description", ""), "inputSchema": rest.pop("inputSchema")}
+    return {"name": entry.exposed, **first, **rest}
+
+
+def renamed(server: CatalogServer, kind: Kind, entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    wanted = (each for each in entries if kind is not Kind.TOOLS or server.wants(each.original))
+    return tuple(attrs.evolve(each, exposed=server.expose(kind, each.original)) for each in wanted)
 
 
 def _parse(item: Raw, kind: Kind) -> Definition:
@@ -73,13 +80,13 @@ def _parse(item: Raw, kind: Kind) -> Definition:
 
 
 def _make_entry(
-    source: CatalogServer, kind: Kind, definition: Definition
+    server: CatalogServer, kind: Kind, definition: Definition
 ) -> tuple[Entry, list[str]]:
     validation.check_depth(definition)
     mirrors = _NO_MIRRORS
     if kind is Kind.TOOLS:
         repairs = validation.mend_tool(definition)
-        mirrors = _mirrors(source, definition["inputSchema"], repairs)
+        mirrors = _mirrors(server, definition["inputSchema"], repairs)
     elif kind is Kind.PROMPTS:
         repairs = validation.mend_prompt(definition)
     else:
@@ -89,9 +96,9 @@ def _make_entry(
     if kind is Kind.TOOLS and not _fits_legacy(definition):
         del definition["outputSchema"]
         legacy_body = msgspec.json.encode(definition)
-    exposed = source.expose(kind, original)
+    exposed = server.expose(kind, original)
     return Entry(
-        source.spec.name, original, exposed, body, legacy_body, mirrors, _app(definition)
+        server.spec.name, original, exposed, body, legacy_body, mirrors, _app(definition)
     ), repairs
 
 
@@ -106,11 +113,11 @@ def _fits_legacy(tool: Mapping[str, Definition]) -> bool:
     return "outputSchema" not in tool or tool["outputSchema"].get("type") == "object"
 
 
-def _mirrors(source: CatalogServer, schema: Definition, repairs: list[str]) -> Mirrors:
+def _mirrors(server: CatalogServer, schema: Definition, repairs: list[str]) -> Mirrors:
     try:
         return find_mirrors(schema) or _NO_MIRRORS
     except ValueError as error:
-        if source.spec.remote:  # It would expect headers that we cannot send.
+        if server.spec.remote:  # It would expect headers that we cannot send.
             raise InvalidDefinition(str(error)) from None
         for each, _ in list(subschemas(schema)):
             each.pop(ANNOTATION, None)

@@ -10,8 +10,6 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Final
 
-DEFAULT_MAX_LENGTH: Final = 50
-
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _HASH_LENGTH: Final = 6
 # When a name is too long, its prefix gives way first, but only down to this share of the room.

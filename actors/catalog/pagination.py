@@ -1,4 +1,4 @@
-"""Reading one list of one server to its end."""
+"""Pagination: reading one list of one server to its end."""
 
 import logging
 from typing import Final

@@ -1,4 +1,4 @@
-"""A server's tools as first seen, or as last accepted. Everything here blocks."""
+"""Pins: a server's tools as first seen, or as last accepted. Every function here blocks."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -42,7 +42,7 @@ def _pin(spec: ServerSpec, entry: Entry) -> _Pin:
 
 
 def _load(path: Path) -> dict[str, _Pin] | None:
-    """None if there are no pins yet. Damaged ones trust nothing."""
+    """Return None if there are no pins yet. A damaged file trusts no tool."""
     with suppress(storage.Damaged):
         return pins.tools if (pins := storage.load(path, _Pins)) else None
     return {}
@@ -59,7 +59,7 @@ def all_trusted(path: Path, entries: Iterable[Entry]) -> bool:
 def screen(
     spec: ServerSpec, entries: Sequence[Entry]
 ) -> tuple[tuple[Entry, ...], tuple[Entry, ...]]:
-    """Those to offer, and those to withhold."""
+    """Return the tools to offer, and those to withhold. The first list ever seen is pinned."""
     assert spec.pins
     if _load(spec.pins) is None:
         with suppress(OSError):  # What cannot be pinned is not trusted.

@@ -1,4 +1,4 @@
-"""Finding tools by words, with BM25."""
+"""The search index, which finds tools by their words with BM25."""
 
 import heapq
 import math
@@ -62,7 +62,7 @@ def _count(entry: Entry) -> Counter[str]:
 
 
 class SearchIndex:
-    """Slow to build, so do that in a thread."""
+    """An index of some tools. It is slow to build, so do that in a thread."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries

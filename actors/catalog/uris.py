@@ -1,4 +1,4 @@
-"""URIs stay as they are. Only one that another server has claimed gets an alias."""
+"""Aliases of URIs. A URI gets one only if another server has already claimed it."""
 
 import re
 
@@ -10,15 +10,15 @@ _EXPRESSION = re.compile(r"\{[^{}]*\}")
 
 
 def alias(slug: str, uri: str) -> str:
-    """A prefix, so the alias of a template expands to the alias of its expansion."""
+    """Add a prefix, so that the alias of a template expands to the alias of its expansion."""
     return f"{'ui' if uri.startswith('ui:') else 'mcp'}://via.{slug}/{uri}"
 
 
 def unalias(uri: str) -> tuple[str, str] | None:
-    """The slug and the server's own URI."""
+    """Return the server's slug and its own URI, if this is an alias."""
     return (found[1], found[2]) if (found := _ALIAS.fullmatch(uri)) else None
 
 
 def template(text: str) -> Wildcard:
-    """Enough of RFC 6570 to tell whose a URI is: the literal parts, in order."""
+    """Reduce an RFC 6570 template to its literal parts, which tell whose a URI is."""
     return Wildcard(tuple(_EXPRESSION.split(text)))

@@ -1,4 +1,4 @@
-"""Mending definitions. A strict client refuses a whole listing over one bad field."""
+"""Validation and repair of definitions. A strict client refuses a list over one bad field."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ Check: TypeAlias = Callable[[Any], bool]
 
 
 class InvalidDefinition(Exception):
-    """The definition is past mending."""
+    """The definition cannot be repaired, and is withheld."""
 
 
 def truncate(text: str) -> str:

@@ -297,11 +297,13 @@ class Endpoint(Actor[EndpointMessage], Handle[EndpointMessage]):
         if ready() or deadline <= trio.current_time():
             step()
         else:
-            self.after_waiting(partial(self.catalog.wait_until, ready), deadline, exchange, step)
+            self.after_waiting(
+                partial(self.catalog.wait_until, lambda _: ready()), deadline, exchange, step
+            )
 
     def after_waiting(
         self,
-        wait: Callable[[], Awaitable[None]],
+        wait: Callable[[], Awaitable[object]],
         deadline: float,
         exchange: ClientRequest,
         step: Callable[[], None],

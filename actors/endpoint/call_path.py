@@ -44,7 +44,7 @@ def call_tool(endpoint: "Endpoint", exchange: ClientRequest) -> None:
         headers = _param_headers(entry, params, exchange.headers if direct else None)
 
         def shape(result: Fields) -> Fields:
-            result = view.addresses.links_from(entry.server, result)
+            result = view.uris.rewrite_links(entry.server, result)
             if not (limit := settings.max_result_chars) or exchange.client_context.native:
                 return result
             owner, how = endpoint.lifetimes.of(exchange), own_tools.how_to_page(settings)

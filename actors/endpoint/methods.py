@@ -83,7 +83,7 @@ def _open(endpoint: "Endpoint", exchange: ClientRequest) -> None:
             exchange.answer(pack(session | common))
 
     deadline = min(trio.current_time() + OPENING_WAIT, endpoint.configured_at + LISTING_WAIT)
-    endpoint.once(endpoint.catalog.all_greeted, deadline, exchange, answer)
+    endpoint.once(lambda: endpoint.catalog.snapshot.all_introduced(), deadline, exchange, answer)
 
 
 def _ping(endpoint: "Endpoint", exchange: ClientRequest) -> None:
@@ -112,7 +112,7 @@ def _list(kind: Kind, endpoint: "Endpoint", exchange: ClientRequest) -> None:
             result = {kind.member: listing.encoded(era)}
         exchange.answer(result | eras.OUR_META if era is Era.MODERN else result)
 
-    listed = partial(endpoint.catalog.is_listable, kind)
+    listed = lambda: endpoint.catalog.snapshot.is_listable(kind)  # noqa: E731
     endpoint.once(listed, endpoint.configured_at + LISTING_WAIT, exchange, answer)
 
 
@@ -120,7 +120,7 @@ def _get_prompt(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     params = exchange.request.params
 
     def relay(entry: Entry) -> None:
-        shape = partial(endpoint.view(exchange.client).addresses.links_from, entry.server)
+        shape = partial(endpoint.view(exchange.client).uris.rewrite_links, entry.server)
         renamed = params | {"name": raw(entry.original)}
         caller = None
         if (policy := endpoint.view(exchange.client).policy).workspace and entry.server == BUILTIN:
@@ -140,7 +140,7 @@ def _read_resource(endpoint: "Endpoint", exchange: ClientRequest) -> None:
         server, original = route
 
         def alias(result: Fields) -> Fields:
-            aliased = partial(endpoint.view(exchange.client).addresses.aliased, server)
+            aliased = partial(endpoint.view(exchange.client).uris.with_alias, server)
             return content.rewrite_items(result, "contents", aliased)
 
         renamed = params | {"uri": raw(original)}
@@ -159,7 +159,7 @@ def _complete(endpoint: "Endpoint", exchange: ClientRequest) -> None:
     reference = members(params, "ref")
 
     def relay(key: str, server: str, original: str) -> None:
-        server_info = endpoint.catalog.snapshot.server_infos.get(server)
+        server_info = endpoint.catalog.snapshot.records[server].server_info
         # The first revision had completion, but no capability to declare it by.
         if (
             server_info

@@ -2,12 +2,12 @@
 
 import math
 from typing import TYPE_CHECKING, Any, Final
+from weakref import WeakKeyDictionary
 
 import trio
 from msgspec import Raw
 
-from actors.catalog import Kind, Listing
-from actors.catalog.snapshot import encode_entries
+from actors.catalog import Kind, Listing, encode_entries
 from transports.jsonrpc import Fields, RpcError, pack, raw, read
 from transports.protocol import RESOURCE_NOT_FOUND, Era, failure, text_result
 
@@ -24,6 +24,7 @@ READ: Final = "read_result"
 MAX_FOUND: Final = 50
 _DEFAULT_FOUND: Final = 5
 _SERVER_LIST_LENGTH: Final = 1000
+_indexes: WeakKeyDictionary[Listing, list[Any]] = WeakKeyDictionary()
 _GONE: Final = "This result has expired, or is not yours. Call the tool again."
 
 
@@ -60,7 +61,7 @@ def listed(settings: EndpointSettings, listing: Listing, era: Era) -> Raw:
                 arguments={"type": "object", "additionalProperties": True},
             ),
         ]
-        theirs = listing.always_loaded
+        theirs = list(listing.always_loaded)
     elif settings.max_result_chars:
         about = "Read on in a result that was too long to show whole."
         ours = [_definition(READ, about, looks=True, uri={"type": "string"})]
@@ -94,27 +95,27 @@ def search(endpoint: "Endpoint", exchange: ClientRequest, arguments: Fields) -> 
     def answer() -> None:
         listing = endpoint.view(exchange.client).snapshot.listings[Kind.TOOLS]
         entries = list(listing.routes.values())
+        built = _indexes.setdefault(listing, [])
 
         def build() -> None:
             from actors.catalog.search import SearchIndex
 
-            listing.index = listing.index or SearchIndex(entries)
+            built.append(SearchIndex(entries))
 
         async def indexed() -> None:
             await trio.to_thread.run_sync(build, limiter=endpoint.indexing, abandon_on_cancel=True)
 
         def report() -> None:
-            assert listing.index
-            found = listing.index.search(query, int(min(limit, MAX_FOUND)))
+            found = built[0].search(query, int(min(limit, MAX_FOUND)))
             result = raw({"tools": encode_entries(Kind.TOOLS, found, Era.MODERN)})
             exchange.answer(text_result(bytes(result).decode()))
 
-        if listing.index:
+        if built:
             return report()
         endpoint.after_waiting(indexed, math.inf, exchange, report)
 
     def ready() -> bool:
-        return endpoint.catalog.is_listable(Kind.TOOLS)
+        return endpoint.catalog.snapshot.is_listable(Kind.TOOLS)
 
     endpoint.once(ready, endpoint.configured_at + LISTING_WAIT, exchange, answer)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 import trio
 
 from actors import errors
-from actors.catalog import Entry, Kind, owner_by_prefix
+from actors.catalog import Entry, Kind
 from actors.connection import Connected, EnsureConnected
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import RESOURCE_NOT_FOUND
@@ -36,17 +36,19 @@ def find_named(
         raise RpcError(INVALID_PARAMS, f"{exchange.request.method} needs a name.")
     catalog, view = endpoint.catalog, endpoint.view(exchange.client)
     entry = view.snapshot.listings[kind].routes.get(name)
-    if entry and not (kind is Kind.TOOLS and catalog.is_in_doubt(entry.server)):
+    if entry and not (kind is Kind.TOOLS and catalog.snapshot.records[entry.server].pins_unchecked):
         return then(entry)
-    owner = entry.server if entry else owner_by_prefix(catalog.sources, name)
+    owner = entry.server if entry else catalog.snapshot.server_with_prefix_of(name)
 
     def known() -> Entry | None:
         return catalog.snapshot.listings[kind].routes.get(name)
 
     def is_settled() -> bool:
         if found := known():
-            return kind is not Kind.TOOLS or not catalog.is_in_doubt(found.server)
-        return catalog.is_listed(kind, owner)
+            return (
+                kind is not Kind.TOOLS or not catalog.snapshot.records[found.server].pins_unchecked
+            )
+        return catalog.snapshot.is_listed(kind, owner)
 
     async def wait() -> None:
         if (known() and is_settled()) or (owner and not view.sees(owner)):
@@ -54,7 +56,7 @@ def find_named(
         connection = endpoint.pool.get(owner) if owner else None
         if connection and not isinstance(connection.statistics().state, Connected):
             await connection.mailbox.ask(EnsureConnected)
-        await catalog.wait_until(is_settled)
+        await catalog.wait_until(lambda _: is_settled())
 
     def look_again() -> None:
         routes = endpoint.view(exchange.client).snapshot.listings[kind].routes
@@ -68,10 +70,10 @@ def find_named(
         elif (
             owner
             and view.sees(owner)
-            and any(e.exposed == name for e in catalog.withheld.get(owner, ()))
+            and any(e.exposed == name for e in catalog.snapshot.records[owner].withheld)
         ):
             message += " It is new or changed, and withheld until the user runs `runtime trust`."
-        elif not catalog.is_listed(kind, owner):
+        elif not catalog.snapshot.is_listed(kind, owner):
             message += " Its server may still be connecting; try again shortly."
         elif len(routes) <= _MAX_NAMES_TO_SUGGEST_FROM:
             close = [each for each, entry in routes.items() if entry.original == name]
@@ -92,10 +94,12 @@ def find_resources(
     catalog = endpoint.catalog
 
     def resolve(uri: str, *, guess: bool = False) -> tuple[str, str] | None:
-        return endpoint.view(exchange.client).addresses.resolve(uri, guess=guess)
+        return endpoint.view(exchange.client).uris.resolve(uri, guess=guess)
 
     def ready() -> bool:
-        listed = catalog.is_listed(Kind.RESOURCES) and catalog.is_listed(Kind.TEMPLATES)
+        listed = catalog.snapshot.is_listed(Kind.RESOURCES) and catalog.snapshot.is_listed(
+            Kind.TEMPLATES
+        )
         return listed or all(map(resolve, uris))
 
     def found() -> None:

@@ -89,9 +89,7 @@ class _Subscription:
         view = self._endpoint.view(self._client)
         if isinstance(news, Notification) and not self._ended and view.sees(self._server):
             params = without(news.params, "_meta")
-            self._deliver(
-                view.addresses.aliased(self._server, params) if self._is_alias else params
-            )
+            self._deliver(view.uris.with_alias(self._server, params) if self._is_alias else params)
 
 
 class Subscriptions:

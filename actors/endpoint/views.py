@@ -1,59 +1,87 @@
-"""The catalog as one client may see it."""
+"""A view: the catalog as one client's rules let it be seen."""
+
+from collections.abc import Mapping
+from typing import Final
 
 from actors.catalog import Catalog, CatalogServer, Entry, Kind, Listing, Snapshot
-from actors.permissions import Policy, ToolRules
+from actors.permissions import Decision, Policy, ToolRules
+from actors.principal import Principal
 
 from .resource_uris import ResourceUris
 
+# For a principal whose entry a reload has removed.
+_SEES_NOTHING: Final = Policy(default=Decision.DENY, servers=frozenset())
+
 
 class View:
+    """Remembers what the rules say of each server and tool, so that they cost a call nothing."""
+
     def __init__(self, catalog: Catalog, policy: Policy) -> None:
-        self.catalog = catalog
         self.policy = policy
-        self.addresses = ResourceUris(self)
-        self._whole: Snapshot | None = None
-        self._visible: Snapshot | None = None
-        self._standings: dict[str, ToolRules] = {}
-        self._seen: dict[str, bool] = {}
+        self._catalog = catalog
+        self._whole = catalog.snapshot
+        self._servers_seen: dict[str, bool] = {}
+        self._tool_rules: dict[str, ToolRules] = {}
+        self._visible = self._narrow(self._whole, {})
+        self.uris = ResourceUris(catalog, lambda: self.snapshot)
 
     @property
     def snapshot(self) -> Snapshot:
-        if (whole := self.catalog.snapshot) is not self._whole or not self._visible:
-            self._standings.clear()
-            self._visible = self._narrowed(whole) if self.policy.may_hide else whole
-            self._whole = whole
+        """The part of the catalog's latest snapshot that is not hidden."""
+        if (whole := self._catalog.snapshot) is not self._whole:
+            unchanged = {
+                kind: self._visible.listings[kind]
+                for kind, listing in whole.listings.items()
+                if listing is self._whole.listings[kind]
+            }
+            if Kind.TOOLS not in unchanged:
+                self._servers_seen.clear()
+                self._tool_rules.clear()
+            self._whole, self._visible = whole, self._narrow(whole, unchanged)
         return self._visible
 
     def sees(self, server: str) -> bool:
-        if (source := self.catalog.sources.get(server)) is None:
-            return False
-        if server not in self._seen:
-            self._seen[server] = self.policy.sees(source)
-        return self._seen[server]
+        return server in self.snapshot.records
 
-    def tool_rules(self, entry: Entry) -> ToolRules:
-        """Of a tool in the latest snapshot. Remembered, so that rules cost a call nothing."""
-        if (tool_rules := self._standings.get(entry.exposed)) is None:
-            tool_rules = self.policy.tool_rules(self.catalog.sources[entry.server], entry)
-            self._standings[entry.exposed] = tool_rules
-        return tool_rules
+    def tool_rules(self, tool: Entry) -> ToolRules:
+        """Return the rules for a tool that was just found through `snapshot`."""
+        if (rules := self._tool_rules.get(tool.exposed)) is None:
+            server = self._whole.records[tool.server].server
+            rules = self._tool_rules[tool.exposed] = self.policy.tool_rules(server, tool)
+        return rules
 
-    def _narrowed(self, whole: Snapshot) -> Snapshot:
-        def is_shown(source: CatalogServer, entry: Entry) -> bool:
-            return not self.policy.tool_rules(source, entry).is_hidden
+    def _sees(self, server: CatalogServer) -> bool:
+        if (seen := self._servers_seen.get(server.spec.name)) is None:
+            seen = self._servers_seen[server.spec.name] = self.policy.sees(server)
+        return seen
 
-        def narrow(listing: Listing) -> Listing:
-            if self._whole and self._visible and self._whole.listings[listing.kind] is listing:
-                return self._visible.listings[listing.kind]
-            if listing.kind is Kind.TOOLS:
-                return Listing(listing.kind, listing.lists, is_shown)
-            return Listing(listing.kind, {k: v for k, v in listing.lists.items() if self.sees(k)})
-
-        return Snapshot(
-            {kind: narrow(listing) for kind, listing in whole.listings.items()},
-            {
-                name: server_info
-                for name, server_info in whole.server_infos.items()
-                if self.sees(name)
-            },
+    def _narrow(self, whole: Snapshot, unchanged: dict[Kind, Listing]) -> Snapshot:
+        if not self.policy.may_hide:
+            return whole
+        policy = self.policy
+        records = {name: each for name, each in whole.records.items() if self._sees(each.server)}
+        listings = {kind: Listing(kind, records) for kind in Kind}
+        # Rules can hide single tools, and a tool's name must not depend on who sees it.
+        listings[Kind.TOOLS] = whole.listings[Kind.TOOLS].filtered(
+            lambda server, tool: not policy.tool_rules(server, tool).is_hidden
         )
+        return Snapshot(records, listings | unchanged)
+
+
+class Views:
+    """The view of each principal, under the rules that are in force now."""
+
+    def __init__(self, catalog: Catalog, policies: Mapping[str, Policy]) -> None:
+        self._catalog = catalog
+        self._policies = policies
+        self._views: dict[str, View] = {}
+
+    def reconfigure(self, policies: Mapping[str, Policy]) -> None:
+        self._policies = policies
+        self._views.clear()
+
+    def of(self, principal: Principal) -> View:
+        if (view := self._views.get(principal.name)) is None:
+            policy = self._policies.get(principal.name, _SEES_NOTHING)
+            view = self._views[principal.name] = View(self._catalog, policy)
+        return view

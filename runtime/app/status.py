@@ -1,17 +1,22 @@
-"""Each server's state, in words."""
+"""The status of each server, as commands, logs and the library show it."""
 
 import logging
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import attrs
 
-from actors.catalog import Kind
-from actors.connection import Connected, LinkState, Pending, StateChanged, cause_of
-
-if TYPE_CHECKING:
-    from .wiring import Actors
+from actors.catalog import Catalog, Kind, ServerRecord
+from actors.connection import (
+    Connected,
+    Connection,
+    LinkState,
+    Pending,
+    Pool,
+    StateChanged,
+    cause_of,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -78,27 +83,29 @@ def describe(name: str, state: LinkState) -> ServerStatus:
     return attrs.evolve(status, error=cause.reason, exit_code=cause.exit_code, stderr=cause.stderr)
 
 
-def statuses(actors: "Actors") -> list[ServerStatus]:
-    lists, found = actors.catalog.snapshot.listings[Kind.TOOLS].lists, []
-    for connection in actors.pool:
-        name = connection.spec.name
-        status = describe(name, connection.statistics().state)
-        if isinstance(connection.statistics().state, Connected):
-            status = attrs.evolve(status, error=actors.catalog.troubles.get(name))
-        meter = connection.statistics()
-        median = meter.recent_median
-        found.append(
-            attrs.evolve(
-                status,
-                tools=len(lists[name].entries) if name in lists else 0,
-                withheld=len(actors.catalog.withheld.get(name, ())),
-                restarts=meter.restarts,
-                calls=meter.calls,
-                errors=meter.errors,
-                latency_ms=None if median is None else round(median * 1000, 2),
-            )
-        )
-    return found
+def statuses(pool: Pool, catalog: Catalog) -> list[ServerStatus]:
+    records = catalog.snapshot.records
+    return [_status(connection, records.get(connection.spec.name)) for connection in pool]
+
+
+def _status(connection: Connection, record: ServerRecord | None) -> ServerStatus:
+    statistics = connection.statistics()
+    median = statistics.recent_median
+    status = attrs.evolve(
+        describe(connection.spec.name, statistics.state),
+        restarts=statistics.restarts,
+        calls=statistics.calls,
+        errors=statistics.errors,
+        latency_ms=None if median is None else round(median * 1000, 2),
+    )
+    if record is None:  # It was added this moment.
+        return status
+    return attrs.evolve(
+        status,
+        tools=len(record.lists[Kind.TOOLS].entries),
+        withheld=len(record.withheld),
+        error=record.listing_error if isinstance(statistics.state, Connected) else status.error,
+    )
 
 
 class StateLog:

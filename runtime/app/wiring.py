@@ -34,7 +34,7 @@ from .credentials import ServerCredentials
 from .events import ChannelMessage, Events, ListChanged, ServerChanged
 from .server_specs import ServerSpecs
 from .settings import approval_settings, endpoint_settings
-from .status import describe
+from .status import ServerStatus, describe, statuses
 
 # Whose stored snapshots stand in for them until they connect.
 Recall: TypeAlias = Literal["all", "lazy", "none"]
@@ -94,11 +94,14 @@ class Actors:
 
     def _recall_offers(self, specs: list[ServerSpec]) -> dict[str, disk_cache.CachedServer]:
         wanted = [s for s in specs if self._recall == "all" or (self._recall == "lazy" and s.lazy)]
-        return {spec.name: offer for spec in wanted if (offer := disk_cache.recall(spec))}
+        return {spec.name: offer for spec in wanted if (offer := disk_cache.load(spec))}
+
+    def statuses(self) -> list[ServerStatus]:
+        return statuses(self.pool, self.catalog)
 
     async def listed(self) -> None:
         """Wait until every server has listed its tools, or failed."""
-        await self.catalog.wait_until(lambda: self.catalog.is_listed(Kind.TOOLS))
+        await self.catalog.wait_until(lambda snapshot: snapshot.is_listed(Kind.TOOLS))
 
     def _changed(self, change: CatalogChanged) -> None:
         self.endpoint.mailbox.post(change)

@@ -14,12 +14,11 @@ import trio
 
 from actors.approvals.grants import revoke as revoke_grant
 from actors.approvals.grants import stored
-from actors.catalog import Describe, Kind, ToolDefinition, names
-from actors.catalog.snapshot import encode_entries
+from actors.catalog import Kind, encode_entries, names, tool_definition
 from actors.display import one_line, printable
 from actors.permissions.syntax import BUILTIN_TOOLS
 from runtime.app.settings import own_folder
-from runtime.app.status import ServerStatus, statuses
+from runtime.app.status import ServerStatus
 from runtime.app.wiring import open_actors
 from runtime.config import Config
 from runtime.library.local_client import open_local_client
@@ -65,31 +64,29 @@ def tools(path: Path, as_json: bool, verbose: bool) -> None:
 
 
 async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
-    found: list[ToolDefinition] = []
     with redirect_stdout(sys.stderr):  # An in-process server may print.
         async with open_actors(config, recall="none") as actors:
             await actors.listed()
             with trio.move_on_after(_OTHER_LISTS_WAIT):  # They complete the stored snapshots.
-                await actors.catalog.wait_until(lambda: all(map(actors.catalog.is_listed, Kind)))
+                await actors.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))
             listing = actors.endpoint.local_view.snapshot.listings[Kind.TOOLS]
-            for name in config.server_names:
-                found += await actors.catalog.mailbox.ask(partial(Describe, name))
-            found = [tool for tool in found if tool.name in listing.routes]
-            servers = statuses(actors)
+            servers = actors.statuses()
+    found = [tool_definition(each) | {"server": each.server} for each in listing.routes.values()]
     costs = {
         name: len(encode_entries(Kind.TOOLS, entries, Era.MODERN))
         for name, entries in listing.by_server.items()
     }
     if as_json:
         report = {
-            "tools": [tool.definition | {"server": tool.server} for tool in found],
+            "tools": found,
             "servers": [attrs.asdict(each) | _cost(costs.get(each.name, 0)) for each in servers],
         }
         click.echo(json.dumps(report, indent=2), out)
     else:
-        width = max((len(tool.name) for tool in found), default=0)
+        width = max(map(len, listing.routes), default=0)
         for tool in found:
-            click.echo(f"{tool.name:{width}}  {one_line(tool.description, 70)}".rstrip(), out)
+            name, about = tool["name"], one_line(tool["description"], 70)
+            click.echo(f"{name:{width}}  {about}".rstrip(), out)
         for name, size in costs.items():
             cost = "{bytes:,} bytes, about {tokens:,} tokens".format(**_cost(size))
             count = len(listing.by_server[name])
@@ -124,14 +121,14 @@ def call(path: Path, tool: str, arguments: str, as_json: bool, verbose: bool) ->
 async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: TextIO) -> int:
     with redirect_stdout(sys.stderr):
         async with open_actors(_only_for(tool, config)) as actors:
-            await actors.catalog.wait_until(partial(actors.catalog.has_listed_tool, tool))
+            await actors.catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(tool))
             try:
                 async with open_local_client(actors.endpoint) as caller:
                     result = await caller.request("tools/call", params)
             except RpcError as error:
                 if as_json:
                     click.echo(_pretty({"error": error.fields}), out)
-                raise Problem(_with_causes(error, statuses(actors))) from None
+                raise Problem(_with_causes(error, actors.statuses())) from None
     text = _pretty(result) if as_json else Result._of(result).full_text
     # A pipe gets the very text, escapes and all; a terminal must not obey it.
     click.echo(printable(text) if out.isatty() else text, out, color=True)

@@ -1,11 +1,11 @@
-"""What the owner can have a running instance do."""
+"""The operations that the control commands ask of a running instance."""
 
 from typing import Any, Final
 
 import attrs
 import trio
 
-from actors.catalog import Kind, pins
+from actors.catalog import Entry, Kind, Snapshot, pins
 from actors.connection import (
     Connected,
     Connection,
@@ -19,12 +19,16 @@ from actors.connection import (
     ServerListChanged,
 )
 from runtime.app.reloader import Reloader
-from runtime.app.status import StateLog, statuses
+from runtime.app.status import StateLog
 from runtime.app.wiring import Actors
 from runtime.config.mistakes import closest
 from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fields, RpcError, read
 
-_SWITCHES: Final = {"enable": Enable(), "disable": Disable(), "reconnect": Reconnect()}
+_SWITCHES: Final[dict[str, Enable | Disable | Reconnect]] = {
+    "enable": Enable(),
+    "disable": Disable(),
+    "reconnect": Reconnect(),
+}
 _SETTLING: Final = 10.0
 
 
@@ -37,7 +41,7 @@ class Operations:
     async def perform(self, method: str, params: Fields) -> dict[str, Any]:
         """Raises RpcError."""
         if method == "status":
-            return {"servers": statuses(self.actors), "config_error": self.reloader.error}
+            return {"servers": self.actors.statuses(), "config_error": self.reloader.error}
         connection = self._connection(read(params, "server", str) or "")
         if method in _SWITCHES:
             return await self._switch(connection, method)
@@ -53,7 +57,7 @@ class Operations:
     def _connection(self, name: str) -> Connection:
         if connection := self.actors.pool.get(name):
             return connection
-        guess = closest(name, self.actors.catalog.sources)
+        guess = closest(name, self.actors.config.server_names)
         hint = f"did you mean `{guess}`?" if guess else "`runtime status` lists them"
         raise RpcError(INVALID_PARAMS, f"No server is named `{name}`; {hint}")
 
@@ -61,28 +65,33 @@ class Operations:
         name, catalog = connection.spec.name, self.actors.catalog
         if method == "reconnect" and isinstance(connection.statistics().state, Disabled):
             raise RpcError(INVALID_PARAMS, f"{name} is disabled; use `runtime enable`")
-        connection.mailbox.post(_SWITCHES[method])  # type: ignore[arg-type]
+        if connection.mailbox.closed:  # It was given up, and its status says why.
+            return self._status_of(name)
+        connection.mailbox.post(_SWITCHES[method])
         with trio.move_on_after(_SETTLING):
             await connection.flush()
             await connection.wait_until(lambda now: not isinstance(now.state, Pending))
             await catalog.flush()
-            await catalog.wait_until(lambda: catalog.is_listed(Kind.TOOLS, name))
-        return {"servers": [each for each in statuses(self.actors) if each.name == name]}
+            await catalog.wait_until(lambda snapshot: snapshot.is_listed(Kind.TOOLS, name))
+        return self._status_of(name)
+
+    def _status_of(self, name: str) -> dict[str, Any]:
+        return {"servers": [each for each in self.actors.statuses() if each.name == name]}
 
     async def _review(self, connection: Connection) -> list[pins.Difference]:
-        spec, catalog = connection.spec, self.actors.catalog
+        spec = connection.spec
         if not spec.pins:
             raise RpcError(INVALID_PARAMS, f"{spec.name} is not pinned; set pin = true for it")
         if not isinstance(connection.statistics().state, Connected):
             await connection.mailbox.ask(EnsureConnected)
-        await self._checked(spec.name)
-        withheld = catalog.withheld.get(spec.name, ())
+        await self._pins_checked(spec.name)
+        withheld = self._withheld(spec.name)
         return await trio.to_thread.run_sync(pins.differences, spec, withheld)
 
     async def _trust(self, connection: Connection, digests: list[str]) -> dict[str, Any]:
-        """Only what the user was shown: the server may have changed it again since."""
+        """Accept only what the user was shown, as the server may have changed it again since."""
         spec, catalog, shown = connection.spec, self.actors.catalog, set(digests)
-        accepted = [e for e in catalog.withheld.get(spec.name, ()) if pins.digest(e) in shown]
+        accepted = [e for e in self._withheld(spec.name) if pins.digest(e) in shown]
         try:
             if accepted:
                 await trio.to_thread.run_sync(pins.accept, spec, accepted)
@@ -94,12 +103,17 @@ class Operations:
             EnsureConnected
         )  # It may have gone idle while the user was reading.
         catalog.mailbox.post(ServerListChanged(spec.name, "tools"))
-        await self._checked(spec.name)
+        await self._pins_checked(spec.name)
         return {"trusted": len(accepted)}
 
-    async def _checked(self, server: str) -> None:
-        catalog = self.actors.catalog
+    def _withheld(self, server: str) -> tuple[Entry, ...]:
+        record = self.actors.catalog.snapshot.records.get(server)
+        return record.withheld if record else ()
+
+    async def _pins_checked(self, server: str) -> None:
+        def is_checked(snapshot: Snapshot) -> bool:
+            return server not in snapshot.records or not snapshot.records[server].pins_unchecked
+
         with trio.move_on_after(_SETTLING):
-            await catalog.wait_until(
-                lambda: not (catalog.mailbox.depth or catalog.is_in_doubt(server))
-            )
+            await self.actors.catalog.flush()
+            await self.actors.catalog.wait_until(is_checked)

@@ -13,12 +13,12 @@ import msgspec
 import trio
 
 from actors import errors
-from actors.catalog import Describe, Kind
+from actors.catalog import Kind, tool_definition
 from actors.connection.pool import HANDOVER
 from actors.kernel import Stopped, background
 from runtime.app.events import Event, Watcher
 from runtime.app.listeners import listen
-from runtime.app.status import ServerStatus, statuses
+from runtime.app.status import ServerStatus
 from runtime.app.wiring import Actors
 from runtime.config import ConfigError, parse_address
 from runtime.errors import Error, Interrupted, NotFound, RequestError, ServerUnavailable
@@ -111,14 +111,12 @@ class Host:
     @_on_trio
     async def tools(self) -> list[Tool]:
         """Those that the rules do not hide, once each server has connected or failed."""
-        actors, found = self._actors, []
-        await actors.listed()
-        visible = actors.endpoint.local_view.snapshot.listings[Kind.TOOLS]
-        for server in visible.by_server:
-            for each in await actors.catalog.mailbox.ask(partial(Describe, server)):
-                if each.name in visible.routes:
-                    found.append(Tool(each.definition, server, partial(self._invoke, each.name)))
-        return found
+        await self._actors.listed()
+        visible = self._actors.endpoint.local_view.snapshot.listings[Kind.TOOLS]
+        return [
+            Tool(tool_definition(entry), entry.server, partial(self._invoke, name))
+            for name, entry in visible.routes.items()
+        ]
 
     @_on_trio
     async def call(
@@ -131,7 +129,7 @@ class Host:
         """A tool that fails, or that is refused, gives a result with `is_error`."""
         catalog = self._actors.catalog
         if name not in catalog.snapshot.listings[Kind.TOOLS].routes:
-            await catalog.wait_until(partial(catalog.has_listed_tool, name))
+            await catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(name))
         encoded = msgspec.Raw(msgspec.json.encode(dict(arguments or {}), enc_hook=to_plain))
         params = {"name": raw(name), "arguments": encoded}
         if progress is None:
@@ -174,7 +172,7 @@ class Host:
     async def servers(self) -> list[ServerStatus]:
         """Each server's state now."""
         await trio.lowlevel.checkpoint()
-        return statuses(self._actors)
+        return self._actors.statuses()
 
     def events(self) -> AsyncIterator[Event]:
         """What happens from now on, until the runtime stops."""
@@ -232,7 +230,7 @@ class Host:
         return await self.call(name, arguments, progress=progress)
 
     async def _list(self, kind: Kind) -> list[dict[str, Any]]:
-        await self._actors.catalog.wait_until(partial(self._actors.catalog.is_listed, kind))
+        await self._actors.catalog.wait_until(lambda snapshot: snapshot.is_listed(kind))
         return _objects(await self._caller.request(kind.method, {}), kind.member)
 
     async def _call_with_progress(self, params: Fields, progress: OnProgress) -> Fields:

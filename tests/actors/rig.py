@@ -343,14 +343,14 @@ class Rig:
         return ticket
 
     def server_list(self, server, kind=Kind.TOOLS):
-        return self.catalog.snapshot.listings[kind].lists.get(server.name)
+        return self.catalog.snapshot.records[server.name].lists[kind]
 
     def originals(self, server, kind=Kind.TOOLS):
         server_list = self.server_list(server, kind)
         return [entry.original for entry in server_list.entries] if server_list else []
 
     async def listed(self):
-        await self.catalog.wait_until(lambda: all(map(self.catalog.is_listed, Kind)))
+        await self.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))
 
     def client(self, era=Era.MODERN):
         ours, theirs = linked_pair()

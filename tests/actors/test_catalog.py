@@ -1,11 +1,9 @@
 """Fetching lists, and keeping them up to date."""
 
-from functools import partial
-
 import pytest
 import trio
 
-from actors.catalog import Describe, Kind
+from actors.catalog import Kind
 from actors.connection import Disable
 from transports.jsonrpc import INTERNAL_ERROR
 
@@ -68,10 +66,13 @@ async def test_a_failing_list_is_tried_ever_more_rarely_and_reported_once(caplog
     async with open_rig(server) as rig:
         await trio.sleep(10)
         assert times == [0, 1, 3, 7]
-        assert "tools/list failed" in rig.catalog.troubles["s"]
+        assert "tools/list failed" in rig.catalog.snapshot.records["s"].listing_error
         server.handlers["tools/list"] = server.list_tools
         await trio.sleep(6)
-        assert (rig.originals(server), rig.catalog.troubles["s"]) == (["echo", "hold"], None)
+        assert (rig.originals(server), rig.catalog.snapshot.records["s"].listing_error) == (
+            ["echo", "hold"],
+            None,
+        )
     assert len(caplog.records) == 1
 
 
@@ -124,21 +125,9 @@ async def test_instructions_are_cut_and_come_in_the_order_of_the_config(autojump
     assert instructions == f"## slow\n\n{'x' * 2048}… [truncated]\n\n## quick\n\nBe brief."
 
 
-async def test_twenty_servers_stay_parsed_and_two_hundred_need_no_refetching(autojump_clock):
+async def test_two_hundred_servers_are_each_listed_once(autojump_clock):
     servers = [FakeServer(f"s{n}", tools=[tool("t", description=str(n))]) for n in range(200)]
     async with open_rig(*servers) as rig:
-
-        async def describe(n):
-            return await rig.catalog.mailbox.ask(partial(Describe, f"s{n}"))
-
-        await rig.listed()
-        parsed = [await describe(n) for n in range(200)]
-        assert [(t.name, t.description) for (t,) in parsed] == [
-            (f"mcp__s{n}__t", str(n)) for n in range(200)
-        ]
-        assert await describe(180) is parsed[180]
-        again = await describe(179)
-        assert again == parsed[179] and again is not parsed[179]
         client = rig.client()
         names = await client.tool_names()
         assert len(names) == 200

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp_types.methods import parse_server_result
 
-from actors.catalog import Kind, Listing, catalog_servers
+from actors.catalog import Kind, Listing, ServerList, ServerRecord, catalog_servers
 from actors.catalog.entries import make_entries
-from actors.catalog.snapshot import ServerList
 from tests.support.specs import spec_of
 from transports.jsonrpc import raw
 from transports.protocol import LATEST_LEGACY_VERSION, MODERN_VERSION, Era
@@ -22,11 +21,11 @@ VERSIONS = {Era.LEGACY: LATEST_LEGACY_VERSION, Era.MODERN: MODERN_VERSION}
 
 def listing(lists, kind=Kind.TOOLS, max_length=50, **spec):
     sources = catalog_servers([spec_of(name, **spec) for name in lists], max_length)
-    lists = {
-        name: ServerList(source, make_entries(source, kind, map(raw, lists[name])))
-        for name, source in sources.items()
-    }
-    return Listing(kind, lists)
+    records = {}
+    for name, server in sources.items():
+        entries = make_entries(server, kind, map(raw, lists[name]))
+        records[name] = ServerRecord(server=server, lists={kind: ServerList(entries)})
+    return Listing(kind, records)
 
 
 def served(items, kind=Kind.TOOLS, era=Era.MODERN, **spec):

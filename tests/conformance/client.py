@@ -73,10 +73,10 @@ def sample_arguments(tool):
 
 async def use_everything(actors):
     """Returns the errors that came of it."""
-    await actors.catalog.wait_until(lambda: all(map(actors.catalog.is_listed, Kind)))
+    await actors.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))
     if not isinstance(state := actors.pool["s"].statistics().state, Connected):
         return [state.cause.reason]
-    errors = [actors.catalog.troubles.get("s") or ""]
+    errors = [actors.catalog.snapshot.records["s"].listing_error or ""]
     async with open_local_client(actors.endpoint, {"elicitation": {}}, answer) as caller:
 
         async def listed(kind):

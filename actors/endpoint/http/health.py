@@ -20,7 +20,7 @@ def readiness(endpoint: "Endpoint", response: HttpResponse) -> None:
     """A server that has failed does not count against it: the others can be used."""
     if endpoint.draining:
         response.send(503, b"stopping\n", "text/plain")
-    elif not endpoint.was_ready and not endpoint.catalog.is_listable(Kind.TOOLS):
+    elif not endpoint.was_ready and not endpoint.catalog.snapshot.is_listable(Kind.TOOLS):
         response.send(503, b"connecting\n", "text/plain")
     else:
         endpoint.was_ready = True

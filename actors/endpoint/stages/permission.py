@@ -56,7 +56,9 @@ class Passage:
         self._entry = entry
         self._params = params
         self._view = endpoint.view(exchange.client)
-        self._standing = self._view.policy.tool_rules(endpoint.catalog.sources[entry.server], entry)
+        self._standing = self._view.policy.tool_rules(
+            endpoint.catalog.snapshot.records[entry.server].server, entry
+        )
         self._arguments = members(params, "arguments")
         self._warrant = PermissionCheck(self._standing.general_match)
         self._verdict: ApprovalResult | None = None
@@ -98,9 +100,9 @@ class Passage:
             partial(Ask, approval, caller), withdraw=Withdraw
         )
         if (view := self._endpoint.view(exchange.client)).policy != self._view.policy and (
-            source := self._endpoint.catalog.sources.get(self._entry.server)
+            source := self._endpoint.catalog.snapshot.records.get(self._entry.server)
         ):
-            self._view, self._standing = view, view.policy.tool_rules(source, self._entry)
+            self._view, self._standing = view, view.policy.tool_rules(source.server, self._entry)
             if (now := await self._judge()).rule_match.decision is Decision.DENY:
                 self._warrant, self._verdict = now, None
 
