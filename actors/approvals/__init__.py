@@ -1,7 +1,6 @@
 """The actor that asks people whether a call may run."""
 
-from .actor import AddApprover, Approvals, Ask, Configure, Record, RemoveApprover, Withdraw
-from .audit import AuditRecord
+from .actor import AddApprover, Approvals, Ask, ConfigureApprovals, RemoveApprover, Withdraw
 from .requests import ApprovalAnswer, ApprovalRequest, ApprovalResult, Approver
 from .settings import ApprovalSettings
 
@@ -14,9 +13,7 @@ __all__ = [
     "Approvals",
     "Approver",
     "Ask",
-    "AuditRecord",
-    "Configure",
-    "Record",
+    "ConfigureApprovals",
     "RemoveApprover",
     "Withdraw",
 ]

@@ -1,6 +1,7 @@
-"""The approvals actor. It asks everyone who can answer, and the first answer wins."""
+"""The approvals actor, which asks everyone who can approve a call, and its handle."""
 
 import logging
+from functools import partial
 from typing import Final, TypeAlias, assert_never
 
 import attrs
@@ -8,10 +9,9 @@ import trio
 
 from actors import errors
 from actors.connection import ChannelNotification, Connected, Pool, StateChanged
-from actors.kernel import Actor, Handle, Reply, Stopped
+from actors.kernel import Actor, Handle, Mailbox, Published, Reply, Stopped
 
-from . import audit, grants
-from .audit import AuditRecord
+from . import grants
 from .channels import Channels
 from .requests import NOBODY, TIMED_OUT, ApprovalAnswer, ApprovalRequest, ApprovalResult, Approver
 from .settings import ApprovalSettings
@@ -19,13 +19,12 @@ from .settings import ApprovalSettings
 logger = logging.getLogger(__name__)
 
 MAX_OPEN: Final = 1000
-_MAX_UNWRITTEN: Final = 100_000
 
 
 @attrs.frozen(eq=False)
 class Ask:
     approval: ApprovalRequest
-    caller: Approver | None
+    caller: Approver | None  # The client that made the call, if it can be asked.
     reply: Reply[ApprovalResult]
 
 
@@ -45,24 +44,8 @@ class RemoveApprover:
 
 
 @attrs.frozen
-class Record:
-    audited: AuditRecord
-
-
-@attrs.frozen
-class Configure:
+class ConfigureApprovals:
     settings: ApprovalSettings
-
-
-@attrs.frozen
-class _Decided:
-    ask: Ask
-    verdict: ApprovalResult
-
-
-@attrs.frozen
-class _Written:
-    pass
 
 
 ApprovalsMessage: TypeAlias = (
@@ -70,41 +53,25 @@ ApprovalsMessage: TypeAlias = (
     | Withdraw
     | AddApprover
     | RemoveApprover
-    | Record
-    | Configure
+    | ConfigureApprovals
     | ChannelNotification
     | StateChanged
-    | _Decided
-    | _Written
 )
 
 
-class Approvals(Actor[ApprovalsMessage], Handle[ApprovalsMessage]):
-    def __init__(self, pool: Pool, settings: ApprovalSettings) -> None:
-        Handle.__init__(self, "approvals")
-        Actor.__init__(self, self.mailbox)
-        self.settings = settings
+class ApprovalsActor(Actor[ApprovalsMessage]):
+    def __init__(
+        self,
+        mailbox: Mailbox[ApprovalsMessage],
+        pool: Pool,
+        settings: Published[ApprovalSettings],
+        approvers: Published[tuple[Approver, ...]],
+    ) -> None:
+        super().__init__(mailbox)
+        self._settings = settings
+        self._approvers = approvers
         self._channels = Channels(pool)
-        self._approvers: list[Approver] = []
         self._open: dict[Ask, trio.CancelScope] = {}
-        self._unwritten: list[AuditRecord] = []
-        self._writing = False
-
-    def create_actor(self) -> "Approvals":
-        return self
-
-    def stopped(self, *, crashed: bool) -> None:
-        while self._open:
-            self._open.popitem()[0].reply.fail(Stopped())
-        self._writing = False
-
-    def close(self) -> None:
-        for message in self.mailbox.close():
-            if isinstance(message, Record):
-                self._unwritten.append(message.audited)
-            elif isinstance(message, Ask):
-                message.reply.fail(Stopped())
-        audit.append(self.settings, self._unwritten)
 
     def handle(self, message: ApprovalsMessage) -> None:
         match message:
@@ -117,78 +84,84 @@ class Approvals(Actor[ApprovalsMessage], Handle[ApprovalsMessage]):
                 if message.ask in self._open:
                     self._open.pop(message.ask).cancel()
                     message.ask.reply.fail(errors.cancelled())
-            case _Decided():
-                if self._open.pop(message.ask, None):
-                    message.ask.reply.succeed(message.verdict)
             case AddApprover():
-                self._approvers.append(message.approver)
+                self._approvers.publish((*self._approvers.value, message.approver))
             case RemoveApprover():
-                self._approvers.remove(message.approver)
+                others = [each for each in self._approvers.value if each is not message.approver]
+                self._approvers.publish(tuple(others))
+            case ConfigureApprovals():
+                self._settings.publish(message.settings)
             case ChannelNotification():
                 self._channels.answered(message)
             case StateChanged():
                 if not isinstance(message.state, Connected):
                     self._channels.lost(message.server)
-            case Configure():
-                self.settings = message.settings
-            case Record() if len(self._unwritten) >= _MAX_UNWRITTEN:
-                logger.error("The audit log cannot be written fast enough; a record was lost")
-            case Record():
-                self._unwritten.append(message.audited)
-                self._write()
-            case _Written():
-                self._writing = False
-                self._write()
             case _:
                 assert_never(message)
 
+    def stopped(self, *, crashed: bool) -> None:
+        while self._open:
+            self._open.popitem()[0].reply.fail(Stopped())
+
     async def _decide(self, ask: Ask, scope: trio.CancelScope) -> None:
-        folder = self.settings.grants if ask.approval.grantable else None
-        grant = grants.Grant(client=ask.approval.client, tool=ask.approval.tool)
+        report = self._scheduler.via_mailbox(partial(self._decided, ask))
         with scope:
-            if folder is not None and await trio.to_thread.run_sync(grants.holds, folder, grant):
-                return self.mailbox.post(
-                    _Decided(ask, ApprovalResult(ApprovalAnswer.ONCE, "grant"))
-                )
-            approvers = [*filter(None, [ask.caller]), *self._approvers]
-            if self.settings.permission_relay:
-                approvers += self._channels.approvers()
-            verdict = await _race(ask.approval, approvers, self.settings.timeout)
-            if folder and verdict.answer is ApprovalAnswer.ALWAYS:
-                try:
-                    await trio.to_thread.run_sync(grants.store, folder, grant)
-                except OSError as error:
-                    logger.warning("The grant for %s cannot be stored: %s", grant.tool, error)
-            self.mailbox.post(_Decided(ask, verdict))
+            report(await self._result_of(ask))
 
-    def _write(self) -> None:
-        async def write() -> None:
-            records, self._unwritten = self._unwritten, []
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(audit.append, self.settings, records)
-            self.mailbox.post(_Written())
+    def _decided(self, ask: Ask, result: ApprovalResult) -> None:
+        if self._open.pop(ask, None):
+            ask.reply.succeed(result)
 
-        if self._unwritten and not self._writing:
-            self._writing = True
-            self._scheduler.spawn(write)
+    async def _result_of(self, ask: Ask) -> ApprovalResult:
+        settings, approval = self._settings.value, ask.approval
+        grant = grants.Grant(client=approval.client, tool=approval.tool)
+        if approval.grantable and await trio.to_thread.run_sync(
+            grants.holds, settings.grants, grant
+        ):
+            return ApprovalResult(ApprovalAnswer.ONCE, "grant")
+        approvers = [*filter(None, [ask.caller]), *self._approvers.value]
+        if settings.permission_relay:
+            approvers += self._channels.approvers()
+        result = await _first_answer(approval, approvers, settings.timeout)
+        if approval.grantable and result.answer is ApprovalAnswer.ALWAYS:
+            try:
+                await trio.to_thread.run_sync(grants.store, settings.grants, grant)
+            except OSError as error:
+                logger.warning("The grant for %s cannot be stored: %s", grant.tool, error)
+        return result
 
 
-async def _race(
+async def _first_answer(
     approval: ApprovalRequest, approvers: list[Approver], timeout: float
 ) -> ApprovalResult:
-    verdicts: list[ApprovalResult] = []
+    results: list[ApprovalResult] = []
 
     async def ask(approver: Approver) -> None:
         try:
             answer = await approver.ask(approval)
         except Exception:
             return logger.exception("The %s failed to answer for %s", approver.name, approval.tool)
-        if answer and not race.cancel_called:
-            verdicts.append(ApprovalResult(answer, approver.name))
-            race.cancel()
+        if answer and not scope.cancel_called:
+            results.append(ApprovalResult(answer, approver.name))
+            scope.cancel()
 
-    with trio.move_on_after(timeout) as race:
+    with trio.move_on_after(timeout) as scope:
         async with trio.open_nursery() as nursery:
             for approver in approvers:
                 nursery.start_soon(ask, approver)
-    return verdicts[0] if verdicts else TIMED_OUT if race.cancel_called else NOBODY
+    if results:
+        return results[0]
+    return TIMED_OUT if scope.cancel_called else NOBODY
+
+
+class Approvals(Handle[ApprovalsMessage]):
+    """The handle of the approvals actor. The settings and the approvers outlive a restart."""
+
+    def __init__(self, pool: Pool, settings: ApprovalSettings) -> None:
+        super().__init__("approvals")
+        self._pool = pool
+        self._settings = Published(settings)
+        self._approvers = Published[tuple[Approver, ...]](())
+
+    def create_actor(self) -> ApprovalsActor:
+        return ApprovalsActor(self.mailbox, self._pool, self._settings, self._approvers)

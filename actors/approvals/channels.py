@@ -1,4 +1,4 @@
-"""Putting petitions to channel servers, which pass them on to a person elsewhere."""
+"""Channel servers as approvers. They pass an approval request on to a person elsewhere."""
 
 import secrets
 from collections.abc import Iterator
@@ -35,10 +35,10 @@ class Channels:
             ):
                 yield Approver(f"channel {connection.spec.name}", partial(self._ask, connection))
 
-    def answered(self, pushed: ChannelNotification) -> None:
-        if answer := _ANSWERS.get(read(pushed.notification.params, "behavior", str)):
+    def answered(self, message: ChannelNotification) -> None:
+        if answer := _ANSWERS.get(read(message.notification.params, "behavior", str)):
             self._settle(
-                (pushed.server, read(pushed.notification.params, "request_id", str)), answer
+                (message.server, read(message.notification.params, "request_id", str)), answer
             )
 
     def lost(self, server: str) -> None:

@@ -1,4 +1,7 @@
-"""Answers of "always". Each has a file, read at every ask, so deleting it revokes it. Blocks."""
+"""Grants: the answers of "always". Every function here blocks.
+
+Each grant has a file that is read at every ask, so deleting the file revokes it.
+"""
 
 from contextlib import suppress
 from pathlib import Path

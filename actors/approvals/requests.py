@@ -38,10 +38,10 @@ class ApprovalAnswer(enum.StrEnum):
 
 @attrs.frozen
 class Approver:
+    """Someone who can be asked. `ask` returns None if they cannot answer this request."""
+
     name: str
-    ask: Callable[
-        [ApprovalRequest], Awaitable[ApprovalAnswer | None]
-    ]  # None: it cannot answer this one.
+    ask: Callable[[ApprovalRequest], Awaitable[ApprovalAnswer | None]]
 
 
 @attrs.frozen

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from actors import errors
 from actors.approvals import Approvals
+from actors.audit import AuditLog
 from actors.catalog import Catalog, CatalogChanged
 from actors.connection import (
     ChannelNotification,
@@ -117,7 +118,12 @@ EndpointMessage: TypeAlias = (
 
 class Endpoint(Actor[EndpointMessage], Handle[EndpointMessage]):
     def __init__(
-        self, pool: Pool, catalog: Catalog, approvals: Approvals, settings: EndpointSettings
+        self,
+        pool: Pool,
+        catalog: Catalog,
+        approvals: Approvals,
+        audit_log: AuditLog,
+        settings: EndpointSettings,
     ) -> None:
         Handle.__init__(self, "endpoint")
         Actor.__init__(self, self.mailbox)
@@ -132,6 +138,7 @@ class Endpoint(Actor[EndpointMessage], Handle[EndpointMessage]):
         self.announcer = Subscriptions(self)
         self.input_requests = InputRequests()
         self.approvals = approvals
+        self.audit_log = audit_log
         self.lifetimes = ClientLifetimes()
         self._views: dict[str, View] = {}
         self._http = StreamableHttp(self)

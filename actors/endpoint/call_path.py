@@ -71,7 +71,7 @@ def call_tool(endpoint: "Endpoint", exchange: ClientRequest) -> None:
 
             find_named(endpoint, exchange, Kind.TOOLS, name, found_again)
 
-        if view.tool_rules(entry).always_allows and not endpoint.approvals.settings.audit:
+        if view.tool_rules(entry).always_allows and not endpoint.settings.audit:
             relay(params, None)
         else:
             Passage(endpoint, exchange, entry, params).attempt(relay_if_unchanged)

@@ -19,6 +19,8 @@ class EndpointSettings:
     search: bool = False
     max_result_chars: int | None = None
     channels: bool = False
+    audit: bool = attrs.field(default=False, eq=False)
+    audit_arguments: bool = attrs.field(default=False, eq=False)
     # By client's name; that of a local one is empty. A client that has none may do nothing.
     policies: Mapping[str, Policy] = attrs.field(factory=lambda: {"": Policy()})
     # Each leads to a client's name. With neither, anyone who can connect is let in.

@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 
 from actors.approvals import ApprovalSettings
+from actors.audit import AuditSettings
 from actors.endpoint import EndpointSettings
 from actors.permissions import Decision, Policy, Workspace
 from runtime.config import Config
@@ -49,6 +50,8 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
         max_result_chars=endpoint.max_result_chars
         or (MAX_TEXT if endpoint.mode == "search" else None),
         channels=bool(config.channels.allow),
+        audit=config.audit is not None,
+        audit_arguments=bool(config.audit and config.audit.arguments),
         policies=policies,
         tokens={each.token: name for name, each in clients.items() if each.token},
         subjects={each.subject: name for name, each in clients.items() if each.subject},
@@ -61,7 +64,8 @@ def approval_settings(config: Config) -> ApprovalSettings:
         timeout=config.permissions.ask_timeout,
         grants=own_folder("grants", config.path),
         permission_relay=config.channels.permission_relay,
-        audit=config.audit.path if config.audit else None,
-        audit_arguments=bool(config.audit and config.audit.arguments),
-        secrets=config.secrets,
     )
+
+
+def audit_settings(config: Config) -> AuditSettings | None:
+    return AuditSettings(config.audit.path, config.secrets) if config.audit else None

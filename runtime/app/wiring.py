@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 import attrs
 import trio
 
-from actors.approvals import Approvals, ApprovalSettings, Configure
-from actors.approvals.audit import open_log
+from actors.approvals import Approvals, ConfigureApprovals
+from actors.audit import AuditLog, ConfigureAudit, open_log
 from actors.catalog import Catalog, CatalogChanged, Kind, UpdateServers, disk_cache
 from actors.connection import (
     ChannelNotification,
@@ -33,7 +33,7 @@ from transports.stdio import open_launcher
 from .credentials import ServerCredentials
 from .events import ChannelMessage, Events, ListChanged, ServerChanged
 from .server_specs import ServerSpecs
-from .settings import approval_settings, endpoint_settings
+from .settings import approval_settings, audit_settings, endpoint_settings
 from .status import ServerStatus, describe, statuses
 
 # Whose stored snapshots stand in for them until they connect.
@@ -46,7 +46,11 @@ class Actors:
     config: Config
 
     def __init__(
-        self, roster: ServerSpecs, recall: Recall, observe: Callable[[StateChanged], None]
+        self,
+        config: Config,
+        roster: ServerSpecs,
+        recall: Recall,
+        observe: Callable[[StateChanged], None],
     ) -> None:
         self._roster = roster
         self._recall = recall
@@ -56,8 +60,11 @@ class Actors:
         self._limits = ConnectionLimits(local_connects=1, remote_connects=1, calls_per_server=1)
         self.pool = Pool(self._limits, self._report)
         self.catalog = Catalog(self.pool, self._changed)
-        self.approvals = Approvals(self.pool, ApprovalSettings())
-        self.endpoint = Endpoint(self.pool, self.catalog, self.approvals, EndpointSettings())
+        self.approvals = Approvals(self.pool, approval_settings(config))
+        self.audit_log = AuditLog()
+        self.endpoint = Endpoint(
+            self.pool, self.catalog, self.approvals, self.audit_log, EndpointSettings()
+        )
 
     async def apply(self, config: Config) -> None:
         """All of it or, with a ConfigError, none."""
@@ -85,7 +92,8 @@ class Actors:
             else spec
             for spec in specs
         )
-        self.approvals.mailbox.post(Configure(approval_settings(config)))
+        self.approvals.mailbox.post(ConfigureApprovals(approval_settings(config)))
+        self.audit_log.mailbox.post(ConfigureAudit(audit_settings(config)))
         restocked = self.catalog.mailbox.tell(
             partial(UpdateServers, config.endpoint.max_name_length, recalled)
         )
@@ -150,11 +158,13 @@ async def open_actors(
     async with open_launcher() as launcher, background() as nursery:
         logins = ServerCredentials(nursery)
         roster = ServerSpecs(launcher, logins, roots_from)
-        actors = Actors(roster, recall, observe)
+        actors = Actors(config, roster, recall, observe)
         nursery.start_soon(logins.watch, actors.pool)
         try:
             async with supervise(
-                [actors.catalog, actors.approvals], [actors.pool], [actors.endpoint]
+                [actors.catalog, actors.approvals, actors.audit_log],
+                [actors.pool],
+                [actors.endpoint],
             ):
                 await actors.apply(config)
                 yield actors

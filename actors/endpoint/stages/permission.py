@@ -16,11 +16,10 @@ from actors.approvals import (
     ApprovalResult,
     Approver,
     Ask,
-    AuditRecord,
-    Record,
     Withdraw,
 )
 from actors.approvals.requests import NOBODY, TIMED_OUT
+from actors.audit import AuditRecord
 from actors.catalog import Entry
 from actors.connection import InputRequest, InputRequestCancelled, ServerMessage
 from actors.kernel import Reply
@@ -63,7 +62,7 @@ class Passage:
         self._warrant = PermissionCheck(self._standing.general_match)
         self._verdict: ApprovalResult | None = None
         self._passed = False
-        if endpoint.approvals.settings.audit:
+        if endpoint.settings.audit:
             exchange.at_end(partial(self._audit, datetime.now(UTC), trio.current_time()))
 
     def attempt(self, onward: Onward) -> None:
@@ -173,7 +172,7 @@ class Passage:
         return f"This call of {tool} needs approval, and nobody can be asked. {remedy}"
 
     def _audit(self, time: datetime, began: float) -> None:
-        approvals, exchange, verdict = self._endpoint.approvals, self._exchange, self._verdict
+        endpoint, exchange, verdict = self._endpoint, self._exchange, self._verdict
         record = AuditRecord(
             time=time,
             client=client_name(exchange),
@@ -183,9 +182,9 @@ class Passage:
             source=verdict.source if verdict else self._warrant.rule_match.source,
             outcome=_outcome(exchange.answered_with, passed=self._passed),
             duration_ms=round((trio.current_time() - began) * 1000, 1),
-            arguments=raw(self._arguments) if approvals.settings.audit_arguments else msgspec.UNSET,
+            arguments=raw(self._arguments) if endpoint.settings.audit_arguments else msgspec.UNSET,
         )
-        approvals.mailbox.post(Record(record))
+        endpoint.audit_log.mailbox.post(record)
 
 
 def _outcome(answer: Fields | RpcError | None, *, passed: bool) -> str:

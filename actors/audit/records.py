@@ -1,23 +1,28 @@
-"""The audit log: one line of JSON for each call, appended when it ends."""
+"""The records of the audit log, and their appending to its file."""
 
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+import attrs
 import msgspec
 
 from actors.connection import scrub
 
-from .settings import ApprovalSettings
-
 logger = logging.getLogger(__name__)
 
 
-class AuditRecord(msgspec.Struct, kw_only=True):
+@attrs.frozen
+class AuditSettings:
+    path: Path
+    secrets: Collection[str] = attrs.field(repr=False)
+
+
+class AuditRecord(msgspec.Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     time: datetime
     client: str
@@ -34,19 +39,19 @@ def open_log(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
 
 
-def append(settings: ApprovalSettings, records: Sequence[AuditRecord]) -> None:
+def append(settings: AuditSettings | None, records: Sequence[AuditRecord]) -> None:
     """Blocks. The file is opened each time, so that it can be rotated."""
-    if not (settings.audit and records):
+    if not (settings and records):
         return
     escaped = {json.dumps(each, ensure_ascii=False)[1:-1] for each in settings.secrets}
     lines = b"".join(_line(record, escaped) for record in records)
     try:
-        with open(open_log(settings.audit), "ab") as log:
+        with open(open_log(settings.path), "ab") as log:
             size = os.fstat(log.fileno()).st_size
             torn = size and os.pread(log.fileno(), 1, size - 1) != b"\n"
             log.write(b"\n" + lines if torn else lines)
     except OSError as error:
-        logger.error("%d records were lost: %s: %s", len(records), settings.audit, error.strerror)
+        logger.error("%d records were lost: %s: %s", len(records), settings.path, error.strerror)
 
 
 def _line(record: AuditRecord, secrets: set[str]) -> bytes:
