@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from transports.jsonrpc import RpcError
+from transports.jsonrpc import INTERNAL_ERROR, RpcError
 
 UNAVAILABLE: Final = -31001
 INTERRUPTED: Final = -31002
@@ -10,6 +10,14 @@ TIMED_OUT: Final = -31003
 BUSY: Final = -31004
 CANCELLED: Final = -31005
 UNANSWERABLE: Final = -31006
+
+
+class UnknownName(RpcError):
+    """No tool or prompt has this name, or the rules hide it. The library raises NotFound for it."""
+
+
+def internal() -> RpcError:
+    return RpcError(INTERNAL_ERROR, "Internal error; see the runtime's log.")
 
 
 def unavailable(server: str, reason: str) -> RpcError:
@@ -48,5 +56,5 @@ def unattributable(server: str) -> RpcError:
 
 
 def is_ours(error: RpcError) -> bool:
-    """Whether this came of the way to the server, rather than from the server."""
+    """Whether the runtime made this error on the way to the server, and not the server itself."""
     return CANCELLED <= error.code <= UNAVAILABLE

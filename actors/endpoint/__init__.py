@@ -1,6 +1,8 @@
-"""The one place where clients of any revision meet all the servers."""
+"""The endpoint: the one place where clients of any revision meet all the servers."""
 
-from .actor import Endpoint, Reconfigure
-from .settings import EndpointSettings
+from .handle import Endpoint
+from .messages import Reconfigure
+from .settings import EndpointSettings, JwtSettings
+from .views import View
 
-__all__ = ["Endpoint", "EndpointSettings", "Reconfigure"]
+__all__ = ["Endpoint", "EndpointSettings", "JwtSettings", "Reconfigure", "View"]

@@ -1,4 +1,4 @@
-"""The batches of revision 2025-03-26: requests go their own ways, and their answers together."""
+"""The batches of revision 2025-03-26, whose requests are handled apart and answered together."""
 
 from collections.abc import Callable
 
@@ -14,45 +14,48 @@ from transports.jsonrpc import (
 )
 
 from .client import Client
+from .clients import Clients
+from .dispatcher import Dispatcher
 from .request import ClientRequest
 
 
 def check_batch(client: Client) -> None:
-    """Raises RpcError."""
-    if not client.client_context or client.client_context.version > "2025-03-26":
+    """Raise RpcError unless this client may send batches."""
+    if not client.context or client.context.version > "2025-03-26":
         raise RpcError(INVALID_REQUEST, "Only a session of revision 2025-03-26 may send batches.")
 
 
-def wants_answer(batch: Batch) -> bool:
-    return any(isinstance(item, Request | Unreadable) for item in batch.items)
+def responses_due(batch: Batch) -> int:
+    return sum(isinstance(item, Request | Unreadable) for item in batch.items)
 
 
 class BatchResponder:
+    """Collects the responses to one batch, and sends them once the last is there."""
+
     def __init__(
         self,
+        batch: Batch,
         emit: Callable[[Notification | Request], bool],
         finish: Callable[[list[Response] | None], None],
     ) -> None:
+        self._batch = batch
         self._emit = emit
         self._finish = finish
         self._responses: list[Response] = []
-        self._open = 0
+        self._due = responses_due(batch)
 
-    def take(self, client: Client, batch: Batch) -> None:
-        assert client.client_context
-        self._open = sum(isinstance(item, Request | Unreadable) for item in batch.items)
-        for item in batch.items:
+    def begin(self, client: Client, clients: Clients, dispatcher: Dispatcher) -> None:
+        assert client.context
+        for item in self._batch.items:
             if isinstance(item, Unreadable):
                 self.finish(Failure(item.id, item.error))
             elif not isinstance(item, Request):
-                client.endpoint.told(client, item)
+                clients.receive(client, item)
             elif item.method == "initialize":
                 self.finish(Failure(item.id, RpcError(INVALID_REQUEST, "Send `initialize` alone.")))
             else:
                 meta = members(item.params, "_meta")
-                client.endpoint.begin(
-                    ClientRequest(client, item, meta, client.client_context, self)
-                )
+                dispatcher.begin(ClientRequest(client, item, meta, client.context, self))
 
     def emit(self, message: Notification | Request, /) -> bool:
         return self._emit(message)
@@ -60,6 +63,6 @@ class BatchResponder:
     def finish(self, response: Response | None, /) -> None:
         if response:
             self._responses.append(response)
-        self._open -= 1
-        if not self._open:
+        self._due -= 1
+        if not self._due:
             self._finish(self._responses or None)

@@ -1,103 +1,97 @@
-"""A call of a tool: found, passed through the gate, and relayed."""
+"""The call path: the stages that every call of a tool passes, in order.
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, Final
+A stage is a function of the call's `CallContext`. It does one of these:
 
-import msgspec
+- It returns None, and the next stage runs.
+- It answers the request or raises RpcError, and no later stage runs.
+- It returns a coroutine, because it has to wait. The call then gets a task, in which it awaits
+  that coroutine and goes on.
+- It returns a `ForwardedRequest`. The next stage runs once the server has responded, which needs
+  no task.
 
-from actors.catalog import Entry, Kind
-from actors.permissions import CallerPermissions
-from transports.http.mirrors import first_mismatch, mirrored, wrap
-from transports.jsonrpc import Fields, RpcError, members, raw, read, without
-from transports.protocol import HEADER_MISMATCH, failure
+After the last stage, the context's `result` is the answer.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeAlias
 
 from . import own_tools
+from .active_requests import ActiveRequests, Waiting
 from .forwarding import ForwardedRequest
+from .parts import EndpointParts
 from .request import ClientRequest
-from .routing import find_named
-from .stages.permission import Passage
+from .settings import EndpointSettings
+from .stages.audit import AuditStage
+from .stages.context import CallContext
+from .stages.forward import ForwardStage
+from .stages.input_required import InputRequiredStage
+from .stages.links import LinksStage
+from .stages.own_tools import OwnToolsStage
+from .stages.paging import PagingStage
+from .stages.permission import PermissionStage
+from .stages.route import RouteStage
 
-if TYPE_CHECKING:
-    from .actor import Endpoint
-
-_JUDGED: Final = frozenset({"name", "arguments"})
-_USUAL: Final = _JUDGED | {"_meta"}
-_OWN: Final = {own_tools.SEARCH: own_tools.search, own_tools.READ: own_tools.read_result}
+Stage: TypeAlias = Callable[[CallContext], Waiting | ForwardedRequest | None]
 
 
-def call_tool(endpoint: "Endpoint", exchange: ClientRequest) -> None:
-    params, settings, direct = exchange.request.params, endpoint.settings, True
-    if not params.keys() <= _USUAL:  # Go's JSON decoder would take "Name" for "name".
-        params = {k: v for k, v in params.items() if k in _JUDGED or k.casefold() not in _JUDGED}
-    name = read(params, "name", str)
-    if name == own_tools.CALL and settings.search:
-        params, direct = (
-            without(params, *_JUDGED) | _inner_call(members(params, "arguments")),
-            False,
+def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
+    """Yield the stages in order. One that is not configured is left out, and costs nothing."""
+    if settings.audit:
+        # First, so that it sees the end of a call that any later stage refuses.
+        yield AuditStage(parts.audit_log, with_arguments=settings.audit_arguments)
+    if own_tools.names(settings):
+        yield OwnToolsStage(
+            parts.views, parts.routing, parts.result_pages, parts.lifetimes, settings
         )
-        name = read(params, "name", str)
-    if name in _OWN and own_tools.is_ours(settings, name):
-        return _OWN[name](endpoint, exchange, members(params, "arguments"))
-
-    def found(entry: Entry) -> None:
-        view = endpoint.view(exchange.client)
-        headers = _param_headers(entry, params, exchange.headers if direct else None)
-
-        def shape(result: Fields) -> Fields:
-            result = view.uris.rewrite_links(entry.server, result)
-            if not (limit := settings.max_result_chars) or exchange.client_context.native:
-                return result
-            owner, how = endpoint.lifetimes.of(exchange), own_tools.how_to_page(settings)
-            typed = direct and b'"outputSchema"' in entry.body
-            return endpoint.result_pages.shorten(result, limit, owner, how, typed=typed)
-
-        def relay(params: Fields, caller: CallerPermissions | None) -> None:
-            renamed = params | {"name": raw(entry.original)}
-            ForwardedRequest(
-                endpoint,
-                exchange,
-                entry.server,
-                renamed,
-                headers=headers,
-                context=caller,
-                shape=shape,
-            ).start()
-
-        def relay_if_unchanged(params: Fields, caller: CallerPermissions | None) -> None:
-            def found_again(now: Entry) -> None:
-                if now != entry:
-                    return exchange.answer(failure("The tool has just changed. Call it again."))
-                relay(params, caller)
-
-            find_named(endpoint, exchange, Kind.TOOLS, name, found_again)
-
-        if view.tool_rules(entry).always_allows and not endpoint.settings.audit:
-            relay(params, None)
-        else:
-            Passage(endpoint, exchange, entry, params).attempt(relay_if_unchanged)
-
-    def hidden(entry: Entry) -> None:
-        Passage(endpoint, exchange, entry, params)  # For the audit log.
-
-    find_named(endpoint, exchange, Kind.TOOLS, name, found, hidden)
+    yield RouteStage(parts.views, parts.routing)
+    yield PermissionStage(
+        parts.views, parts.routing, parts.approvals, parts.input_requests, parts.lifetimes
+    )
+    yield ForwardStage(parts.forwarder)
+    yield InputRequiredStage(parts.input_rounds)
+    yield LinksStage(parts.views)
+    if limit := settings.max_result_chars:
+        how = own_tools.how_to_page(settings)
+        yield PagingStage(parts.result_pages, parts.lifetimes, limit, how)
 
 
-def _inner_call(arguments: Fields) -> Fields:
-    inner = {key: value for key, value in arguments.items() if key in _JUDGED}
-    if text := read(inner, "arguments", str):  # Models often give an object as text.
-        with suppress(msgspec.DecodeError, RecursionError):
-            inner["arguments"] = raw(msgspec.json.decode(text, type=Fields))
-    return inner
+class CallPath:
+    """The handler of `tools/call`. A call keeps the stages that it began with through a reload."""
 
+    def __init__(self, requests: ActiveRequests, stages: Sequence[Stage]) -> None:
+        self._requests = requests
+        self._stages = stages
 
-def _param_headers(
-    entry: Entry, params: Fields, given: dict[str, str] | None
-) -> dict[str, str] | None:
-    """The tool's Mcp-Param headers, and any unknown to us, which an intermediary must pass on."""
-    if not (entry.mirrors or given):
+    def __call__(self, request: ClientRequest) -> Waiting | None:
+        return self._advance(CallContext(request), iter(self._stages))
+
+    def _advance(self, call: CallContext, remaining: Iterator[Stage]) -> Waiting | None:
+        """Run the stages for as long as none has to wait."""
+        request = call.request
+        for stage in remaining:
+            waiting = stage(call)
+            if isinstance(waiting, ForwardedRequest):
+                go_on = partial(self._advance, call)
+                waiting.on_response(partial(self._requests.run, request, go_on, remaining))
+                return None
+            if waiting:
+                return self._finish_in_task(call, waiting, remaining)
+            if request.status.has_ended:
+                return None
+        request.answer(call.result)
         return None
-    given = given or {}
-    if given and (header := first_mismatch(entry.mirrors, params, given)):
-        raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the arguments.")
-    unknown = {k: v for k, v in given.items() if k.startswith("mcp-param-") and v.isascii()}
-    return unknown | {name: wrap(text) for name, text in mirrored(entry.mirrors, params).items()}
+
+    async def _finish_in_task(
+        self, call: CallContext, waiting: Waiting, remaining: Iterator[Stage]
+    ) -> None:
+        await waiting
+        for stage in remaining:
+            if call.request.status.has_ended:
+                return
+            step = stage(call)
+            if isinstance(step, ForwardedRequest):
+                await step.wait()
+            elif step:
+                await step
+        call.request.answer(call.result)

@@ -16,7 +16,10 @@ _INTRODUCED_IN: Final = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 
 def rewrite_blocks(result: Fields, hint: re.Pattern[bytes], rewrite: Rewrite) -> Fields:
-    """For the result of a tool or of a prompt. `rewrite` returns its argument to leave it be."""
+    """Rewrite the blocks of a tool's or a prompt's result, if `hint` is found in them.
+
+    `rewrite` returns its very argument to leave a block as it is.
+    """
 
     def in_message(message: Fields) -> Fields:
         return rewrite_member(message, "content", rewrite)
@@ -28,7 +31,7 @@ def rewrite_blocks(result: Fields, hint: re.Pattern[bytes], rewrite: Rewrite) ->
 
 
 def _holds(data: memoryview, hint: re.Pattern[bytes]) -> bool:
-    """A hint starts with a quote. A big result is mostly long strings, which hold few."""
+    """Search for a hint. Each starts with a quote, which most windows of a big result lack."""
     if len(data) <= _WINDOW:
         return hint.search(data) is not None
     windows = (bytes(data[n : n + _WINDOW + _LONGEST_HINT]) for n in range(0, len(data), _WINDOW))
@@ -49,7 +52,7 @@ def rewrite_items(holder: Fields, key: str, rewrite: Rewrite) -> Fields:
 
 
 def downgrade(result: Fields, version: str) -> Fields:
-    """Put into words what this revision has no type for."""
+    """Replace with text each block whose type this revision lacks."""
 
     def as_text(block: Fields) -> Fields:
         kind = read(block, "type", str) or ""

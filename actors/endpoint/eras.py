@@ -1,4 +1,4 @@
-"""Between a client of either era and the neutral form inside. Pure functions."""
+"""Translation between a client of either era and the form used inside. It is all pure."""
 
 from typing import Final
 
@@ -61,7 +61,7 @@ def claims_modern(meta: Fields) -> bool:
 
 
 def check_envelope(meta: Fields) -> str:
-    """The version that a modern request names. Raises RpcError."""
+    """Return the version that a modern request names. Raises RpcError."""
     version = read(meta, PROTOCOL_VERSION, str)
     if version is None or read(meta, CLIENT_CAPABILITIES, Fields) is None:
         raise RpcError(
@@ -100,10 +100,10 @@ def log_level(fields: Fields, key: str) -> str:
     return level
 
 
-def result_for(client_context: ClientContext, method: str, result: Fields) -> Fields:
-    if client_context.native:
+def result_for(client: ClientContext, method: str, result: Fields) -> Fields:
+    if client.native:
         return result
-    if client_context.era is Era.MODERN:
+    if client.era is Era.MODERN:
         if "resultType" in result and (method not in _CACHEABLE or not is_complete(result)):
             return result
         return (_COMPLETE | _UNCACHED if method in _CACHEABLE else _COMPLETE) | result
@@ -111,20 +111,18 @@ def result_for(client_context: ClientContext, method: str, result: Fields) -> Fi
         result = without(result, "resultType", *(_UNCACHED if method in _CACHEABLE else ()))
     if "structuredContent" in result and memoryview(result["structuredContent"])[0] != ord("{"):
         result = _structure_as_text(result)
-    if client_context.version < "2025-06-18":
+    if client.version < "2025-06-18":
         if "structuredContent" in result:
             result = _structure_as_text(result) | {"structuredContent": result["structuredContent"]}
-        result = content.downgrade(result, client_context.version)
+        result = content.downgrade(result, client.version)
     return result
 
 
-def wants_log(client_context: ClientContext, message: Notification) -> bool:
+def wants_log(client: ClientContext, message: Notification) -> bool:
     level = read(message.params, "level", str)
     if level is None or level not in LOG_LEVELS:
         return False  # A strict client would choke on it.
-    floor = client_context.log_level or (
-        LOG_LEVELS[0] if client_context.era is Era.LEGACY else None
-    )
+    floor = client.log_level or (LOG_LEVELS[0] if client.era is Era.LEGACY else None)
     return floor is not None and LOG_LEVELS.index(level) >= LOG_LEVELS.index(floor)
 
 
@@ -141,7 +139,7 @@ def _structure_as_text(result: Fields) -> Fields:
     return result
 
 
-def error_for(client_context: ClientContext, error: RpcError) -> RpcError:
-    if client_context.era is Era.MODERN and error.code == RESOURCE_NOT_FOUND:
+def error_for(client: ClientContext, error: RpcError) -> RpcError:
+    if client.era is Era.MODERN and error.code == RESOURCE_NOT_FOUND:
         return error.with_code(INVALID_PARAMS)
     return error

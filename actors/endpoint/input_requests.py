@@ -1,18 +1,33 @@
-"""Putting questions to clients: as requests to a legacy one, as `input_required` to a modern."""
+"""Asking a client for input: an elicitation, a sampling request or a request for its roots.
+
+A legacy client is sent a request. A modern client's own request is parked with `input_required`,
+and its retry brings the responses.
+"""
 
 import itertools
+import math
 import secrets
+from collections.abc import Mapping
 from functools import partial
-from typing import Final
+from typing import Final, NamedTuple
 
+import outcome
 import trio
 
 from actors import errors
-from actors.connection import ClientContext, InputRequest, InputRequestCancelled, ServerMessage
+from actors.connection import (
+    ClientContext,
+    InputRequest,
+    InputRequestCancelled,
+    Recipient,
+    ServerMessage,
+)
+from actors.kernel import Reply, Scheduler
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
     Failure,
     Fields,
+    Id,
     Notification,
     Request,
     Response,
@@ -27,13 +42,22 @@ from transports.protocol import TARGET_KEYS, Era
 
 from . import request_state
 from .client import Client
-from .request import ClientRequest
+from .request import ClientRequest, RequestStatus
 
 MAX_PARKED: Final = 10_000
 
+# One count for all, so that a late response matches nothing after the endpoint restarts.
+_keys: Final = (f"q{number}" for number in itertools.count(1))
 
-def can_answer(client_context: ClientContext, method: str, params: Fields) -> bool:
-    if (offer := read(client_context.capabilities, method.partition("/")[0], Fields)) is None:
+
+class _Parked(NamedTuple):
+    request: ClientRequest
+    expires: float
+
+
+def can_answer(client: ClientContext, method: str, params: Fields) -> bool:
+    """Whether the client has declared the capability that this request for input needs."""
+    if (offer := read(client.capabilities, method.partition("/")[0], Fields)) is None:
         return False
     if method == "elicitation/create":
         mode = read(params, "mode", str) or "form"
@@ -42,136 +66,163 @@ def can_answer(client_context: ClientContext, method: str, params: Fields) -> bo
 
 
 class InputRequests:
-    def __init__(self) -> None:
+    """Settles the reply of each InputRequest, at the latest when its client's request ends."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self.sealer = request_state.Sealer()
-        self.parked: dict[str, tuple[ClientRequest, float]] = {}  # By ticket, oldest first.
-        self._keys = (f"q{number}" for number in itertools.count(1))
-        self._interviewed: set[ClientRequest] = set()
+        self._asked: dict[ClientRequest, dict[str, InputRequest]] = {}
+        self._sent: dict[Client, dict[Id | None, InputRequest]] = {}  # To legacy clients.
+        self._parked: dict[str, _Parked] = {}  # Oldest first.
 
-    def ask(self, exchange: ClientRequest, *questions: InputRequest) -> None:
-        """Each reply is settled, at the latest when the exchange ends."""
-        modern = exchange.client_context.era is Era.MODERN
-        for question in questions:
-            if exchange.done:
-                question.reply.fail(errors.cancelled())
-            elif len(self.parked) >= MAX_PARKED and modern:
-                question.reply.fail(errors.busy("The endpoint"))
-            elif not can_answer(exchange.client_context, question.method, question.params) or (
-                modern and exchange.request.method not in TARGET_KEYS
-            ):
-                question.reply.fail(_unsupported(question))
-            else:
-                self._open_questions(exchange)[key := next(self._keys)] = question
-                if not modern:
-                    self._send(exchange.client, exchange, key, question)
-        if modern:
-            self._park_if_asking(exchange)
+    def recipient_for(self, request: ClientRequest) -> Recipient:
+        """Return the function by which another actor asks this request's client for input."""
+        return self._scheduler.via_mailbox(partial(self.receive, request))
 
-    def hear(self, exchange: ClientRequest, news: ServerMessage) -> None:
-        if isinstance(news, InputRequest):
-            self.ask(exchange, news)
-        elif isinstance(news, InputRequestCancelled):
-            self.withdraw(exchange.client, exchange, news.input_request)
+    def receive(self, request: ClientRequest, message: ServerMessage) -> None:
+        if isinstance(message, InputRequestCancelled):
+            self.withdraw(request.client, request, message.input_request)
+        elif isinstance(message, InputRequest):
+            try:
+                self._check(request, message.method, message.params)
+            except RpcError as error:
+                return message.reply.fail(error)
+            self._ask(request, message)
+            self._park_if_asking(request)
 
-    def ask_aside(self, client: Client, question: InputRequest) -> None:
-        """For a question that belongs to no request. Only a legacy client can be asked one."""
-        if client.client_context and can_answer(
-            client.client_context, question.method, question.params
-        ):
-            self._send(client, None, next(self._keys), question)
+    def has_asked(self, request: ClientRequest) -> bool:
+        return request in self._asked
+
+    async def ask_all(
+        self, request: ClientRequest, wanted: Mapping[str, tuple[str, Fields]]
+    ) -> dict[str, Fields]:
+        """Ask for several inputs at once, each a method and its params. Raises the first error."""
+        for method, params in wanted.values():
+            self._check(request, method, params)
+        sender, receiver = trio.open_memory_channel[tuple[str, outcome.Maybe[Fields]]](math.inf)
+
+        def deliver(key: str, result: outcome.Maybe[Fields]) -> None:
+            sender.send_nowait((key, result))
+
+        for key, (method, params) in wanted.items():
+            self._ask(request, InputRequest(method, params, Reply(partial(deliver, key))))
+        self._park_if_asking(request)
+        responses: dict[str, Fields] = {}
+        while len(responses) < len(wanted):
+            key, result = await receiver.receive()
+            responses[key] = result.unwrap()
+        return responses
+
+    def ask_outside_request(self, client: Client, input_request: InputRequest) -> None:
+        """Ask for input that belongs to no request, which only a legacy client can give."""
+        method, params = input_request.method, input_request.params
+        if client.context and can_answer(client.context, method, params):
+            self._send(client, None, next(_keys), input_request)
         else:
-            question.reply.fail(_unsupported(question))
-
-    def withdraw(
-        self, client: Client, exchange: ClientRequest | None, question: InputRequest
-    ) -> None:
-        for key in [key for key, each in client.asked.items() if each is question]:
-            del client.asked[key]
-            cancellation = Notification("notifications/cancelled", pack({"requestId": key}))
-            if not (exchange and not exchange.parked and exchange.responder.emit(cancellation)):
-                client.emit(cancellation)
-        if not question.reply.settled:
-            question.reply.fail(errors.cancelled())
+            input_request.reply.fail(_unsupported(method))
 
     def answered(self, client: Client, response: Response) -> None:
-        if question := client.asked.pop(response.id, None):
+        """Take a legacy client's response."""
+        if input_request := self._sent.get(client, {}).pop(response.id, None):
             if isinstance(response, Failure):
-                question.reply.fail(response.error)
+                input_request.reply.fail(response.error)
             else:
-                question.reply.succeed(response.result)
+                input_request.reply.succeed(response.result)
 
-    def resume(self, ticket: str, retry: ClientRequest) -> None:
-        """Raises RpcError."""
-        if ticket not in self.parked:
-            raise request_state.stale()
-        exchange, _ = self.parked.pop(ticket)
-        exchange.resume(retry)
-        responses = members(retry.request.params, "inputResponses")
-        for key, question in list((exchange.questions or {}).items()):
-            if (
-                response := read(responses, key, Fields)
-            ) is not None and not question.reply.settled:
-                question.reply.succeed(response)
-        self._park_if_asking(exchange)
+    def resume(self, key: str, retry: ClientRequest) -> None:
+        """Take a modern client's retry of a parked request. Raises RpcError."""
+        if key not in self._parked:
+            raise request_state.invalid_state()
+        request = self._parked.pop(key).request
+        request.resume(retry)
+        responses = members(retry.params, "inputResponses")
+        for name, input_request in self._unanswered(request).items():
+            if (response := read(responses, name, Fields)) is not None:
+                input_request.reply.succeed(response)
+        self._park_if_asking(request)
+
+    def withdraw(
+        self, client: Client, request: ClientRequest | None, input_request: InputRequest
+    ) -> None:
+        sent = self._sent.get(client, {})
+        for key in [key for key, each in sent.items() if each is input_request]:
+            del sent[key]
+            cancellation = Notification("notifications/cancelled", pack({"requestId": key}))
+            # Past `request.emit`, because the request may be ending just now.
+            if not (request and request.responder.emit(cancellation)):
+                client.emit(cancellation)
+        if not input_request.reply.settled:
+            input_request.reply.fail(errors.cancelled())
+
+    def forget(self, client: Client) -> None:
+        for input_request in list(self._sent.get(client, {}).values()):
+            self.withdraw(client, None, input_request)
+        self._sent.pop(client, None)
+
+    def cancel_parked(self, client: Client) -> None:
+        for key in [key for key, each in self._parked.items() if each.request.client is client]:
+            self._parked.pop(key).request.cancel()
 
     def expire(self) -> None:
-        now = trio.current_time()
-        for ticket in list(itertools.takewhile(lambda t: self.parked[t][1] <= now, self.parked)):
-            self.parked.pop(ticket)[0].cancel()
+        now, parked = trio.current_time(), self._parked
+        for key in list(itertools.takewhile(lambda each: parked[each].expires <= now, parked)):
+            parked.pop(key).request.cancel()
 
-    def abandon(self, client: Client) -> None:
-        """No retry can come from a client whose link has closed."""
-        for ticket in [t for t, (exchange, _) in self.parked.items() if exchange.client is client]:
-            self.parked.pop(ticket)[0].cancel()
+    def _check(self, request: ClientRequest, method: str, params: Fields) -> None:
+        """Raise RpcError unless the client can be asked this now."""
+        modern = request.context.era is Era.MODERN
+        if request.status.has_ended:
+            raise errors.cancelled()
+        if modern and len(self._parked) >= MAX_PARKED:
+            raise errors.busy("The endpoint")
+        can_retry = request.method in TARGET_KEYS
+        if not can_answer(request.context, method, params) or (modern and not can_retry):
+            raise _unsupported(method)
 
-    def stop(self) -> None:
-        self.parked.clear()
-        for exchange in list(self._interviewed):
-            exchange.answer(errors.busy("The endpoint"))
+    def _ask(self, request: ClientRequest, input_request: InputRequest) -> None:
+        if request not in self._asked:
+            request.when_ended(self._withdraw_all)
+        key = next(_keys)
+        self._asked[request] = self._unanswered(request) | {key: input_request}
+        if request.context.era is Era.LEGACY:
+            self._send(request.client, request, key, input_request)
 
-    def _open_questions(self, exchange: ClientRequest) -> dict[str, InputRequest]:
-        if exchange.questions is None:
-            self._interviewed.add(exchange)
-            exchange.at_end(partial(self._conclude, exchange))
-        known = exchange.questions or {}
-        exchange.questions = {key: each for key, each in known.items() if not each.reply.settled}
-        return exchange.questions
+    def _unanswered(self, request: ClientRequest) -> dict[str, InputRequest]:
+        asked = self._asked.get(request, {})
+        return {key: each for key, each in asked.items() if not each.reply.settled}
 
-    def _conclude(self, exchange: ClientRequest) -> None:
-        self._interviewed.discard(exchange)
-        for question in (exchange.questions or {}).values():
-            self.withdraw(exchange.client, exchange, question)
+    def _withdraw_all(self, request: ClientRequest) -> None:
+        for input_request in self._asked.pop(request).values():
+            self.withdraw(request.client, request, input_request)
 
     def _send(
-        self, client: Client, exchange: ClientRequest | None, key: str, question: InputRequest
+        self, client: Client, request: ClientRequest | None, key: str, input_request: InputRequest
     ) -> None:
-        params = question.params
-        if (
-            read(params, "mode", str) == "url"
-        ):  # The legacy era wants an id, which the modern lacks.
+        params = input_request.params
+        if read(params, "mode", str) == "url":
+            # The legacy era wants an id, which the modern era lacks.
             params = {"elicitationId": raw(secrets.token_hex(8))} | params
-        request = Request(key, question.method, params)
-        if (exchange and exchange.emit(request)) or client.emit(request):
-            client.asked[key] = question
+        message = Request(key, input_request.method, params)
+        if (request and request.emit(message)) or client.emit(message):
+            self._sent.setdefault(client, {})[key] = input_request
         else:
-            question.reply.fail(
-                errors.unanswerable("The client has no stream open for a question.")
-            )
+            error = errors.unanswerable("The client has no stream open for a question.")
+            input_request.reply.fail(error)
 
-    def _park_if_asking(self, exchange: ClientRequest) -> None:
-        if exchange.done or exchange.parked or not exchange.questions:
+    def _park_if_asking(self, request: ClientRequest) -> None:
+        if request.context.era is Era.LEGACY or request.status is RequestStatus.PARKED:
             return
-        requests = {
+        wanted = {
             key: {"method": each.method, "params": without(each.params, "elicitationId", "_meta")}
-            for key, each in self._open_questions(exchange).items()
+            for key, each in self._unanswered(request).items()
         }
-        if requests:
-            ticket = secrets.token_urlsafe(16)
-            self.parked[ticket] = exchange, trio.current_time() + request_state.LIFETIME
-            state = self.sealer.seal(request_state.RequestState(parked=ticket), exchange)
-            result = {"resultType": "input_required", "inputRequests": requests}
-            exchange.park(pack(result | {"requestState": state}))
+        if wanted:
+            key = secrets.token_urlsafe(16)
+            self._parked[key] = _Parked(request, trio.current_time() + request_state.LIFETIME)
+            state = self.sealer.seal(request_state.RequestState(parked=key), request)
+            result = {"resultType": "input_required", "inputRequests": wanted}
+            request.park(pack(result | {"requestState": state}))
 
 
-def _unsupported(question: InputRequest) -> RpcError:
-    return RpcError(METHOD_NOT_FOUND, f"The client does not support this {question.method[:100]}.")
+def _unsupported(method: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"The client does not support this {method[:100]}.")

@@ -1,10 +1,16 @@
-"""Clients on a link: the one on stdio, and callers in this process."""
+"""The sessions of clients on a link: the one on stdio, the library and the console."""
 
-from typing import TYPE_CHECKING
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 import attrs
 
+from actors import errors
 from actors.connection import ClientContext
+from actors.kernel import Published
+from actors.principal import LOCAL
 from transports.decoder import Batch, Unreadable
 from transports.jsonrpc import (
     Failure,
@@ -21,11 +27,15 @@ from transports.protocol import LATEST_LEGACY_VERSION
 
 from . import eras
 from .batches import BatchResponder, check_batch
-from .client import Client, Responder
+from .client import Client
+from .clients import Clients
+from .dispatcher import Dispatcher
+from .messages import LinkClient
+from .notifier import Notifier
 from .request import ClientRequest
+from .settings import EndpointSettings
 
-if TYPE_CHECKING:
-    from .actor import Endpoint
+logger = logging.getLogger(__name__)
 
 
 @attrs.frozen
@@ -47,51 +57,93 @@ class LinkResponder:
         return True
 
 
-class LinkSession:
-    def __init__(self, endpoint: "Endpoint", link: Link, *, native: bool) -> None:
-        self._endpoint = endpoint
-        self._native = native
-        self._responder = LinkResponder(link)
-        self.client = Client(endpoint, side=self._responder)
+class LinkSession(NamedTuple):
+    client: Client
+    responder: LinkResponder
+    native: bool
 
-    def receive(self, message: Incoming) -> None:
+
+class LinkSessions:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        clients: Clients,
+        notifier: Notifier,
+        settings: Published[EndpointSettings],
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._clients = clients
+        self._notifier = notifier
+        self._settings = settings
+        self._sessions: dict[Link, LinkSession] = {}
+
+    def receive(self, sender: LinkClient, message: Incoming) -> None:
+        session = self._sessions.get(sender.link) or self._open(sender)
+        id = message.id if isinstance(message, Request) else None
+        try:
+            self._take(session, message)
+        except RpcError as error:
+            session.responder.finish(Failure(id, error))
+        except Exception:  # One odd message must not cost the other clients their sessions.
+            logger.exception("A client's message could not be handled")
+            if id is not None:
+                session.responder.finish(Failure(id, errors.internal()))
+
+    def requests_on(self, link: Link) -> Iterable[object]:
+        """Return a live view of the requests that this link's client is waiting on."""
+        return self._sessions[link].client.requests.values() if link in self._sessions else ()
+
+    def end(self, link: Link) -> None:
+        if session := self._sessions.pop(link, None):
+            self._clients.end(session.client, may_retry=False)
+
+    def end_all(self) -> None:
+        for link in list(self._sessions):
+            self.end(link)
+
+    def _open(self, sender: LinkClient) -> LinkSession:
+        session = LinkSession(
+            self._clients.create(LOCAL), LinkResponder(sender.link), sender.native
+        )
+        session.client.stream = session.responder
+        self._sessions[sender.link] = session
+        if sender.initialized_with is not None:  # The endpoint has restarted.
+            with suppress(RpcError):
+                _initialize(session, sender.initialized_with)
+            self._notifier.add_session(session.client)
+            self._notifier.add_reader(session.client)
+        return session
+
+    def _take(self, session: LinkSession, message: Incoming) -> None:
+        client, responder = session.client, session.responder
         match message:
             case Request():
-                self._requested(message, self._responder)
+                meta = members(message.params, "_meta")
+                context = self._context_of(session, message, meta)
+                self._dispatcher.begin(ClientRequest(client, message, meta, context, responder))
             case Unreadable():
-                self._responder.finish(Failure(message.id, message.error))
+                responder.finish(Failure(message.id, message.error))
             case Batch():
-                self._batched(message)
+                check_batch(client)
+                batch = BatchResponder(message, responder.emit, responder.finish)
+                batch.begin(client, self._clients, self._dispatcher)
             case Lost():
                 pass
             case _:
-                self._endpoint.told(self.client, message)
+                self._clients.receive(client, message)
 
-    def _batched(self, batch: Batch) -> None:
-        try:
-            check_batch(self.client)
-        except RpcError as error:
-            return self._responder.finish(Failure(None, error))
-        BatchResponder(self._responder.emit, self._responder.finish).take(self.client, batch)
-
-    def _requested(self, request: Request, responder: Responder) -> None:
-        meta = members(request.params, "_meta")
-        try:
-            client_context = self._terms(request, meta)
-        except RpcError as error:
-            return responder.finish(Failure(request.id, error))
-        self._endpoint.begin(ClientRequest(self.client, request, meta, client_context, responder))
-
-    def _terms(self, request: Request, meta: Fields) -> ClientContext:
-        modern = self._endpoint.settings.modern
+    def _context_of(self, session: LinkSession, request: Request, meta: Fields) -> ClientContext:
+        modern = self._settings.value.modern
         if modern and eras.claims_modern(meta):
             return eras.modern_context(meta)
         if request.method == "initialize":
-            self.client.client_context = attrs.evolve(
-                eras.legacy_context(request.params), native=self._native
-            )
-        if self.client.client_context:
-            return self.client.client_context
+            _initialize(session, request.params)
+        if session.client.context:
+            return session.client.context
         if request.method == "ping" or not modern:
             return ClientContext(LATEST_LEGACY_VERSION)
         return eras.modern_context(meta)
+
+
+def _initialize(session: LinkSession, params: Fields) -> None:
+    session.client.context = attrs.evolve(eras.legacy_context(params), native=session.native)

@@ -1,88 +1,144 @@
-"""One request of one client, on its way to an answer."""
+"""One request of one client, from its arrival to its response.
 
-from collections.abc import Callable
+A request is answered or cancelled exactly once, and whatever comes after that is dropped.
 
-import attrs
+    OPEN               →  any other but UNCLAIMED
+    AWAITING_APPROVAL  →  OPEN, PARKED, CLOSED
+    LISTENING          →  CLOSED
+    PARKED             →  OPEN (the retry came), UNCLAIMED (answered), CLOSED (cancelled)
+    UNCLAIMED          →  CLOSED (the retry came, and got the answer)
 
-from actors.connection import ClientContext, InputRequest
-from transports.jsonrpc import Fields, Notification, Request, Response, RpcError, Success, respond
+A modern client cannot be sent a request for input. Its own request is parked instead: it gets
+`input_required`, and retries with the input. The retry then takes the place of the first request
+within the same object, so nobody who holds that object need know.
+"""
+
+import enum
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from actors import errors
+from actors.connection import ClientContext
+from transports.jsonrpc import Failure, Fields, Notification, Request, Response, RpcError, Success
 
 from . import eras
 from .client import Client, Responder
 
+logger = logging.getLogger(__name__)
 
-@attrs.define(eq=False)
+
+class RequestStatus(enum.Enum):
+    OPEN = "the client awaits the response"
+    AWAITING_APPROVAL = "open, while a person is asked whether it may run"
+    LISTENING = "an acknowledged subscriptions/listen"
+    PARKED = "the client was sent input_required, and has yet to retry"
+    UNCLAIMED = "answered while it was parked"
+    CLOSED = "responded to, or cancelled"
+
+    def __init__(self, meaning: str) -> None:
+        self.has_ended = self._name_ in ("UNCLAIMED", "CLOSED")
+
+
 class ClientRequest:
-    """Ends exactly once, by `answer` or `cancel`. Whatever comes after that is dropped.
+    def __init__(
+        self,
+        client: Client,
+        message: Request,
+        meta: Fields,
+        context: ClientContext,
+        responder: Responder,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        self.client = client
+        self.id = message.id
+        self.method = message.method
+        self.params = message.params
+        self.meta = meta
+        self.context = context
+        self.responder = responder
+        self.headers = headers  # Of a modern HTTP request, to be checked against its body.
+        self.status = RequestStatus.OPEN
+        self.answered_with: Fields | RpcError | None = None
+        self._clean_ups: list[Callable[[ClientRequest], object]] = []
 
-    A modern client's exchange can be parked while the client works on a question. Its retry then
-    takes the place of the first request, so nobody who holds the exchange need know.
-    """
-
-    client: Client
-    request: Request
-    meta: Fields
-    client_context: ClientContext
-    responder: Responder
-    headers: dict[str, str] | None = None  # Of a modern HTTP request, to check against its body.
-    on_cancel: Callable[[], object] | None = None
-    questions: dict[str, InputRequest] | None = None
-    parked: bool = False
-    approving: bool = False  # A person is being asked whether it may run.
-    approved: bool = False
-    done: bool = False
-    answered_with: Fields | RpcError | None = None
-    _on_end: tuple[Callable[[], object], ...] = ()
-
-    def at_end(self, action: Callable[[], object]) -> None:
-        self._on_end += (action,)
+    def when_ended(self, clean_up: Callable[["ClientRequest"], object]) -> None:
+        """Have a function called once this is answered or cancelled, before the client hears."""
+        self._clean_ups.append(clean_up)
 
     def emit(self, message: Notification | Request) -> bool:
-        return not (self.done or self.parked) and self.responder.emit(message)
+        """Send something ahead of the response. Return whether it can reach the client."""
+        if self.status.has_ended or self.status is RequestStatus.PARKED:
+            return False
+        return self.responder.emit(message)
 
     def answer(self, answer: Fields | RpcError) -> None:
-        if not self.done:
-            self.answered_with = answer
-            self._end()
+        if self.status.has_ended:
+            return
+        self.answered_with = answer
+        if self.status is RequestStatus.PARKED:
+            self._end(RequestStatus.UNCLAIMED)
+        else:
+            self._end(RequestStatus.CLOSED)
+            self._send(self._response(answer))
 
     def cancel(self) -> None:
-        if not self.done:
-            if self.on_cancel:
-                self.on_cancel()
-            self._end()
+        if self.status.has_ended:
+            return
+        is_parked = self.status is RequestStatus.PARKED
+        self._end(RequestStatus.CLOSED)
+        if not is_parked:
+            self._send(None)
+
+    @contextmanager
+    def awaiting_approval(self) -> Iterator[None]:
+        self._change(RequestStatus.OPEN, RequestStatus.AWAITING_APPROVAL)
+        try:
+            yield
+        finally:
+            self._change(RequestStatus.AWAITING_APPROVAL, RequestStatus.OPEN)
+
+    def listen(self) -> None:
+        self._change(RequestStatus.OPEN, RequestStatus.LISTENING)
 
     def park(self, input_required: Fields) -> None:
-        self.parked = True
-        self._send(Success(self.request.id, input_required))
+        self.status = RequestStatus.PARKED
+        self._send(Success(self.id, input_required))
 
     def resume(self, retry: "ClientRequest") -> None:
-        self.client, self.request, self.meta = retry.client, retry.request, retry.meta
-        self.client_context, self.responder, self.parked = (
-            retry.client_context,
-            retry.responder,
-            False,
-        )
-        self.client.exchanges[self.request.id] = self
-        if self.done:  # The answer came while it was away.
-            self._respond()
-
-    def _end(self) -> None:
-        actions, self._on_end, self.on_cancel = self._on_end, (), None
-        self.done = True
-        for action in actions:
-            action()
-        if not self.parked:
-            self._respond()
-
-    def _respond(self) -> None:
-        if (answer := self.answered_with) is None:
-            return self._send(None)
-        if isinstance(answer, RpcError):
-            answer = eras.error_for(self.client_context, answer)
+        """Go on as the retry, which ends with no response of its own."""
+        retry._end(RequestStatus.CLOSED)
+        self.client, self.id, self.params = retry.client, retry.id, retry.params
+        self.meta, self.context, self.responder = retry.meta, retry.context, retry.responder
+        self.client.requests[self.id] = self
+        if self.answered_with is None:
+            self.status = RequestStatus.OPEN
         else:
-            answer = eras.result_for(self.client_context, self.request.method, answer)
-        self._send(respond(self.request.id, answer))
+            self.status = RequestStatus.CLOSED
+            self._send(self._response(self.answered_with))
+
+    def _change(self, before: RequestStatus, after: RequestStatus) -> None:
+        if self.status is before:
+            self.status = after
+
+    def _end(self, status: RequestStatus) -> None:
+        self.status = status
+        clean_ups, self._clean_ups = self._clean_ups, []
+        for clean_up in clean_ups:
+            try:
+                clean_up(self)
+            except Exception:  # The client must get its response all the same.
+                logger.exception("Cleaning up after a %s request failed", self.method[:100])
+
+    def _response(self, answer: Fields | RpcError) -> Response:
+        try:
+            if isinstance(answer, RpcError):
+                return Failure(self.id, eras.error_for(self.context, answer))
+            return Success(self.id, eras.result_for(self.context, self.method, answer))
+        except Exception:
+            logger.exception("The result of a %s request could not be sent", self.method[:100])
+            return Failure(self.id, errors.internal())
 
     def _send(self, response: Response | None) -> None:
-        del self.client.exchanges[self.request.id]
+        del self.client.requests[self.id]
         self.responder.finish(response)

@@ -1,4 +1,4 @@
-"""The `requestState` that we hand a modern client: good for one caller, one request, one while."""
+"""The `requestState` that a modern client is given, sealed to one principal and one request."""
 
 import base64
 import hashlib
@@ -18,12 +18,14 @@ LIFETIME: Final = 600.0
 
 
 class RequestState(msgspec.Struct, array_like=True):
-    parked: str | None = None  # The ticket of a parked exchange,
-    inner: str | None = None  # or the server's own state.
+    """Holds either the key of a parked request or the server's own state."""
+
+    parked: str | None = None
+    of_server: str | None = None
     expires: float = 0.0
 
 
-def stale() -> RpcError:
+def invalid_state() -> RpcError:
     return RpcError(
         INVALID_PARAMS,
         "This requestState has expired, was used, or belongs to another request. "
@@ -35,27 +37,24 @@ class Sealer:
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
 
-    def seal(self, state: RequestState, exchange: ClientRequest) -> str:
+    def seal(self, state: RequestState, request: ClientRequest) -> str:
         state.expires = trio.current_time() + LIFETIME
         payload = base64.urlsafe_b64encode(msgspec.json.encode(state)).decode()
-        return f"{payload}.{self._signature(payload, exchange)}"
+        return f"{payload}.{self._signature(payload, request)}"
 
-    def open(self, exchange: ClientRequest) -> RequestState:
+    def open(self, request: ClientRequest) -> RequestState:
         """Raises RpcError."""
-        sealed = read(exchange.request.params, "requestState", str) or ""
+        sealed = read(request.params, "requestState", str) or ""
         payload, _, signature = sealed.partition(".")
-        if hmac.compare_digest(signature.encode(), self._signature(payload, exchange).encode()):
+        if hmac.compare_digest(signature.encode(), self._signature(payload, request).encode()):
             state = msgspec.json.decode(base64.urlsafe_b64decode(payload), type=RequestState)
             if trio.current_time() < state.expires:
                 return state
-        raise stale()
+        raise invalid_state()
 
-    def _signature(self, payload: str, exchange: ClientRequest) -> str:
-        request = exchange.request
+    def _signature(self, payload: str, request: ClientRequest) -> str:
         params = without(request.params, "_meta", "requestState", "inputResponses")
-        text = msgspec.json.encode(
-            [payload, str(exchange.client.principal), request.method, params]
-        )
+        text = msgspec.json.encode([payload, str(request.client.principal), request.method, params])
         with suppress(msgspec.DecodeError, RecursionError):  # A client may reorder on the retry.
             text = msgspec.json.encode(msgspec.json.decode(text), order="sorted")
         return hmac.new(self._key, text, hashlib.sha256).hexdigest()

@@ -1,4 +1,4 @@
-"""Results too big for a model: a preview now, and the rest in pages, for the caller alone."""
+"""The pages of results that are too long for a model. Only the caller can read them."""
 
 import re
 import secrets
@@ -15,6 +15,7 @@ PREFIX: Final = "mcp://result/"
 LIFETIME: Final = 900.0
 MAX_CHARACTERS: Final = 200_000_000
 MAX_KEPT: Final = 10_000
+GONE: Final = "This result has expired, or is not yours. Call the tool again."
 _ROOM_FOR_NOTE: Final = 300
 _PAGE = re.compile(r"mcp://result/(\w+)(?:\?offset=(\d{1,12}))?")
 
@@ -63,8 +64,8 @@ class ResultPages:
     def page(self, uri: str, limit: int, reader: ClientLifetime, how: str) -> str | None:
         self.expire()
         found = _PAGE.fullmatch(uri)
-        if found and (spill := self._kept.get(found[1])) and spill.owner is reader:
-            return _page(found[1], spill.text, int(found[2] or 0), limit, how)[0]
+        if found and (kept := self._kept.get(found[1])) and kept.owner is reader:
+            return _page(found[1], kept.text, int(found[2] or 0), limit, how)[0]
         return None
 
     def expire(self) -> None:

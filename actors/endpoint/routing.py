@@ -1,21 +1,20 @@
-"""Finding what a request names. What is not listed may be about to be, so that is awaited."""
+"""Routing: finding what a request names, and waiting briefly for servers that are connecting."""
 
 import difflib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import trio
 
 from actors import errors
-from actors.catalog import Entry, Kind
-from actors.connection import Connected, EnsureConnected
+from actors.catalog import Catalog, Entry, Kind, Snapshot
+from actors.connection import Connected, EnsureConnected, Pool
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import RESOURCE_NOT_FOUND
 
 from .request import ClientRequest
-
-if TYPE_CHECKING:
-    from .actor import Endpoint
+from .resource_uris import ResourceRoute
+from .views import View, Views
 
 # How long requests wait for servers that are still connecting.
 LISTING_WAIT: Final = 10.0
@@ -23,103 +22,115 @@ LISTING_WAIT: Final = 10.0
 _MAX_NAMES_TO_SUGGEST_FROM: Final = 500
 
 
-def find_named(
-    endpoint: "Endpoint",
-    exchange: ClientRequest,
-    kind: Kind,
-    name: str | None,
-    then: Callable[[Entry], None],
-    hidden: Callable[[Entry], None] = lambda entry: None,
-) -> None:
-    """Find a tool or a prompt. One that is hidden from this client is unknown to it."""
-    if name is None:
-        raise RpcError(INVALID_PARAMS, f"{exchange.request.method} needs a name.")
-    catalog, view = endpoint.catalog, endpoint.view(exchange.client)
-    entry = view.snapshot.listings[kind].routes.get(name)
-    if entry and not (kind is Kind.TOOLS and catalog.snapshot.records[entry.server].pins_unchecked):
-        return then(entry)
-    owner = entry.server if entry else catalog.snapshot.server_with_prefix_of(name)
+class Routing:
+    def __init__(self, catalog: Catalog, pool: Pool, views: Views) -> None:
+        self._catalog = catalog
+        self._pool = pool
+        self._views = views
+        self.reconfigured()
 
-    def known() -> Entry | None:
-        return catalog.snapshot.listings[kind].routes.get(name)
+    def reconfigured(self) -> None:
+        # Until then a listing waits for slow servers. Afterwards it is given without them.
+        self.listing_deadline = trio.current_time() + LISTING_WAIT
 
-    def is_settled() -> bool:
-        if found := known():
-            return (
-                kind is not Kind.TOOLS or not catalog.snapshot.records[found.server].pins_unchecked
-            )
-        return catalog.snapshot.is_listed(kind, owner)
+    def must_wait(self, condition: Callable[[Snapshot], bool]) -> bool:
+        """Whether a listing should first wait for the catalog to meet this condition."""
+        return trio.current_time() < self.listing_deadline and not condition(self._catalog.snapshot)
 
-    async def wait() -> None:
-        if (known() and is_settled()) or (owner and not view.sees(owner)):
-            return
-        connection = endpoint.pool.get(owner) if owner else None
+    async def wait_until(self, condition: Callable[[Snapshot], bool], deadline: float) -> None:
+        """Wait until the catalog meets the condition, or until the deadline."""
+        if not condition(self._catalog.snapshot):
+            with trio.move_on_at(deadline):
+                await self._catalog.wait_until(condition)
+        # The request may have ended after this task was woken, and nothing must be kept for it.
+        await trio.lowlevel.checkpoint_if_cancelled()
+
+    def lookup(self, view: View, kind: Kind, name: str) -> Entry | None:
+        """Return a tool or prompt that can be used at once."""
+        entry = view.snapshot.listings[kind].routes.get(name)
+        return entry if entry and not _pins_unchecked(self._catalog.snapshot, kind, entry) else None
+
+    def lookup_hidden(self, kind: Kind, name: str) -> Entry | None:
+        """Return a tool or prompt, whatever the rules say of it."""
+        return self._catalog.snapshot.listings[kind].routes.get(name)
+
+    async def find(self, request: ClientRequest, kind: Kind, name: str) -> Entry:
+        """Find a tool or a prompt. One that is hidden is unknown. Raises RpcError."""
+        view = self._view_of(request)
+        if entry := self.lookup(view, kind, name):
+            return entry
+        entry = view.snapshot.listings[kind].routes.get(name)
+        server = entry.server if entry else self._catalog.snapshot.server_with_prefix_of(name)
+
+        def is_settled(snapshot: Snapshot) -> bool:
+            if found := snapshot.listings[kind].routes.get(name):
+                return not _pins_unchecked(snapshot, kind, found)
+            return snapshot.is_listed(kind, server)
+
+        is_hidden = self.lookup_hidden(kind, name) and is_settled(self._catalog.snapshot)
+        if not is_hidden and (server is None or view.sees(server)):
+            deadline = trio.current_time() + LISTING_WAIT
+            with trio.move_on_at(deadline):
+                await self._ensure_connected(server)
+            await self.wait_until(is_settled, deadline)
+        view = self._view_of(request)  # The rules may have changed meanwhile.
+        if entry := self.lookup(view, kind, name):
+            return entry
+        if entry := view.snapshot.listings[kind].routes.get(name):
+            raise errors.unavailable(entry.server, "its pinned tools cannot be checked")
+        hint = self._hint(view, kind, name, server)
+        raise errors.UnknownName(INVALID_PARAMS, f"Unknown {kind.member[:-1]}: {name[:200]}.{hint}")
+
+    async def find_resource(self, request: ClientRequest, uri: str) -> ResourceRoute:
+        """Raises RpcError."""
+        if route := (await self.find_resources(request, [uri])).get(uri):
+            return route
+        raise RpcError(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri})
+
+    async def find_resources(
+        self, request: ClientRequest, uris: list[str]
+    ) -> dict[str, ResourceRoute]:
+        """Return the routes of those that can be found."""
+
+        def is_settled(snapshot: Snapshot) -> bool:
+            listed = snapshot.is_listed(Kind.RESOURCES) and snapshot.is_listed(Kind.TEMPLATES)
+            return listed or all(map(self._view_of(request).uris.resolve, uris))
+
+        await self.wait_until(is_settled, trio.current_time() + LISTING_WAIT)
+        resolve = self._view_of(request).uris.resolve
+        return {uri: route for uri in uris if (route := resolve(uri, guess=True))}
+
+    def _view_of(self, request: ClientRequest) -> View:
+        return self._views.of(request.client.principal)
+
+    async def _ensure_connected(self, server: str | None) -> None:
+        connection = self._pool.get(server) if server else None
         if connection and not isinstance(connection.statistics().state, Connected):
             await connection.mailbox.ask(EnsureConnected)
-        await catalog.wait_until(lambda _: is_settled())
+            await self._catalog.flush()  # Now it knows that the server's lists are on their way.
 
-    def look_again() -> None:
-        routes = endpoint.view(exchange.client).snapshot.listings[kind].routes
-        if name in routes:
-            if not is_settled():
-                raise errors.unavailable(routes[name].server, "its pinned tools cannot be checked")
-            return then(routes[name])
-        message = f"Unknown {kind.member[:-1]}: {name[:200]}."
-        if entry := known():
-            hidden(entry)
-        elif (
-            owner
-            and view.sees(owner)
-            and any(e.exposed == name for e in catalog.snapshot.records[owner].withheld)
-        ):
-            message += " It is new or changed, and withheld until the user runs `runtime trust`."
-        elif not catalog.snapshot.is_listed(kind, owner):
-            message += " Its server may still be connecting; try again shortly."
-        elif len(routes) <= _MAX_NAMES_TO_SUGGEST_FROM:
-            close = [each for each, entry in routes.items() if entry.original == name]
-            if close := close or difflib.get_close_matches(name[:200], routes, n=1, cutoff=0.85):
-                message += f" Did you mean {close[0]}?"
-        raise RpcError(INVALID_PARAMS, message)
-
-    endpoint.after_waiting(wait, trio.current_time() + LISTING_WAIT, exchange, look_again)
+    def _hint(self, view: View, kind: Kind, name: str, server: str | None) -> str:
+        if self.lookup_hidden(kind, name):
+            return ""
+        record = view.snapshot.records.get(server) if server else None
+        if record and any(tool.exposed == name for tool in record.withheld):
+            return " It is new or changed, and withheld until the user runs `runtime trust`."
+        if not self._catalog.snapshot.is_listed(kind, server):
+            return " Its server may still be connecting; try again shortly."
+        routes = view.snapshot.listings[kind].routes
+        if len(routes) > _MAX_NAMES_TO_SUGGEST_FROM:
+            return ""
+        close = [exposed for exposed, entry in routes.items() if entry.original == name]
+        close = close or difflib.get_close_matches(name[:200], routes, n=1, cutoff=0.85)
+        return f" Did you mean {close[0]}?" if close else ""
 
 
-def find_resources(
-    endpoint: "Endpoint",
-    exchange: ClientRequest,
-    uris: list[str],
-    then: Callable[[dict[str, tuple[str, str]]], None],
-) -> None:
-    """`then` gets the server and its own URI, for those that were found."""
-    catalog = endpoint.catalog
-
-    def resolve(uri: str, *, guess: bool = False) -> tuple[str, str] | None:
-        return endpoint.view(exchange.client).uris.resolve(uri, guess=guess)
-
-    def ready() -> bool:
-        listed = catalog.snapshot.is_listed(Kind.RESOURCES) and catalog.snapshot.is_listed(
-            Kind.TEMPLATES
-        )
-        return listed or all(map(resolve, uris))
-
-    def found() -> None:
-        then({uri: route for uri in uris if (route := resolve(uri, guess=True))})
-
-    endpoint.once(ready, trio.current_time() + LISTING_WAIT, exchange, found)
+def required(request: ClientRequest, key: str, value: str | None) -> str:
+    """Return the name or the URI that a request must give. Raises RpcError."""
+    if value is None:
+        raise RpcError(INVALID_PARAMS, f"{request.method} needs a {key}.")
+    return value
 
 
-def find_resource(
-    endpoint: "Endpoint",
-    exchange: ClientRequest,
-    uri: str | None,
-    then: Callable[[str, tuple[str, str]], None],
-) -> None:
-    if uri is None:
-        raise RpcError(INVALID_PARAMS, f"{exchange.request.method} needs a uri.")
-
-    def found(routes: dict[str, tuple[str, str]]) -> None:
-        if uri not in routes:
-            raise RpcError(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri})
-        then(uri, routes[uri])
-
-    find_resources(endpoint, exchange, [uri], found)
+def _pins_unchecked(snapshot: Snapshot, kind: Kind, entry: Entry) -> bool:
+    return snapshot.records[entry.server].pins_unchecked and kind is Kind.TOOLS

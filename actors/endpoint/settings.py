@@ -1,4 +1,4 @@
-"""What the config decides about the endpoint."""
+"""The settings of the endpoint. Their defaults are in the config."""
 
 from collections.abc import Mapping
 
@@ -8,32 +8,38 @@ from actors.permissions import Policy
 
 
 @attrs.frozen(kw_only=True)
+class JwtSettings:
+    issuer: str
+    audience: str
+    jwks_url: str | None
+
+
+@attrs.frozen(kw_only=True)
 class EndpointSettings:
-    modern: bool = True  # Whether the modern era is served beside the legacy one.
-    allowed_hosts: tuple[str, ...] = ()
-    allowed_origins: tuple[str, ...] = ()
-    max_sessions: int = 2000
-    session_timeout: float = 3600.0
-    max_calls: int = 10_000
-    tls: bool = False
-    search: bool = False
-    max_result_chars: int | None = None
-    channels: bool = False
-    audit: bool = attrs.field(default=False, eq=False)
-    audit_arguments: bool = attrs.field(default=False, eq=False)
-    # By client's name; that of a local one is empty. A client that has none may do nothing.
-    policies: Mapping[str, Policy] = attrs.field(factory=lambda: {"": Policy()})
-    # Each leads to a client's name. With neither, anyone who can connect is let in.
-    tokens: Mapping[str, str] = attrs.field(factory=dict, repr=False)
-    subjects: Mapping[str, str] = attrs.field(factory=dict)
-    issuer: str | None = None
-    audience: str | None = None
-    jwks_url: str | None = None
+    """Clients are told to list again after a reload whose settings are not equal."""
+
+    modern: bool  # Whether the modern era is served beside the legacy one.
+    allowed_hosts: tuple[str, ...]
+    allowed_origins: tuple[str, ...]
+    max_sessions: int
+    session_timeout: float
+    max_calls: int
+    tls: bool
+    search: bool
+    max_result_chars: int | None
+    channels: bool
+    audit: bool = attrs.field(eq=False)
+    audit_arguments: bool = attrs.field(eq=False)
+    policies: Mapping[str, Policy]  # By the name of the principal.
+    # Each leads to a principal's name. With neither, anyone who can connect is let in.
+    tokens: Mapping[str, str] = attrs.field(repr=False)
+    subjects: Mapping[str, str]
+    jwt: JwtSettings | None
 
     def credentials_of(self, name: str) -> object:
-        """What lets this client in over HTTP. When that changes, what it holds open is closed."""
+        """Return what lets this principal in over HTTP. When that changes, its sessions end."""
         if not name:
             return bool(self.tokens or self.subjects)
         tokens = [token for token, each in self.tokens.items() if each == name]
         subjects = [subject for subject, each in self.subjects.items() if each == name]
-        return tokens, subjects and (subjects, self.issuer, self.audience)
+        return tokens, subjects and self.jwt and (subjects, self.jwt.issuer, self.jwt.audience)

@@ -50,6 +50,11 @@ class View:
             rules = self._tool_rules[tool.exposed] = self.policy.tool_rules(server, tool)
         return rules
 
+    def rules_if_configured(self, tool: Entry) -> ToolRules | None:
+        """Return the rules for a tool that was found earlier, unless its server is gone."""
+        record = self._catalog.snapshot.records.get(tool.server)
+        return self.policy.tool_rules(record.server, tool) if record else None
+
     def _sees(self, server: CatalogServer) -> bool:
         if (seen := self._servers_seen.get(server.spec.name)) is None:
             seen = self._servers_seen[server.spec.name] = self.policy.sees(server)

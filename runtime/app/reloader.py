@@ -14,7 +14,7 @@ from runtime.config.auth import OPEN_TO_ALL
 from runtime.config.files import read_table
 
 from .events import Reloaded
-from .wiring import Actors
+from .wiring import Actors, PartlyApplied
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +65,9 @@ class Reloader:
         try:
             config = await trio.to_thread.run_sync(self._read, self._actors.config)
             await self._actors.apply(config)
+        except PartlyApplied as error:
+            self.error = str(error)
+            logger.error("%s", error)
         except Exception as error:  # No file may end a runtime that is serving.
             self.error = str(error) if isinstance(error, ConfigError) else "See the log."
             logger.error(

@@ -35,7 +35,7 @@ class ServerSpecs:
         self._builtin: tuple[BuiltinConfig, BuiltinServer] | None = None
         self.spool = storage.cache_folder().resolve() / "jobs" / os.urandom(8).hex()
 
-    def specs(self, config: Config) -> list[ServerSpec]:
+    def for_config(self, config: Config) -> list[ServerSpec]:
         before, self._made = self._made, {}
         for server in self._entries(config):
             xaa = config.xaa if server.oauth and server.oauth.xaa else None

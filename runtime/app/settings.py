@@ -1,4 +1,4 @@
-"""From the config's sections to what the endpoint and the approvals actor run by."""
+"""The actors' settings, made from the sections of a config."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -7,8 +7,9 @@ import attrs
 
 from actors.approvals import ApprovalSettings
 from actors.audit import AuditSettings
-from actors.endpoint import EndpointSettings
+from actors.endpoint import EndpointSettings, JwtSettings
 from actors.permissions import Decision, Policy, Workspace
+from actors.principal import LOCAL
 from runtime.config import Config
 from runtime.config.permissions import rules_of
 from runtime.library.results import MAX_TEXT
@@ -26,14 +27,14 @@ def own_name(path: Path) -> str:
 
 
 def own_folder(kind: str, path: Path, *, cache: bool = False) -> Path:
-    """Where what is stored for this one config lies."""
+    """Return the folder in which things of this kind are stored for this one config."""
     return (storage.cache_folder() if cache else storage.state_folder()) / kind / own_name(path)
 
 
 def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSettings:
     endpoint, limits, clients = config.endpoint, config.limits, config.clients
     rules, default = rules_of(config.permissions), Decision[config.permissions.default.upper()]
-    policies = {"": Policy(rules, default, None, workspace)}
+    policies = {LOCAL.name: Policy(rules, default, None, workspace)}
     for name, client in clients.items():
         servers = None if client.servers is None else frozenset(client.servers)
         policies[name] = Policy(rules + rules_of(client), default, servers, workspace)
@@ -55,8 +56,13 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
         policies=policies,
         tokens={each.token: name for name, each in clients.items() if each.token},
         subjects={each.subject: name for name, each in clients.items() if each.subject},
-        **(attrs.asdict(config.auth) if config.auth else {}),
+        jwt=JwtSettings(**attrs.asdict(config.auth)) if config.auth else None,
     )
+
+
+def connection_limits(config: Config) -> dict[str, int]:
+    keys = "local_connects", "remote_connects", "calls_per_server"
+    return {key: getattr(config.limits, key) for key in keys}
 
 
 def approval_settings(config: Config) -> ApprovalSettings:

@@ -1,31 +1,34 @@
-"""The root of the tree: one runtime's actors, wired together under a supervisor."""
+"""The wiring: one runtime's actors, who reports to whom, and how a config is applied to them."""
 
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, assert_never
 
 import attrs
 import trio
 
 from actors.approvals import Approvals, ConfigureApprovals
 from actors.audit import AuditLog, ConfigureAudit, open_log
-from actors.catalog import Catalog, CatalogChanged, Kind, UpdateServers, disk_cache
+from actors.catalog import Catalog, CatalogChanged, Kind, Listing, UpdateServers, disk_cache
 from actors.connection import (
     ChannelNotification,
     ConnectionLimits,
     Pool,
     Recipient,
     Report,
+    ServerListChanged,
     ServerSpec,
     StateChanged,
     SubscriptionsLost,
 )
-from actors.endpoint import Endpoint, EndpointSettings, Reconfigure
-from actors.kernel import background, supervise
+from actors.endpoint import Endpoint, EndpointSettings, Reconfigure, View
+from actors.kernel import Stopped, background, supervise
+from actors.principal import LOCAL
 from runtime import logs
 from runtime.config import Config, ConfigError
+from runtime.errors import Error
 from transports.jsonrpc import members, read
 from transports.protocol import CHANNEL
 from transports.stdio import open_launcher
@@ -33,108 +36,126 @@ from transports.stdio import open_launcher
 from .credentials import ServerCredentials
 from .events import ChannelMessage, Events, ListChanged, ServerChanged
 from .server_specs import ServerSpecs
-from .settings import approval_settings, audit_settings, endpoint_settings
+from .settings import approval_settings, audit_settings, connection_limits, endpoint_settings
 from .status import ServerStatus, describe, statuses
 
-# Whose stored snapshots stand in for them until they connect.
-Recall: TypeAlias = Literal["all", "lazy", "none"]
+# Which servers are listed from the disk cache until they connect.
+UseCache: TypeAlias = Literal["all", "lazy", "none"]
+
+
+class PartlyApplied(Error):
+    """An actor crashed while it took a new config."""
 
 
 class Actors:
-    """They start empty. The first config is applied just as a reload is."""
-
-    config: Config
+    """The handles of the actors. They have no servers until the first config is applied."""
 
     def __init__(
         self,
         config: Config,
-        roster: ServerSpecs,
-        recall: Recall,
+        specs: ServerSpecs,
+        use_cache: UseCache,
         observe: Callable[[StateChanged], None],
     ) -> None:
-        self._roster = roster
-        self._recall = recall
+        self.config = config
+        self._specs = specs
+        self._use_cache = use_cache
         self._observe = observe
         self._applying = trio.Lock()
+        self._limits = ConnectionLimits(**connection_limits(config))
         self.events = Events()
-        self._limits = ConnectionLimits(local_connects=1, remote_connects=1, calls_per_server=1)
-        self.pool = Pool(self._limits, self._report)
-        self.catalog = Catalog(self.pool, self._changed)
+        self.pool = Pool(self._limits, self._connection_reported)
+        self.catalog = Catalog(self.pool, self._catalog_changed)
         self.approvals = Approvals(self.pool, approval_settings(config))
         self.audit_log = AuditLog()
         self.endpoint = Endpoint(
-            self.pool, self.catalog, self.approvals, self.audit_log, EndpointSettings()
+            self._endpoint_settings(config),
+            pool=self.pool,
+            catalog=self.catalog,
+            approvals=self.approvals,
+            audit_log=self.audit_log,
         )
 
     async def apply(self, config: Config) -> None:
-        """All of it or, with a ConfigError, none."""
+        """Apply a config. Raises ConfigError if nothing has changed, or else PartlyApplied."""
         async with self._applying:
             await trio.to_thread.run_sync(_check_audit_log, config)
             with trio.CancelScope(shield=True):
                 await self._apply(config)
 
-    async def _apply(self, config: Config) -> None:
-        logs.hide(config.secrets)
-        specs = self._roster.specs(config)
-        new = [spec for spec in specs if not self.pool.would_keep(spec)]
-        recalled = await trio.to_thread.run_sync(self._recall_offers, new)
-        settings = endpoint_settings(config, self._roster.workspace(config))
-        # From here to the last post nothing waits, so no call meets half of a config.
-        self.config = config
-        self._limits.update(
-            local_connects=config.limits.local_connects,
-            remote_connects=config.limits.remote_connects,
-            calls_per_server=config.limits.calls_per_server,
-        )
-        self.pool.update(
-            attrs.evolve(spec, cached_era=recalled[spec.name].server_info.era)
-            if spec.name in recalled
-            else spec
-            for spec in specs
-        )
-        self.approvals.mailbox.post(ConfigureApprovals(approval_settings(config)))
-        self.audit_log.mailbox.post(ConfigureAudit(audit_settings(config)))
-        restocked = self.catalog.mailbox.tell(
-            partial(UpdateServers, config.endpoint.max_name_length, recalled)
-        )
-        await self.endpoint.mailbox.tell(partial(Reconfigure, settings)).wait()
-        await restocked.wait()
-
-    def _recall_offers(self, specs: list[ServerSpec]) -> dict[str, disk_cache.CachedServer]:
-        wanted = [s for s in specs if self._recall == "all" or (self._recall == "lazy" and s.lazy)]
-        return {spec.name: offer for spec in wanted if (offer := disk_cache.load(spec))}
-
     def statuses(self) -> list[ServerStatus]:
         return statuses(self.pool, self.catalog)
 
-    async def listed(self) -> None:
-        """Wait until every server has listed its tools, or failed."""
+    async def local_tools(self) -> Listing:
+        """Wait until each server has listed or failed. Return the tools that no rule hides."""
         await self.catalog.wait_until(lambda snapshot: snapshot.is_listed(Kind.TOOLS))
+        view = View(self.catalog, self.endpoint.settings.policies[LOCAL.name])
+        return view.snapshot.listings[Kind.TOOLS]
 
-    def _changed(self, change: CatalogChanged) -> None:
+    async def _apply(self, config: Config) -> None:
+        logs.hide(config.secrets)
+        specs = self._specs.for_config(config)
+        new = [spec for spec in specs if not self.pool.would_keep(spec)]
+        cached = await trio.to_thread.run_sync(self._load_cached, new)
+        eras = {name: each.server_info.era for name, each in cached.items()}
+        settings = self._endpoint_settings(config)
+        # From here to the last message nothing waits, so no call meets half of a config.
+        self.config = config
+        self._limits.update(**connection_limits(config))
+        self.pool.update(attrs.evolve(spec, cached_era=eras.get(spec.name)) for spec in specs)
+        self.approvals.mailbox.post(ConfigureApprovals(approval_settings(config)))
+        self.audit_log.mailbox.post(ConfigureAudit(audit_settings(config)))
+        max_name_length = config.endpoint.max_name_length
+        replies = {
+            "catalog": self.catalog.mailbox.tell(partial(UpdateServers, max_name_length, cached)),
+            "endpoint": self.endpoint.mailbox.tell(partial(Reconfigure, settings)),
+        }
+        for actor, reply in replies.items():
+            try:
+                await reply.wait()
+            except Stopped:
+                raise PartlyApplied(
+                    f"The config was applied only in part, because the {actor} failed on it. "
+                    "See the log, and save the config again or restart the runtime."
+                ) from None
+
+    def _endpoint_settings(self, config: Config) -> EndpointSettings:
+        return endpoint_settings(config, self._specs.workspace(config))
+
+    def _load_cached(self, specs: list[ServerSpec]) -> dict[str, disk_cache.CachedServer]:
+        use = self._use_cache
+        wanted = [spec for spec in specs if use == "all" or (use == "lazy" and spec.lazy)]
+        return {spec.name: cached for spec in wanted if (cached := disk_cache.load(spec))}
+
+    def _catalog_changed(self, change: CatalogChanged) -> None:
         self.endpoint.mailbox.post(change)
         self.events.publish(ListChanged(change.capability))
 
-    def _report(self, report: Report) -> None:
-        if isinstance(report, ChannelNotification):
-            return self._pushed(report)
-        if isinstance(report, SubscriptionsLost):
-            return
-        self.catalog.mailbox.post(report)
-        if isinstance(report, StateChanged):
-            self.approvals.mailbox.post(report)
-            self.events.publish(ServerChanged(describe(report.server, report.state)))
-            self._observe(report)
+    def _connection_reported(self, report: Report) -> None:
+        match report:
+            case StateChanged():
+                self.catalog.mailbox.post(report)
+                self.approvals.mailbox.post(report)
+                self.events.publish(ServerChanged(describe(report.server, report.state)))
+                self._observe(report)
+            case ServerListChanged():
+                self.catalog.mailbox.post(report)
+            case SubscriptionsLost():
+                self.endpoint.mailbox.post(report)
+            case ChannelNotification() if report.notification.method == f"notifications/{CHANNEL}":
+                self._channel_pushed(report)
+            case ChannelNotification():
+                self.approvals.mailbox.post(report)
+            case _:
+                assert_never(report)
 
-    def _pushed(self, pushed: ChannelNotification) -> None:
-        params = pushed.notification.params
-        if pushed.notification.method != f"notifications/{CHANNEL}":
-            self.approvals.mailbox.post(pushed)
-        elif (content := read(params, "content", str)) is not None:
+    def _channel_pushed(self, report: ChannelNotification) -> None:
+        params = report.notification.params
+        if (content := read(params, "content", str)) is not None:
             meta = members(params, "meta")
             texts = {key: text for key in meta if (text := read(meta, key, str)) is not None}
-            self.endpoint.mailbox.post(pushed)
-            self.events.publish(ChannelMessage(pushed.server, content, texts))
+            self.endpoint.mailbox.post(report)
+            self.events.publish(ChannelMessage(report.server, content, texts))
 
 
 def _check_audit_log(config: Config) -> None:
@@ -151,15 +172,16 @@ def _check_audit_log(config: Config) -> None:
 async def open_actors(
     config: Config,
     *,
-    recall: Recall = "lazy",
+    use_cache: UseCache = "lazy",
     observe: Callable[[StateChanged], None] = lambda change: None,
     roots_from: Recipient | None = None,
 ) -> AsyncIterator[Actors]:
+    """Run the actors under a supervisor. The first config is applied just as a reload is."""
     async with open_launcher() as launcher, background() as nursery:
-        logins = ServerCredentials(nursery)
-        roster = ServerSpecs(launcher, logins, roots_from)
-        actors = Actors(config, roster, recall, observe)
-        nursery.start_soon(logins.watch, actors.pool)
+        credentials = ServerCredentials(nursery)
+        specs = ServerSpecs(launcher, credentials, roots_from)
+        actors = Actors(config, specs, use_cache, observe)
+        nursery.start_soon(credentials.watch, actors.pool)
         try:
             async with supervise(
                 [actors.catalog, actors.approvals, actors.audit_log],
@@ -171,4 +193,4 @@ async def open_actors(
         finally:
             actors.events.close()
             with suppress(OSError):
-                os.rmdir(roster.spool)
+                os.rmdir(specs.spool)

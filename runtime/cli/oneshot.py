@@ -65,11 +65,11 @@ def tools(path: Path, as_json: bool, verbose: bool) -> None:
 
 async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
     with redirect_stdout(sys.stderr):  # An in-process server may print.
-        async with open_actors(config, recall="none") as actors:
-            await actors.listed()
+        async with open_actors(config, use_cache="none") as actors:
+            await actors.local_tools()
             with trio.move_on_after(_OTHER_LISTS_WAIT):  # They complete the stored snapshots.
                 await actors.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))
-            listing = actors.endpoint.local_view.snapshot.listings[Kind.TOOLS]
+            listing = await actors.local_tools()
             servers = actors.statuses()
     found = [tool_definition(each) | {"server": each.server} for each in listing.routes.values()]
     costs = {

@@ -146,7 +146,7 @@ class _Service:
         self, serving: str, log: StateLog, *, exposed: bool = False
     ) -> AsyncIterator[Actors]:
         async with (
-            open_actors(self._config, recall="all", observe=log) as actors,
+            open_actors(self._config, use_cache="all", observe=log) as actors,
             AsyncExitStack() as stack,
         ):
             if self._config.read_at:  # It came from a file.

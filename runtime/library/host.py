@@ -88,7 +88,7 @@ def _on_trio(
 
 
 def _translated(error: RpcError) -> RequestError:
-    unknown = error.code == INVALID_PARAMS and str(error).startswith("Unknown ")
+    unknown = isinstance(error, errors.UnknownName)
     kind = NotFound if unknown else _KINDS.get(error.code, RequestError)
     return kind(str(error), error.code, read(error.fields, "data", object))
 
@@ -111,8 +111,7 @@ class Host:
     @_on_trio
     async def tools(self) -> list[Tool]:
         """Those that the rules do not hide, once each server has connected or failed."""
-        await self._actors.listed()
-        visible = self._actors.endpoint.local_view.snapshot.listings[Kind.TOOLS]
+        visible = await self._actors.local_tools()
         return [
             Tool(tool_definition(entry), entry.server, partial(self._invoke, name))
             for name, entry in visible.routes.items()

@@ -10,7 +10,7 @@ import outcome
 import trio
 
 from actors import errors
-from actors.endpoint.actor import Endpoint
+from actors.endpoint import Endpoint
 from actors.kernel import background
 from transports import identity
 from transports.jsonrpc import (

@@ -99,7 +99,7 @@ async def test_state_is_good_for_one_request_once_and_expires(autojump_clock):
         assert await refused(requestState=state)
         await trio.sleep(610)
         assert await refused(requestState=again["result"]["requestState"])
-        assert server.peer.cancelled == [server.held[0].id] and not rig.endpoint.relays
+        assert server.peer.cancelled == [server.held[0].id]
 
 
 @pytest.mark.parametrize("first_is_cancelled", [False, True])

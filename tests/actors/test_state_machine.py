@@ -204,7 +204,6 @@ class World:
         for actor in self.rig.catalog, *self.rig.pool:
             assert descendants(tasks[actor.name]) == []
         assert len(descendants(tasks[self.rig.endpoint.name])) == 1  # Its tick.
-        assert not self.rig.endpoint.relays
         assert all(map(self.is_over, [*self.tickets, *self.requests]))
 
 

@@ -1,9 +1,11 @@
-"""Checking the JWTs that clients bring against their issuer's published keys."""
+"""The verifier of the JWTs that clients bring, against their issuer's published keys."""
 
 import math
 import time
 from collections import OrderedDict
-from typing import Final
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Final
 
 import httpx
 import jwt
@@ -36,28 +38,28 @@ class JwtVerifier:
         self._keys: list[jwt.PyJWK] = []
         self._tried_at = -math.inf
         self._fetching: trio.Event | None = None
-        self._verified: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        self._verified: OrderedDict[str, Mapping[str, Any]] = OrderedDict()
         self.trouble: str | None = None
 
-    def subject(self, token: str) -> str | None:
-        """None if the token is not valid. Raises KeysNeeded."""
+    def claims(self, token: str) -> Mapping[str, Any] | None:
+        """Return None if the token is not valid. Raises KeysNeeded."""
         age = trio.current_time() - self._tried_at
         if age > _KEYS_LIFETIME:
             raise KeysNeeded
-        if (known := self._verified.get(token)) and time.time() < known[1]:
-            return known[0]
+        if (known := self._verified.get(token)) and time.time() < float(known["exp"]):
+            return known
         try:
             header = jwt.get_unverified_header(token)
         except jwt.PyJWTError:
             return None
         for key in self._keys:
-            if header.get("kid") in (None, key.key_id) and (subject := self._check(token, key)):
-                return subject
+            if header.get("kid") in (None, key.key_id) and (claims := self._check(token, key)):
+                return claims
         if age > _MIN_FETCH_INTERVAL and all(k.key_id != header.get("kid") for k in self._keys):
             raise KeysNeeded
         return None
 
-    def _check(self, token: str, key: jwt.PyJWK) -> str | None:
+    def _check(self, token: str, key: jwt.PyJWK) -> Mapping[str, Any] | None:
         try:
             claims = jwt.decode(
                 token,
@@ -70,10 +72,12 @@ class JwtVerifier:
             )
         except (jwt.PyJWTError, TypeError, ValueError):  # The last two: a key of another type.
             return None
-        self._verified[token] = claims["sub"], float(claims["exp"])
+        if not claims["sub"]:
+            return None
+        self._verified[token] = frozen = MappingProxyType(claims)
         if len(self._verified) > _REMEMBERED:
             self._verified.popitem(last=False)
-        return str(claims["sub"])
+        return frozen
 
     async def fetch_keys(self) -> None:
         """If the issuer cannot be reached, the keys that we have stay good."""

@@ -1,9 +1,9 @@
-"""Who is at the other end of an HTTP request."""
+"""Authentication: which principal an HTTP request is from."""
 
 import hashlib
 import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from actors.principal import LOCAL, Principal
 
@@ -25,7 +25,7 @@ class AuthenticationFailed(Exception):
 
 
 class KeysNotFetched(Exception):
-    """Await `Authenticator.prepare`, then ask again."""
+    """Await `Authenticator.fetch_keys`, then ask again."""
 
 
 class Authenticator:
@@ -36,15 +36,13 @@ class Authenticator:
             _digest(token): Principal(name) for token, name in settings.tokens.items()
         }
         self._verifier: JwtVerifier | None = None
-        if settings.issuer and settings.audience:
+        if jwt := settings.jwt:
             from transports.credentials import jwt_verifier
 
-            self._verifier = jwt_verifier.JwtVerifier(
-                settings.issuer, settings.audience, settings.jwks_url
-            )
+            self._verifier = jwt_verifier.JwtVerifier(jwt.issuer, jwt.audience, jwt.jwks_url)
 
     def identify(self, headers: Mapping[str, str]) -> Principal:
-        """Raises Unknown or Undecided."""
+        """Raises AuthenticationFailed or KeysNotFetched."""
         if not (self._by_digest or self._settings.subjects):
             return LOCAL
         scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -52,15 +50,15 @@ class Authenticator:
             raise AuthenticationFailed(401, "Send the header Authorization: Bearer TOKEN.")
         if principal := self._by_digest.get(_digest(token)):
             return principal
-        if not (subject := self._subject(token)):
+        if not (claims := self._claims(token)):
             raise AuthenticationFailed(401, "This token is not valid here.", "invalid_token")
-        if name := self._settings.subjects.get(subject):
-            return Principal(name)
-        if name := self._settings.subjects.get("*"):
-            return Principal(name, subject=subject, shares_entry=True)
+        subjects, subject = self._settings.subjects, claims["sub"]
+        if name := subjects.get(subject) or subjects.get("*"):
+            shares_entry = subject not in subjects
+            return Principal(name, claims["iss"], subject, claims, shares_entry)
         raise AuthenticationFailed(403, "No entry under [clients] has this token's subject.")
 
-    async def prepare(self) -> None:
+    async def fetch_keys(self) -> None:
         if verifier := self._verifier:
             before = verifier.trouble
             await verifier.fetch_keys()
@@ -74,27 +72,28 @@ class Authenticator:
         return f"Bearer {', '.join(parts)}" if parts else 'Bearer realm="runtime"'
 
     def metadata(self, host: str) -> dict[str, object] | None:
-        """RFC 9728, by which a client finds where to sign in."""
-        if not self._verifier:
+        """Return the metadata of RFC 9728, by which a client finds where to sign in."""
+        if not self._settings.jwt:
             return None
         return {
             "resource": f"{self._origin(host)}/mcp",
-            "authorization_servers": [self._settings.issuer],
+            "authorization_servers": [self._settings.jwt.issuer],
             "bearer_methods_supported": ["header"],
         }
 
     def _origin(self, host: str) -> str:
         # Behind a proxy that ends TLS, only the audience knows our public scheme.
-        secure = self._settings.tls or (self._settings.audience or "").startswith(f"https://{host}")
+        audience = self._settings.jwt.audience if self._settings.jwt else ""
+        secure = self._settings.tls or audience.startswith(f"https://{host}")
         return f"{'https' if secure else 'http'}://{host}"
 
-    def _subject(self, token: str) -> str | None:
+    def _claims(self, token: str) -> Mapping[str, Any] | None:
         if not self._verifier or token.count(".") != 2:
             return None
         from transports.credentials.jwt_verifier import KeysNeeded
 
         try:
-            return self._verifier.subject(token)
+            return self._verifier.claims(token)
         except KeysNeeded:
             raise KeysNotFetched from None
 

@@ -1,4 +1,4 @@
-"""Keeping web pages away from a local endpoint: the Host and Origin checks."""
+"""The checks of Host and Origin, which keep web pages away from a local endpoint."""
 
 import ipaddress
 import re
@@ -16,7 +16,7 @@ class Origins:
         self.objection = lru_cache(maxsize=64)(self._objection)
 
     def _objection(self, host: str | None, origin: str | None) -> str | None:
-        """Why a request with these headers is refused, if it is."""
+        """Say why a request with these headers is refused, if it is."""
         if host is None or not self._host_is_ours(host.lower()):
             return "This Host is not allowed. If it is yours, add it to endpoint.allowed_hosts."
         if origin is not None and not (self.is_listed(origin) or _is_loopback(_hostname(origin))):
@@ -34,7 +34,7 @@ class Origins:
 
 
 def _hostname(url: str) -> str:
-    """Empty unless the URL is no more than a scheme, a host and a port."""
+    """Return the host, or nothing if the URL is more than a scheme, a host and a port."""
     try:
         parts = urlsplit(url)
         _ = parts.port

@@ -1,4 +1,4 @@
-"""One HTTP response: plain JSON if the answer comes first, else a stream of events."""
+"""The responder for one HTTP request: plain JSON if the answer comes first, else events."""
 
 from collections.abc import Callable, Mapping
 from typing import Final
@@ -42,7 +42,7 @@ class HttpResponder:
         response: HttpResponse,
         accept: str,
         statuses: Mapping[int, int],
-        on_end: Callable[["HttpResponder"], None],
+        on_end: Callable[[], None],
     ) -> None:
         self.response = response
         self._accept = accept
@@ -50,7 +50,7 @@ class HttpResponder:
         self._on_end = on_end
         self._quiet_since = trio.current_time()
         self.open = True
-        self.exchange: ClientRequest | None = None
+        self.request: ClientRequest | None = None
 
     def emit(self, message: Notification | Request, /) -> bool:
         if not self.open or self.response.congested or not accepts(self._accept, EVENT_STREAM):
@@ -78,15 +78,15 @@ class HttpResponder:
 
     def abandon(self) -> None:
         if self.open:
-            self.open, self.exchange = False, None
-            self._on_end(self)
+            self.open, self.request = False, None
+            self._on_end()
 
     def start(self) -> None:
         if not self.response.started:
             self.response.headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
             self.response.start(EVENT_STREAM)
 
-    def beat(self, now: float) -> None:
+    def send_heartbeat_if_due(self, now: float) -> None:
         if now - self._quiet_since >= HEARTBEAT and accepts(self._accept, EVENT_STREAM):
             self._write(b": alive\n\n")
 

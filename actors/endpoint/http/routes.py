@@ -1,66 +1,93 @@
-"""What an HTTP request must pass before it is read as MCP."""
+"""The routes of the HTTP endpoint, and the checks that every request to it passes first."""
 
-from typing import TYPE_CHECKING, Final
+import logging
+from typing import Final
 
 import msgspec
 
+from actors import errors
+from actors.kernel import Scheduler
 from actors.principal import Principal
 from transports.http.listener import HttpResponse
 from transports.http.parser import HttpRequest
-from transports.jsonrpc import INVALID_REQUEST, Failure, Id, RpcError, encode
 
-from . import health
-from .auth import METADATA_PATH, AuthenticationFailed, Authenticator
+from ..settings import EndpointSettings
+from ..views import Views
+from .auth import METADATA_PATH, AuthenticationFailed, Authenticator, KeysNotFetched
+from .errors import HttpError
+from .health import Health
 from .origins import Origins
+from .streamable import METHODS, StreamableHttp
 
-if TYPE_CHECKING:
-    from ..actor import Endpoint
+logger = logging.getLogger(__name__)
 
 PATH: Final = "/mcp"
-METHODS: Final = "GET, POST, DELETE"
-
-
-class HttpError(Exception):
-    def __init__(self, status: int, error: RpcError | str, id: Id | None = None) -> None:
-        self.status = status
-        self.failure = Failure(
-            id, RpcError(INVALID_REQUEST, error) if isinstance(error, str) else error
-        )
-
-    def send(self, response: HttpResponse) -> None:
-        if self.status == 503:
-            response.headers["retry-after"] = "1"
-        response.send(self.status, encode(self.failure))
 
 
 class Routes:
-    def __init__(self, endpoint: "Endpoint") -> None:
-        self._endpoint, settings = endpoint, endpoint.settings
-        self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
-        self.authenticator = Authenticator(settings)
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        mcp: StreamableHttp,
+        health: Health,
+        views: Views,
+        settings: EndpointSettings,
+    ) -> None:
+        self._scheduler = scheduler
+        self._mcp = mcp
+        self._health = health
+        self._views = views
+        self.reconfigure(settings)
 
-    def admit(self, request: HttpRequest, response: HttpResponse) -> Principal | None:
-        """None if the request has been answered here. Raises Refusal or Undecided."""
-        self._check_origin(request, response)
-        path, host = request.path.rstrip("/"), request.headers["host"]
+    def reconfigure(self, settings: EndpointSettings) -> None:
+        self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
+        self._authenticator = Authenticator(settings)
+
+    def handle(self, request: HttpRequest, response: HttpResponse) -> None:
+        """See to it that the request gets a response, whatever goes wrong."""
+        try:
+            self._check_origin(request, response)
+            self._route(request, response)
+        except HttpError as error:
+            error.send(response)
+        except KeysNotFetched:
+            self._scheduler.spawn(self._handle_with_keys, request, response)
+        except Exception:  # One odd request must not cost the other clients their sessions.
+            logger.exception("An HTTP request failed")
+            self._mcp.abandon_response(response.peer)
+            if response.started:
+                response.end()
+            else:
+                HttpError(500, errors.internal()).send(response)
+
+    async def _handle_with_keys(self, request: HttpRequest, response: HttpResponse) -> None:
+        try:
+            await self._authenticator.fetch_keys()
+        except BaseException:  # The endpoint is stopping.
+            HttpError(503, errors.busy("The endpoint")).send(response)
+            raise
+        if not response.peer.gone:
+            self.handle(request, response)
+
+    def _route(self, request: HttpRequest, response: HttpResponse) -> None:
+        path = request.path.rstrip("/")
         if request.method == "OPTIONS":
             response.headers["allow"] = METHODS
             response.send(204)
         elif path == PATH:
-            return self._identify(request, response)
+            self._mcp.handle(request, response, self._identify(request, response))
         elif path == "/healthz":
             response.send(200, b"ok\n", "text/plain")
         elif path == "/readyz":
-            health.readiness(self._endpoint, response)
+            self._health.send_readiness(response)
         elif path == "/metrics":
-            health.metrics(self._endpoint, self._identify(request, response), response)
+            self._health.send_metrics(response, self._views.of(self._identify(request, response)))
         elif path in (METADATA_PATH, METADATA_PATH + PATH) and (
-            metadata := self.authenticator.metadata(host)
+            metadata := self._authenticator.metadata(request.headers["host"])
         ):
             response.send(200, msgspec.json.encode(metadata))
         else:
             raise HttpError(404, f"The MCP endpoint is at {PATH}.")
-        return None
 
     def _check_origin(self, request: HttpRequest, response: HttpResponse) -> None:
         origin = request.headers.get("origin")
@@ -78,9 +105,9 @@ class Routes:
 
     def _identify(self, request: HttpRequest, response: HttpResponse) -> Principal:
         try:
-            return self.authenticator.identify(request.headers)
-        except AuthenticationFailed as unknown:
-            if unknown.status == 401:
-                challenge = self.authenticator.challenge(request.headers["host"], unknown.error)
+            return self._authenticator.identify(request.headers)
+        except AuthenticationFailed as failure:
+            if failure.status == 401:
+                challenge = self._authenticator.challenge(request.headers["host"], failure.error)
                 response.headers["www-authenticate"] = challenge
-            raise HttpError(unknown.status, str(unknown)) from None
+            raise HttpError(failure.status, str(failure)) from None

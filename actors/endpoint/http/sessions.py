@@ -8,6 +8,8 @@ from typing import Final
 import attrs
 import trio
 
+from actors.kernel import Published
+
 from ..client import Client
 from ..settings import EndpointSettings
 
@@ -23,15 +25,19 @@ class HttpSession:
 
 
 class HttpSessions:
-    def __init__(self, settings: EndpointSettings, on_end: Callable[[Client], None]) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: Published[EndpointSettings], on_end: Callable[[Client], None]
+    ) -> None:
+        self._settings = settings
         self._on_end = on_end
         self._by_id: dict[str, HttpSession] = {}
         self._idle_since: OrderedDict[HttpSession, float] = OrderedDict()  # Longest idle first.
 
     def create(self, client: Client) -> HttpSession | None:
-        """None if there is no room."""
-        if len(self._by_id) >= self.settings.max_sessions and not self._end_idle(EVICTABLE_AFTER):
+        """Return None if there is no room."""
+        if len(self._by_id) >= self._settings.value.max_sessions and not self._end_idle(
+            EVICTABLE_AFTER
+        ):
             return None
         session = HttpSession(secrets.token_hex(16), client)
         self._by_id[session.id] = session
@@ -48,6 +54,7 @@ class HttpSessions:
         return session
 
     def hold(self, session: HttpSession) -> None:
+        """Keep a session from being idle while one of its responses is open."""
         session.open_responses += 1
         self._idle_since.pop(session, None)
 
@@ -62,7 +69,7 @@ class HttpSessions:
         self._on_end(session.client)
 
     def expire(self) -> None:
-        while self._end_idle(self.settings.session_timeout):
+        while self._end_idle(self._settings.value.session_timeout):
             pass
 
     def _end_idle(self, seconds: float) -> bool:

@@ -1,0 +1,86 @@
+"""The requests in progress, and the tasks of those that have to wait for something.
+
+Most requests never wait, and get no task. A step of work on a request is therefore a plain
+function. If it has to wait, it returns a coroutine, which `run` finishes in a task. An exception
+in either becomes that request's answer, and touches no other.
+"""
+
+import logging
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+import trio
+
+from actors import errors
+from actors.kernel import Busy, Scheduler, Stopped
+from transports.jsonrpc import RpcError
+
+from .request import ClientRequest
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# The rest of a step that has to wait. It must be awaited.
+Waiting: TypeAlias = Coroutine[Any, Any, None]
+
+
+class ActiveRequests:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._active: set[ClientRequest] = set()
+        self._waiters = trio.lowlevel.ParkingLot()
+
+    def __len__(self) -> int:
+        return len(self._active)
+
+    def add(self, request: ClientRequest) -> None:
+        self._active.add(request)
+        request.when_ended(self.discard)
+
+    def discard(self, request: ClientRequest) -> None:
+        self._active.discard(request)
+        if self._waiters:
+            self._waiters.unpark_all()
+
+    def have_ended(self, requests: Iterable[object]) -> bool:
+        return self._active.isdisjoint(requests)
+
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Wait for a condition that the end of some request will bring about."""
+        while not condition():
+            await self._waiters.park()
+
+    def run(self, request: ClientRequest, step: Callable[[T], Waiting | None], argument: T) -> None:
+        try:
+            waiting = step(argument)
+        except Exception as error:
+            return request.answer(_as_rpc_error(error, request))
+        if waiting:
+            scope = trio.CancelScope()
+            request.when_ended(lambda _: scope.cancel())
+            self._scheduler.spawn(_finish, request, waiting, scope)
+
+    def stop(self) -> None:
+        for request in list(self._active):
+            request.answer(errors.busy("The endpoint"))
+
+
+async def _finish(request: ClientRequest, waiting: Waiting, scope: trio.CancelScope) -> None:
+    if request.status.has_ended:  # It was cancelled before this task first ran.
+        return waiting.close()
+    try:
+        with scope:
+            await waiting
+    except Exception as error:
+        request.answer(_as_rpc_error(error, request))
+
+
+def _as_rpc_error(error: Exception, request: ClientRequest) -> RpcError:
+    if isinstance(error, RpcError):
+        # Its traceback holds the request, which is about to hold it.
+        return error.with_traceback(None)
+    if isinstance(error, Busy | Stopped):
+        return errors.busy("The server")
+    logger.error("A %s request failed", request.method[:100], exc_info=error)
+    return errors.internal()

@@ -1,0 +1,97 @@
+"""The beginning and the end of a client, and the messages that belong to none of its requests."""
+
+from functools import partial
+from weakref import WeakValueDictionary
+
+from actors.connection import (
+    ClientContext,
+    InputRequest,
+    InputRequestCancelled,
+    Owner,
+    OwnerLeft,
+    RootsChanged,
+    ServerMessage,
+)
+from actors.kernel import Scheduler
+from actors.permissions import ClientLifetime
+from actors.principal import LOCAL, Principal
+from transports.jsonrpc import Notification, Response, read_id
+
+from .client import Client
+from .input_requests import InputRequests
+from .notifier import Notifier
+from .subscriptions import Subscriptions
+
+
+class Clients:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        input_requests: InputRequests,
+        subscriptions: Subscriptions,
+        notifier: Notifier,
+    ) -> None:
+        self._scheduler = scheduler
+        self._input_requests = input_requests
+        self._subscriptions = subscriptions
+        self._notifier = notifier
+        self._principals: WeakValueDictionary[Principal, Owner] = WeakValueDictionary()
+
+    def create(self, principal: Principal, context: ClientContext | None = None) -> Client:
+        """Make the client of a link or of a legacy HTTP session."""
+        client = Client(
+            principal=principal, isolated_on=set(), lifetime=ClientLifetime(), context=context
+        )
+        recipient = self._scheduler.via_mailbox(partial(self._from_server, client))
+        client.owner = Owner(principal, recipient)
+        return client
+
+    def create_stateless(self, principal: Principal) -> Client:
+        """Make the client of one modern HTTP connection.
+
+        All connections with one token are one owner. Without a token, nothing but the connection
+        tells one modern client from another.
+        """
+        if principal is LOCAL:
+            client = self.create(principal)
+            client.lifetime = None
+            return client
+        client = Client(principal=principal, isolated_on=None, lifetime=None)
+        client.owner = self._principals.get(principal) or self.create(principal).owner
+        self._principals[principal] = client.owner
+        return client
+
+    def receive(self, client: Client, message: Notification | Response) -> None:
+        """Take a client's message that is not a request."""
+        if not isinstance(message, Notification):
+            self._input_requests.answered(client, message)
+        elif message.method == "notifications/cancelled":
+            id = read_id(message.params, "requestId")
+            if id is not None and id in client.requests:
+                client.requests[id].cancel()
+        elif message.method == "notifications/roots/list_changed":
+            for connection in client.isolated_on or ():
+                connection.mailbox.post(RootsChanged(client.owner))
+
+    def end(self, client: Client, *, may_retry: bool = True) -> None:
+        """Release all that is kept for a client. Parked requests stay if it `may_retry` them."""
+        for request in list(client.requests.values()):
+            request.cancel()
+        if not may_retry:
+            self._input_requests.cancel_parked(client)
+        self._input_requests.forget(client)
+        self._subscriptions.forget(client)
+        self._notifier.forget(client)
+        client.replace_stream(None)
+        if client.lifetime:
+            client.lifetime.left.set()
+        for connection in client.isolated_on or ():
+            connection.mailbox.post(OwnerLeft(client.owner))
+
+    def _from_server(self, client: Client, message: ServerMessage) -> None:
+        if isinstance(message, InputRequest):
+            self._input_requests.ask_outside_request(client, message)
+        elif isinstance(message, InputRequestCancelled):
+            self._input_requests.withdraw(client, None, message.input_request)
+        else:
+            client.relay(message)

@@ -1,0 +1,70 @@
+"""The dispatcher, which admits each request and hands it to the handler of its method."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from actors import errors
+from actors.kernel import Published
+from transports.jsonrpc import (
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    Failure,
+    RpcError,
+    pack,
+    read,
+    without,
+)
+from transports.protocol import TARGET_KEYS, Era
+
+from .active_requests import ActiveRequests, Waiting
+from .input_requests import InputRequests
+from .request import ClientRequest
+from .settings import EndpointSettings
+
+# A handler sees to it that the request is answered, or raises RpcError.
+MethodHandler: TypeAlias = Callable[[ClientRequest], Waiting | None]
+MethodTable: TypeAlias = Mapping[Era, Mapping[str, MethodHandler]]
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        requests: ActiveRequests,
+        input_requests: InputRequests,
+        settings: Published[EndpointSettings],
+        handlers: MethodTable,
+    ) -> None:
+        self._requests = requests
+        self._input_requests = input_requests
+        self._settings = settings
+        self.handlers = handlers
+        self.draining = False  # Whether the runtime is stopping.
+
+    def begin(self, request: ClientRequest) -> None:
+        if request.id in request.client.requests:
+            error = RpcError(INVALID_REQUEST, "A request with this id is still in progress.")
+            return request.responder.finish(Failure(request.id, error))
+        request.client.requests[request.id] = request
+        if len(self._requests) >= self._settings.value.max_calls:
+            return request.answer(errors.busy("The endpoint"))
+        if self.draining and request.method in TARGET_KEYS and "requestState" not in request.params:
+            return request.answer(errors.busy("The runtime is stopping, and"))
+        self._requests.add(request)
+        self._requests.run(request, self._dispatch, request)
+
+    def _dispatch(self, request: ClientRequest) -> Waiting | None:
+        era = request.context.era
+        if not (handler := self.handlers[era].get(request.method)):
+            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
+        if "requestState" in request.params and request.method in TARGET_KEYS:
+            # Only a state that we sealed is passed on, and only the server's own part of it.
+            of_server = None
+            if era is Era.MODERN and read(request.params, "requestState", object) is not None:
+                state = self._input_requests.sealer.open(request)
+                if state.parked:
+                    self._input_requests.resume(state.parked, request)
+                    return None
+                of_server = state.of_server
+            without_ours = without(request.params, "requestState")
+            request.params = without_ours | pack({"requestState": of_server})
+        return handler(request)

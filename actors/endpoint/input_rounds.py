@@ -1,0 +1,146 @@
+"""Rounds of input: a server responds that it needs input, and is sent the request again with it."""
+
+from collections.abc import Mapping
+from typing import Final
+
+import trio
+
+from actors import errors
+from actors.connection import configured_roots
+from transports.backoff import Backoff
+from transports.jsonrpc import Fields, RpcError, members, pack, raw, read, without
+from transports.protocol import URL_ELICITATION_REQUIRED, Era
+
+from . import eras
+from .forwarding import ForwardedRequest
+from .input_requests import InputRequests, can_answer
+from .request_state import RequestState
+
+MAX_ROUNDS: Final = 10
+# A server may ask for a retry with no input, while it waits for something itself.
+_EMPTY_ROUND_BACKOFF: Final = Backoff(first=0.05, longest=5.0)
+_ELICIT: Final = "elicitation/create"
+
+
+def complete_result(response: Fields | RpcError) -> Fields | None:
+    """Return the result, or None if another round may be needed. Raises a final error."""
+    if not isinstance(response, RpcError):
+        return response if eras.is_complete(response) else None
+    if response.code != URL_ELICITATION_REQUIRED:
+        raise response
+    return None
+
+
+class InputRounds:
+    def __init__(self, input_requests: InputRequests) -> None:
+        self._input_requests = input_requests
+
+    async def result_of(self, forwarded: ForwardedRequest) -> Fields:
+        """Wait for the first response, then `finish`."""
+        await forwarded.wait()
+        return await self.finish(forwarded)
+
+    async def finish(self, forwarded: ForwardedRequest, *, approved: bool = False) -> Fields:
+        """Go through rounds until the result is complete. Raises RpcError.
+
+        The result is `input_required` if a modern client can make the next round by itself. An
+        `approved` request never gets that, because its retry would need a second approval.
+        """
+        earlier_rounds = 0
+        while (result := complete_result(response := forwarded.response)) is None:
+            if isinstance(response, RpcError):
+                await self._elicit_urls(forwarded, response, earlier_rounds)
+                params = forwarded.params
+            elif read(response, "resultType", str) != "input_required":
+                reason = f"Server {forwarded.server} gave an unknown type of result."
+                raise errors.unanswerable(reason)
+            elif not approved and self._client_can_go_on(forwarded, response):
+                return self._with_sealed_state(forwarded, response)
+            else:
+                params = await self._params_with_input(forwarded, response, earlier_rounds)
+            forwarded.send(params)
+            await forwarded.wait()
+            earlier_rounds += 1
+        return result
+
+    def _client_can_go_on(self, forwarded: ForwardedRequest, result: Fields) -> bool:
+        """Whether the next round needs nothing that only the runtime knows."""
+        request = forwarded.request
+        return (
+            request.context.era is Era.MODERN
+            and not self._input_requests.has_asked(request)
+            and not _own_responses(forwarded, _wanted_by(result))
+        )
+
+    def _with_sealed_state(self, forwarded: ForwardedRequest, result: Fields) -> Fields:
+        if (state := read(result, "requestState", str)) is None:
+            return result
+        sealed = self._input_requests.sealer.seal(RequestState(of_server=state), forwarded.request)
+        return result | {"requestState": raw(sealed)}
+
+    async def _params_with_input(
+        self, forwarded: ForwardedRequest, result: Fields, earlier_rounds: int
+    ) -> Fields:
+        wanted = _wanted_by(result)
+        responses = _own_responses(forwarded, wanted)
+        rest = {key: each for key, each in wanted.items() if key not in responses}
+        responses |= await self._ask(forwarded, rest, earlier_rounds)
+        this_round = {
+            "inputResponses": responses or None,
+            "requestState": result.get("requestState"),
+        }
+        return without(forwarded.params, *this_round) | pack(this_round)
+
+    async def _elicit_urls(
+        self, forwarded: ForwardedRequest, error: RpcError, earlier_rounds: int
+    ) -> None:
+        """Have a modern client visit the URLs that a legacy server's error names."""
+        elicitations = read(members(error.fields, "data"), "elicitations", list[Fields]) or []
+        urls = " ".join(filter(None, (read(each, "url", str) for each in elicitations)))
+        not_visited = errors.unanswerable(f"{error} Visit this, then try again: {urls}")
+        client = forwarded.request.context
+        if not (elicitations and can_answer(client, _ELICIT, pack({"mode": "url"}))):
+            raise error if client.version == "2025-11-25" else not_visited
+        if client.era is Era.LEGACY:
+            raise error  # It knows to visit them and retry.
+        wanted = {str(number): (_ELICIT, each) for number, each in enumerate(elicitations)}
+        responses = await self._ask(forwarded, wanted, earlier_rounds)
+        if any(read(each, "action", str) != "accept" for each in responses.values()):
+            raise not_visited
+
+    async def _ask(
+        self,
+        forwarded: ForwardedRequest,
+        wanted: Mapping[str, tuple[str, Fields]],
+        earlier_rounds: int,
+    ) -> dict[str, Fields]:
+        server = forwarded.server
+        if earlier_rounds >= MAX_ROUNDS:
+            raise errors.unanswerable(f"Server {server} still asks after {MAX_ROUNDS} rounds.")
+        if not wanted:
+            await trio.sleep(_EMPTY_ROUND_BACKOFF.pause(earlier_rounds))
+            return {}
+        try:
+            return await self._input_requests.ask_all(forwarded.request, wanted)
+        except RpcError as error:
+            reason = f"Server {server} needs an answer from the client: {error}"
+            raise errors.unanswerable(reason) from None
+
+
+def _wanted_by(result: Fields) -> dict[str, tuple[str, Fields]]:
+    """Return the method and the params of each input request in a result."""
+    requests = read(result, "inputRequests", dict[str, Fields]) or {}
+    return {
+        key: (read(each, "method", str) or "", members(each, "params"))
+        for key, each in requests.items()
+    }
+
+
+def _own_responses(
+    forwarded: ForwardedRequest, wanted: Mapping[str, tuple[str, Fields]]
+) -> dict[str, Fields]:
+    """Answer requests for roots from the config, if that gives them."""
+    if forwarded.spec.roots is None:
+        return {}
+    keys = [key for key, (method, _) in wanted.items() if method == "roots/list"]
+    return dict.fromkeys(keys, configured_roots(forwarded.spec))

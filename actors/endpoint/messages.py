@@ -1,0 +1,82 @@
+"""The messages that others may send the endpoint."""
+
+from typing import TypeAlias
+
+import attrs
+from msgspec import Struct
+
+from actors.catalog import CatalogChanged
+from actors.connection import ChannelNotification, SubscriptionsLost
+from actors.kernel import Reply
+from transports.http.listener import ClientConnection, HttpResponse
+from transports.http.parser import HttpRequest
+from transports.jsonrpc import Fields
+from transports.link import Incoming, Link
+
+from .settings import EndpointSettings
+
+
+@attrs.frozen
+class LinkClient:
+    """A client on a link, as its reader task knows it."""
+
+    link: Link
+    native: bool
+    # The params of an earlier `initialize`. Such a client cannot be told to send another, so a
+    # restarted endpoint opens its session again from these.
+    initialized_with: Fields | None = None
+
+
+class FromLink(Struct, frozen=True):
+    sender: LinkClient
+    message: Incoming
+
+
+@attrs.frozen
+class AwaitAnswers:
+    """Reply once every request that came on this link has been answered."""
+
+    link: Link
+    reply: Reply[None]
+
+
+@attrs.frozen
+class LinkEnded:
+    link: Link
+
+
+class FromHttp(Struct, frozen=True):
+    request: HttpRequest
+    response: HttpResponse
+
+
+@attrs.frozen
+class HttpDisconnected:
+    connection: ClientConnection
+
+
+@attrs.frozen
+class Reconfigure:
+    settings: EndpointSettings
+    reply: Reply[None]
+
+
+@attrs.frozen
+class Drain:
+    """Refuse new calls, and reply once those in progress have been answered."""
+
+    reply: Reply[None]
+
+
+EndpointMessage: TypeAlias = (
+    FromLink
+    | FromHttp
+    | AwaitAnswers
+    | LinkEnded
+    | HttpDisconnected
+    | CatalogChanged
+    | ChannelNotification
+    | SubscriptionsLost
+    | Reconfigure
+    | Drain
+)

@@ -1,0 +1,74 @@
+"""`initialize`, `server/discover`, `ping` and `logging/setLevel`, which no server is asked."""
+
+from typing import Final
+
+import attrs
+import trio
+
+from actors.catalog import Snapshot
+from transports import identity
+from transports.jsonrpc import pack
+from transports.protocol import CHANNEL, MODERN_VERSION, Era
+
+from .. import eras
+from ..active_requests import Waiting
+from ..notifier import Notifier
+from ..request import ClientRequest
+from ..routing import Routing
+from ..settings import EndpointSettings
+from ..views import Views
+
+# How long the opening request waits for servers' instructions.
+OPENING_WAIT: Final = 2.0
+
+# A server that offers any of these may connect at any time.
+_CAPABILITIES: Final[dict[str, object]] = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+
+
+@attrs.frozen
+class OpeningMethods:
+    _views: Views
+    _routing: Routing
+    _notifier: Notifier
+    _settings: EndpointSettings
+
+    def open(self, request: ClientRequest) -> Waiting | None:
+        if self._routing.must_wait(Snapshot.all_introduced):
+            return self._wait_and_answer(request)
+        self._answer(request)
+        return None
+
+    async def _wait_and_answer(self, request: ClientRequest) -> None:
+        deadline = min(trio.current_time() + OPENING_WAIT, self._routing.listing_deadline)
+        await self._routing.wait_until(Snapshot.all_introduced, deadline)
+        self._answer(request)
+
+    def _answer(self, request: ClientRequest) -> None:
+        self._notifier.add_session(request.client)
+        has_channels = request.context.era is Era.LEGACY and self._settings.channels
+        experimental: dict[str, object] = {"experimental": {CHANNEL: {}}} if has_channels else {}
+        common = {
+            "capabilities": _CAPABILITIES | experimental,
+            "instructions": self._views.of(request.client.principal).snapshot.instructions,
+        }
+        if request.context.era is Era.MODERN:
+            request.answer(pack({"supportedVersions": [MODERN_VERSION], **common}) | eras.OUR_META)
+        else:
+            session = {"protocolVersion": request.context.version, "serverInfo": identity.INFO}
+            request.answer(pack(session | common))
+
+
+def ping(request: ClientRequest) -> None:
+    request.answer({})
+
+
+def set_log_level(request: ClientRequest) -> None:
+    level = eras.log_level(request.params, "level")
+    request.client.context = attrs.evolve(request.context, log_level=level)
+    request.answer({})

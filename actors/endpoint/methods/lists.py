@@ -1,0 +1,50 @@
+"""The four list methods, which are answered from the catalog."""
+
+from functools import partial
+
+import attrs
+
+from actors.catalog import Kind, Snapshot
+from transports.jsonrpc import INVALID_PARAMS, RpcError, read
+from transports.protocol import Era
+
+from .. import eras, own_tools
+from ..active_requests import Waiting
+from ..notifier import Notifier
+from ..request import ClientRequest
+from ..routing import Routing
+from ..settings import EndpointSettings
+from ..views import Views
+
+
+@attrs.frozen
+class ListMethods:
+    _views: Views
+    _routing: Routing
+    _notifier: Notifier
+    _settings: EndpointSettings
+
+    def list(self, kind: Kind, request: ClientRequest) -> Waiting | None:
+        if read(request.params, "cursor", object) not in (None, ""):
+            raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list comes in one page.")
+        if self._routing.must_wait(partial(Snapshot.is_listable, kind=kind)):
+            return self._wait_and_answer(kind, request)
+        self._answer(kind, request)
+        return None
+
+    async def _wait_and_answer(self, kind: Kind, request: ClientRequest) -> None:
+        is_listable = partial(Snapshot.is_listable, kind=kind)
+        await self._routing.wait_until(is_listable, self._routing.listing_deadline)
+        self._answer(kind, request)
+
+    def _answer(self, kind: Kind, request: ClientRequest) -> None:
+        self._notifier.add_reader(request.client)
+        listing = self._views.of(request.client.principal).snapshot.listings[kind]
+        era = request.context.era
+        if request.context.native:
+            result = {kind.member: listing.encoded(Era.MODERN)}
+        elif kind is Kind.TOOLS:
+            result = {kind.member: own_tools.listed_tools(self._settings, listing, era)}
+        else:
+            result = {kind.member: listing.encoded(era)}
+        request.answer(result | eras.OUR_META if era is Era.MODERN else result)

@@ -1,0 +1,75 @@
+"""The notifier, which tells clients of changed lists and of channel messages, in each era's way."""
+
+from typing import Final
+
+from actors.connection import ChannelNotification
+from actors.kernel import Scheduler
+from transports.jsonrpc import Fields, Notification, pack
+from transports.protocol import SUBSCRIPTION_ID
+
+from .client import Client
+from .request import ClientRequest
+from .views import Views
+
+# Changes this close together are announced as one.
+COALESCING: Final = 0.1
+
+
+def notify_listener(request: ClientRequest, method: str, params: Fields) -> bool:
+    """Send a notification on a `subscriptions/listen`. Return whether it can reach the client."""
+    return request.emit(Notification(method, params | _subscription_id(request)))
+
+
+class Notifier:
+    def __init__(self, scheduler: Scheduler, views: Views) -> None:
+        self._scheduler = scheduler
+        self._views = views
+        self._changed: set[str] = set()
+        self._sessions: set[Client] = set()
+        # The sessions that have read a list. The others have nothing to bring up to date.
+        self._readers: set[Client] = set()
+        self._listeners: dict[ClientRequest, set[str]] = {}  # And the capabilities that each wants.
+
+    def add_session(self, client: Client) -> None:
+        if client.context:
+            self._sessions.add(client)
+
+    def add_reader(self, client: Client) -> None:
+        if client.context:
+            self._readers.add(client)
+
+    def add_listener(self, request: ClientRequest, capabilities: set[str]) -> None:
+        self._listeners[request] = capabilities
+        request.when_ended(self._listeners.pop)
+
+    def forget(self, client: Client) -> None:
+        self._readers.discard(client)
+        self._sessions.discard(client)
+
+    def push(self, message: ChannelNotification) -> None:
+        for client in self._sessions:
+            if self._views.of(client.principal).sees(message.server):
+                client.emit(message.notification)
+
+    def list_changed(self, capability: str) -> None:
+        if not self._changed:
+            self._scheduler.call_later(COALESCING, self._announce)
+        self._changed.add(capability)
+
+    def stop(self) -> None:
+        for request in list(self._listeners):
+            request.answer(_subscription_id(request))
+
+    def _announce(self) -> None:
+        changed, self._changed = self._changed, set()
+        for capability in sorted(changed):
+            method = f"notifications/{capability}/list_changed"
+            for request, capabilities in self._listeners.items():
+                if capability in capabilities:
+                    notify_listener(request, method, {})
+            for client in self._readers:
+                client.notify(method, Notification(method, {}))
+
+
+def _subscription_id(request: ClientRequest) -> Fields:
+    return pack({"_meta": {SUBSCRIPTION_ID: request.id}})

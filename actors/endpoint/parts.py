@@ -1,0 +1,73 @@
+"""The parts of the endpoint that hold state, and what each is given.
+
+They last for one run of the actor. The bundle goes only to the two tables that are built anew at
+each reload, of methods and of stages, which hand each handler the parts that it needs.
+"""
+
+import attrs
+
+from actors.approvals import Approvals
+from actors.audit import AuditLog
+from actors.catalog import Catalog
+from actors.connection import Pool
+from actors.kernel import Published, Scheduler
+
+from .active_requests import ActiveRequests
+from .client_lifetimes import ClientLifetimes
+from .clients import Clients
+from .forwarding import Forwarder
+from .input_requests import InputRequests
+from .input_rounds import InputRounds
+from .notifier import Notifier
+from .result_pages import ResultPages
+from .routing import Routing
+from .settings import EndpointSettings
+from .subscriptions import Subscriptions
+from .views import Views
+
+
+@attrs.frozen(kw_only=True)
+class EndpointParts:
+    requests: ActiveRequests
+    clients: Clients
+    lifetimes: ClientLifetimes
+    views: Views
+    routing: Routing
+    forwarder: Forwarder
+    input_requests: InputRequests
+    input_rounds: InputRounds
+    subscriptions: Subscriptions
+    notifier: Notifier
+    result_pages: ResultPages
+    # The handles of other actors.
+    approvals: Approvals
+    audit_log: AuditLog
+
+
+def make_parts(
+    scheduler: Scheduler,
+    settings: Published[EndpointSettings],
+    pool: Pool,
+    catalog: Catalog,
+    approvals: Approvals,
+    audit_log: AuditLog,
+) -> EndpointParts:
+    views = Views(catalog, settings.value.policies)
+    input_requests = InputRequests(scheduler)
+    subscriptions = Subscriptions(scheduler, pool, views)
+    notifier = Notifier(scheduler, views)
+    return EndpointParts(
+        requests=ActiveRequests(scheduler),
+        clients=Clients(scheduler, input_requests, subscriptions, notifier),
+        lifetimes=ClientLifetimes(),
+        views=views,
+        routing=Routing(catalog, pool, views),
+        forwarder=Forwarder(scheduler, pool, input_requests),
+        input_requests=input_requests,
+        input_rounds=InputRounds(input_requests),
+        subscriptions=subscriptions,
+        notifier=notifier,
+        result_pages=ResultPages(),
+        approvals=approvals,
+        audit_log=audit_log,
+    )

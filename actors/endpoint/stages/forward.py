@@ -1,0 +1,23 @@
+"""The forward stage, which sends the call to its server under the tool's original name."""
+
+import attrs
+
+from transports.jsonrpc import raw
+
+from ..forwarding import ForwardedRequest, Forwarder
+from .context import CallContext
+
+
+@attrs.frozen
+class ForwardStage:
+    _forwarder: Forwarder
+
+    def __call__(self, call: CallContext) -> ForwardedRequest:
+        call.forwarded = self._forwarder.forward(
+            call.request,
+            call.tool.server,
+            call.params | {"name": raw(call.tool.original)},
+            headers=call.param_headers,
+            context=call.caller,
+        )
+        return call.forwarded

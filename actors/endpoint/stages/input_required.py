@@ -1,0 +1,24 @@
+"""The stage that takes the server's response, and first gets the input that it asks for, if any."""
+
+import attrs
+
+from .. import eras
+from ..active_requests import Waiting
+from ..input_rounds import InputRounds, complete_result
+from .context import CallContext
+
+
+@attrs.frozen
+class InputRequiredStage:
+    _rounds: InputRounds
+
+    def __call__(self, call: CallContext) -> Waiting | None:
+        if (result := complete_result(call.forwarded.response)) is None:
+            return self._go_through_rounds(call)
+        call.result = result
+        return None
+
+    async def _go_through_rounds(self, call: CallContext) -> None:
+        call.result = await self._rounds.finish(call.forwarded, approved=call.approval is not None)
+        if not eras.is_complete(call.result):  # The client makes the next round, as a new call.
+            call.request.answer(call.result)

@@ -1,0 +1,15 @@
+"""The links stage, which makes each resource link in a result lead back to the tool's server."""
+
+import attrs
+
+from ..views import Views
+from .context import CallContext
+
+
+@attrs.frozen
+class LinksStage:
+    _views: Views
+
+    def __call__(self, call: CallContext) -> None:
+        uris = self._views.of(call.principal).uris
+        call.result = uris.rewrite_links(call.tool.server, call.result)
