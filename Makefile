@@ -18,7 +18,7 @@ run: setup
 	@$(BIN)/runtime run config.toml $(ARGS)
 
 test: setup
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --dist=worksteal --cov $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

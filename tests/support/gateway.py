@@ -22,6 +22,7 @@ RUNTIME = [sys.executable, "-m", "runtime"]
 MODERN = "2026-07-28"
 META = "io.modelcontextprotocol/"
 PATIENCE = 30  # Only ever reached when a test is about to fail.
+EXIT_TIMEOUT = 5
 
 
 async def until(condition):
@@ -128,6 +129,13 @@ class Gateway:
     async def aclose(self):
         for client in self.clients:
             await client.http.aclose()
+        # Coverage is saved at exit, so runtimes may exit by themselves, while their servers live.
+        runtimes = [each for each in self.processes if each.args[: len(RUNTIME)] == RUNTIME]
+        with trio.move_on_after(EXIT_TIMEOUT):
+            for process in runtimes:
+                process.send_signal(signal.SIGINT)
+            for process in runtimes:
+                await process.wait()
         for process in self.processes:
             if process.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
