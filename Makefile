@@ -25,6 +25,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.check_structure
 
 interop: setup
 	$(BIN)/python -m pytest -m interop $(ARGS)
