@@ -59,12 +59,12 @@ class CallerPermissions:
 
 
 def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> PermissionCheck:
-    def fits(rule: Rule) -> bool:
-        return isinstance(rule.scope, ArgumentPattern) and _has(arguments, rule.scope)
+    def applies(rule: Rule) -> bool:
+        return isinstance(rule.scope, ArgumentPattern) and _has_argument(arguments, rule.scope)
 
     if not tool_rules.builtin:
-        return PermissionCheck(tool_rules.rule_match(fits))
-    tool, check = tool_rules.name, PermissionCheck(tool_rules.rule_match(fits, Decision.ALLOW))
+        return PermissionCheck(tool_rules.first_match(applies))
+    tool, check = tool_rules.name, PermissionCheck(tool_rules.first_match(applies, Decision.ALLOW))
     if tool == "Bash":
         check = PermissionCheck(
             _check_command(policy, tool_rules, read(arguments, "command", str) or "")
@@ -75,21 +75,21 @@ def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> Perm
     elif tool in (*READERS, *WRITERS):
         path = read(arguments, _PATH_ARGUMENTS.get(tool, "file_path"), str) or "."
         check = path_checker(policy, tool)(path)
-    by_parameter = [RuleMatch(rule.decision, rule.text) for rule in tool_rules.rules if fits(rule)]
-    return PermissionCheck(_strictest([check.rule_match, *by_parameter]), check.target)
+    by_argument = [
+        RuleMatch(rule.decision, rule.text) for rule in tool_rules.rules if applies(rule)
+    ]
+    return PermissionCheck(_strictest([check.rule_match, *by_argument]), check.target)
 
 
-def _strictest(rule_matches: list[RuleMatch]) -> RuleMatch:
-    return max(
-        rule_matches, key=lambda rule_match: (rule_match.decision, rule_match.caution is not None)
-    )
+def _strictest(matches: list[RuleMatch]) -> RuleMatch:
+    return max(matches, key=lambda match: (match.decision, match.caution is not None))
 
 
-def _has(arguments: Fields, parameter: ArgumentPattern) -> bool:
+def _has_argument(arguments: Fields, scope: ArgumentPattern) -> bool:
     for name, value in arguments.items():
-        if name.casefold() == parameter.name:
+        if name.casefold() == scope.name:
             text = read(arguments, name, str)
-            if parameter.pattern.matches((bytes(value).decode() if text is None else text).lower()):
+            if scope.pattern.matches((bytes(value).decode() if text is None else text).lower()):
                 return True
     return False
 
@@ -101,7 +101,7 @@ def host_of(url: str) -> str:
 
 
 def check_host(policy: Policy, host: str) -> RuleMatch:
-    rule_match = policy.of_builtin("WebFetch").rule_match(
+    rule_match = policy.of_builtin("WebFetch").first_match(
         lambda rule: isinstance(rule.scope, DomainPattern) and rule.scope.pattern.matches(host)
     )
     return attrs.evolve(rule_match, remedy=f"WebFetch(domain:{host})")
@@ -120,33 +120,31 @@ def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
     workspace, tool_rules = policy.workspace, policy.of_builtin(tool)
     assert workspace
     reading, anchors = tool in READERS, workspace.anchors
-    places = {
+    path_tests = {
         rule.text: rule.scope.locate(anchors)
         for rule in reversed(tool_rules.rules)
         if isinstance(rule.scope, PathPattern)
     }
-    open_to_read = [workspace.root, workspace.root.resolve(), workspace.spool] if reading else []
+    readable = [workspace.root, workspace.root.resolve(), workspace.spool] if reading else []
     guarded = [each.resolve() for each in (workspace.secret if reading else workspace.guarded)]
 
-    def rule_on(path: str) -> RuleMatch:
-        inside = any(os.path.commonpath([path, each]) == str(each) for each in open_to_read)
-        return tool_rules.rule_match(
-            lambda rule: rule.text in places and places[rule.text](path),
+    def match_path(path: str) -> RuleMatch:
+        inside = any(os.path.commonpath([path, each]) == str(each) for each in readable)
+        return tool_rules.first_match(
+            lambda rule: rule.text in path_tests and path_tests[rule.text](path),
             Decision.ALLOW if inside else None,
         )
 
     def check(given: str) -> PermissionCheck:
-        named = os.path.join(workspace.root, os.path.expanduser(given))
-        real = os.path.realpath(named)
+        joined = os.path.join(workspace.root, os.path.expanduser(given))
+        real = os.path.realpath(joined)
         below = _ANY_FILE if os.path.isdir(real) else "."
-        paths = {os.path.normpath(os.path.join(each, below)) for each in (real, named)}
-        rule_matches = sorted(map(rule_on, paths), key=lambda rule_match: rule_match.rule or "")
+        paths = {os.path.normpath(os.path.join(each, below)) for each in (real, joined)}
+        matches = sorted(map(match_path, paths), key=lambda match: match.rule or "")
         if any(os.path.commonpath([real, each]) == str(each) for each in guarded):
-            rule_matches.append(
-                RuleMatch(Decision.ASK, caution="it is one of the runtime's own files")
-            )
+            matches.append(RuleMatch(Decision.ASK, caution="it is one of the runtime's own files"))
         remedy = f"{'Read' if reading else 'Edit'}(/{real})"
-        return PermissionCheck(attrs.evolve(_strictest(rule_matches), remedy=remedy), real)
+        return PermissionCheck(attrs.evolve(_strictest(matches), remedy=remedy), real)
 
     return check
 
@@ -155,48 +153,46 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
     from . import shell
 
     script = shell.parse(command)
-    rule_matches = [_check_part(tool_rules, part) for part in script.parts] or [
+    matches = [_check_simple_command(tool_rules, part) for part in script.parts] or [
         tool_rules.general_match
     ]
-    rule_matches += [
-        rule_match for part in script.nested for rule_match in _restrictions(tool_rules, part)
-    ]
+    matches += [match for part in script.nested for match in _restrictions(tool_rules, part)]
     for tool, files in ("Read", script.reads), ("Edit", script.writes):
-        rules, judged = policy.of_builtin(tool), path_checker(policy, tool)
+        rules, check_path = policy.of_builtin(tool), path_checker(policy, tool)
         for file in dict.fromkeys(files):
-            rule_match = _unknowable(rules) if file is None else judged(file).rule_match
+            rule_match = _check_unknown(rules) if file is None else check_path(file).rule_match
             # Who may run anything may also redirect, short of a rule against it.
             if (
                 rule_match.rule
                 or rule_match.caution
                 or tool_rules.general_match.decision is not Decision.ALLOW
             ):
-                rule_matches.append(rule_match)
+                matches.append(rule_match)
     if not script.understood:
-        rule_matches.append(_unknowable(tool_rules))
-    return _strictest(rule_matches)
+        matches.append(_check_unknown(tool_rules))
+    return _strictest(matches)
 
 
-def _unknowable(tool_rules: ToolRules) -> RuleMatch:
+def _check_unknown(tool_rules: ToolRules) -> RuleMatch:
     """For what cannot be told in advance: it could be anything that a rule restricts."""
     scoped = [
         rule for rule in tool_rules.rules if isinstance(rule.scope, CommandPattern | PathPattern)
     ]
-    risks = [_suspected(rule) for rule in scoped if rule.decision is not Decision.ALLOW]
-    return _strictest([*risks[:1], tool_rules.general_match])
+    possible = [_may_apply(rule) for rule in scoped if rule.decision is not Decision.ALLOW]
+    return _strictest([*possible[:1], tool_rules.general_match])
 
 
-def _suspected(rule: Rule) -> RuleMatch:
+def _may_apply(rule: Rule) -> RuleMatch:
     return RuleMatch(Decision.ASK, caution=f"its syntax does not show whether {rule.text} applies")
 
 
-def _check_part(tool_rules: ToolRules, part: "SimpleCommand") -> RuleMatch:
-    def fits(rule: Rule) -> bool:
+def _check_simple_command(tool_rules: ToolRules, part: "SimpleCommand") -> RuleMatch:
+    def applies(rule: Rule) -> bool:
         allows = rule.decision is Decision.ALLOW
         return allows and isinstance(rule.scope, CommandPattern) and rule.scope.matches(part.text)
 
-    allowance = attrs.evolve(tool_rules.rule_match(fits), remedy=f"Bash({part.text[:200]})")
-    return _strictest([*_restrictions(tool_rules, part), allowance])
+    allow_match = attrs.evolve(tool_rules.first_match(applies), remedy=f"Bash({part.text[:200]})")
+    return _strictest([*_restrictions(tool_rules, part), allow_match])
 
 
 def _restrictions(tool_rules: ToolRules, part: "SimpleCommand") -> Iterator[RuleMatch]:
@@ -208,6 +204,6 @@ def _restrictions(tool_rules: ToolRules, part: "SimpleCommand") -> Iterator[Rule
             if any(map(command.matches, [part.text.lower(), *spellings])):
                 yield RuleMatch(rule.decision, rule.text)
             elif not part.complete and any(
-                command.could_match(f"{g} ".lstrip()) for g in spellings
+                command.could_match(f"{each} ".lstrip()) for each in spellings
             ):
-                yield _suspected(rule)
+                yield _may_apply(rule)

@@ -54,18 +54,18 @@ class ToolRules:
     default: Decision
     builtin: bool = False
 
-    def rule_match(
-        self, fits: Callable[[Rule], bool], default: Decision | None = None
+    def first_match(
+        self, applies: Callable[[Rule], bool], default: Decision | None = None
     ) -> RuleMatch:
         for rule in self.rules:
-            if rule.scope is None or fits(rule):
+            if rule.scope is None or applies(rule):
                 return RuleMatch(rule.decision, rule.text, self.name)
         return RuleMatch(self.default if default is None else default, remedy=self.name)
 
     @cached_property
     def general_match(self) -> RuleMatch:
         """For a call that no rule about arguments fits."""
-        return self.rule_match(lambda rule: False)
+        return self.first_match(lambda rule: False)
 
     @cached_property
     def always_allows(self) -> bool:
@@ -87,19 +87,19 @@ class _RuleIndex:
 
     def __init__(self, named: Iterable[tuple[str, Rule]]) -> None:
         self.exact: dict[str, list[Rule]] = {}
-        self._by_start: dict[str, list[tuple[Wildcard, Rule]]] = {}
+        self._by_prefix: dict[str, list[tuple[Wildcard, Rule]]] = {}
         for name, rule in named:
             if "*" in name:
                 pattern = Wildcard.of(name)
-                self._by_start.setdefault(pattern.literals[0], []).append((pattern, rule))
+                self._by_prefix.setdefault(pattern.literals[0], []).append((pattern, rule))
             else:
                 self.exact.setdefault(name, []).append(rule)
-        self._lengths = sorted(set(map(len, self._by_start)))
+        self._lengths = sorted(set(map(len, self._by_prefix)))
 
     def find(self, name: str) -> Iterator[Rule]:
         yield from self.exact.get(name, ())
         for length in self._lengths:
-            for pattern, rule in self._by_start.get(name[:length], ()):
+            for pattern, rule in self._by_prefix.get(name[:length], ()):
                 if pattern.matches(name):
                     yield rule
 

@@ -34,7 +34,7 @@ _UNDERSTOOD: Final = frozenset(
 )
 _REDIRECTS: Final = "file_redirect", "heredoc_redirect", "herestring_redirect"
 _COMMANDS: Final = "command", "declaration_command", "unset_command", "test_command"
-_ON_ONE_LINE: Final = frozenset(
+_SINGLE_LINE_NODES: Final = frozenset(
     [
         "command",
         "declaration_command",
@@ -54,7 +54,7 @@ _SHELLS: Final = frozenset([".", "bash", "dash", "eval", "sh", "source", "trap",
 _HARMLESS_FILES: Final = "/dev/null", "/dev/stdout", "/dev/stderr"
 
 # What only one of the two takes for a space, empty backquotes, and a line continued in a word.
-_CONTESTED = re.compile(r"``|[\x00-\x08\x0b-\x1f\x7f\ufeff]|(?<![ \t])\\\n|\\[ \t]\\\n")
+_AMBIGUOUS = re.compile(r"``|[\x00-\x08\x0b-\x1f\x7f\ufeff]|(?<![ \t])\\\n|\\[ \t]\\\n")
 _PLAIN_WORD = re.compile(r"(?:[^\s\\`$;&|<>()'\"]|\\[^\n])+")
 _PLAIN_QUOTED = re.compile(r"(?:[^\\`$\"]|\\.|\$(?![({\[]))*", re.DOTALL)
 _PLAIN_EXPANSION = re.compile(r"\$\{\w+\}|\$(?:\w+|[?#@*!$-])")
@@ -96,23 +96,23 @@ def parse(command: str, shells: int = _MAX_SHELLS) -> Script:
         return Script(understood=False)
     source = command.encode()
     root = Parser(_BASH).parse(source).root_node
-    script = Script(understood=not (root.has_error or _CONTESTED.search(command)))
-    unseen = [(root, 0)]
-    while unseen:
-        node, depth = unseen.pop()
+    script = Script(understood=not (root.has_error or _AMBIGUOUS.search(command)))
+    pending = [(root, 0)]
+    while pending:
+        node, depth = pending.pop()
         script.understood &= depth < _MAX_DEPTH and _is_understood(node, source)
         if node.type == "file_redirect":
-            _note_redirect(node, script)
+            _add_redirect(node, script)
         elif node.type == "for_statement":  # Its variable might be PATH.
             script.parts.append(
                 SimpleCommand(f"for {_text(node.named_children[0])} in", (), complete=True)
             )
         elif node.type in _COMMANDS or _is_lone_assignment(node):
-            script.parts.append(_part(node))
+            script.parts.append(_simple_command(node))
         if depth < _MAX_DEPTH:
-            unseen += [(child, depth + 1) for child in reversed(node.named_children)]
+            pending += [(child, depth + 1) for child in reversed(node.named_children)]
     for part in script.parts:
-        _note_nested(part, script, shells)
+        _add_nested(part, script, shells)
     if any(
         words[:1] in (("cd",), ("pushd",), ("popd",))
         for p in script.parts
@@ -140,7 +140,7 @@ def _is_understood(node: Node, source: bytes) -> bool:
         case "comment":
             before = source[max(node.start_byte - 2, 0) : node.start_byte]
             return not before or (before[-1:] in b" \t\n" and b"\\" not in before)
-        case kind if kind in _ON_ONE_LINE:
+        case kind if kind in _SINGLE_LINE_NODES:
             gaps = (source[a.end_byte : b.start_byte] for a, b in pairwise(node.children))
             return all(map(_BLANK.fullmatch, gaps))
         case "command_substitution":
@@ -188,7 +188,7 @@ def _literal(word: str) -> str | None:
     return None
 
 
-def _part(node: Node) -> SimpleCommand:
+def _simple_command(node: Node) -> SimpleCommand:
     if node.type != "command":
         return SimpleCommand(_text(node), (), complete=True)
     pieces = [each for each in node.children if each.type not in _REDIRECTS]
@@ -198,7 +198,7 @@ def _part(node: Node) -> SimpleCommand:
     return SimpleCommand(" ".join(map(_text, pieces)), words, complete=None not in values)
 
 
-def _note_redirect(node: Node, script: Script) -> None:
+def _add_redirect(node: Node, script: Script) -> None:
     operator = next((each.type for each in node.children if not each.is_named), "")
     targets = list(map(_text, node.children_by_field_name("destination")))
     # The parser takes a command's further arguments for more targets.
@@ -212,7 +212,7 @@ def _note_redirect(node: Node, script: Script) -> None:
             (script.reads if operator == "<" else script.writes).append(target)
 
 
-def _note_nested(part: SimpleCommand, script: Script, shells: int) -> None:
+def _add_nested(part: SimpleCommand, script: Script, shells: int) -> None:
     for words in part.spellings():
         if words and words[0] in _SHELLS:
             texts = [" ".join(words[1:])] if words[0] == "eval" else words[1:_MAX_WRAPPER_WORDS]

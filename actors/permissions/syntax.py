@@ -17,7 +17,7 @@ BUILTIN_TOOLS: Final = (*READERS, *WRITERS, "Bash", "TaskStop", "WebFetch")
 
 _SPELLINGS: Final = {name.lower(): name for name in BUILTIN_TOOLS}
 _RULE = re.compile(r"([^\s(),]+)\s*(?:\((.*)\))?", re.DOTALL)
-_PARAMETER = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
+_ARGUMENT = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
 _DOMAIN = re.compile(r"domain\s*:\s*([\w*.-]+|\[?[0-9a-f:.]+\]?)", re.IGNORECASE)
 _MAIN_ARGUMENTS: Final = "command", "file_path", "notebook_path", "path"
 _BASH_OPTIONS: Final = "timeout", "description", "run_in_background", "dangerouslydisablesandbox"
@@ -78,7 +78,7 @@ def parse_rule(text: str, decision: Decision) -> Rule:
         raise ValueError("an allow rule must name its server, as in mcp__server__*")
     scope = None
     if specifier is not None and (specifier := specifier.strip()) != "*":
-        scope = _scope(tool, specifier, decision)
+        scope = _parse_scope(tool, specifier, decision)
     return Rule(text, decision, tool, scope)
 
 
@@ -90,9 +90,9 @@ def host_name(text: str) -> str:
     return name
 
 
-def _scope(tool: str, specifier: str, decision: Decision) -> Scope:
+def _parse_scope(tool: str, specifier: str, decision: Decision) -> Scope:
     restricts = decision is not Decision.ALLOW
-    named = _PARAMETER.fullmatch(specifier)
+    named = _ARGUMENT.fullmatch(specifier)
     name = named[1].lower() if named else None
     if not specifier:
         raise ValueError("the parentheses are empty; leave them out to cover every call")
