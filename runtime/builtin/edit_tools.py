@@ -28,7 +28,7 @@ Change = Callable[[str | None], tuple[str, str]]
 class EditTools:
     def __init__(self, environment: ToolEnvironment) -> None:
         self._environment = environment
-        self._turn = trio.Lock()  # Models send several edits of one file at once.
+        self._lock = trio.Lock()  # Models send several edits of one file at once.
 
     async def write(self, context: Context, file_path: FilePath, content: str) -> str:
         """Create a file, or replace one that you have read."""
@@ -88,46 +88,46 @@ class EditTools:
         def change(old: str | None) -> tuple[str, str]:
             if old is None:
                 raise ToolError(f"{notebook_path} does not exist.")
-            new, news = notebooks.edit(old, edit_mode, cell_id, cell_type, new_source)
-            return _with_line_ends_of(old, new), news
+            new, summary = notebooks.edit(old, edit_mode, cell_id, cell_type, new_source)
+            return _with_line_ends_of(old, new), summary
 
         return await self._apply(context, notebook_path, change)
 
     async def _apply(self, context: Context, given: str, change: Change) -> str:
-        memory = self._environment.visit(context).memory
+        history = self._environment.client_state(context).read_history
 
         def work() -> tuple[Path, FileVersion, str]:
             path = self._environment.locate(context, given)
             try:
-                return path, *_rewrite(path, memory, change)
+                return path, *_rewrite(path, history, change)
             except OSError as error:
                 raise ToolError(f"{path} cannot be written: {error.strerror}.") from None
 
-        async with self._turn:
-            path, sighting, news = await trio.to_thread.run_sync(work)
-            memory.remember(path, sighting)
-        return f"{news} {path}."
+        async with self._lock:
+            path, version, summary = await trio.to_thread.run_sync(work)
+            history.remember(path, version)
+        return f"{summary} {path}."
 
 
-def _rewrite(path: Path, memory: ReadHistory, change: Change) -> tuple[FileVersion, str]:
-    old, mode = _current(path, memory) if os.path.lexists(path) else (None, None)
-    mark = _BOM if old and old.startswith(_BOM) else ""
-    new, news = change(old and old.removeprefix(mark))
-    data = (mark + new.removeprefix(mark)).encode(errors="surrogateescape")
+def _rewrite(path: Path, history: ReadHistory, change: Change) -> tuple[FileVersion, str]:
+    old, mode = _read_unchanged(path, history) if os.path.lexists(path) else (None, None)
+    bom = _BOM if old and old.startswith(_BOM) else ""
+    new, summary = change(old and old.removeprefix(bom))
+    data = (bom + new.removeprefix(bom)).encode(errors="surrogateescape")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, data, mode)
-    return FileVersion.of(path.stat(), data), news
+    return FileVersion.of(path.stat(), data), summary
 
 
-def _current(path: Path, memory: ReadHistory) -> tuple[str, int]:
+def _read_unchanged(path: Path, history: ReadHistory) -> tuple[str, int]:
     with open_regular(path) as file:
-        if not (seen := memory.recall(path)):
+        if not (last_read := history.recall(path)):
             raise ToolError(f"{path} exists, and you have not read it. Read it first.")
         found = os.fstat(file.fileno())
         if found.st_size > MAX_SIZE:
             raise ToolError(f"{path} is over the limit of 64 MiB.")
         data = file.read()
-    if not seen.agrees_with(FileVersion.of(found, data)):
+    if not last_read.matches(FileVersion.of(found, data)):
         raise ToolError(f"{path} has changed since you read it. Read it again.")
     if not (found.st_mode & 0o222 and os.access(path, os.W_OK)):
         raise ToolError(f"{path} is read-only.")

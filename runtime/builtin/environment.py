@@ -29,7 +29,7 @@ class Job:
 
 @attrs.frozen
 class ClientState:
-    memory: ReadHistory = attrs.field(factory=ReadHistory)
+    read_history: ReadHistory = attrs.field(factory=ReadHistory)
     jobs: dict[str, Job] = attrs.field(factory=dict)
 
 
@@ -53,19 +53,19 @@ class ToolEnvironment:
         self.spool = spool
         self.env = env
         self.launcher = launcher
-        self._visits: dict[ClientLifetime, ClientState] = {}
+        self._clients: dict[ClientLifetime, ClientState] = {}
 
-    def visit(self, context: Context) -> ClientState:
-        if (lifetime := caller_of(context).lifetime) not in self._visits:
-            self._visits[lifetime] = ClientState()
-            self.nursery.start_soon(self._see_off, lifetime)
-        return self._visits[lifetime]
+    def client_state(self, context: Context) -> ClientState:
+        if (lifetime := caller_of(context).lifetime) not in self._clients:
+            self._clients[lifetime] = ClientState()
+            self.nursery.start_soon(self._clean_up_after, lifetime)
+        return self._clients[lifetime]
 
-    async def _see_off(self, lifetime: ClientLifetime) -> None:
+    async def _clean_up_after(self, lifetime: ClientLifetime) -> None:
         try:
             await lifetime.left.wait()
         finally:
-            for job in self._visits.pop(lifetime).jobs.values():
+            for job in self._clients.pop(lifetime).jobs.values():
                 job.scope.cancel()
                 job.output.unlink(missing_ok=True)
 

@@ -23,22 +23,22 @@ class FileVersion:
         stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         return cls(stamp, content if content is not None and len(content) <= MAX_KEPT else None)
 
-    def agrees_with(self, other: "FileVersion") -> bool:
+    def matches(self, other: "FileVersion") -> bool:
         return self.stamp == other.stamp if self.content is None else self.content == other.content
 
 
 class ReadHistory:
     def __init__(self) -> None:
-        self._sightings: OrderedDict[Path, FileVersion] = OrderedDict()
+        self._versions: OrderedDict[Path, FileVersion] = OrderedDict()
 
     def recall(self, path: Path) -> FileVersion | None:
-        return self._sightings.get(path)
+        return self._versions.get(path)
 
-    def remember(self, path: Path, sighting: FileVersion) -> None:
-        self._sightings[path] = sighting
-        self._sightings.move_to_end(path)
-        while len(self._sightings) > MAX_FILES or self._size() > MAX_BYTES:
-            self._sightings.popitem(last=False)
+    def remember(self, path: Path, version: FileVersion) -> None:
+        self._versions[path] = version
+        self._versions.move_to_end(path)
+        while len(self._versions) > MAX_FILES or self._size() > MAX_BYTES:
+            self._versions.popitem(last=False)
 
     def _size(self) -> int:
-        return sum(len(each.content or b"") for each in self._sightings.values())
+        return sum(len(each.content or b"") for each in self._versions.values())

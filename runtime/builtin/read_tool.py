@@ -58,24 +58,30 @@ class ReadTool:
         pages: Annotated[str, 'Of a PDF, such as "3" or "1-5".'] = "",
     ) -> Result:
         """Read a text file with its lines numbered, an image, or the text of a PDF."""
-        visit = self._environment.visit(context)
-        own_output = {job.output for job in visit.jobs.values()}
+        client = self._environment.client_state(context)
+        own_output = {job.output for job in client.jobs.values()}
 
-        def look() -> tuple[Path, FileVersion, dict[str, str]]:
+        def read_file() -> tuple[Path, FileVersion, dict[str, str]]:
             path = self._environment.locate(context, file_path)
             if path.parent == self._environment.spool and path not in own_output:
                 raise ToolError(f"{path} is not the output of a job of yours.")
             with open_regular(path) as file:
-                sighting = FileVersion.of(os.fstat(file.fileno()), head := file.read(MAX_KEPT + 1))
+                version = FileVersion.of(os.fstat(file.fileno()), head := file.read(MAX_KEPT + 1))
                 file.seek(0)
-                return path, sighting, _block(file, head[:8192], max(offset, 1), limit, pages)
+                return (
+                    path,
+                    version,
+                    _content_block(file, head[:8192], max(offset, 1), limit, pages),
+                )
 
-        path, sighting, block = await trio.to_thread.run_sync(look)
-        visit.memory.remember(path, sighting)
+        path, version, block = await trio.to_thread.run_sync(read_file)
+        client.read_history.remember(path, version)
         return Result([block])
 
 
-def _block(file: BinaryIO, head: bytes, offset: int, limit: int, pages: str) -> dict[str, str]:
+def _content_block(
+    file: BinaryIO, head: bytes, offset: int, limit: int, pages: str
+) -> dict[str, str]:
     for magic, media_type in _IMAGES.items():
         if re.match(magic, head, re.DOTALL):
             if len(data := file.read(MAX_IMAGE + 1)) > MAX_IMAGE:
@@ -89,10 +95,10 @@ def _block(file: BinaryIO, head: bytes, offset: int, limit: int, pages: str) -> 
         return {"type": "text", "text": _pdf_text(file, pages or f"1-{MAX_PAGES}")}
     if b"\0" in head:
         raise ToolError("This is a binary file, or text that is not UTF-8.")
-    return {"type": "text", "text": _page(file, offset, limit)}
+    return {"type": "text", "text": _numbered_lines(file, offset, limit)}
 
 
-def _page(file: BinaryIO, offset: int, limit: int) -> str:
+def _numbered_lines(file: BinaryIO, offset: int, limit: int) -> str:
     _skip_lines(file, offset - 1)
     shown: list[str] = []
     size = 0
@@ -127,7 +133,7 @@ def _pdf_text(file: BinaryIO, pages: str) -> str:
     found = re.fullmatch(r"\s*([1-9]\d*)\s*(?:-\s*(\d+)\s*)?", pages)
     if not found or not 0 <= int(found[2] or found[1]) - int(found[1]) < MAX_PAGES:
         raise ToolError(f'Give up to {MAX_PAGES} pages, such as "3" or "1-5".')
-    every = pypdf.PdfReader(file).pages
-    numbers = range(int(found[1]), min(int(found[2] or found[1]), len(every)) + 1)
-    texts = [f"[Page {n} of {len(every)}]\n{every[n - 1].extract_text()}" for n in numbers]
-    return "\n\n".join(texts)[:MAX_TEXT] or f"[It has {len(every)} pages.]"
+    all_pages = pypdf.PdfReader(file).pages
+    numbers = range(int(found[1]), min(int(found[2] or found[1]), len(all_pages)) + 1)
+    texts = [f"[Page {n} of {len(all_pages)}]\n{all_pages[n - 1].extract_text()}" for n in numbers]
+    return "\n\n".join(texts)[:MAX_TEXT] or f"[It has {len(all_pages)} pages.]"

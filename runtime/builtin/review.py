@@ -37,25 +37,27 @@ async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields
     assert isinstance(caller, CallerPermissions)
     try:
         await _git(environment, "rev-parse", "--git-dir")
-        span = await _span(
+        revisions = await _revision_range(
             environment, read(arguments, "branch", str), read(arguments, "base", str)
         )
-        changed = await _names(environment, *_DIFF, "--name-only", "-z", span, "--")
+        changed = await _file_names(environment, *_DIFF, "--name-only", "-z", revisions, "--")
         new = (
-            await _names(environment, "ls-files", "-z", "--others", "--exclude-standard")
-            if span == "HEAD"
+            await _file_names(environment, "ls-files", "-z", "--others", "--exclude-standard")
+            if revisions == "HEAD"
             else []
         )
 
         def denied() -> set[str]:
-            judged = path_checker(caller.policy, "Read")
+            check_path = path_checker(caller.policy, "Read")
             return {
-                name for name in changed + new if not caller.covers(judged(f"./{name}").rule_match)
+                name
+                for name in changed + new
+                if not caller.covers(check_path(f"./{name}").rule_match)
             }
 
         hidden = await trio.to_thread.run_sync(denied)
         excluded = [f":(exclude,literal){name}" for name in changed if name in hidden]
-        diff = (await _git(environment, *_DIFF, span, "--", ".", *excluded)).decode(
+        diff = (await _git(environment, *_DIFF, revisions, "--", ".", *excluded)).decode(
             errors="replace"
         )
         diff += "".join(
@@ -68,12 +70,14 @@ async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields
     text = (
         f"{_REQUEST}\n\n{diff}"
         if diff
-        else f"There is nothing to review: `git diff {span}` is empty."
+        else f"There is nothing to review: `git diff {revisions}` is empty."
     )
     return pack({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
 
 
-async def _span(environment: ToolEnvironment, branch: str | None, base: str | None) -> str:
+async def _revision_range(
+    environment: ToolEnvironment, branch: str | None, base: str | None
+) -> str:
     if not all(_REVISION.fullmatch(each) for each in (branch, base) if each):
         raise ToolError("`branch` and `base` must each name a branch or a commit.")
     if not (branch or base):
@@ -92,5 +96,5 @@ async def _git(environment: ToolEnvironment, *words: str) -> bytes:
     return bytes(done.out)
 
 
-async def _names(environment: ToolEnvironment, *words: str) -> list[str]:
+async def _file_names(environment: ToolEnvironment, *words: str) -> list[str]:
     return list(map(os.fsdecode, (await _git(environment, *words)).split(b"\0")[:-1]))

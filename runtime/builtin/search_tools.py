@@ -20,7 +20,7 @@ from .environment import Captured, ToolEnvironment, caller_of
 from .read_tool import MAX_TEXT
 
 MAX_FILES: Final = 1000
-_ALWAYS: Final = "--no-config", "--hidden", "--no-require-git", "--no-messages", "--null"
+_COMMON_OPTIONS: Final = "--no-config", "--hidden", "--no-require-git", "--no-messages", "--null"
 _MODES: Final = {"files_with_matches": "--files-with-matches", "count": "--count"}
 
 Folder = Annotated[str, "Where to search. The default is the root."]
@@ -51,18 +51,18 @@ class SearchTools:
         path: Folder = "",
     ) -> str:
         """Find files by name, newest first. Those in ignore files are left out."""
-        place = await trio.to_thread.run_sync(self._locate, context, path)
-        if not await trio.Path(place).is_dir():
-            raise ToolError(f"{place} is not a folder.")
-        relative = pattern.removeprefix(f"{place}/").removeprefix("./")
+        target = await trio.to_thread.run_sync(self._locate, context, path)
+        if not await trio.Path(target).is_dir():
+            raise ToolError(f"{target} is not a folder.")
+        relative = pattern.removeprefix(f"{target}/").removeprefix("./")
         if relative.startswith(("/", "../", "~")):
             raise ToolError("The pattern must lie within `path`. Give its folder as `path`.")
-        found = await self._run(place, "--files", "--sortr=modified", f"--glob=/{relative}")
-        unignored = await self._run(place, "--files")
+        found = await self._run(target, "--files", "--sortr=modified", f"--glob=/{relative}")
+        unignored = await self._run(target, "--files")
 
         def report() -> str:
-            shown = self._filter(context, "Glob", set(_names(unignored)))
-            names = filter(shown, _names(found))
+            shown = self._visibility_filter(context, "Glob", set(_file_names(unignored)))
+            names = filter(shown, _file_names(found))
             return _page(map(os.fsdecode, names), 0, MAX_FILES, found, "Narrow the pattern.")
 
         return await trio.to_thread.run_sync(report)
@@ -87,7 +87,7 @@ class SearchTools:
         multiline: Annotated[bool, "Let a match span lines."] = False,
     ) -> str:
         """Search the contents of files. Those in ignore files are left out."""
-        place = await trio.to_thread.run_sync(self._locate, caller, path)
+        target = await trio.to_thread.run_sync(self._locate, caller, path)
         around = around or context
         content = output_mode == "content"
         options = {
@@ -102,18 +102,18 @@ class SearchTools:
             f"--before-context={before or around}": content,
         }
         found = await self._run(
-            place,
+            target,
             *(option for option, wanted in options.items() if wanted),
             _MODES.get(output_mode, "--no-context-separator"),
             *("--sort=path", "--with-filename", "--no-heading"),
             *("--max-columns=500", "--max-columns-preview", f"--regexp={pattern}"),
         )
-        unignored = await self._run(place, "--files")
+        unignored = await self._run(target, "--files")
 
         def report() -> str:
-            listed = set(_names(unignored))
-            shown = self._filter(caller, "Grep", listed)
-            lines: Iterable[bytes] = filter(shown, _names(found))
+            listed = set(_file_names(unignored))
+            shown = self._visibility_filter(caller, "Grep", listed)
+            lines: Iterable[bytes] = filter(shown, _file_names(found))
             if output_mode != "files_with_matches":
                 records = _records(bytes(found.out), listed)
                 lines = (b"%b:%b" % (name, rest) for name, rest in records if shown(name))
@@ -123,23 +123,25 @@ class SearchTools:
         return await trio.to_thread.run_sync(report)
 
     def _locate(self, context: Context, path: str) -> Path:
-        place = self._environment.locate(context, path)
-        if not (place.is_dir() or place.is_file()):
-            raise ToolError(f"There is no file or folder at {place}.")
-        return place
+        target = self._environment.locate(context, path)
+        if not (target.is_dir() or target.is_file()):
+            raise ToolError(f"There is no file or folder at {target}.")
+        return target
 
-    async def _run(self, place: Path, *options: str) -> Captured:
-        folder = place if await trio.Path(place).is_dir() else place.parent
-        argv = [_ripgrep(), *_ALWAYS, *options, "--glob=!.git", "--", str(place)]
+    async def _run(self, target: Path, *options: str) -> Captured:
+        folder = target if await trio.Path(target).is_dir() else target.parent
+        argv = [_ripgrep(), *_COMMON_OPTIONS, *options, "--glob=!.git", "--", str(target)]
         found = await self._environment.capture(argv, folder)
         if found.code == 2 and found.err and not found.out:
             raise ToolError(found.err.strip())
         return found
 
-    def _filter(self, context: Context, tool: str, listed: set[bytes]) -> Callable[[bytes], bool]:
+    def _visibility_filter(
+        self, context: Context, tool: str, listed: set[bytes]
+    ) -> Callable[[bytes], bool]:
         """ripgrep lets a glob overrule ignore files, so its finds are checked against a listing."""
         caller = caller_of(context)
-        judged = path_checker(caller.policy, tool)
+        check_path = path_checker(caller.policy, tool)
         spool = os.fsencode(self._environment.spool)
 
         @cache
@@ -147,12 +149,12 @@ class SearchTools:
             trio.from_thread.check_cancelled()
             if name not in listed or os.path.dirname(name) == spool:
                 return False
-            return caller.covers(judged(os.fsdecode(name)).rule_match)
+            return caller.covers(check_path(os.fsdecode(name)).rule_match)
 
         return shown
 
 
-def _names(found: Captured) -> list[bytes]:
+def _file_names(found: Captured) -> list[bytes]:
     return bytes(found.out).split(b"\0")[:-1]
 
 

@@ -22,29 +22,29 @@ from .shell_tools import ShellTools
 class BuiltinServer:
     def __init__(self, root: Path, spool: Path, env: Mapping[str, str], launcher: Launcher) -> None:
         self._environment = environment = ToolEnvironment(root, spool, env, launcher)
-        editing, searching, commands = (
+        edit_tools, search_tools, shell_tools = (
             EditTools(environment),
             SearchTools(environment),
             ShellTools(environment),
         )
-        looks = partial(tool, read_only=True, open_world=False)
-        changes = partial(tool, destructive=True, open_world=False)
+        read_only_tool = partial(tool, read_only=True, open_world=False)
+        destructive_tool = partial(tool, destructive=True, open_world=False)
         self._server = InProcessServer(
             [
-                looks(name="Read")(ReadTool(environment).read),
-                looks(name="Glob")(searching.glob),
-                looks(name="Grep")(searching.grep),
-                changes(name="Write")(editing.write),
-                changes(name="Edit")(editing.edit),
-                changes(name="NotebookEdit")(editing.edit_notebook),
-                changes(name="Bash", open_world=True)(commands.bash),
-                changes(name="TaskStop")(commands.stop),
-                looks(name="WebFetch", open_world=True)(web.fetch),
+                read_only_tool(name="Read")(ReadTool(environment).read),
+                read_only_tool(name="Glob")(search_tools.glob),
+                read_only_tool(name="Grep")(search_tools.grep),
+                destructive_tool(name="Write")(edit_tools.write),
+                destructive_tool(name="Edit")(edit_tools.edit),
+                destructive_tool(name="NotebookEdit")(edit_tools.edit_notebook),
+                destructive_tool(name="Bash", open_world=True)(shell_tools.bash),
+                destructive_tool(name="TaskStop")(shell_tools.stop),
+                read_only_tool(name="WebFetch", open_world=True)(web.fetch),
             ]
         )
 
     def objection(self, name: str, arguments: bytes) -> str | None:
-        return self._server._tools[name]._objection(arguments)
+        return self._server._tools[name]._validation_error(arguments)
 
     @asynccontextmanager
     async def dial(self) -> AsyncIterator[Link]:

@@ -27,7 +27,7 @@ _KEPT_JOBS: Final = 100
 _SPOOL_INTERVAL: Final = 0.05
 
 
-class _Ends:
+class _HeadAndTail:
     """Keeps the start and the end of any amount of output."""
 
     def __init__(self, head: int, tail: int) -> None:
@@ -68,12 +68,12 @@ class ShellTools:
     ) -> str:
         """Run a command with bash, in the root. Nothing carries over from one call to the next."""
         if run_in_background:
-            return await self._start(context, command, timeout / 1000 or math.inf)
-        output = _Ends(MAX_OUTPUT // 2, MAX_OUTPUT // 2)
-        trouble = await self._run(command, timeout / 1000 or DEFAULT_TIMEOUT, output.add)
+            return await self._start_job(context, command, timeout / 1000 or math.inf)
+        output = _HeadAndTail(MAX_OUTPUT // 2, MAX_OUTPUT // 2)
+        failure = await self._run(command, timeout / 1000 or DEFAULT_TIMEOUT, output.add)
         text = output.take_all().decode(errors="replace").rstrip("\n")
-        if trouble:
-            raise ToolError(f"{text}\n[{trouble}]".lstrip("\n"))
+        if failure:
+            raise ToolError(f"{text}\n[{failure}]".lstrip("\n"))
         return text or "[No output.]"
 
     async def stop(
@@ -83,7 +83,7 @@ class ShellTools:
         shell_id: Annotated[str, "Deprecated; use task_id."] = "",
     ) -> str:
         """Stop a command that you started in the background."""
-        jobs = self._environment.visit(context).jobs
+        jobs = self._environment.client_state(context).jobs
         if not (job := jobs.get(task_id or shell_id)):
             running = ", ".join(id for id, job in jobs.items() if not job.done.is_set())
             raise ToolError(f"You have no such task. Running now: {running or 'none'}.")
@@ -105,8 +105,8 @@ class ShellTools:
             return f"Exit code {code}" if code else None
         return f"Timed out after {seconds:g} s. Raise `timeout`, or use run_in_background"
 
-    async def _start(self, context: Context, command: str, seconds: float) -> str:
-        jobs = self._environment.visit(context).jobs
+    async def _start_job(self, context: Context, command: str, seconds: float) -> str:
+        jobs = self._environment.client_state(context).jobs
         ended = [id for id, job in jobs.items() if job.done.is_set()]
         if len(jobs) - len(ended) >= MAX_JOBS:
             raise ToolError(f"You have {MAX_JOBS} tasks running. Stop one with TaskStop.")
@@ -125,17 +125,17 @@ class ShellTools:
         except BaseException:
             del jobs[id]
             raise
-        self._environment.nursery.start_soon(self._see_through, job, command, seconds)
+        self._environment.nursery.start_soon(self._run_in_background, job, command, seconds)
         return f"Started in the background with task_id {id}. Read its output in {job.output}"
 
-    async def _see_through(self, job: Job, command: str, seconds: float) -> None:
-        output, ending = _Ends(MAX_JOB_OUTPUT, MAX_OUTPUT), "Stopped"
+    async def _run_in_background(self, job: Job, command: str, seconds: float) -> None:
+        output, ending = _HeadAndTail(MAX_JOB_OUTPUT, MAX_OUTPUT), "Stopped"
 
         async def spool(data: bytes) -> None:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(partial(_append, job, data))
 
-        async def keep_spooling() -> None:
+        async def spool_periodically() -> None:
             while True:
                 await trio.sleep(_SPOOL_INTERVAL)
                 if data := output.take_head():
@@ -144,7 +144,7 @@ class ShellTools:
         try:
             with job.scope:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(keep_spooling)
+                    nursery.start_soon(spool_periodically)
                     ending = await self._run(command, seconds, output.add) or "Exit code 0"
                     nursery.cancel_scope.cancel()
             await spool(output.take_all() + f"\n[{ending}]\n".encode())

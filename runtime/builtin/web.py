@@ -50,7 +50,7 @@ async def fetch(
                 response, body = await _get(address, caller)
                 if not response.has_redirect_location:
                     return await trio.to_thread.run_sync(
-                        _text, response, body, abandon_on_cancel=True
+                        _response_text, response, body, abandon_on_cancel=True
                     )
                 address = address.join(response.headers["location"])
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
@@ -129,7 +129,7 @@ def is_public(text: str) -> bool:
     return address.is_global and not address.is_multicast
 
 
-def _text(response: "httpx.Response", body: bytes) -> str:
+def _response_text(response: "httpx.Response", body: bytes) -> str:
     kind = response.headers.get("content-type", "text/plain").partition(";")[0].lower()
     if not any(each in kind for each in _TEXTUAL):
         raise ToolError(

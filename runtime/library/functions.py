@@ -62,23 +62,27 @@ class FunctionTool(Tool, Generic[P, R]):
             "inputSchema": signature.input_schema,
             "outputSchema": signature.output_schema,
         } | {key: value for key, value in definition.items() if value}
-        super().__init__({k: v for k, v in whole.items() if v is not None}, None, self._call_here)
+        super().__init__(
+            {k: v for k, v in whole.items() if v is not None}, None, self._call_directly
+        )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
-    def _objection(self, arguments: bytes) -> str | None:
+    def _validation_error(self, arguments: bytes) -> str | None:
         try:
             self._signature.arguments(arguments)
         except (msgspec.DecodeError, RecursionError) as error:
-            return self._invalid(error)
+            return self._invalid_message(error)
         return None
 
-    def _invalid(self, error: Exception) -> str:
+    def _invalid_message(self, error: Exception) -> str:
         return f"Invalid arguments for {self.name}: {error}"
 
-    async def _call_here(self, arguments: Mapping[str, Any], progress: OnProgress | None) -> Result:
-        context = Context(lambda *news: progress and progress(Progress(*news)), None)
+    async def _call_directly(
+        self, arguments: Mapping[str, Any], progress: OnProgress | None
+    ) -> Result:
+        context = Context(lambda *values: progress and progress(Progress(*values)), None)
         return Result._of(await self._run(raw(arguments), lambda: context, None))
 
     async def _run(
@@ -87,7 +91,7 @@ class FunctionTool(Tool, Generic[P, R]):
         try:
             arguments = self._signature.arguments(data)
         except (msgspec.DecodeError, RecursionError) as error:
-            return failure(self._invalid(error))
+            return failure(self._invalid_message(error))
         if self._signature.context:
             arguments[self._signature.context] = context()
         call: Callable[[], Any] = partial(self._function, **arguments)

@@ -40,18 +40,18 @@ class Signature:
 
 
 def _field(name: str, hint: Any, default: Any) -> tuple[str, Any, Any]:
-    outward = name
+    json_name = name
     if typing.get_origin(hint) is Annotated:
         kind, *notes = typing.get_args(hint)
         notes = [msgspec.Meta(description=n) if isinstance(n, str) else n for n in notes]
         for note in notes:
-            outward = (getattr(note, "extra", None) or {}).get("name", outward)
+            json_name = (getattr(note, "extra", None) or {}).get("name", json_name)
         hint = Annotated[kind, *notes]
     if default is inspect.Parameter.empty:
-        return name, hint, msgspec.field(name=outward)
+        return name, hint, msgspec.field(name=json_name)
     if isinstance(default, list | dict | set) and default:
-        return name, hint, msgspec.field(name=outward, default_factory=default.copy)
-    return name, hint, msgspec.field(name=outward, default=default)
+        return name, hint, msgspec.field(name=json_name, default_factory=default.copy)
+    return name, hint, msgspec.field(name=json_name, default=default)
 
 
 def _schema(hint: Any) -> dict[str, Any]:

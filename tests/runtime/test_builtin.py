@@ -91,8 +91,8 @@ async def test_edits_keep_what_they_do_not_touch(gateway, root, version):
     assert note.read_bytes() == b"\xef\xbb\xbf1\r\n\\2 \xff\r\none\r\n"
     await use("Write", file_path="note", content="a\nb\n")
     assert note.read_bytes() == b"\xef\xbb\xbfa\r\nb\r\n" and note.stat().st_mode & 0o777 == 0o750
-    stranger = await gateway.client()
-    assert "not read" in said(await stranger.call("Write", file_path="note", content=""))
+    other_client = await gateway.client()
+    assert "not read" in said(await other_client.call("Write", file_path="note", content=""))
     note.write_bytes(b"\xef\xbb\xbfa\r\nc\r\n")
     assert "has changed" in await use("Write", file_path="note", content="")
     assert "Created" in await use("Write", file_path="new/deep", content="é")
@@ -101,10 +101,10 @@ async def test_edits_keep_what_they_do_not_touch(gateway, root, version):
 
 def test_what_was_read_is_bounded():
     for size, kept in (1, 100), (1_000_000, 25):
-        memory = ReadHistory()
+        history = ReadHistory()
         for number in range(150):
-            memory.remember(number, FileVersion((), bytes(size)))
-        assert [n for n in range(150) if memory.recall(n)] == list(range(150 - kept, 150))
+            history.remember(number, FileVersion((), bytes(size)))
+        assert [n for n in range(150) if history.recall(n)] == list(range(150 - kept, 150))
 
 
 async def test_notebook_edit(gateway, root):
@@ -170,17 +170,17 @@ async def test_a_background_job_is_its_clients_alone(gateway, root):
     use = await serve(gateway, root, allow=["Bash"])
 
     async def start():
-        news = await use("Bash", command="echo $$; sleep 99", run_in_background=True)
-        id, path = re.search(r"task_id (\w+).* in (.+)", news).groups()
+        reply = await use("Bash", command="echo $$; sleep 99", run_in_background=True)
+        id, path = re.search(r"task_id (\w+).* in (.+)", reply).groups()
         with trio.fail_after(PATIENCE):
             while "\t" not in (output := await use("Read", file_path=path)):
                 await trio.sleep(0.02)
         return id, path, int(output.split()[1])
 
     id, path, pid = await start()
-    stranger = await gateway.client()
-    assert "no such task" in said(await stranger.call("TaskStop", task_id=id))
-    assert "not the output" in said(await stranger.call("Read", file_path=path))
+    other_client = await gateway.client()
+    assert "no such task" in said(await other_client.call("TaskStop", task_id=id))
+    assert "not the output" in said(await other_client.call("Read", file_path=path))
     assert await use("TaskStop", task_id=id) == "The task was stopped." and not alive(pid)
     _, path, pid = await start()
     await use.client.exchange("DELETE")
