@@ -57,14 +57,14 @@ def _instance(path: Path) -> Iterator[Instance]:
     ):
         try:
             deadline = time.monotonic() + _START_TIMEOUT
-            while not (ours := [each for each in running(path) if each.pid == process.pid]):
+            while not (started := [each for each in running(path) if each.pid == process.pid]):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise Problem(
                         f"The runtime did not start:\n{log.read(4000).decode(errors='replace')}"
                     )
                 time.sleep(0.05)
-            yield ours[0]
+            yield started[0]
         finally:
             if on_http:
                 process.terminate()

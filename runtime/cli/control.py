@@ -17,7 +17,7 @@ from transports.jsonrpc import INVALID_PARAMS
 
 from .common import FAILED, WRONG_USAGE, Problem, config_argument, json_option, server_argument
 
-_PATIENCE: Final = 60.0
+_RESPONSE_TIMEOUT: Final = 60.0
 _FOLLOW_INTERVAL: Final = 0.3
 
 pid_option = click.option("--pid", type=int, help="Only this instance, where several run CONFIG.")
@@ -32,11 +32,11 @@ def _instances(path: Path, pid: int | None) -> list[Instance]:
     raise Problem(f"{which} is running {path}. Start one with `runtime run`.")
 
 
-def _ask(instance: Instance, method: str, **params: object) -> Any:
+def _request(instance: Instance, method: str, **params: object) -> Any:
     request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     try:
         with connect(instance) as connection, connection.makefile("rb") as lines:
-            connection.settimeout(_PATIENCE)
+            connection.settimeout(_RESPONSE_TIMEOUT)
             connection.sendall(json.dumps(request).encode() + b"\n")
             response = json.loads(lines.readline())
     except (OSError, ValueError):
@@ -53,7 +53,7 @@ def _ask(instance: Instance, method: str, **params: object) -> Any:
 def status(path: Path, as_json: bool, pid: int | None) -> None:
     """Show each server of the instance that runs CONFIG."""
     reports = [
-        {"pid": each.pid, "serving": each.serving, "config_error": None, **_ask(each, "status")}
+        {"pid": each.pid, "serving": each.serving, "config_error": None, **_request(each, "status")}
         for each in _instances(path, pid)
     ]
     if as_json:
@@ -87,7 +87,7 @@ def logs(path: Path, name: str, follow: bool, pid: int | None) -> None:
     instance = _instances(path, pid)[-1]
     shown: tuple[list[str], list[str]] = [], []
     while True:
-        report = _ask(instance, "logs", server=name)
+        report = _request(instance, "logs", server=name)
         now = report["history"], report["stderr"].splitlines()
         for old, new in zip(shown, now, strict=True):
             for line in new[_overlap(old, new) :]:
@@ -107,13 +107,13 @@ def _overlap(old: list[str], new: list[str]) -> int:
     return 0
 
 
-def _switch(method: str, summary: str) -> Callable[..., None]:
+def _server_command(method: str, summary: str) -> Callable[..., None]:
     @click.command(method, help=summary)
     @config_argument
     @server_argument
     @pid_option
     def command(path: Path, name: str, pid: int | None) -> None:
-        results = [_ask(each, method, server=name) for each in _instances(path, pid)]
+        results = [_request(each, method, server=name) for each in _instances(path, pid)]
         servers = [ServerStatus(**each) for result in results for each in result["servers"]]
         for server in servers:
             click.echo(printable(server.explanation))
@@ -122,9 +122,9 @@ def _switch(method: str, summary: str) -> Callable[..., None]:
     return command
 
 
-reconnect = _switch("reconnect", "Close SERVER's link, and open a new one.")
-enable = _switch("enable", "Start SERVER, until the instance or its entry changes.")
-disable = _switch("disable", "Stop SERVER, until the instance or its entry changes.")
+reconnect = _server_command("reconnect", "Close SERVER's link, and open a new one.")
+enable = _server_command("enable", "Start SERVER, until the instance or its entry changes.")
+disable = _server_command("disable", "Stop SERVER, until the instance or its entry changes.")
 
 
 @click.command()
@@ -135,7 +135,7 @@ disable = _switch("disable", "Stop SERVER, until the instance or its entry chang
 def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
     """Show how a pinned SERVER's tools have changed, and accept that."""
     instances = _instances(path, pid)
-    found = [d for each in instances for d in _ask(each, "review", server=name)["differences"]]
+    found = [d for each in instances for d in _request(each, "review", server=name)["differences"]]
     differences = {each["digest"]: each for each in found}
     if not differences:
         return click.echo(printable(f"{name} has no new or changed tool."))
@@ -144,14 +144,14 @@ def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
         before = each["before"].split("\n") if each["before"] else []
         after = each["after"].split("\n")
         for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
-            click.secho(_visible(line), fg={"+": "green", "-": "red"}.get(line[0]))
+            click.secho(_escape_invisible(line), fg={"+": "green", "-": "red"}.get(line[0]))
     if not (yes or (sys.stdin.isatty() and click.confirm("Trust these?"))):
         raise Problem("Nothing was trusted. To accept without a terminal, add --yes.")
     for instance in instances:
-        _ask(instance, "trust", server=name, digests=list(differences))
+        _request(instance, "trust", server=name, digests=list(differences))
     click.echo(printable(f"Trusted {len(differences)} of {name}'s tools."))
 
 
-def _visible(line: str) -> str:
+def _escape_invisible(line: str) -> str:
     """Instructions can hide in characters that take no room."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

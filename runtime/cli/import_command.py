@@ -14,7 +14,7 @@ from actors.display import printable
 from runtime.config import ConfigError, dialects, parse_address
 from runtime.config.address import DEFAULT_PORT
 from runtime.config.files import read_table
-from runtime.config.importer import Importer, origins, ours
+from runtime.config.importer import Importer, client_files, normalized
 from runtime.config.mistakes import fold
 from transports.storage import write_atomically
 
@@ -26,7 +26,7 @@ from .common import WRONG_USAGE, Problem
 @click.option("--dry-run", is_flag=True, help="Report, and write nothing.")
 def import_(path: Path, dry_run: bool) -> None:
     """Add the servers of your other MCP clients to CONFIG, by default config.toml."""
-    target, found = path.resolve(), list(origins())
+    target, found = path.resolve(), list(client_files())
     if path.suffix.lower() != ".toml" or any(each.path.resolve() == target for each in found):
         raise Problem(f"{path} must be a .toml file, and not another client's.", WRONG_USAGE)
     try:
@@ -34,12 +34,14 @@ def import_(path: Path, dry_run: bool) -> None:
         known = dialects.translate(table, path, lambda warning: None)["servers"]
     except (ConfigError, ValueError) as error:
         raise Problem(str(error), WRONG_USAGE) from None
-    entries = {name: ours(each) if isinstance(each, dict) else {} for name, each in known.items()}
+    entries = {
+        name: normalized(each) if isinstance(each, dict) else {} for name, each in known.items()
+    }
     importer = Importer(entries, path, _own_urls(table))
-    for origin in found:
-        importer.take(origin)
-    for name, (_, origin) in importer.added.items():
-        click.echo(printable(f"{origin.path}: {name}: new, from {origin.client}"))
+    for file in found:
+        importer.import_from(file)
+    for name, (_, file) in importer.added.items():
+        click.echo(printable(f"{file.path}: {name}: new, from {file.client}"))
     for note in importer.notes:
         click.echo(printable(note))
     if importer.added and not dry_run:
@@ -77,10 +79,10 @@ def _write(path: Path, importer: Importer) -> None:
     except ValueError:
         raise ValueError(f"`{key}` is an inline table; write each as [{key}.NAME]") from None
     data = (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
-    mark = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
+    bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
     # A new file is private, since entries often hold keys.
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, mark + data, stat.S_IMODE(path.stat().st_mode) if old else 0o600)
+    write_atomically(path, bom + data, stat.S_IMODE(path.stat().st_mode) if old else 0o600)
 
 
 def _inline(values: dict[str, object]) -> object:

@@ -40,7 +40,7 @@ from .common import (
 def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
     """Sign in to SERVER. A running instance picks the login up at once."""
     config = prepare(path, verbose=verbose)
-    server, token = _signable(config, name), None
+    server, token = _server_with_login(config, name), None
     if server.type == "claudeai-proxy":
         token = (
             click.prompt("Account token", hide_input=True)
@@ -49,7 +49,9 @@ def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
         )
         if not re.fullmatch(r"[!-~]+", token := token.strip()):
             raise Problem("A token is one word of ASCII characters.", WRONG_USAGE)
-    run_to_exit(partial(_explained, config, partial(_log_in, config, server, token, no_browser)))
+    run_to_exit(
+        partial(_run_and_report, config, partial(_log_in, config, server, token, no_browser))
+    )
 
 
 @click.command()
@@ -59,10 +61,14 @@ def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
 def logout(path: Path, name: str, verbose: bool) -> None:
     """Revoke and forget the login to SERVER."""
     config = prepare(path, verbose=verbose)
-    run_to_exit(partial(_explained, config, partial(_log_out, config, _signable(config, name))))
+    run_to_exit(
+        partial(
+            _run_and_report, config, partial(_log_out, config, _server_with_login(config, name))
+        )
+    )
 
 
-def _signable(config: Config, name: str) -> ServerConfig:
+def _server_with_login(config: Config, name: str) -> ServerConfig:
     server = server_named(config, name)
     if server.problem:
         raise Problem(f"{name}: {server.problem}", WRONG_USAGE)
@@ -72,11 +78,11 @@ def _signable(config: Config, name: str) -> ServerConfig:
     return server
 
 
-async def _explained(config: Config, work: Callable[[], Awaitable[str]]) -> int:
+async def _run_and_report(config: Config, work: Callable[[], Awaitable[str]]) -> int:
     from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
     try:
-        news = await work()
+        summary = await work()
         records.ring()
     except PreRegistrationRequiredError as error:
         raise Problem(
@@ -85,7 +91,7 @@ async def _explained(config: Config, work: Callable[[], Awaitable[str]]) -> int:
         ) from None
     except (OAuthError, LinkClosed, OSError, ValueError) as error:
         raise Problem(scrub(str(error), config.secrets)) from None
-    click.echo(printable(news))
+    click.echo(printable(summary))
     return 0
 
 
@@ -96,7 +102,11 @@ async def _log_in(config: Config, server: ServerConfig, token: str | None, no_br
     if token:
         await set_account_token(server.url, token_store, token)
     else:
-        await log_in(protected(server, config), token_store, partial(_visit, no_browser=no_browser))
+        await log_in(
+            protected(server, config),
+            token_store,
+            partial(_prompt_for_authorization, no_browser=no_browser),
+        )
     return f"Logged in to {server.name}. Tokens are encrypted with {token_store.protection}."
 
 
@@ -111,7 +121,7 @@ async def _log_out(config: Config, server: ServerConfig) -> str:
     return f"Logged out of {server.name}; nothing was revoked, and no token of it is left here."
 
 
-async def _visit(url: str, *, no_browser: bool) -> str | None:
+async def _prompt_for_authorization(url: str, *, no_browser: bool) -> str | None:
     click.echo(f"Open this address to sign in:\n\n  {printable(url)}\n", err=True)
     click.echo(
         "If the browser ends on a page that does not load, paste its address here.", err=True

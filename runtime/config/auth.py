@@ -42,7 +42,7 @@ def mistakes_in(config: Config) -> Iterator[str]:
         ("auth.jwks_url", config.auth.jwks_url if config.auth else None),
         ("xaa.issuer", config.xaa.issuer if config.xaa else None),
     ):
-        if url is not None and not _is_safe(url):
+        if url is not None and not _is_https_or_loopback(url):
             yield f"{where}: expected an https URL"
     if config.xaa and (config.xaa.callback_port or 0) > 65535:
         yield "xaa.callback_port: expected a port, up to 65535"
@@ -95,7 +95,7 @@ def _oauth_mistakes(server: ServerConfig, config: Config) -> Iterator[str]:
             yield f".{key}: expected an https URL"
 
 
-def _is_safe(url: str) -> bool:
+def _is_https_or_loopback(url: str) -> bool:
     try:
         parts = urlsplit(url)
     except ValueError:

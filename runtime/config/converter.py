@@ -19,7 +19,7 @@ from .model import Plugin, Text
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
 
-_UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
+_NUL_OR_SURROGATE = re.compile(r"[\0\ud800-\udfff]")
 _converter = cattrs.Converter(forbid_extra_keys=True)
 
 
@@ -63,7 +63,7 @@ def _explain(error: BaseException, where: str) -> Iterator[str]:
 def _string(value: Any, _: Any = None) -> str:
     if not isinstance(value, str):
         raise ValueError("expected text in quotes")
-    if _UNUSABLE.search(value):
+    if _NUL_OR_SURROGATE.search(value):
         raise ValueError("the text holds a NUL or half a surrogate pair")
     return value
 
@@ -74,13 +74,13 @@ def _text(value: Any, _: Any) -> str:
     return str(value) if isinstance(value, int | Decimal) else _string(value)
 
 
-def _flag(value: Any, _: Any) -> bool:
+def _boolean(value: Any, _: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("expected true or false, without quotes")
     return value
 
 
-def _count(value: Any, _: Any) -> int:
+def _positive_integer(value: Any, _: Any) -> int:
     if type(value) is not int or value < 1:
         raise ValueError("expected a whole number, 1 or more")
     return value
@@ -103,7 +103,7 @@ def _choice(value: Any, kind: Any) -> str:
     )
 
 
-def _flag_or_names(value: Any, _: Any) -> Any:
+def _boolean_or_names(value: Any, _: Any) -> Any:
     return value if isinstance(value, bool) else _converter.structure(value, tuple[str, ...])
 
 
@@ -116,7 +116,7 @@ def _plugin(value: Any, _: Any) -> Plugin:
     return Plugin(*found.groups())
 
 
-def _only(shape: type, expected: str, hook: Hook) -> Hook:
+def _requiring_type(shape: type, expected: str, hook: Hook) -> Hook:
     def checked(value: Any, kind: Any) -> Any:
         if not isinstance(value, shape):
             raise ValueError(f"expected {expected}")
@@ -125,7 +125,7 @@ def _only(shape: type, expected: str, hook: Hook) -> Hook:
     return checked
 
 
-def _built_on(origin: object) -> Callable[[Any], bool]:
+def _has_origin(origin: object) -> Callable[[Any], bool]:
     return lambda kind: get_origin(kind) is origin
 
 
@@ -147,33 +147,33 @@ def _class_hook(kind: type) -> Hook:
             respelled[name] = value
         return build(respelled, kind)
 
-    return _only(dict, "a table of keys and values", respell)
+    return _requiring_type(dict, "a table of keys and values", respell)
 
 
 _converter.register_structure_hook_factory(attrs.has, _class_hook)
 _converter.register_structure_hook_factory(
-    _built_on(tuple),
-    lambda kind: _only(
+    _has_origin(tuple),
+    lambda kind: _requiring_type(
         list, 'a list, such as ["a", "b"]', homogenous_tuple_structure_factory(kind, _converter)
     ),
 )
 _converter.register_structure_hook_factory(
     is_mapping,
-    lambda kind: _only(
+    lambda kind: _requiring_type(
         dict, "a table of names and values", mapping_structure_factory(kind, _converter)
     ),
 )
-_converter.register_structure_hook_func(_built_on(Literal), _choice)
+_converter.register_structure_hook_func(_has_origin(Literal), _choice)
 _HOOKS: dict[Any, Hook] = {
     str: _string,
     Text: _text,
     Plugin: _plugin,
-    bool: _flag,
-    int: _count,
+    bool: _boolean,
+    int: _positive_integer,
     float: _seconds,
     Path: lambda value, _: Path(_string(value)),
     Address: lambda value, kind: parse_address(_text(value, kind)),
-    bool | tuple[str, ...]: _flag_or_names,
+    bool | tuple[str, ...]: _boolean_or_names,
 }
 for _kind, _hook in _HOOKS.items():
     _converter.register_structure_hook(_kind, _hook)

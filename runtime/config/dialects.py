@@ -27,7 +27,7 @@ _RENAMED: Final = {
 }
 _MILLISECONDS: Final = {"timeout": "call_timeout", "startuptimeoutms": "connect_timeout"}
 # These steer the other client's own interface or approvals.
-_NOT_FOR_US: Final = frozenset(
+_IGNORED_KEYS: Final = frozenset(
     [
         "description",
         "trust",
@@ -52,18 +52,20 @@ def home_folder(path: Path) -> Path:
 def translate(table: Table, path: Path, warn: Callable[[str], None]) -> Table:
     """Raises ValueError."""
     nested = table["mcp"] if isinstance(table.get("mcp"), dict) else {}
-    spelled = [key for key in table if fold(key) == "mcpservers"]
-    foreign = bool(spelled or nested or "inputs" in table or "projects" in table)
+    mcp_servers_keys = [key for key in table if fold(key) == "mcpservers"]
+    foreign = bool(mcp_servers_keys or nested or "inputs" in table or "projects" in table)
     foreign = foreign or path.absolute().parent.name in _PROJECT_FOLDERS
     groups = [table[key] for key in table if fold(key) in ("servers", "mcpservers")]
-    servers = _merge([*groups, nested.get("servers", {})]) | _of_this_project(table)
+    servers = _merge([*groups, nested.get("servers", {})]) | _project_servers(table)
     rest = {
         key: value
         for key, value in table.items()
         if fold(key) not in ("servers", "mcpservers", "$schema")
-        and (not foreign or _is_ours(key, value))
+        and (not foreign or _is_runtime_section(key, value))
     }
-    gemini = bool(spelled) and (path.name == "settings.json" or path.parent.name == ".gemini")
+    gemini = bool(mcp_servers_keys) and (
+        path.name == "settings.json" or path.parent.name == ".gemini"
+    )
     for name, entry in servers.items():
         if isinstance(entry, dict):
             entry = _translate_server(entry, foreign, f"servers.{name}", warn)
@@ -82,7 +84,7 @@ def _merge(groups: list[Any]) -> Table:
     return servers
 
 
-def _of_this_project(table: Table) -> Table:
+def _project_servers(table: Table) -> Table:
     """Claude Code keeps each folder's own servers in its one file."""
     found: Any = table
     for key in "projects", str(Path.cwd()), "mcpServers":
@@ -90,7 +92,7 @@ def _of_this_project(table: Table) -> Table:
     return found if isinstance(found, dict) else {}
 
 
-def _is_ours(key: str, value: object) -> bool:
+def _is_runtime_section(key: str, value: object) -> bool:
     """Among another client's settings: one of our sections, or a slip of the pen for one."""
     if fold(key) == "permissions" and isinstance(value, dict):  # Codex has one of its own.
         return any(closest(each, ("allow", "ask", "deny", "default")) for each in value)
@@ -98,18 +100,18 @@ def _is_ours(key: str, value: object) -> bool:
         return any(closest(each, ("issuer", "audience")) for each in value)
     if fold(key) in ("channels", "audit", "builtin") and not isinstance(value, dict):
         return False
-    guards = "permissions", "clients", "auth", "mcpServers"
-    return closest(key, [*keys_of(Config), *guards], cutoff=0.85) is not None
+    security_sections = "permissions", "clients", "auth", "mcpServers"
+    return closest(key, [*keys_of(Config), *security_sections], cutoff=0.85) is not None
 
 
 def _translate_server(
     entry: Table, foreign: bool, where: str, warn: Callable[[str], None]
 ) -> Table:
-    ours: Table = {}
+    translated: Table = {}
     headers: Table = {}
     for key, value in entry.items():
         folded = fold(key)
-        if value is None or folded in _NOT_FOR_US:
+        if value is None or folded in _IGNORED_KEYS:
             continue
         if folded == "enabled":
             key, value = "disabled", not value if isinstance(value, bool) else value
@@ -127,7 +129,7 @@ def _translate_server(
         elif folded in _RENAMED:
             key = _RENAMED[folded]
             if folded == "httpurl":
-                ours.setdefault("type", "http")
+                translated.setdefault("type", "http")
         elif foreign and not closest(key, keys_of(ServerConfig)):
             warn(f"{where}.{key}: ignored, as the runtime has no such setting")
             continue
@@ -135,22 +137,22 @@ def _translate_server(
             value = "http"
         if folded == "oauth" and isinstance(value, dict):
             value = _translate_oauth(value, foreign, f"{where}.{key}", warn)
-        ours[key] = value
-    if headers and isinstance(ours.setdefault("headers", {}), dict):
-        ours["headers"] |= headers
-    return ours
+        translated[key] = value
+    if headers and isinstance(translated.setdefault("headers", {}), dict):
+        translated["headers"] |= headers
+    return translated
 
 
 def _translate_oauth(oauth: Table, foreign: bool, where: str, warn: Callable[[str], None]) -> Table:
-    ours: Table = {}
+    translated: Table = {}
     for key, value in oauth.items():
         if fold(key) == "scopes" and isinstance(value, str):
-            ours[key] = value.split()
+            translated[key] = value.split()
         elif not foreign or closest(key, keys_of(OAuthSettings), cutoff=0.85):
-            ours[key] = value
+            translated[key] = value
         elif fold(key) != "enabled":
             warn(f"{where}.{key}: ignored, as the runtime has no such setting")
-    return ours
+    return translated
 
 
 def _from_gemini(name: str, entry: Table, settings: Table) -> Table:

@@ -52,7 +52,7 @@ def _parse_json(text: str) -> Any:
     for pattern in _COMMENT, _TRAILING_COMMA:
         text = pattern.sub(_blank, text)
     return json.loads(
-        (text.strip() and text) or "{}", object_pairs_hook=_table, parse_float=Decimal
+        (text.strip() and text) or "{}", object_pairs_hook=_without_duplicates, parse_float=Decimal
     )
 
 
@@ -61,7 +61,7 @@ def _blank(found: re.Match[str]) -> str:
     return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
 
 
-def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for key, value in pairs:
         if key in table and table[key] != value:

@@ -19,11 +19,11 @@ from .files import read_table
 from .mistakes import ConfigError, fold
 from .model import ServerConfig
 
-_APPROVALS = "trust", "alwaysallow", "autoapprove"
+_APPROVAL_KEYS = "trust", "alwaysallow", "autoapprove"
 
 
 @attrs.frozen
-class Origin:
+class ClientFile:
     client: str
     path: Path
     of_project: bool
@@ -34,23 +34,27 @@ class Importer:
     known: dict[str, Table]
     target: Path  # The config that is being added to.
     own_urls: tuple[str, ...]
-    added: dict[str, tuple[Table, Origin]] = attrs.field(factory=dict)
+    added: dict[str, tuple[Table, ClientFile]] = attrs.field(factory=dict)
     notes: list[str] = attrs.field(factory=list)
 
-    def take(self, origin: Origin) -> None:
+    def import_from(self, file: ClientFile) -> None:
         def note(text: str) -> None:
-            self.notes.append(f"{origin.path}: {text}")
+            self.notes.append(f"{file.path}: {text}")
 
         try:
-            table = read_table(origin.path)
+            table = read_table(file.path)
             # Marked as another client's, so that its other settings are passed over.
-            servers = dialects.translate(table | {"inputs": []}, origin.path, note)["servers"]
+            servers = dialects.translate(table | {"inputs": []}, file.path, note)["servers"]
         except (ConfigError, ValueError) as error:
-            return note(f"not imported: {str(error).removeprefix(f'{origin.path}: ')}")
-        for text in _left_behind(table):
+            return note(f"not imported: {str(error).removeprefix(f'{file.path}: ')}")
+        for text in _not_imported_notes(table):
             note(text)
         for name, entry in servers.items():
-            if origin.client == "Claude Code" and name in _turned_off() and isinstance(entry, dict):
+            if (
+                file.client == "Claude Code"
+                and name in _disabled_in_claude_code()
+                and isinstance(entry, dict)
+            ):
                 entry["disabled"] = True
             server = structure(entry, ServerConfig)
             if (
@@ -59,28 +63,30 @@ class Importer:
                 else list(server_entries.mistakes_in(server))
             ):
                 note(f"{name}: not imported: {'; '.join(mistakes)}")
-            elif news := self._add(name, self._relocated(ours(entry), origin), origin):
-                note(f"{name}: {news}")
+            elif remark := self._add(name, self._relocated(normalized(entry), file), file):
+                note(f"{name}: {remark}")
 
-    def _add(self, name: str, entry: Table, origin: Origin) -> str | None:
+    def _add(self, name: str, entry: Table, file: ClientFile) -> str | None:
         """What the user should know about it."""
         if not entry.keys() & {"command", "url", "factory"}:
             return "not imported: it has no command or url"
-        if self._is_ourselves(entry):
+        if self._is_this_runtime(entry):
             return "not imported: it is this runtime"
         for other, known in self.known.items():
             if self._identity(known) == self._identity(entry):
                 return f"a duplicate of {other}"
-        free = name
-        while free in self.known:
-            free += f"-{origin.client.lower().replace(' ', '-')}"
-        self.known[free], self.added[free] = entry, (entry, origin)
-        news = [f"another server has this name, so it is now {free}"] if free != name else []
+        free_name = name
+        while free_name in self.known:
+            free_name += f"-{file.client.lower().replace(' ', '-')}"
+        self.known[free_name], self.added[free_name] = entry, (entry, file)
+        remarks = (
+            [f"another server has this name, so it is now {free_name}"] if free_name != name else []
+        )
         if "${input:" in repr(entry):
-            news.append("nothing prompts for ${input:some-id}; set the variable SOME_ID")
-        return "; ".join(news)
+            remarks.append("nothing prompts for ${input:some-id}; set the variable SOME_ID")
+        return "; ".join(remarks)
 
-    def _is_ourselves(self, entry: Table) -> bool:
+    def _is_this_runtime(self, entry: Table) -> bool:
         args, folder = list(map(str, entry.get("args", ()))), Path(entry.get("cwd", "."))
         paths = {os.path.realpath(folder / os.path.expanduser(each)) for each in args}
         runs_it = "run" in args and os.path.realpath(self.target) in paths
@@ -93,13 +99,13 @@ class Importer:
         folder = None if entry.get("cwd") in usual else entry["cwd"]
         return [folder, *(_replaced(entry.get(key), "${env:", "${") for key in keys)]
 
-    def _relocated(self, entry: Table, origin: Origin) -> Table:
+    def _relocated(self, entry: Table, file: ClientFile) -> Table:
         """Paths were relative to the old file, and must go on meaning the same."""
-        home = dialects.home_folder(origin.path) if origin.of_project else Path.cwd()
+        home = dialects.home_folder(file.path) if file.of_project else Path.cwd()
         if home == dialects.home_folder(self.target):
             return entry
         entry = dict(_replaced(entry, "${workspaceFolder}", str(home)))
-        if origin.of_project and "command" in entry:
+        if file.of_project and "command" in entry:
             entry.setdefault("cwd", str(home))
         for key in "cwd", "env_file":
             if key in entry and not entry[key].startswith(("~", "$")):
@@ -107,19 +113,19 @@ class Importer:
         return entry
 
 
-def origins() -> Iterator[Origin]:
+def client_files() -> Iterator[ClientFile]:
     """The project's files come first, as they do in the clients."""
     home, here = Path.home(), Path.cwd()
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     apps = home / "Library/Application Support" if sys.platform == "darwin" else usual
-    places = [
+    project_files = [
         ("Claude Code", here / ".mcp.json"),
         ("Cursor", here / ".cursor/mcp.json"),
         ("VS Code", here / ".vscode/mcp.json"),
         ("Codex", here / ".codex/config.toml"),
         ("Gemini CLI", here / ".gemini/settings.json"),
     ]
-    users = [
+    user_files = [
         ("Claude Code", _claude_file()),
         ("Claude Desktop", apps / "Claude/claude_desktop_config.json"),
         ("Cursor", home / ".cursor/mcp.json"),
@@ -129,9 +135,9 @@ def origins() -> Iterator[Origin]:
         ("Codex", Path(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml"),
         ("Gemini CLI", home / ".gemini/settings.json"),
     ]
-    for client, path in dict.fromkeys(places + users):
+    for client, path in dict.fromkeys(project_files + user_files):
         if os.path.isfile(path):
-            yield Origin(client, path, of_project=(client, path) not in users)
+            yield ClientFile(client, path, of_project=(client, path) not in user_files)
 
 
 def _claude_file() -> Path:
@@ -139,7 +145,7 @@ def _claude_file() -> Path:
 
 
 @cache
-def _turned_off() -> list[object]:
+def _disabled_in_claude_code() -> list[object]:
     """In Claude Code, for this folder."""
     try:
         project = read_table(_claude_file())["projects"][str(Path.cwd())]
@@ -148,12 +154,12 @@ def _turned_off() -> list[object]:
         return []
 
 
-def ours(entry: Table, kind: type = ServerConfig) -> Table:
+def normalized(entry: Table, kind: type = ServerConfig) -> Table:
     """With our spelling of each key, and values that TOML has a form for."""
     spellings = {fold(key): key for key in keys_of(kind)}
     respelled = {spellings.get(fold(key), key): _plain(value) for key, value in entry.items()}
     if isinstance(respelled.get("oauth"), dict):
-        respelled["oauth"] = ours(respelled["oauth"], OAuthSettings)
+        respelled["oauth"] = normalized(respelled["oauth"], OAuthSettings)
     return {k: v for k, v in respelled.items() if v not in ({}, []) or k == "include_tools"}
 
 
@@ -177,7 +183,7 @@ def _replaced(value: Any, old: str, new: str) -> Any:
     return value.replace(old, new) if isinstance(value, str) else value
 
 
-def _left_behind(table: Table) -> Iterator[str]:
+def _not_imported_notes(table: Table) -> Iterator[str]:
     projects = table["projects"] if isinstance(table.get("projects"), dict) else {}
     for folder, project in projects.items():
         if folder != str(Path.cwd()) and isinstance(project, dict) and project.get("mcpServers"):
@@ -187,5 +193,5 @@ def _left_behind(table: Table) -> Iterator[str]:
     ]
     for name, entry in (pair for group in groups for pair in group.items()):
         for key in entry if isinstance(entry, dict) else ():
-            if fold(key) in _APPROVALS and entry[key]:
+            if fold(key) in _APPROVAL_KEYS and entry[key]:
                 yield f"{name}: `{key}` was not carried over; approvals are set under [permissions]"

@@ -60,7 +60,7 @@ def from_table(
     )
     if mistakes := [*auth.mistakes_in(config), *permissions.mistakes_in(config)]:
         raise ConfigError(path, *mistakes)
-    warnings += permissions.doubts_about(config)
+    warnings += permissions.warnings_about(config)
     return attrs.evolve(config, warnings=tuple(f"{path}: {each}" for each in warnings))
 
 

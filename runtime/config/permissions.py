@@ -17,10 +17,10 @@ _ANY_SERVER = re.compile(r"(?:mcp__)?(?:(?!__).)*\*")
 
 
 def rules_of(section: PermissionsConfig | ClientConfig) -> tuple[Rule, ...]:
-    return tuple(parse_rule(text, decision) for _, text, decision in _texts(section))
+    return tuple(parse_rule(text, decision) for _, text, decision in _rule_texts(section))
 
 
-def _texts(section: PermissionsConfig | ClientConfig) -> Iterator[tuple[str, str, Decision]]:
+def _rule_texts(section: PermissionsConfig | ClientConfig) -> Iterator[tuple[str, str, Decision]]:
     for decision in Decision:
         for index, text in enumerate(getattr(section, key := decision.name.lower(), ())):
             yield f"{key}[{index}]", text, decision
@@ -33,7 +33,7 @@ def _sections(config: Config) -> dict[str, PermissionsConfig | ClientConfig]:
 
 def mistakes_in(config: Config) -> Iterator[str]:
     for name, section in _sections(config).items():
-        for key, text, decision in _texts(section):
+        for key, text, decision in _rule_texts(section):
             try:
                 parse_rule(text, decision)
             except ValueError as error:
@@ -48,7 +48,7 @@ def mistakes_in(config: Config) -> Iterator[str]:
                 yield f"builtin.{key}: `{tool}` is none of {', '.join(BUILTIN_TOOLS)}"
 
 
-def doubts_about(config: Config) -> Iterator[str]:
+def warnings_about(config: Config) -> Iterator[str]:
     """What is valid, but would do nothing. A deny rule with a slip in it guards nothing."""
     names = {f"mcp__{each}".lower() for pair in slugs(config.servers).items() for each in pair}
     prefixes = tuple(
@@ -71,7 +71,7 @@ def doubts_about(config: Config) -> Iterator[str]:
 
 
 def _is_meant_as_absolute(rule: Rule, config: Config) -> bool:
-    if not (isinstance(place := rule.scope, PathPattern) and place.anchor == "/"):
+    if not (isinstance(pattern := rule.scope, PathPattern) and pattern.anchor == "/"):
         return False
-    first = place.folder.partition("/")[0]
+    first = pattern.folder.partition("/")[0]
     return os.path.exists(f"/{first}") and not os.path.exists(home_folder(config.path) / first)

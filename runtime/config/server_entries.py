@@ -14,7 +14,7 @@ from .expansion import Expander, Unresolved
 from .model import ServerConfig, ServerType, Text
 from .secrets import find_secrets
 
-_NEEDS: Final[Mapping[str | None, str]] = {
+_REQUIRED_KEYS: Final[Mapping[str | None, str]] = {
     "stdio": "command",
     "sdk": "factory",
     "http": "url",
@@ -30,7 +30,7 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
     given = [key for key in ("command", "url", "factory") if getattr(server, key).strip()]
     if len(given) > 1:
         yield f"give `{given[0]}` or `{given[1]}`, not both"
-    elif (needed := _NEEDS.get(server.type)) and given != [needed]:
+    elif (needed := _REQUIRED_KEYS.get(server.type)) and given != [needed]:
         yield f"a server of type {server.type} needs `{needed}`"
     elif not given and server.type is None and not server.disabled:
         yield "give `command` for a local server, or `url` for a remote one"
@@ -49,7 +49,9 @@ def resolve(server: ServerConfig, environ: Mapping[str, str], folder: Path) -> S
         server = _expanded(server, expand)
     except Unresolved as problem:
         server = attrs.evolve(server, problem=str(problem))
-    return attrs.evolve(server, type=_type(server), secrets=find_secrets(server, expand.used))
+    return attrs.evolve(
+        server, type=_inferred_type(server), secrets=find_secrets(server, expand.used)
+    )
 
 
 def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
@@ -72,7 +74,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
     )
 
 
-def _type(server: ServerConfig) -> ServerType | None:
+def _inferred_type(server: ServerConfig) -> ServerType | None:
     if server.type or not server.url:
         return server.type or ("sdk" if server.factory else "stdio")
     return "ws" if server.url.lower().startswith("ws") else None
@@ -94,8 +96,8 @@ def _checked_url(url: str, type: ServerType | None) -> str:
     schemes = ("ws", "wss") if type in ("ws", "ws-ide") else ("http", "https")
     try:
         parts = urlsplit(url)
-        fits = parts.scheme in schemes or (type is None and parts.scheme in ("ws", "wss"))
-        if fits and parts.hostname and parts.port != 0 and url.isprintable():
+        scheme_allowed = parts.scheme in schemes or (type is None and parts.scheme in ("ws", "wss"))
+        if scheme_allowed and parts.hostname and parts.port != 0 and url.isprintable():
             return url
     except ValueError:
         pass

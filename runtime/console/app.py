@@ -20,7 +20,7 @@ from .servers import Servers
 from .tools import Tools
 
 _TABS = {"Servers": "DataTable", "Tools": "Input", "Resources": "OptionList", "Chat": "Input"}
-_OPENING = {
+_INITIALIZE_PARAMS = {
     "protocolVersion": LATEST_LEGACY_VERSION,
     "capabilities": {"elicitation": {"form": {}, "url": {}}},
     "clientInfo": {"name": "console", "version": identity.VERSION},
@@ -54,7 +54,7 @@ class Console(App[str]):
         super().__init__()
         self._instance = instance
         self._model = model
-        self._floor = asyncio.Lock()  # One dialog at a time.
+        self._dialog_lock = asyncio.Lock()  # One dialog at a time.
 
     async def on_mount(self) -> None:
         self._main = self.screen
@@ -66,7 +66,7 @@ class Console(App[str]):
             self.run_worker(self._listen(control, ApprovalDialog))
             self.run_worker(self._listen(mcp, ElicitationDialog))
             await mcp.request("attach")
-            await mcp.request("initialize", _OPENING)
+            await mcp.request("initialize", _INITIALIZE_PARAMS)
             panes = Servers(control), Tools(mcp), Resources(mcp), Chat(mcp, self._model)
             await self.mount(tabs := TabbedContent(), Footer())
             for name, pane in zip(_TABS, panes, strict=True):
@@ -98,7 +98,7 @@ class Console(App[str]):
 
     async def _ask(self, kind: type[Dialog], params: Json) -> Json:
         """Cancelled when someone else has answered first."""
-        async with self._floor:
+        async with self._dialog_lock:
             dialog, answers = kind(params), asyncio.Queue[Json | None]()
             try:
                 await self.push_screen(dialog, answers.put_nowait)

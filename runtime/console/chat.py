@@ -77,7 +77,9 @@ class Chat(Vertical):
             # The SDK takes a second to import.
             module = await asyncio.to_thread(importlib.import_module, ".conversation", __package__)
             self._conversation = self._conversation or module.Conversation(self._mcp, self._model)
-            await self._conversation.turn(text, self._speak, lambda news: self._add(news, "dim"))
+            await self._conversation.turn(
+                text, self._extend_reply, lambda note: self._add(note, "dim")
+            )
         except Exception as error:  # A stream can break with any error of the SDK's HTTP client.
             self._add(str(error) or type(error).__name__, "red")
         finally:
@@ -108,7 +110,7 @@ class Chat(Vertical):
         self._reply = None
         self.query_one("#history").mount(paragraph(text, style))
 
-    def _speak(self, piece: str) -> None:
+    def _extend_reply(self, piece: str) -> None:
         if self._reply is None:
             self._reply = paragraph(), ""
             self.query_one("#history").mount(self._reply[0])

@@ -24,21 +24,21 @@ class Conversation:
         self._messages: list[Any] = []
 
     async def turn(
-        self, text: str, speak: Callable[[str], None], note: Callable[[str], None]
+        self, text: str, on_text: Callable[[str], None], on_note: Callable[[str], None]
     ) -> None:
         """Raises AnthropicError or RequestError. However it ends, another turn can follow."""
         self._messages.append({"role": "user", "content": text})
         async with anthropic.AsyncAnthropic() as client:
             for _ in range(_MAX_ROUNDS):
-                if not await self._round(client, speak, note):
+                if not await self._round(client, on_text, on_note):
                     return
-        note(f"Stopped after {_MAX_ROUNDS} rounds of calls.")
+        on_note(f"Stopped after {_MAX_ROUNDS} rounds of calls.")
 
     async def _round(
         self,
         client: anthropic.AsyncAnthropic,
-        speak: Callable[[str], None],
-        note: Callable[[str], None],
+        on_text: Callable[[str], None],
+        on_note: Callable[[str], None],
     ) -> bool:
         """Whether the model has results to look at."""
         tools: list[Any] = list(
@@ -51,7 +51,7 @@ class Conversation:
             tools=tools or anthropic.omit,
         ) as stream:
             async for piece in stream.text_stream:
-                speak(piece)
+                on_text(piece)
             reply = await stream.get_final_message()
         if reply.content:
             self._messages.append(reply.to_param())
@@ -70,13 +70,13 @@ class Conversation:
             self._messages.append({"role": "user", "content": results})
         if reply.stop_reason != "tool_use":
             if reply.stop_reason != "end_turn":
-                note(f"The reply ended early: {reply.stop_reason}.")
+                on_note(f"The reply ended early: {reply.stop_reason}.")
             return False
-        for use, slot in zip(uses, results, strict=True):
-            note(f"→ {use.name} {one_line(json.dumps(use.input, ensure_ascii=False), 200)}")
+        for use, tool_result in zip(uses, results, strict=True):
+            on_note(f"→ {use.name} {one_line(json.dumps(use.input, ensure_ascii=False), 200)}")
             result = await self._mcp.call(use.name, use.input)
-            note(f"{'✗' if result.is_error else '←'} {one_line(result.text, 200)}")
-            slot |= {"content": _blocks(result), "is_error": result.is_error}
+            on_note(f"{'✗' if result.is_error else '←'} {one_line(result.text, 200)}")
+            tool_result |= {"content": _blocks(result), "is_error": result.is_error}
         return True
 
 

@@ -88,7 +88,7 @@ class CallScreen(Screen[None]):
         with Horizontal(id="controls"):
             yield Button("Call", "primary", compact=True)
             yield ProgressBar(total=1, show_eta=False)
-            yield paragraph(id="news")
+            yield paragraph(id="progress-message")
         with VerticalScroll(classes="detail") as result:
             result.border_title = "Result"
             yield paragraph(id="result")
@@ -107,14 +107,14 @@ class CallScreen(Screen[None]):
 
     @work
     async def _call(self, arguments: Json) -> None:
-        bar, news = self.query_one(ProgressBar), self.query_one("#news", Static)
+        bar, message = self.query_one(ProgressBar), self.query_one("#progress-message", Static)
         shown = self.query_one("#result", Static)
 
         def progress(params: Json) -> None:
             done, total = params.get("progress"), params.get("total")
             if isinstance(done, int | float) and isinstance(total, int | float):
                 bar.update(total=total, progress=done)
-            news.update(plain(one_line(str(params.get("message") or done), 40)))
+            message.update(plain(one_line(str(params.get("message") or done), 40)))
 
         bar.update(total=None)
         shown.update("")
