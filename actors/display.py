@@ -1,4 +1,4 @@
-"""Showing other people's text without letting a terminal obey it."""
+"""Escapes untrusted text, so that a terminal shows it and runs no control sequence in it."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Matching text against fixed parts with anything between them, in linear time."""
+"""Patterns in which `*` stands for any text, matched in linear time."""
 
 from typing import Self
 

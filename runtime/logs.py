@@ -1,4 +1,4 @@
-"""The command's log: on stderr, free of secrets and escapes, and never in the event loop's way."""
+"""The command's log. It goes to stderr without secrets or escapes, and never blocks a call."""
 
 import json
 import logging
@@ -66,7 +66,7 @@ class _ThreadHandler(logging.Handler):
             line = self._lines.get()
             with suppress(OSError, ValueError):
                 if sys.stderr is sys.__stderr__:
-                    # Past the buffer, whose lock a stuck write would hold against our exit.
+                    # Bypasses the buffer: a stuck write would hold its lock and block our exit.
                     os.write(2, line.encode())
                 else:
                     sys.stderr.write(line)
@@ -83,6 +83,7 @@ def set_up(level: int, secrets: Iterable[str], *, as_json: bool = False) -> None
 
 
 def hide(secrets: Iterable[str]) -> None:
+    """Adds secrets that are to be removed from all later records."""
     for handler in logging.getLogger().handlers:
         if isinstance(handler.formatter, _Formatter):
             handler.formatter.secrets.update(secrets)

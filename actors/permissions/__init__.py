@@ -1,4 +1,4 @@
-"""The permission rules, which are pure: their syntax, and what they say of a call."""
+"""The permission rules: their syntax, and the decision that they give for a call."""
 
 from .checks import CallerPermissions, ClientLifetime, PermissionCheck, check_call, path_checker
 from .policy import BUILTIN, Policy, RuleMatch, ToolRules, Workspace

@@ -1,4 +1,4 @@
-"""The ruling on one call, by its arguments. For a built-in tool this blocks on the file system."""
+"""Checks one call's arguments against the rules. For a built-in tool this blocks on file I/O."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -28,37 +28,41 @@ if TYPE_CHECKING:
     from .shell import SimpleCommand
 
 _PATH_ARGUMENTS: Final = {"Glob": "path", "Grep": "path", "NotebookEdit": "notebook_path"}
-# A folder is judged as some file within it would be.
+# A folder is checked as a file within it would be. This name stands for any such file.
 _ANY_FILE: Final = "\uffff"
 
 
 @attrs.frozen
 class PermissionCheck:
+    """The result of checking one call."""
+
     rule_match: RuleMatch
-    target: str = ""  # The real path or the host that was judged. Nothing else may be touched.
+    target: str = ""  # The real path or the host that was checked. The tool may touch no other.
 
 
 @attrs.frozen(eq=False)
 class ClientLifetime:
-    """A client, for as long as something may be kept on its behalf."""
+    """Identifies a client that state is kept for. `left` is set when the client has gone."""
 
     left: trio.Event = attrs.field(factory=trio.Event)
 
 
 @attrs.frozen
 class CallerPermissions:
-    """What a built-in tool is told of its caller."""
+    """The caller's identity and permissions, as a built-in tool receives them."""
 
     lifetime: ClientLifetime
     policy: Policy
     check: PermissionCheck
 
     def covers(self, rule_match: RuleMatch) -> bool:
-        """Whether something met on the way is allowed, or was approved with the call."""
+        """Tells whether a file that the call reaches is allowed, or was approved with the call."""
         return rule_match.decision is Decision.ALLOW or rule_match == self.check.rule_match
 
 
 def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> PermissionCheck:
+    """Decides whether a call with these arguments is allowed, needs approval or is denied."""
+
     def applies(rule: Rule) -> bool:
         return isinstance(rule.scope, ArgumentPattern) and _has_argument(arguments, rule.scope)
 
@@ -108,7 +112,7 @@ def check_host(policy: Policy, host: str) -> RuleMatch:
 
 
 def names_host(policy: Policy, host: str) -> bool:
-    """Whether a rule spells out this very host, as a private address requires."""
+    """Tells whether a rule names this host without a wildcard, as a private address requires."""
     return any(
         isinstance(rule.scope, DomainPattern) and rule.scope.pattern.literals == (host,)
         for rule in policy.of_builtin("WebFetch").rules
@@ -116,7 +120,10 @@ def names_host(policy: Policy, host: str) -> bool:
 
 
 def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
-    """A link and its target must both be allowed, and either can be denied."""
+    """Returns a function that checks a path against the rules for `tool`.
+
+    A symlink and its target must both be allowed, and a denial of either denies the path.
+    """
     workspace, tool_rules = policy.workspace, policy.of_builtin(tool)
     assert workspace
     reading, anchors = tool in READERS, workspace.anchors
@@ -150,6 +157,7 @@ def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
 
 
 def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleMatch:
+    """Returns the strictest match among a shell command's parts and redirections."""
     from . import shell
 
     script = shell.parse(command)
@@ -161,7 +169,7 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
         rules, check_path = policy.of_builtin(tool), path_checker(policy, tool)
         for file in dict.fromkeys(files):
             rule_match = _check_unknown(rules) if file is None else check_path(file).rule_match
-            # Who may run anything may also redirect, short of a rule against it.
+            # A client that may run any command may also redirect, unless a rule restricts the file.
             if (
                 rule_match.rule
                 or rule_match.caution
@@ -174,7 +182,7 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
 
 
 def _check_unknown(tool_rules: ToolRules) -> RuleMatch:
-    """For what cannot be told in advance: it could be anything that a rule restricts."""
+    """Checks a command or file that is known only at run time, so that any rule might apply."""
     scoped = [
         rule for rule in tool_rules.rules if isinstance(rule.scope, CommandPattern | PathPattern)
     ]
@@ -196,6 +204,7 @@ def _check_simple_command(tool_rules: ToolRules, part: "SimpleCommand") -> RuleM
 
 
 def _restrictions(tool_rules: ToolRules, part: "SimpleCommand") -> Iterator[RuleMatch]:
+    """Yields a match for each ask or deny rule that applies, or may apply, to a command."""
     spellings = [" ".join(words).lower() for words in part.spellings()]
     for rule in tool_rules.rules:
         if rule.decision is not Decision.ALLOW and isinstance(

@@ -17,11 +17,11 @@ class PathPattern:
     anchor: str  # "//", "~/", "/" or "".
     folder: str  # The part before any wildcard.
     matches_below: Callable[[str], bool] = attrs.field(eq=False)
-    restricts: bool
+    restricts: bool  # Whether it belongs to an ask or deny rule.
 
     @classmethod
     def parse(cls, pattern: str, *, restricts: bool) -> Self:
-        """Raises ValueError."""
+        """Parses the pattern of a rule such as `Read(src/**)`. Raises ValueError."""
         from pathspec import GitIgnoreSpec
 
         if pattern.startswith("!"):
@@ -44,10 +44,10 @@ class PathPattern:
         return cls(anchor.replace("~/", "~"), "/".join(parts[:fixed]), matches_below, restricts)
 
     def locate(self, anchors: Mapping[str, Path]) -> Callable[[str], bool]:
-        """A test for absolute paths, as the file system stands now. Blocks."""
+        """Returns a test for absolute paths, with symlinks resolved as they are now. Blocks."""
         anchor = anchors[self.anchor]
         bases = {os.path.normpath(each / self.folder) for each in (anchor, anchor.resolve())}
-        if self.restricts:  # What is allowed must not grow by a link planted in the pattern's way.
+        if self.restricts:  # Not for allow rules, which a planted symlink would widen.
             bases |= set(map(os.path.realpath, bases))
             bases = {base.lower() for base in bases}
 

@@ -1,4 +1,4 @@
-"""One client's rules, and which of them bear on a tool."""
+"""One client's rules, and the lookup of those that apply to a tool."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -18,10 +18,12 @@ BUILTIN: Final = "builtin"
 
 @attrs.frozen
 class RuleMatch:
+    """A decision, and the rule or other reason behind it."""
+
     decision: Decision
     rule: str | None = None  # None: no rule applied.
     remedy: str = attrs.field(default="", eq=False)  # The rule that would allow it.
-    # Why it asks, where no rule says so. Neither a rule nor a grant can answer that.
+    # Why the call asks although no rule says so. No allow rule or grant overrides this.
     caution: str | None = None
 
     @property
@@ -31,14 +33,15 @@ class RuleMatch:
 
 @attrs.frozen(kw_only=True)
 class Workspace:
-    """Where the built-in tools work."""
+    """The folders that the built-in tools work in, and the files that they must ask about."""
 
     root: Path
     config_folder: Path
     spool: Path  # The output of background jobs.
     guarded: tuple[Path, ...] = ()  # Changing these changes the rules, so it always asks.
-    secret: tuple[Path, ...] = ()  # So does reading these.
-    objection: Callable[[str, bytes], str | None] = attrs.field(eq=False)  # To a tool's arguments.
+    secret: tuple[Path, ...] = ()  # Reading these always asks.
+    # Given a tool's name and arguments, says why the arguments are invalid, if they are.
+    objection: Callable[[str, bytes], str | None] = attrs.field(eq=False)
 
     @property
     def anchors(self) -> Mapping[str, Path]:
@@ -57,6 +60,7 @@ class ToolRules:
     def first_match(
         self, applies: Callable[[Rule], bool], default: Decision | None = None
     ) -> RuleMatch:
+        """Returns the strictest rule that has no scope or that `applies`, or else the default."""
         for rule in self.rules:
             if rule.scope is None or applies(rule):
                 return RuleMatch(rule.decision, rule.text, self.name)
@@ -64,7 +68,7 @@ class ToolRules:
 
     @cached_property
     def general_match(self) -> RuleMatch:
-        """For a call that no rule about arguments fits."""
+        """The match for a call to which no rule about arguments applies."""
         return self.first_match(lambda rule: False)
 
     @cached_property
@@ -74,6 +78,7 @@ class ToolRules:
 
     @property
     def is_hidden(self) -> bool:
+        """Whether every call would be denied, so that the tool is left out of listings."""
         if self.general_match.decision is not Decision.DENY:
             return False
         excepted = any(rule.decision is not Decision.DENY for rule in self.rules)
@@ -106,6 +111,8 @@ class _RuleIndex:
 
 @attrs.frozen
 class Policy:
+    """The rules and the servers of one client."""
+
     rules: tuple[Rule, ...] = ()
     default: Decision = Decision.ALLOW
     servers: frozenset[str] | None = None  # None: all.
@@ -117,6 +124,7 @@ class Policy:
         return self.servers is not None or Decision.DENY in decisions
 
     def sees(self, source: CatalogServer) -> bool:
+        """Tells whether the client may see a server, which it may unless all of it is denied."""
         name = source.spec.name
         if self.servers is not None and name not in self.servers:
             return False
@@ -153,7 +161,7 @@ class Policy:
         for server in servers:
             rules += self._restricting.exact.get(server.lower(), ())
             rules += self._allowing.exact.get(server, ())
-        # A server chooses its tools' names, and must not get another's allowance by them.
+        # A server chooses its tools' names, and must not match another's allow rule by them.
         prefixes = tuple(f"{server}__" for server in servers)
         rules += [
             r for name in full for r in self._allowing.find(name) if r.tool.startswith(prefixes)

@@ -1,7 +1,7 @@
-"""What a shell command would run, read and write.
+"""Finds what a shell command would run, read and write.
 
 The parser is tree-sitter's, not bash's own. So only syntax on which the two are known to agree
-counts as understood, and the rest is searched merely for something to deny.
+counts as understood, and the rest is searched only for something to deny.
 """
 
 import os
@@ -53,7 +53,8 @@ _WRAPPERS: Final = frozenset(
 _SHELLS: Final = frozenset([".", "bash", "dash", "eval", "sh", "source", "trap", "zsh"])
 _HARMLESS_FILES: Final = "/dev/null", "/dev/stdout", "/dev/stderr"
 
-# What only one of the two takes for a space, empty backquotes, and a line continued in a word.
+# Where tree-sitter and bash disagree: empty backquotes, characters that only one of them takes for
+# a space, and a line that is continued within a word.
 _AMBIGUOUS = re.compile(r"``|[\x00-\x08\x0b-\x1f\x7f\ufeff]|(?<![ \t])\\\n|\\[ \t]\\\n")
 _PLAIN_WORD = re.compile(r"(?:[^\s\\`$;&|<>()'\"]|\\[^\n])+")
 _PLAIN_QUOTED = re.compile(r"(?:[^\\`$\"]|\\.|\$(?![({\[]))*", re.DOTALL)
@@ -66,14 +67,14 @@ _EXPANDS = re.compile(r"[$`*?\[{(]")
 
 @attrs.frozen
 class SimpleCommand:
-    """One simple command."""
+    """A simple command in bash's sense: a name and arguments, outside any pipe or list."""
 
     text: str
     words: tuple[str, ...]  # Unquoted, without leading assignments, up to the first that expands.
-    complete: bool  # Whether none does.
+    complete: bool  # Whether no word expands, so that `words` holds them all.
 
     def spellings(self) -> Iterator[tuple[str, ...]]:
-        """Its words, and what they come to without a folder or a wrapper such as `env`."""
+        """Yields the words as written, then without a folder or a wrapper such as `env`."""
         yield self.words
         wrapped = bool(self.words) and os.path.basename(self.words[0]) in _WRAPPERS
         for start in range(min(len(self.words), _MAX_WRAPPER_WORDS if wrapped else 1)):
@@ -84,6 +85,8 @@ class SimpleCommand:
 
 @attrs.define
 class Script:
+    """The commands and files that were found in a command line."""
+
     parts: list[SimpleCommand] = attrs.field(factory=list)
     nested: list[SimpleCommand] = attrs.field(factory=list)  # Handed as text to another shell.
     reads: list[str | None] = attrs.field(factory=list)  # None: a file known only when it runs.
@@ -92,6 +95,7 @@ class Script:
 
 
 def parse(command: str, shells: int = _MAX_SHELLS) -> Script:
+    """Parses a command line. `shells` limits how deep it follows `sh -c` and the like."""
     if len(command) > MAX_LENGTH or not shells:
         return Script(understood=False)
     source = command.encode()
@@ -158,7 +162,7 @@ def _is_understood(node: Node, source: bytes) -> bool:
 
 
 def _is_plain_heredoc(node: Node) -> bool:
-    """Whether it ends where bash would end it, and holds nothing to expand."""
+    """Tells whether a here-document ends where bash would end it, and has nothing to expand."""
     named = node.named_children
     start = next((_text(each) for each in named if each.type == "heredoc_start"), "")
     if not (delimiter := _PLAIN_DELIMITER.fullmatch(start)):
@@ -180,7 +184,7 @@ def _is_lone_assignment(node: Node) -> bool:
 
 
 def _literal(word: str) -> str | None:
-    """None if its value is known only when it runs."""
+    """Returns a word without its quotes, or None if its value is known only at run time."""
     if not _EXPANDS.search(_QUOTED.sub("", word)):
         with suppress(ValueError):
             (value,) = shlex.split(word)

@@ -1,4 +1,4 @@
-"""The syntax of one rule. What restricts ignores letter case; what allows does not."""
+"""The syntax of one rule. Ask and deny rules ignore letter case; allow rules do not."""
 
 import enum
 import re
@@ -24,7 +24,7 @@ _BASH_OPTIONS: Final = "timeout", "description", "run_in_background", "dangerous
 
 
 class Decision(enum.IntEnum):
-    """The greater beats the lesser."""
+    """What a rule says of a call. When several rules apply, the greatest value wins."""
 
     ALLOW = 0
     ASK = 1
@@ -40,6 +40,7 @@ class CommandPattern:
         return self.pattern.matches(command) or self.pattern.matches(f"{command} ")
 
     def could_match(self, beginning: str) -> bool:
+        """Tells whether some command with this beginning would match."""
         first = self.pattern.literals[0]
         open_ended = len(self.pattern.literals) > 1
         return first.startswith(beginning) or (open_ended and beginning.startswith(first))
@@ -68,7 +69,7 @@ class Rule:
 
 
 def parse_rule(text: str, decision: Decision) -> Rule:
-    """Raises ValueError, which says how to write it."""
+    """Parses one rule. Raises ValueError with a message that says how to write it."""
     if not (found := _RULE.fullmatch(text.strip())):
         raise ValueError("write one rule as mcp__server__tool, or as Tool(pattern)")
     tool, specifier = _SPELLINGS.get(found[1].lower(), found[1]), found[2]
@@ -83,7 +84,7 @@ def parse_rule(text: str, decision: Decision) -> Rule:
 
 
 def host_name(text: str) -> str:
-    """One spelling for each host."""
+    """Normalizes a host name to lower-case IDNA, without brackets or a final dot."""
     name = text.lower().strip("[]").rstrip(".")
     with suppress(UnicodeError):
         return name.encode("idna").decode()

@@ -1,4 +1,4 @@
-"""`Write`, `Edit` and `NotebookEdit`."""
+"""The built-in tools `Write`, `Edit` and `NotebookEdit`."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from .read_tool import FilePath, open_regular
 MAX_SIZE: Final = 64 << 20
 _BOM: Final = "\ufeff"
 
-# From the file's text, or None if there is no file, to its new text and what to tell the caller.
+# Takes the file's text, or None if there is no file. Returns the new text and a summary.
 Change = Callable[[str | None], tuple[str, str]]
 
 
@@ -120,6 +120,7 @@ def _rewrite(path: Path, history: ReadHistory, change: Change) -> tuple[FileVers
 
 
 def _read_unchanged(path: Path, history: ReadHistory) -> tuple[str, int]:
+    """Returns a file's text and mode, if it is writable and as the client last read it."""
     with open_regular(path) as file:
         if not (last_read := history.recall(path)):
             raise ToolError(f"{path} exists, and you have not read it. Read it first.")

@@ -56,6 +56,7 @@ class ToolEnvironment:
         self._clients: dict[ClientLifetime, ClientState] = {}
 
     def client_state(self, context: Context) -> ClientState:
+        """Returns the calling client's state, which is kept until that client leaves."""
         if (lifetime := caller_of(context).lifetime) not in self._clients:
             self._clients[lifetime] = ClientState()
             self.nursery.start_soon(self._clean_up_after, lifetime)
@@ -70,7 +71,7 @@ class ToolEnvironment:
                 job.output.unlink(missing_ok=True)
 
     def locate(self, context: Context, given: str) -> Path:
-        """The very file that was judged. Blocks."""
+        """Resolves a path, and refuses it unless it still leads to the checked file. Blocks."""
         real = os.path.realpath(os.path.join(self.root, os.path.expanduser(given or ".")))
         if real != caller_of(context).check.target:
             raise ToolError(f"{given} has come to lead somewhere else. Try again.")

@@ -1,4 +1,4 @@
-"""Changing one cell of a notebook, and nothing else in it."""
+"""Edits one cell of a Jupyter notebook, and leaves the rest as it is."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from runtime.errors import ToolError
 
 
 def edit(text: str, mode: str, cell_id: str, kind: str | None, source: str) -> tuple[str, str]:
-    """The new text, and what was done."""
+    """Returns the notebook's new text, and a summary of the change."""
     try:
         notebook = json.loads(text)
         cells: list[dict[str, Any]] = notebook["cells"]

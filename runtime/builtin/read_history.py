@@ -1,4 +1,4 @@
-"""What one client has read, so that it never overwrites what it has not seen."""
+"""The files that one client has read, so that it never overwrites what it has not seen."""
 
 import os
 from collections import OrderedDict
@@ -9,7 +9,7 @@ import attrs
 
 MAX_FILES: Final = 100
 MAX_BYTES: Final = 25_000_000
-# A bigger file is known by its size and times alone.
+# The content of a bigger file is not kept; it is compared by its inode, size and times.
 MAX_KEPT: Final = 1 << 20
 
 

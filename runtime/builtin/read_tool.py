@@ -1,4 +1,4 @@
-"""`Read`."""
+"""The built-in tool `Read`."""
 
 import base64
 import itertools

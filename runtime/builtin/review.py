@@ -1,4 +1,4 @@
-"""The `review` prompt."""
+"""The built-in prompt `review`, which asks for a review of a git diff."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The built-in tools, put together."""
+"""The in-process server that offers the built-in tools."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -44,6 +44,7 @@ class BuiltinServer:
         )
 
     def objection(self, name: str, arguments: bytes) -> str | None:
+        """Says why the arguments do not fit the tool's schema, or returns None if they do."""
         return self._server._tools[name]._validation_error(arguments)
 
     @asynccontextmanager

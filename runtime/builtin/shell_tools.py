@@ -1,4 +1,4 @@
-"""`Bash` and `TaskStop`."""
+"""The built-in tools `Bash` and `TaskStop`."""
 
 import math
 import os
@@ -94,7 +94,7 @@ class ShellTools:
         return "The task was stopped."
 
     async def _run(self, command: str, seconds: float, sink: Callable[[bytes], None]) -> str | None:
-        """What went wrong, if anything did."""
+        """Runs a command. Returns a description of its failure, or None if it succeeded."""
         environment = self._environment
         shell = Command(["bash", "-c", "--", command], environment.env, environment.root)
         with trio.move_on_after(seconds):

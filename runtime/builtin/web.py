@@ -1,4 +1,4 @@
-"""`WebFetch`."""
+"""The built-in tool `WebFetch`."""
 
 import ipaddress
 import socket
@@ -76,7 +76,7 @@ async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Resp
     headers = _HEADERS | {"host": url.netloc.decode()}
     context = await trio.to_thread.run_sync(network.tls_context)
     async with httpx.AsyncHTTPTransport(context, proxy=proxy) as transport:
-        # By the very address that was checked: asked again, DNS might give another.
+        # Connect to the addresses that were checked, as a second DNS lookup might give others.
         targets = [url] if proxy else [url.copy_with(host=each) for each in addresses]
         for target in targets:
             extensions = {"sni_hostname": host, "timeout": {"connect": TIMEOUT / 4}}
@@ -106,6 +106,7 @@ def _check_redirect(url: "httpx.URL", host: str, caller: CallerPermissions) -> N
 
 
 async def _resolve(host: str, caller: CallerPermissions, *, optional: bool) -> list[str]:
+    """Looks up a host's addresses, and refuses private ones unless a rule names the host."""
     try:
         found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except socket.gaierror:

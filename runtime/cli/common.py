@@ -1,4 +1,4 @@
-"""What every command does: read the config, set up logging, and run until done or told to stop."""
+"""What the commands share: loading the config, setting up logging, and handling signals."""
 
 import logging
 import resource
@@ -20,7 +20,7 @@ from runtime.errors import Error
 
 FAILED: Final = 1
 WRONG_USAGE: Final = 2
-# Stands in for a config file, in what mistakes cite and grants are stored under.
+# Used as the config file's name, which error messages cite and grants are stored under.
 SERVE_CONFIG: Final = "runtime serve"
 
 # Each server and client holds a few descriptors, and the usual soft limit is 256 or 1,024.
@@ -33,6 +33,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class Problem(click.ClickException):
+    """An error that ends the command with a message and an exit status."""
+
     def __init__(self, message: str, exit_code: int = FAILED) -> None:
         super().__init__(printable(message))
         self.exit_code = exit_code  # type: ignore[misc]
@@ -46,6 +48,7 @@ def prepare(
     json_logs: bool = False,
     read: Callable[[Path], Config] = load,
 ) -> Config:
+    """Loads the config, sets up logging, and logs the config's warnings."""
     try:
         config = read(path)
     except ConfigError as error:
@@ -74,7 +77,11 @@ def run_to_exit(
     if_stopped: int = FAILED,
     takes_signal: Callable[[int], bool] = lambda number: False,
 ) -> NoReturn:
-    """A signal that is not taken cancels the work, whose clean-up then runs undisturbed."""
+    """Runs `work` under trio, and exits with the status that it returns.
+
+    A signal for which `takes_signal` returns False cancels the work. Later signals do not interrupt
+    its clean-up.
+    """
     status = if_stopped
 
     async def main() -> None:

@@ -1,4 +1,4 @@
-"""`runtime console`."""
+"""The command `runtime console`."""
 
 import importlib.util
 import subprocess
@@ -46,7 +46,7 @@ def _instance(path: Path) -> Iterator[Instance]:
     if instances := running(path):
         yield instances[-1]
         return
-    # With no `endpoint.http` it serves our pipe, and so ends when we do, however we do.
+    # Without `endpoint.http` it serves our pipe, so it exits with us even if we are killed.
     argv = [sys.executable, "-m", "runtime", "run", str(path)]
     on_http = prepare(path).endpoint.http is not None
     with (

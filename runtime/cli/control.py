@@ -99,7 +99,7 @@ def logs(path: Path, name: str, follow: bool, pid: int | None) -> None:
 
 
 def _overlap(old: list[str], new: list[str]) -> int:
-    """How many lines at the start of a sliding window were seen before. Its first may be cut."""
+    """Counts the lines at the start of `new` that end `old`. The first of `new` may be cut."""
     for count in range(min(len(old), len(new)), 0, -1):
         first, *others = old[-count:]
         if first.endswith(new[0]) and others == new[1:count]:
@@ -153,5 +153,5 @@ def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
 
 
 def _escape_invisible(line: str) -> str:
-    """Instructions can hide in characters that take no room."""
+    """Escapes characters that are not printable, because instructions can hide in them."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -1,4 +1,4 @@
-"""`runtime import`."""
+"""The command `runtime import`."""
 
 import codecs
 import stat

@@ -1,4 +1,4 @@
-"""`runtime login` and `logout`."""
+"""The commands `runtime login` and `runtime logout`."""
 
 import os
 import re
@@ -122,6 +122,7 @@ async def _log_out(config: Config, server: ServerConfig) -> str:
 
 
 async def _prompt_for_authorization(url: str, *, no_browser: bool) -> str | None:
+    """Shows the authorization URL, and returns the redirect URL if the user pastes it."""
     click.echo(f"Open this address to sign in:\n\n  {printable(url)}\n", err=True)
     click.echo(
         "If the browser ends on a page that does not load, paste its address here.", err=True
@@ -141,7 +142,7 @@ async def _prompt_for_authorization(url: str, *, no_browser: bool) -> str | None
 
 def _read_stdin() -> bytes:
     try:
-        return os.read(0, 1 << 16)  # Past sys.stdin, whose lock would hold up our exit.
+        return os.read(0, 1 << 16)  # Bypasses sys.stdin, whose lock would block our exit.
     except OSError:
         return b""
 

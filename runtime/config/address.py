@@ -1,4 +1,4 @@
-"""Where the endpoint listens."""
+"""The address on which the endpoint listens."""
 
 import ipaddress
 import re

@@ -1,4 +1,4 @@
-"""The sections about who is who: `oauth`, `[xaa]`, `[clients]` and `[auth]`."""
+"""Validation of the authentication sections: `oauth`, `[xaa]`, `[clients]` and `[auth]`."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ OPEN_TO_ALL: Final = (
 
 
 def expanded(section: Any, expand: Expander) -> Any:
-    """With variables filled into its texts and paths. Raises Unresolved."""
+    """Returns a section with the variables in its texts and paths expanded. Raises Unresolved."""
     changes: dict[str, object] = {}
     for name, value in attrs.asdict(section, recurse=False).items():
         if isinstance(value, str):

@@ -1,4 +1,4 @@
-"""From plain data to the model's classes. Nothing is coerced, and every mistake is reported."""
+"""Converts plain data to the model's classes. Nothing is coerced, and each mistake is reported."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +24,7 @@ _converter = cattrs.Converter(forbid_extra_keys=True)
 
 
 def structure(table: Mapping[str, Any], kind: type[T]) -> T | list[str]:
-    """The value, or what is wrong with it."""
+    """Converts a table to `kind`, or returns the list of its mistakes."""
     try:
         return _converter.structure(table, kind)
     except cattrs.BaseValidationError as group:

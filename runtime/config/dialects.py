@@ -1,4 +1,4 @@
-"""Other clients' files, put into our terms. Only what differs by more than spelling is here."""
+"""Translates other clients' config files to ours, where they differ by more than spelling."""
 
 import re
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _RENAMED: Final = {
     "transport": "type",
 }
 _MILLISECONDS: Final = {"timeout": "call_timeout", "startuptimeoutms": "connect_timeout"}
-# These steer the other client's own interface or approvals.
+# These configure the other client's own interface or approvals.
 _IGNORED_KEYS: Final = frozenset(
     [
         "description",
@@ -44,13 +44,13 @@ _BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
 
 
 def home_folder(path: Path) -> Path:
-    """What relative paths in this file are relative to."""
+    """Returns the folder against which a config file's relative paths are resolved."""
     folder = path.absolute().parent
     return folder.parent if folder.name in _PROJECT_FOLDERS else folder
 
 
 def translate(table: Table, path: Path, warn: Callable[[str], None]) -> Table:
-    """Raises ValueError."""
+    """Returns a config table in the runtime's own keys. Raises ValueError."""
     nested = table["mcp"] if isinstance(table.get("mcp"), dict) else {}
     mcp_servers_keys = [key for key in table if fold(key) == "mcpservers"]
     foreign = bool(mcp_servers_keys or nested or "inputs" in table or "projects" in table)
@@ -85,7 +85,7 @@ def _merge(groups: list[Any]) -> Table:
 
 
 def _project_servers(table: Table) -> Table:
-    """Claude Code keeps each folder's own servers in its one file."""
+    """Returns the current folder's servers from Claude Code's file, which has every project's."""
     found: Any = table
     for key in "projects", str(Path.cwd()), "mcpServers":
         found = found.get(key) if isinstance(found, dict) else None
@@ -93,7 +93,7 @@ def _project_servers(table: Table) -> Table:
 
 
 def _is_runtime_section(key: str, value: object) -> bool:
-    """Among another client's settings: one of our sections, or a slip of the pen for one."""
+    """Tells whether a key in another client's file is one of our sections, or a typo of one."""
     if fold(key) == "permissions" and isinstance(value, dict):  # Codex has one of its own.
         return any(closest(each, ("allow", "ask", "deny", "default")) for each in value)
     if fold(key) == "auth" and isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""`${VAR}` and `${VAR:-default}`, and the forms that editors add."""
+"""Expansion of `${VAR}`, `${VAR:-default}`, and the forms that editors add."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _REFERENCE = re.compile(
 
 
 class Unresolved(Exception):
-    """Something that this entry needs is not there."""
+    """An entry needs a variable, a file or a value that is missing or unusable."""
 
 
 class Expander:

@@ -1,4 +1,4 @@
-"""From a file to plain data."""
+"""Reads a TOML or JSON config file into plain data."""
 
 import json
 import re
@@ -57,7 +57,7 @@ def _parse_json(text: str) -> Any:
 
 
 def _blank(found: re.Match[str]) -> str:
-    """Strings stay. The rest turns into spaces, so that errors name the right line and column."""
+    """Replaces a comment or a comma by spaces, so that errors name the right line and column."""
     return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
 
 

@@ -1,4 +1,4 @@
-"""Gathering the servers from other clients' files. Nothing is run, expanded or changed there."""
+"""Collects the servers from other clients' files, without running or expanding anything."""
 
 import os
 import sys
@@ -67,7 +67,7 @@ class Importer:
                 note(f"{name}: {remark}")
 
     def _add(self, name: str, entry: Table, file: ClientFile) -> str | None:
-        """What the user should know about it."""
+        """Adds a server unless it is unusable or a duplicate. Returns any note for the user."""
         if not entry.keys() & {"command", "url", "factory"}:
             return "not imported: it has no command or url"
         if self._is_this_runtime(entry):
@@ -94,13 +94,13 @@ class Importer:
 
     def _identity(self, entry: Table) -> list[object]:
         keys = "command", "args", "env", "env_file", "url", "headers", "factory"
-        # These are where a server runs if nobody has said otherwise.
+        # A server runs in one of these folders by default, so they count as the same.
         usual = None, str(Path.cwd()), str(dialects.home_folder(self.target))
         folder = None if entry.get("cwd") in usual else entry["cwd"]
         return [folder, *(_replaced(entry.get(key), "${env:", "${") for key in keys)]
 
     def _relocated(self, entry: Table, file: ClientFile) -> Table:
-        """Paths were relative to the old file, and must go on meaning the same."""
+        """Rewrites paths that were relative to the old file, so that they keep their meaning."""
         home = dialects.home_folder(file.path) if file.of_project else Path.cwd()
         if home == dialects.home_folder(self.target):
             return entry
@@ -114,7 +114,7 @@ class Importer:
 
 
 def client_files() -> Iterator[ClientFile]:
-    """The project's files come first, as they do in the clients."""
+    """Yields the other clients' files that exist. As in the clients, the project's come first."""
     home, here = Path.home(), Path.cwd()
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     apps = home / "Library/Application Support" if sys.platform == "darwin" else usual
@@ -146,7 +146,7 @@ def _claude_file() -> Path:
 
 @cache
 def _disabled_in_claude_code() -> list[object]:
-    """In Claude Code, for this folder."""
+    """Returns the names of the servers that Claude Code has disabled for the current folder."""
     try:
         project = read_table(_claude_file())["projects"][str(Path.cwd())]
         return [*project.get("disabledMcpServers", ()), *project.get("disabledMcpjsonServers", ())]
@@ -155,7 +155,7 @@ def _disabled_in_claude_code() -> list[object]:
 
 
 def normalized(entry: Table, kind: type = ServerConfig) -> Table:
-    """With our spelling of each key, and values that TOML has a form for."""
+    """Returns an entry with our spelling of each key, and with values that TOML can hold."""
     spellings = {fold(key): key for key in keys_of(kind)}
     respelled = {spellings.get(fold(key), key): _plain(value) for key, value in entry.items()}
     if isinstance(respelled.get("oauth"), dict):

@@ -1,4 +1,4 @@
-"""The steps from a path to a Config."""
+"""Loads a config: reads, translates, converts, expands and validates it."""
 
 import os
 import time
@@ -26,7 +26,7 @@ _NAME_LENGTHS: Final = range(16, 129)
 
 
 def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
-    """Raises ConfigError."""
+    """Loads the config file at `path`. Raises ConfigError."""
     now = time.time()
     return attrs.evolve(from_table(read_table(path), path, environ), read_at=now)
 
@@ -34,7 +34,7 @@ def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
 def from_table(
     table: dict[str, Any], path: Path, environ: Mapping[str, str] = os.environ
 ) -> Config:
-    """As if the file at `path` held this. Raises ConfigError."""
+    """Builds a Config as if the file at `path` held `table`. Raises ConfigError."""
     warnings: list[str] = []
     try:
         table = dialects.translate(table, path, warnings.append)
@@ -65,7 +65,11 @@ def from_table(
 
 
 def _with_sections_expanded(config: Config, path: Path, expand: Expander) -> Config:
-    """Here a missing variable is a mistake: to run without a guard is worse than not to run."""
+    """Expands the variables in the sections other than `[servers]`.
+
+    A missing variable is an error here, because running without a token or an audit log is worse
+    than not running.
+    """
 
     def expanded(where: str, section: Any) -> Any:
         try:

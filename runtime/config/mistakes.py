@@ -1,4 +1,4 @@
-"""Saying what is wrong with a config. Values may be secrets, so only keys are ever quoted."""
+"""Reports what is wrong with a config. Values may be secrets, so only keys are quoted."""
 
 import difflib
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ class ConfigError(Error):
 
 
 def fold(key: str) -> str:
-    """`envFile`, `ENV_FILE` and `env-file` are all `env_file`."""
+    """Normalizes a key, so that `envFile`, `ENV_FILE` and `env-file` all equal `env_file`."""
     return key.lower().replace("_", "").replace("-", "")
 
 

@@ -1,4 +1,4 @@
-"""The sections about who may do what: `[permissions]`, `[builtin]` and `[channels]`."""
+"""Validation of the permission sections: `[permissions]`, `[builtin]` and `[channels]`."""
 
 import os
 import re
@@ -49,7 +49,7 @@ def mistakes_in(config: Config) -> Iterator[str]:
 
 
 def warnings_about(config: Config) -> Iterator[str]:
-    """What is valid, but would do nothing. A deny rule with a slip in it guards nothing."""
+    """Yields warnings about valid settings that do nothing, such as a deny rule with a typo."""
     names = {f"mcp__{each}".lower() for pair in slugs(config.servers).items() for each in pair}
     prefixes = tuple(
         safe(s.prefix).lower() for s in config.servers.values() if s.prefix is not None

@@ -1,4 +1,4 @@
-"""Which parts of a server's entry must never be shown. When in doubt, a value is a secret."""
+"""Finds the values in a server's entry that must never be shown. A doubtful value is hidden."""
 
 import itertools
 import re
@@ -10,7 +10,7 @@ from .model import ServerConfig
 _SECRET_NAME = re.compile(r"token|key|secret|pass|auth|credential|cookie", re.IGNORECASE)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^@/\s]+)@")
 _PATH = re.compile(r"(?:~|\.{0,2})/")
-# Scrubbing a shorter text would garble every message, and give the text away by doing so.
+# Scrubbing a shorter text would garble every message, and would reveal the text by doing so.
 _SHORTEST = 4
 _SHORTEST_UNNAMED = 12
 
@@ -39,7 +39,7 @@ def _candidates(server: ServerConfig, variables: Mapping[str, str]) -> Iterator[
 
 
 def with_parts(value: str) -> Iterator[str]:
-    """A server may echo the token of "Bearer TOKEN" alone, or one line of a key."""
+    """Yields a secret, and the parts that a server may echo alone: a bare token, or one line."""
     yield value.strip()
     if scheme := re.match(r"(?i)(?:bearer|basic|token) +", value):
         yield value[scheme.end() :]

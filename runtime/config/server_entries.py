@@ -1,4 +1,4 @@
-"""Making one server's entry final: its type inferred, its variables and paths filled in."""
+"""Validates one server's entry, infers its type, and expands its variables and paths."""
 
 import os
 import re
@@ -43,7 +43,11 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
 
 
 def resolve(server: ServerConfig, environ: Mapping[str, str], folder: Path) -> ServerConfig:
-    """What only this machine gets wrong becomes the server's `problem`, and spares the rest."""
+    """Returns a server's entry with its type, variables, paths and secrets filled in.
+
+    A fault that depends on the machine, such as an unset variable, becomes the server's `problem`,
+    so that the other servers still start.
+    """
     expand = Expander(environ, folder)
     try:
         server = _expanded(server, expand)

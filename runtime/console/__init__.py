@@ -1,4 +1,4 @@
-"""The terminal console. Textual is asyncio, so this is a process of its own, and a client."""
+"""The terminal console. Textual needs asyncio, so it runs as a client in its own process."""
 
 from .app import Console
 

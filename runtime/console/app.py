@@ -1,4 +1,4 @@
-"""The console's frame: its two connections, its tabs, and the dialogs that interrupt them."""
+"""The console's application: its two connections, its tabs and its dialogs."""
 
 import asyncio
 from functools import partial
@@ -28,7 +28,7 @@ _INITIALIZE_PARAMS = {
 
 
 class Console(App[str]):
-    """Exits with the reason, if it was not the user's wish."""
+    """The Textual application. It returns the reason for its exit, unless the user quit."""
 
     TITLE = "runtime"
     ENABLE_COMMAND_PALETTE = False
@@ -97,7 +97,7 @@ class Console(App[str]):
             pane.update()
 
     async def _ask(self, kind: type[Dialog], params: Json) -> Json:
-        """Cancelled when someone else has answered first."""
+        """Shows a dialog and returns its answer. It is cancelled if someone else answers first."""
         async with self._dialog_lock:
             dialog, answers = kind(params), asyncio.Queue[Json | None]()
             try:

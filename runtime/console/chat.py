@@ -86,7 +86,10 @@ class Chat(Vertical):
             self._busy = False
 
     async def _expand(self, line: str) -> str:
-        """`/name value` or `/name argument=value`. Raises ValueError or RequestError."""
+        """Returns the text of the prompt that `/name value` or `/name argument=value` asks for.
+
+        Raises ValueError or RequestError.
+        """
         command, *words = shlex.split(line)
         if not (prompt := self._prompts.get(command)):
             usages = map(_usage, self._prompts.values())

@@ -26,7 +26,10 @@ class Conversation:
     async def turn(
         self, text: str, on_text: Callable[[str], None], on_note: Callable[[str], None]
     ) -> None:
-        """Raises AnthropicError or RequestError. However it ends, another turn can follow."""
+        """Sends the user's message, and runs the model's tool calls until it has finished.
+
+        Raises AnthropicError or RequestError. However it ends, another turn can follow.
+        """
         self._messages.append({"role": "user", "content": text})
         async with anthropic.AsyncAnthropic() as client:
             for _ in range(_MAX_ROUNDS):
@@ -40,7 +43,7 @@ class Conversation:
         on_text: Callable[[str], None],
         on_note: Callable[[str], None],
     ) -> bool:
-        """Whether the model has results to look at."""
+        """Streams one reply and runs its tool calls. Returns whether the model must go on."""
         tools: list[Any] = list(
             map(anthropic_form, (await self._mcp.request("tools/list"))["tools"])
         )

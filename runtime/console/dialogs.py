@@ -1,4 +1,4 @@
-"""What the runtime asks the person at the console."""
+"""The dialogs in which the person at the console answers approvals and elicitations."""
 
 import json
 
@@ -26,7 +26,7 @@ class Dialog(ModalScreen[Json]):
 
 
 class ApprovalDialog(Dialog):
-    AUTO_FOCUS = "#deny"  # It may open under the fingers of someone who is typing.
+    AUTO_FOCUS = "#deny"  # It may open while the user is typing, and Enter must not approve.
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):

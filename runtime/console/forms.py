@@ -12,12 +12,15 @@ from actors.display import one_line, printable
 from .peer import Json
 from .text import paragraph, plain
 
-_ALL = ""  # The one field of a schema that names none.
+_ALL = ""  # Names the single field that is shown for a schema without properties.
 
 
 class Form(VerticalGroup):
     def __init__(self, schema: object, *, prefilled: bool) -> None:
-        """A tool applies its own defaults. An elicitation wants them sent back."""
+        """Builds the form. `prefilled` fills in the schema's defaults.
+
+        An elicitation wants its defaults sent back, whereas a tool applies its own.
+        """
         super().__init__()
         self._prefilled = prefilled
         root = _object(schema)
@@ -60,7 +63,7 @@ class Form(VerticalGroup):
             yield self._widgets[name]
 
     def values(self) -> Json:
-        """Raises ValueError, which says what to correct."""
+        """Returns what was entered. Raises ValueError with a message that says what to correct."""
         values: Json = {}
         for name, widget in self._widgets.items():
             field = self._fields[name]
@@ -79,7 +82,7 @@ def _object(value: object) -> Json:
 
 
 def _simplified(schema: object, root: Json) -> Json:
-    """Seen through one reference, and through "or null"."""
+    """Returns a field's schema with one `$ref` resolved and any "or null" removed."""
     field = _object(schema)
     options = field["anyOf"] if isinstance(field.get("anyOf"), list) else []
     if len(others := [each for each in options if each != {"type": "null"}]) == 1:

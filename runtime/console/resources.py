@@ -1,4 +1,4 @@
-"""Browsing resources."""
+"""The pane that lists and reads resources."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""The servers, live, with the log of the one under the cursor."""
+"""The pane that shows each server's current state, and the log of the selected one."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""Other people's text, with no markup and no escapes."""
+"""Shows untrusted text, with neither markup nor terminal escapes interpreted."""
 
 from rich.text import Text
 from textual.widgets import Static

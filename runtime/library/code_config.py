@@ -1,4 +1,4 @@
-"""Configs from a program's own values: servers and settings given in code."""
+"""Builds a Config from the servers and settings that a program gives in code."""
 
 import os
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Server: TypeAlias = "InProcessServer | Mapping[str, Any] | MCPServer[Any] | SdkServer[Any]"
 
-# Stands in for a config file, in what mistakes cite and grants are stored under.
+# Used as the config file's name, which error messages cite and grants are stored under.
 _NO_FILE: Final = "open_runtime"
 _PLACEHOLDER: Final = {"factory": "given:in_code"}
 
@@ -32,14 +32,14 @@ def make_config(
     settings: Mapping[str, Any],
     runner: Runner | None,
 ) -> Config:
-    """Blocks. Raises ConfigError."""
+    """Combines an optional file with servers and settings. Blocks. Raises ConfigError."""
     path = Path(_NO_FILE) if file is None else Path(file)
     table = ({} if file is None else read_table(path)) | _plain(settings)
     return _config(table, path, servers, runner)
 
 
 def with_server(config: Config, name: str, server: Server, runner: Runner | None) -> Config:
-    """Raises ConfigError."""
+    """Returns the config with one more server. Raises ConfigError."""
     # The one section that an entry can depend on.
     table = {"xaa": {"issuer": config.xaa.issuer, "client_id": "-"}} if config.xaa else {}
     added = _config(table, config.path, {name: server}, runner).servers
@@ -75,7 +75,7 @@ def _config(
 
 
 def _plain(value: Any) -> Any:
-    """As a file would give it."""
+    """Converts a Python value to the types that reading a config file would give."""
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -30,7 +30,7 @@ Runner: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 
 class Context:
-    """A tool gets one in any parameter of this type, which its schema leaves out."""
+    """The context of one call. A tool gets it in a parameter of this type, outside its schema."""
 
     def __init__(
         self, report: Callable[[float, float | None, str | None], object], caller: Any
@@ -50,7 +50,7 @@ class Context:
 
 
 class FunctionTool(Tool, Generic[P, R]):
-    """What `@tool` makes. It can still be called as the function that it was."""
+    """A tool made by `@tool`. It can still be called as the original function."""
 
     def __init__(self, function: Callable[P, R], definition: Mapping[str, Any]) -> None:
         self._function = function

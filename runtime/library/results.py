@@ -1,4 +1,4 @@
-"""What a tool returned, for a program and for a model."""
+"""The result of a tool call, in forms for a program and for a model."""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -38,7 +38,7 @@ class Result:
 
     @property
     def content(self) -> list[dict[str, Any]]:
-        """The blocks, as MCP defines them."""
+        """The content blocks, as MCP defines them."""
         if self._content is None:
             self._content = read(self._fields, "content", _BLOCKS) or []
         return self._content
@@ -62,7 +62,7 @@ class Result:
 
     @property
     def text(self) -> str:
-        """For a model: at most 100,000 characters. `full_text` has the rest."""
+        """The result as text for a model, cut at 100,000 characters. `full_text` is not cut."""
         if len(whole := self.full_text) <= MAX_TEXT:
             return whole
         shown = MAX_TEXT - _ROOM_FOR_NOTE

@@ -1,4 +1,4 @@
-"""From a function's type hints to its JSON Schemas, and from JSON to its arguments."""
+"""Derives JSON Schemas from a function's type hints, and decodes its arguments from JSON."""
 
 import inspect
 import typing
@@ -9,11 +9,11 @@ import msgspec
 
 
 class Signature:
-    """Raises TypeError for a function that cannot be described."""
+    """A function's schemas and argument decoder. Raises TypeError if it has no JSON form."""
 
     def __init__(self, function: Callable[..., Any], context_type: type) -> None:
         hints = typing.get_type_hints(function, include_extras=True)
-        self.context: str | None = None  # The parameter that takes it.
+        self.context: str | None = None  # The name of the parameter that takes the Context.
         fields: list[Any] = []
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -35,7 +35,7 @@ class Signature:
         self.output_schema = returned if returned.get("type") == "object" else None
 
     def arguments(self, data: bytes | msgspec.Raw) -> dict[str, Any]:
-        """Raises msgspec.DecodeError."""
+        """Decodes and validates a call's arguments. Raises msgspec.DecodeError."""
         return msgspec.structs.asdict(self._decode(data))
 
 
@@ -55,7 +55,7 @@ def _field(name: str, hint: Any, default: Any) -> tuple[str, Any, Any]:
 
 
 def _schema(hint: Any) -> dict[str, Any]:
-    """With the root written out, as MCP requires."""
+    """Returns a type's JSON Schema with the root written out, not a `$ref`, as MCP requires."""
     definitions: dict[str, Any] = {}
 
     def of_model(kind: type) -> dict[str, Any]:

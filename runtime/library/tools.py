@@ -1,4 +1,4 @@
-"""A tool, wherever it runs."""
+"""The library's `Tool`, which stands for a server's tool or a Python function alike."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
@@ -39,11 +39,11 @@ class Tool:
         return await self._invoke(arguments or {}, progress)
 
     def to_anthropic(self) -> dict[str, Any]:
-        """For `tools` in the Messages API."""
+        """Returns the definition as an item of `tools` in the Messages API."""
         return anthropic_form(self.definition)
 
     def to_openai(self, *, responses: bool = False) -> dict[str, Any]:
-        """For `tools` in the Chat Completions API, or in the Responses API."""
+        """Returns the definition as an item of `tools` in the Chat Completions or Responses API."""
         function = {
             "name": self.name,
             "description": self.description,
