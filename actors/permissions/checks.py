@@ -70,9 +70,8 @@ def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> Perm
         return PermissionCheck(tool_rules.first_match(applies))
     tool, check = tool_rules.name, PermissionCheck(tool_rules.first_match(applies, Decision.ALLOW))
     if tool == "Bash":
-        check = PermissionCheck(
-            _check_command(policy, tool_rules, read(arguments, "command", str) or "")
-        )
+        command = read(arguments, "command", str) or ""
+        check = PermissionCheck(_check_command(policy, tool_rules, command))
     elif tool == "WebFetch":
         host = host_of(read(arguments, "url", str) or "")
         check = PermissionCheck(check_host(policy, host), host)
@@ -161,20 +160,16 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
     from . import shell
 
     script = shell.parse(command)
-    matches = [_check_simple_command(tool_rules, part) for part in script.parts] or [
-        tool_rules.general_match
-    ]
+    matches = [_check_simple_command(tool_rules, part) for part in script.parts]
+    matches = matches or [tool_rules.general_match]
     matches += [match for part in script.nested for match in _restrictions(tool_rules, part)]
+    allows_any_command = tool_rules.general_match.decision is Decision.ALLOW
     for tool, files in ("Read", script.reads), ("Edit", script.writes):
         rules, check_path = policy.of_builtin(tool), path_checker(policy, tool)
         for file in dict.fromkeys(files):
             rule_match = _check_unknown(rules) if file is None else check_path(file).rule_match
             # A client that may run any command may also redirect, unless a rule restricts the file.
-            if (
-                rule_match.rule
-                or rule_match.caution
-                or tool_rules.general_match.decision is not Decision.ALLOW
-            ):
+            if rule_match.rule or rule_match.caution or not allows_any_command:
                 matches.append(rule_match)
     if not script.understood:
         matches.append(_check_unknown(tool_rules))
@@ -207,12 +202,9 @@ def _restrictions(tool_rules: ToolRules, part: "SimpleCommand") -> Iterator[Rule
     """Yields a match for each ask or deny rule that applies, or may apply, to a command."""
     spellings = [" ".join(words).lower() for words in part.spellings()]
     for rule in tool_rules.rules:
-        if rule.decision is not Decision.ALLOW and isinstance(
-            command := rule.scope, CommandPattern
-        ):
-            if any(map(command.matches, [part.text.lower(), *spellings])):
-                yield RuleMatch(rule.decision, rule.text)
-            elif not part.complete and any(
-                command.could_match(f"{each} ".lstrip()) for each in spellings
-            ):
-                yield _may_apply(rule)
+        if rule.decision is Decision.ALLOW or not isinstance(pattern := rule.scope, CommandPattern):
+            continue
+        if any(map(pattern.matches, [part.text.lower(), *spellings])):
+            yield RuleMatch(rule.decision, rule.text)
+        elif not part.complete and any(pattern.could_match(f"{s} ".lstrip()) for s in spellings):
+            yield _may_apply(rule)

@@ -22,11 +22,9 @@ from .shell_tools import ShellTools
 class BuiltinServer:
     def __init__(self, root: Path, spool: Path, env: Mapping[str, str], launcher: Launcher) -> None:
         self._environment = environment = ToolEnvironment(root, spool, env, launcher)
-        edit_tools, search_tools, shell_tools = (
-            EditTools(environment),
-            SearchTools(environment),
-            ShellTools(environment),
-        )
+        edit_tools = EditTools(environment)
+        search_tools = SearchTools(environment)
+        shell_tools = ShellTools(environment)
         read_only_tool = partial(tool, read_only=True, open_world=False)
         destructive_tool = partial(tool, destructive=True, open_world=False)
         self._server = InProcessServer(

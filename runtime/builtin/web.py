@@ -66,10 +66,8 @@ async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Resp
 
     if url.scheme not in ("http", "https") or not url.host:
         raise ToolError("Only http and https URLs can be fetched.")
-    host, proxy = (
-        host_name(url.raw_host.decode()),
-        network.proxy_for(url.scheme, url.netloc.decode()),
-    )
+    host = host_name(url.raw_host.decode())
+    proxy = network.proxy_for(url.scheme, url.netloc.decode())
     if host != caller.check.target:
         _check_redirect(url, host, caller)
     addresses = await _resolve(host, caller, optional=proxy is not None)

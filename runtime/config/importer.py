@@ -57,11 +57,8 @@ class Importer:
             ):
                 entry["disabled"] = True
             server = structure(entry, ServerConfig)
-            if (
-                mistakes := server
-                if isinstance(server, list)
-                else list(server_entries.mistakes_in(server))
-            ):
+            mistakes = server if isinstance(server, list) else [*server_entries.mistakes_in(server)]
+            if mistakes:
                 note(f"{name}: not imported: {'; '.join(mistakes)}")
             elif remark := self._add(name, self._relocated(normalized(entry), file), file):
                 note(f"{name}: {remark}")
