@@ -1,6 +1,7 @@
 """The console, driven by Textual's pilot in a thread, against a real instance."""
 
 import asyncio
+import importlib
 import json
 
 import pytest
@@ -120,6 +121,8 @@ async def test_another_clients_call_is_approved_or_answered_elsewhere(drive, gat
 
 @pytest.mark.parametrize("tool", ["mirror", "sleep"])
 async def test_a_chat_turn_with_a_tool(drive, gateway, nursery, monkeypatch, tool):
+    # Left to the console, this slow import competes with the pilot and can outlast its patience.
+    importlib.import_module("anthropic")
     api = MessagesApi(f"mcp__p__{tool}", {"seconds": 999})
     for name, value in (await api.start(nursery)).items():
         monkeypatch.setenv(name, value)
