@@ -4,6 +4,7 @@ import fnmatch
 import subprocess
 from pathlib import Path
 
+import attrs
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -253,3 +254,84 @@ def test_domains():
         ("https://X.example.com.:8/", DENY),
     ]:
         assert on_builtin(policy, "WebFetch", url=url) is wanted
+
+
+def test_a_url_that_cannot_be_parsed_matches_no_domain():
+    policy = policy_of(allow=["WebFetch(domain:example.com)"])
+    assert on_builtin(policy, "WebFetch", url="https://[example.com") is ASK
+
+
+def test_a_client_gets_no_tool_of_a_server_outside_its_list():
+    policy = attrs.evolve(policy_of(allow=["mcp__b"]), servers=frozenset(["a"]))
+    assert [on_tool(policy, server, "t") for server in "ab"] == [ALLOW, DENY]
+    assert [policy.sees(source_of(server)) for server in "ab"] == [True, False]
+
+
+def test_a_rule_about_an_option_of_bash():
+    policy = policy_of(allow=["Bash"], deny=["Bash(run_in_background:true)"])
+    assert on_builtin(policy, "Bash", command="ls", run_in_background=True) is DENY
+    assert on_builtin(policy, "Bash", command="ls", run_in_background=False) is ALLOW
+
+
+def test_a_path_pattern_cannot_be_negated():
+    with pytest.raises(ValueError, match="cannot be negated"):
+        parse_rule("Read(!public)", DENY)
+
+
+def test_a_link_widens_a_deny_rule_but_no_allow_rule(tmp_path):
+    root, outside = tmp_path / "root", tmp_path / "outside"
+    root.mkdir()
+    outside.mkdir()
+    (root / "link").symlink_to(outside)
+    for lists, wanted in ({"allow": ["Edit(link/**)"]}, ASK), ({"deny": ["Edit(link/**)"]}, DENY):
+        assert on_builtin(policy_of(root, **lists), "Edit", file_path=f"{outside}/a") is wanted
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param("echo " + "a" * 100_000, id="too long"),
+        pytest.param("( " * 100 + "echo" + " )" * 100, id="too deep"),
+        pytest.param("eval eval eval echo", id="too many shells"),
+        "echo <<E-F\ntext\nE-F",
+        "echo $'a\\'b'",
+        "env $program",
+        "(echo a",
+        "echo a\x01b",
+        "echo a;#b",
+        "echo \\ =",
+        "echo `echo a\\b`",
+        "echo $`echo`",
+        "[[ a ]]",
+        "((a))",
+        "echo <<E\ntext\n E",
+        "echo <<E | echo\ntext\nE",
+        "bash -s argument",
+    ],
+)
+def test_a_command_that_cannot_be_fully_checked_asks(tmp_path, command):
+    policy = policy_of(tmp_path, allow=["Bash"], deny=["Bash(rm *)"])
+    assert on_builtin(policy, "Bash", command=command) is ASK
+
+
+def test_redirections_are_checked_in_a_nested_shell_and_behind_a_tilde(tmp_path):
+    policy = policy_of(tmp_path, allow=["Bash"], deny=["Read(.env)", "Edit(.env)"])
+    assert on_builtin(policy, "Bash", command="sh -c 'echo < .env'") is DENY
+    assert on_builtin(policy, "Bash", command="echo > '~/a'") is ASK
+
+
+def test_a_link_can_be_denied_though_its_target_is_allowed(tmp_path):
+    (tmp_path / "a.pem").symlink_to(tmp_path / "plain")
+    policy = policy_of(tmp_path, deny=["Read(*.pem)"])
+    assert on_builtin(policy, "Read", file_path="a.pem") is DENY
+
+
+def test_a_folder_is_denied_when_every_file_in_it_is(tmp_path):
+    (tmp_path / "keys").mkdir()
+    assert on_builtin(policy_of(tmp_path, deny=["Read(keys/*)"]), "Grep", path="keys") is DENY
+
+
+def test_reading_a_secret_file_asks_despite_an_allow_rule(tmp_path):
+    policy = policy_of(tmp_path, allow=["Read"])
+    workspace = attrs.evolve(policy.workspace, secret=(tmp_path / ".env",))
+    assert on_builtin(attrs.evolve(policy, workspace=workspace), "Read", file_path=".env") is ASK
