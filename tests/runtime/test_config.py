@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from runtime.config import Address, Config, ConfigError, ServerConfig, load
 from runtime.config.converter import keys_of
+from runtime.config.files import MAX_SIZE
 
 
 @pytest.fixture
@@ -199,3 +200,138 @@ def test_any_content_loads_or_is_explained(read, entry, sections):
         assert "config.toml: " in str(error)
     else:
         assert config.servers["a"].name == "a"
+
+
+TOKEN = "t" * 16
+ISSUER = {"issuer": "https://id.test", "audience": "us"}
+BY_SUBJECT = {"clients": {"a": {"subject": "*"}}}
+PROVIDER = {"issuer": "https://id.test", "client_id": "us"}
+
+
+def one_server(**entry):
+    return {"servers": {"a": entry}}
+
+
+def with_oauth(**oauth):
+    return one_server(url="https://a.test", oauth=oauth)
+
+
+UNSAFE_CONFIGS = [
+    ({"endpoint": {"http": "box.test:80"}}, "beyond loopback"),
+    ({"endpoint": {"http": "65536"}}, "expected HOST:PORT"),
+    ({"endpoint": {"tls_key": "key.pem"}}, "give `tls_cert` too"),
+    ({"clients": {" ": {"token": TOKEN}}}, "each client needs a name"),
+    ({"clients": {"a": {}}}, "give either `token` or `subject`"),
+    ({"clients": {"a": {"token": TOKEN, "subject": "s"}}}, "give either `token` or `subject`"),
+    ({"clients": {"a": {"token": TOKEN}, "b": {"token": TOKEN}}}, "has the same token"),
+    ({"clients": {"a": {"token": TOKEN[1:]}}}, "needs 16 or more"),
+    ({"clients": {"a": {"token": f"{TOKEN} {TOKEN}"}}}, "and no spaces"),
+    ({"clients": {"a": {"token": "${UNSET_FOR_THIS_TEST}"}}}, "clients.a: the variable UNSET"),
+    ({"clients": {"a": {"token": TOKEN, "servers": ["b"]}}}, "no server is named `b`"),
+    ({"clients": {"a": {"token": TOKEN, "deny": ["Bash("]}}}, "clients.a.deny[0]: `Bash(` is not"),
+    (BY_SUBJECT, "add [auth]"),
+    ({"auth": ISSUER}, "no client has a `subject`"),
+    ({"auth": ISSUER | {"issuer": "http://id.test"}} | BY_SUBJECT, "auth.issuer: expected an"),
+    ({"auth": ISSUER | {"issuer": "https://"}} | BY_SUBJECT, "auth.issuer: expected an"),
+    ({"auth": ISSUER | {"issuer": "https://["}} | BY_SUBJECT, "auth.issuer: expected an"),
+    ({"auth": ISSUER | {"jwks_url": "http://id.test"}} | BY_SUBJECT, "auth.jwks_url: expected an"),
+    ({"xaa": PROVIDER | {"issuer": "http://id.test"}}, "xaa.issuer: expected an https URL"),
+    ({"xaa": PROVIDER | {"callback_port": 65536}}, "xaa.callback_port: expected a port"),
+    (one_server(command="x", oauth={}), "only an http, sse or ws server"),
+    (with_oauth(xaa=True, client_id="us"), "add [xaa]"),
+    (with_oauth(client_secret="sesame"), "give `client_id` too"),
+    (with_oauth(grant="client_credentials", client_id="us"), "needs `client_secret` or"),
+    (with_oauth(callback_port=65536), "oauth.callback_port: expected a port"),
+    (with_oauth(auth_server_metadata_url="http://id.test"), "server_metadata_url: expected an"),
+    (with_oauth(client_metadata_url="http://id.test"), "client_metadata_url: expected an"),
+    (one_server(url="https://a.test", headers={"A: b": "c"}), "a name in `headers`"),
+    (one_server(command="x", env={"A=B": "c"}), "a name in `env`"),
+    ({"permissions": {"deny": ["Read(!a)"]}}, "permissions.deny[0]: `Read(!a)` is not a rule"),
+    ({"builtin": {}, "servers": {"builtin": {"command": "x"}}}, "[builtin] has this name"),
+    ({"builtin": {"exclude_tools": ["Shell"]}}, "`Shell` is none of"),
+    ({"mcpServers": {}, "permisions": {"deny": ["Bash"]}}, "did you mean `permissions`?"),
+]
+
+
+@pytest.mark.parametrize(("table", "complaint"), UNSAFE_CONFIGS)
+def test_an_unsafe_or_incomplete_setting_is_refused(read, table, complaint):
+    with pytest.raises(ConfigError) as error:
+        read(table)
+    assert complaint in str(error.value) and TOKEN[1:] not in str(error.value)
+
+
+def test_an_issuer_on_loopback_needs_no_tls(read):
+    assert read({"auth": ISSUER | {"issuer": "http://localhost:9"}} | BY_SUBJECT).auth
+
+
+@pytest.mark.parametrize(
+    ("rule", "warning"),
+    [
+        ("mcp__gthub", "did you mean `mcp__github`?"),
+        ("delete", "write it as mcp__server__tool"),
+        ("Read(/etc/hosts)", "starts at the config's folder"),
+        ("Read(//etc/hosts)", None),
+        ("Read(/not-at-the-top)", None),
+        ("mcp__GitHub__delete", None),
+        ("mcp__*__delete", None),
+    ],
+)
+def test_a_deny_rule_that_would_do_nothing_is_warned_of(read, rule, warning):
+    config = read({"servers": {"github": {"command": "x"}}, "permissions": {"deny": [rule]}})
+    assert [warning in each for each in config.warnings] == [True] * bool(warning)
+
+
+def test_a_channel_that_could_never_speak_is_warned_of(read):
+    table = one_server(command="x", plugin="chat@market", protocol="modern")
+    (warning,) = read(table | {"channels": {"allow": ["chat@market"]}}).warnings
+    assert "needs the legacy era" in warning
+
+
+@pytest.mark.parametrize(
+    ("entry", "problem"),
+    [
+        ({"url": "https://a.test", "headers": {"A": "b\r\nC: d"}}, "holds a line break"),
+        ({"url": "ftp://a.test"}, "its url is not valid"),
+        ({"url": "https://a.test:port"}, "its url is not valid"),
+        ({"command": "x", "env_file": "absent"}, "cannot be read"),
+    ],
+)
+def test_an_unusable_entry_is_that_servers_problem(read, entry, problem):
+    assert problem in read(one_server(**entry)).servers["a"].problem
+
+
+@pytest.mark.parametrize(
+    ("entry", "secrets"),
+    [
+        ({"oauth": {"client_id": "us", "client_secret": "sesame"}}, {"sesame"}),
+        ({"url": "https://a.test/?api_key=sesame&page=first"}, {"sesame"}),
+        ({"url": "https://me:se%40same@a.test"}, {"se%40same", "se@same"}),
+        ({"url": "https://a.test/${PART}"}, {"from-a-variable"}),
+        ({"env": {"UNNAMED": "twelve-chars", "KEY": "abc"}}, {"twelve-chars"}),
+        ({"env": {"KEY": "a-line-of-a-key\nend"}}, {"a-line-of-a-key\nend", "a-line-of-a-key"}),
+    ],
+)
+def test_where_else_secrets_are_found(read, entry, secrets):
+    config = read(one_server(**{"url": "https://a.test"} | entry), PART="from-a-variable")
+    assert config.servers["a"].secrets == secrets
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("[]", "expected an object"),
+        ("{}".encode("utf-16-le"), "save it as UTF-8"),
+        ("```json\n{}\n```", "remove the ``` lines"),
+        ("{\N{NO-BREAK SPACE}}", "no-break spaces"),
+    ],
+)
+def test_a_file_that_holds_no_config_is_explained(read, content, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        read(content, "config.json")
+
+
+def test_a_file_that_is_too_big_or_absent_is_explained(read, tmp_path):
+    with pytest.raises(ConfigError, match="over the limit of 32 MiB"):
+        read(b" " * (MAX_SIZE + 1))
+    with pytest.raises(ConfigError, match="cannot read the file"):
+        load(tmp_path / "absent.toml")
