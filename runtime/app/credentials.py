@@ -22,6 +22,7 @@ from transports.credentials.bearers import (
     account_token,
 )
 from transports.credentials.helper import run_helper
+from transports.stdio import Launcher
 
 _POLL: Final = 0.5
 
@@ -40,7 +41,8 @@ def uses_oauth(server: ServerConfig) -> bool:
 
 
 class ServerCredentials:
-    def __init__(self, nursery: trio.Nursery) -> None:
+    def __init__(self, nursery: trio.Nursery, launcher: Launcher) -> None:
+        self._launcher = launcher
         self._nursery = nursery
         self._bearers: dict[str, RenewableCredentials] = {}
         self._first_bearer = trio.Event()  # Until then there is nothing to poll for.
@@ -55,7 +57,14 @@ class ServerCredentials:
         )
         bearer: RenewableCredentials
         if server.headers_helper:
-            helper = partial(run_helper, server.headers_helper, server.name, server.url, server.cwd)
+            helper = partial(
+                run_helper,
+                self._launcher,
+                server.headers_helper,
+                server.name,
+                server.url,
+                server.cwd,
+            )
             bearer = fetched(helper, "check what its `headers_helper` prints")
         elif server.type == "claudeai-proxy":
             account = partial(account_token, server.url, login.login_command)

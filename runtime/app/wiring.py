@@ -178,7 +178,7 @@ async def open_actors(
 ) -> AsyncIterator[Actors]:
     """Run the actors under a supervisor. The first config is applied just as a reload is."""
     async with open_launcher() as launcher, background() as nursery:
-        credentials = ServerCredentials(nursery)
+        credentials = ServerCredentials(nursery, launcher)
         specs = ServerSpecs(launcher, credentials, roots_from)
         actors = Actors(config, specs, use_cache, observe)
         nursery.start_soon(credentials.watch, actors.pool)

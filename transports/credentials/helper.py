@@ -2,8 +2,6 @@
 
 import os
 import re
-import signal
-import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +11,7 @@ import msgspec
 import trio
 
 from ..link import Unreachable
+from ..stdio.launcher import Command, Launcher, ProcessRole
 
 TIMEOUT: Final = 10.0
 _MAX_OUTPUT: Final = 64 << 10
@@ -20,24 +19,17 @@ _TOKEN = re.compile(rb"(?:(?i:bearer) +)?([\w.~+/=:|-]+)")
 _HEADER = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+\n[\t -~]*")
 
 
-async def run_helper(command: str, server: str, url: str, cwd: Path | None) -> Mapping[str, str]:
+async def run_helper(
+    launcher: Launcher, command: str, server: str, url: str, cwd: Path | None
+) -> Mapping[str, str]:
     """Raises Unreachable. What the command printed may be secret, so no error quotes it."""
     # In variables, so that no text of the server's entry is ever read by the shell.
     names = {"CLAUDE_CODE_MCP_SERVER_NAME": server, "CLAUDE_CODE_MCP_SERVER_URL": url}
+    shell = Command(["/bin/sh", "-c", command], os.environ | names, cwd)
     try:
-        process = await trio.lowlevel.open_process(
-            command,
-            shell=True,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | names,
-            cwd=cwd,
-            start_new_session=True,
-        )
+        process = await launcher.start(shell, ProcessRole.HELPER)
     except OSError as error:
         raise Unreachable(f"its headers_helper could not be started: {error.strerror}") from None
-    assert process.stdout
     output = b""
     try:
         with trio.move_on_after(TIMEOUT):
@@ -49,12 +41,7 @@ async def run_helper(command: str, server: str, url: str, cwd: Path | None) -> M
                 output += data
         raise Unreachable(f"its headers_helper took over {TIMEOUT:g} s, or printed over 64 KiB")
     finally:
-        with trio.CancelScope(shield=True):
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-            await process.stdout.aclose()
+        await process.stop()
 
 
 def _parse(output: bytes) -> Mapping[str, str]:

@@ -1,7 +1,7 @@
 """Servers that run as child processes."""
 
 from .environment import server_environment
-from .process import Command, open_process
-from .watchdog import Launcher, open_launcher
+from .launcher import Command, Launcher, open_launcher
+from .process import open_process
 
 __all__ = ["Command", "Launcher", "open_launcher", "open_process", "server_environment"]

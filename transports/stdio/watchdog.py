@@ -1,15 +1,14 @@
-"""A process that outlives the runtime just long enough to end what the runtime left behind.
+"""The launcher's watchdog: a process that outlives the runtime to end what that left running.
 
-SIGKILL runs no clean-up, but it does close our end of the warden's pipe. The warden waits as a
-shell, which costs a megabyte where an idle Python costs ten.
+SIGKILL runs no clean-up, but it does close our end of the watchdog's pipe. The watchdog waits as
+a shell, which costs a megabyte where an idle Python costs ten.
 """
 
 import itertools
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import suppress
 from typing import Final
 
 import trio
@@ -25,27 +24,33 @@ exec "$@" $groups
 _SWEEP_TIMEOUT: Final = 5.0
 
 
-class Launcher:
+class Watchdog:
+    """The runtime's side of the watchdog. The process starts when it is first needed."""
+
     def __init__(self) -> None:
         self._variable = f"MCP_RUNTIME_{os.urandom(8).hex().upper()}"
         self._serials = itertools.count()
         self._groups: set[int] = set()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def mark(self) -> tuple[str, str]:
-        """A variable for one server's environment, by which its orphans can be found."""
+    def new_mark(self) -> tuple[str, str]:
+        """Returns a variable and a value for a child's environment, to find its orphans by."""
         self._tell()
         return self._variable, f"{next(self._serials)}."
 
-    @contextmanager
-    def watching(self, group: int) -> Iterator[None]:
+    def add_group(self, group: int) -> None:
         self._groups.add(group)
         self._tell()
-        try:
-            yield
-        finally:
-            self._groups.discard(group)
-            self._tell()
+
+    def remove_group(self, group: int) -> None:
+        self._groups.discard(group)
+        self._tell()
+
+    async def aclose(self) -> None:
+        """Closes the pipe, and waits while the watchdog ends what is left."""
+        if self._process is not None:
+            with suppress(subprocess.TimeoutExpired):
+                await trio.to_thread.run_sync(self._process.communicate, None, _SWEEP_TIMEOUT)
 
     def _tell(self) -> None:
         if self._process is None or self._process.poll() is not None:
@@ -64,20 +69,3 @@ class Launcher:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # Out of reach of a signal to the runtime's whole group.
         )
-
-    def dismiss(self) -> None:
-        """Let the warden sweep, and wait for it. Blocks."""
-        if self._process:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.communicate(timeout=_SWEEP_TIMEOUT)
-
-
-@asynccontextmanager
-async def open_launcher() -> AsyncIterator[Launcher]:
-    """The process itself starts with the first server."""
-    launcher = Launcher()
-    try:
-        yield launcher
-    finally:
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(launcher.dismiss)
