@@ -13,14 +13,13 @@ from ..link import Unreachable
 from . import network
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 from .plain_connection import PlainConnection
-from .target import Rejection, Remote
+from .renewal import REJECTED, send_with_credentials
+from .target import Remote
 
 EVENT_STREAM: Final = "text/event-stream"
 _MAX_REDIRECTS: Final = 5
 # Not 303, which says that the request has run, and is not to be sent anywhere else.
 _REDIRECTS: Final = 301, 302, 307, 308
-# A token may be replaced by a newer stored one, then refreshed, then widened.
-_MAX_RENEWALS: Final = 3
 _PHRASES: Final = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -100,23 +99,22 @@ class HttpClient:
     ) -> RemoteResponse:
         """Raises Broken, Forbidden, Unauthorized or Unreachable."""
         wire = self._idle.pop()[0] if self._idle else self._new_wire()
-        credentials, renewals = self._remote.credentials, 0
+
+        async def send(credentials: Mapping[str, str]) -> tuple[int, str] | None:
+            all_headers = {**self._headers, **credentials, **headers}
+            await self._follow(wire, method, url or self.url, all_headers, body)
+            if wire.status in REJECTED:
+                return wire.status, wire.headers.get("www-authenticate", "")
+            return None
+
         try:
-            while True:
-                sent = await credentials.headers()
-                whole = {**self._headers, **sent, **headers}
-                await self._follow(wire, method, url or self.url, whole, body)
-                if (status := wire.status) not in (401, 403):
-                    self._admitted = True
-                    return RemoteResponse(self, wire)
-                challenge = wire.headers.get("www-authenticate", "")
-                rejection = Rejection(status, challenge, sent, earlier=renewals)
-                if (renewals := renewals + 1) > _MAX_RENEWALS or not await credentials.renew(
-                    rejection
-                ):
-                    if status == HTTPStatus.UNAUTHORIZED or (challenge and not self._admitted):
-                        raise self._remote.unauthorized(rejection)
-                    raise Forbidden(self._remote.refusal(rejection))
+            rejection = await send_with_credentials(self._remote.credentials, send)
+            if rejection is None:
+                self._admitted = True
+                return RemoteResponse(self, wire)
+            if rejection.status == 401 or (rejection.challenge and not self._admitted):
+                raise self._remote.unauthorized(rejection)
+            raise Forbidden(self._remote.refusal(rejection))
         except BaseException:
             await wire.aclose()
             raise

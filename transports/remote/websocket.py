@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Final
 
 import httpx
@@ -20,10 +20,10 @@ from ..descriptors import RECEIVE_SIZE
 from ..jsonrpc import Message, Response, encode
 from ..link import Incoming, Link, LinkClosed, Unreachable
 from . import network
-from .target import Rejection, Remote
+from .renewal import REJECTED, send_with_credentials
+from .target import Remote
 
 _FAREWELL: Final = 1.0
-_MAX_RENEWALS: Final = 3
 # A peer that vanished without a word shows only when we write.
 _PING_INTERVAL: Final = 30.0
 
@@ -96,27 +96,32 @@ class _Watched(trio.abc.Stream):
 
 @asynccontextmanager
 async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
-    renewals = 0
-    remote.credentials.dialling()
-    while True:
-        sent = await remote.credentials.headers()
+    stack = AsyncExitStack()
+    link: Link | None = None
+
+    async def handshake(credentials: Mapping[str, str]) -> tuple[int, str] | None:
+        nonlocal link
+        headers = {**remote.fixed_headers(), **credentials}
         try:
-            async with _open(remote, remote.fixed_headers() | dict(sent)) as link:
-                yield link
+            link = await stack.enter_async_context(_open(remote, headers))
         except* ConnectionRejected as group:
             refusal = group.exceptions[0]
-        except* RemoteProtocolError:
-            raise Unreachable("it does not speak WebSocket; check its `url` and `type`") from None
         else:
-            return
+            return None
         assert isinstance(refusal, ConnectionRejected)
-        if (status := refusal.status_code) not in (401, 403):
+        if (status := refusal.status_code) not in REJECTED:
             raise Unreachable(f"it answered HTTP {status}, and opened no WebSocket")
-        challenge = httpx.Headers(list(refusal.headers)).get("www-authenticate", "")
-        rejection = Rejection(status, challenge, sent, earlier=renewals)
-        renewals += 1
-        if renewals > _MAX_RENEWALS or not await remote.credentials.renew(rejection):
-            raise remote.unauthorized(rejection)
+        return status, httpx.Headers(list(refusal.headers)).get("www-authenticate", "")
+
+    remote.credentials.dialling()
+    try:
+        async with stack:
+            if rejection := await send_with_credentials(remote.credentials, handshake):
+                raise remote.unauthorized(rejection)
+            assert link is not None
+            yield link
+    except* RemoteProtocolError:
+        raise Unreachable("it does not speak WebSocket; check its `url` and `type`") from None
 
 
 @asynccontextmanager

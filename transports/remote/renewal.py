@@ -1,0 +1,27 @@
+"""The loop that sends a request again with renewed credentials after a 401 or 403."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Final, TypeAlias
+
+from .target import Credentials, Rejection
+
+REJECTED: Final = 401, 403
+# A token may be replaced by a newer stored one, then refreshed, then widened.
+MAX_RENEWALS: Final = 3
+
+# Sends the request with the credentials' headers. If the server rejects it, this returns the
+# status and the WWW-Authenticate header.
+Send: TypeAlias = Callable[[Mapping[str, str]], Awaitable[tuple[int, str] | None]]
+
+
+async def send_with_credentials(credentials: Credentials, send: Send) -> Rejection | None:
+    """Returns None once the server accepts the credentials, or else its last rejection."""
+    renewals = 0
+    while True:
+        sent = await credentials.headers()
+        if (rejected := await send(sent)) is None:
+            return None
+        rejection = Rejection(*rejected, sent, earlier=renewals)
+        if renewals == MAX_RENEWALS or not await credentials.renew(rejection):
+            return rejection
+        renewals += 1
