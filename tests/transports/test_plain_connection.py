@@ -1,6 +1,5 @@
 """Our own HTTP client, against servers that send just these bytes."""
 
-import gzip
 from contextlib import suppress
 
 import pytest
@@ -10,7 +9,6 @@ from transports.remote.connection import ConnectionFailed, Url
 from transports.remote.plain_connection import PlainConnection
 
 OK = b"HTTP/1.1 200 OK\r\n"
-PACKED = gzip.compress(b"body", mtime=0)
 
 
 async def serve(nursery, response, step):
@@ -49,7 +47,6 @@ async def fetch(wire, url, **headers):
         OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nbo\r\n2\r\ndy\r\n0\r\nx: y\r\n\r\n",
         b"HTTP/1.0 200 OK\r\n\r\nbody",
         b"HTTP/1.1 103 Early Hints\r\nlink: a\r\n\r\n" + OK + b"content-length: 4\r\n\r\nbody",
-        OK + b"content-encoding: gzip\r\ncontent-length: %d\r\n\r\n%b" % (len(PACKED), PACKED),
         OK + b"content-length: 4\r\n\r\nbody" + OK + b"content-length: 5\r\n\r\nstray",
     ],
 )
@@ -72,11 +69,3 @@ async def test_a_broken_response_may_have_run(nursery, response):
         await fetch(wire := PlainConnection("here"), url)
     assert caught.value.sent
     await wire.aclose()
-
-
-@pytest.mark.parametrize("value", ["a\r\nb: c", "a\nb", "é"])
-async def test_a_header_stays_one_header(nursery, value):
-    url, connections, _ = await serve(nursery, b"", 1)
-    with pytest.raises(ConnectionFailed):
-        await fetch(PlainConnection("here"), url, name=value)
-    assert not connections

@@ -1,5 +1,11 @@
-"""HTTP requests to one server: with its credentials, within its origin, and never queued."""
+"""The HTTP client for one server, which holds all policy above the two kinds of connection.
 
+It checks headers, adds and renews credentials, follows redirects within the server's origin,
+limits the time and the size of a response, and reuses idle connections. No request waits for
+another: if no connection is idle, it opens one.
+"""
+
+import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
@@ -11,6 +17,7 @@ from ..decoder import Unreadable
 from ..lines import MessageBuffer
 from ..link import Unreachable
 from . import network
+from .compression import Decompressor, is_compressed
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 from .plain_connection import PlainConnection
 from .renewal import REJECTED, send_with_credentials
@@ -20,6 +27,7 @@ EVENT_STREAM: Final = "text/event-stream"
 _MAX_REDIRECTS: Final = 5
 # Not 303, which says that the request has run, and is not to be sent anywhere else.
 _REDIRECTS: Final = 301, 302, 307, 308
+_HEADER_LINES = re.compile(r"(?:[!-9;-~]+: [\t -~]*\n)*")
 _PHRASES: Final = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -34,6 +42,7 @@ class RemoteResponse:
         self._client = client
         self._wire = wire
         self.status, self.headers = wire.status, wire.headers
+        self._decompressor = Decompressor(wire.receive) if is_compressed(self.headers) else None
         media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
         self.is_stream = self.status < 300 and media_type == EVENT_STREAM
 
@@ -50,15 +59,17 @@ class RemoteResponse:
             await self._wire.aclose()
 
     async def pour(self, sink: Callable[[bytes], object]) -> None:
-        while chunk := await self._wire.receive():
+        source = self._decompressor or self._wire
+        while chunk := await source.receive():
             sink(chunk)
 
     async def read(self, stall_timeout: float) -> bytes | Unreadable:
-        if self._wire.finished:  # It came with the head.
+        source = self._decompressor or self._wire
+        if self._wire.finished and not self._decompressor:  # It came with the head.
             return await self._wire.receive()
         body = MessageBuffer()
         with trio.move_on_after(stall_timeout) as stall:
-            while chunk := await self._wire.receive():
+            while chunk := await source.receive():
                 body.add(chunk)
                 stall.relative_deadline = stall_timeout
             return body.take()
@@ -102,6 +113,7 @@ class HttpClient:
 
         async def send(credentials: Mapping[str, str]) -> tuple[int, str] | None:
             all_headers = {**self._headers, **credentials, **headers}
+            _check_headers(all_headers)
             await self._follow(wire, method, url or self.url, all_headers, body)
             if wire.status in REJECTED:
                 return wire.status, wire.headers.get("www-authenticate", "")
@@ -170,3 +182,10 @@ class HttpClient:
             else:
                 await self._idle.popleft()[0].aclose()
         self._reaping = False
+
+
+def _check_headers(headers: Mapping[str, str]) -> None:
+    """Raises ConnectionFailed unless each header is one line of printable ASCII."""
+    lines = "\n".join([*map(": ".join, headers.items()), ""])
+    if lines.count("\n") != len(headers) or not _HEADER_LINES.fullmatch(lines):
+        raise ConnectionFailed("a header cannot be sent as it is", sent=False)

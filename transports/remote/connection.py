@@ -18,6 +18,14 @@ class ConnectionFailed(Exception):
         super().__init__(reason)
         self.sent = sent
 
+    @classmethod
+    def cannot_reach(cls, place: str, cause: str) -> Self:
+        return cls(f"cannot reach {place}: {cause}", sent=False)
+
+    @classmethod
+    def broke(cls, cause: str) -> Self:
+        return cls(f"the connection broke: {cause}")
+
 
 class Url(NamedTuple):
     scheme: str
@@ -54,7 +62,12 @@ class Url(NamedTuple):
 
 
 class HttpConnection(Protocol):
-    """It connects when it has to. Its methods raise Broken."""
+    """A connection that carries one request at a time, and connects when it has to.
+
+    It only moves bytes: `HttpClient` checks the headers, adds credentials, follows redirects,
+    keeps time and decompresses. A connection must bound the head of a response, since it alone
+    sees that arrive. Its methods raise ConnectionFailed.
+    """
 
     status: int
     headers: Mapping[str, str]  # With names in lower case.

@@ -9,6 +9,7 @@ import httpx
 
 from ..link import Unreachable
 from . import network
+from .compression import is_compressed
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 
 _ONE_CONNECTION: Final = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
@@ -36,7 +37,10 @@ class HttpxConnection(HttpConnection):
             request = httpx.Request(method, str(url), headers=headers, content=body)
             self._response = response = await self._transport.handle_async_request(request)
         self.status, self.headers = response.status_code, response.headers
-        self._chunks = response.aiter_bytes()
+        # The client undoes gzip and deflate. httpx knows more codings if their packages are there.
+        self._chunks = (
+            response.aiter_raw() if is_compressed(self.headers) else response.aiter_bytes()
+        )
 
     async def receive(self) -> bytes:
         assert self._chunks
@@ -56,12 +60,10 @@ class HttpxConnection(HttpConnection):
         try:
             yield
         except (httpx.ConnectError, httpx.ProxyError) as error:
-            raise ConnectionFailed(
-                f"cannot reach {self._place}: {network.explain(error)}", sent=False
-            ) from None
+            raise ConnectionFailed.cannot_reach(self._place, network.explain(error)) from None
         except (httpx.LocalProtocolError, httpx.InvalidURL):  # Their text would quote it.
             raise ConnectionFailed(
                 "a header or the url cannot be sent as it is", sent=False
             ) from None
         except (httpx.TransportError, httpx.DecodingError, ssl.SSLError) as error:
-            raise ConnectionFailed(f"the connection broke: {network.explain(error)}") from None
+            raise ConnectionFailed.broke(network.explain(error)) from None

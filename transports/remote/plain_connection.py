@@ -1,10 +1,7 @@
 """Plain HTTP with no proxy. Such a server is usually near, so our own cost is most of a call's."""
 
-import re
 import select
-import zlib
 from collections.abc import Mapping
-from typing import Final
 
 import httptools
 import trio
@@ -13,9 +10,6 @@ from ..descriptors import StreamReader
 from ..http.parser import MAX_HEAD_SIZE
 from .connection import ConnectionFailed, HttpConnection, Url
 from .network import explain
-
-_HEAD = re.compile(r"[!-~]+ [!-~]+ HTTP/1\.1(?:\r\n[!-9;-~]+: [\t -~]*)*")
-_ANY_ZLIB_HEADER: Final = 32 + zlib.MAX_WBITS
 
 
 class PlainConnection(HttpConnection):
@@ -33,8 +27,6 @@ class PlainConnection(HttpConnection):
             fields["content-length"] = str(len(body))
         lines = [f"{method} {url.target} HTTP/1.1", *map(": ".join, fields.items())]
         head = "\r\n".join(lines)
-        if head.count("\n") != len(fields) or not _HEAD.fullmatch(head):
-            raise ConnectionFailed("a header cannot be sent as it is", sent=False)
         if not (self._stream and self.finished and self._reusable and not self._poll.poll(0)):
             await self._connect(url)
         assert self._stream
@@ -43,7 +35,7 @@ class PlainConnection(HttpConnection):
         try:
             await self._stream.send_all(b"%b\r\n\r\n%b" % (head.encode(), body or b""))
         except trio.BrokenResourceError as error:
-            raise ConnectionFailed(f"the connection broke: {explain(error)}") from None
+            raise ConnectionFailed.broke(explain(error)) from None
         size = 0
         while not self._has_head:
             if size > MAX_HEAD_SIZE:
@@ -68,9 +60,7 @@ class PlainConnection(HttpConnection):
         try:
             self._stream = await trio.open_tcp_stream(url.host, url.port)
         except (OSError, UnicodeError) as error:
-            raise ConnectionFailed(
-                f"cannot reach {self._place}: {explain(error)}", sent=False
-            ) from None
+            raise ConnectionFailed.cannot_reach(self._place, explain(error)) from None
         self._inlet, self._parser = StreamReader(self._stream), httptools.HttpResponseParser(self)
         self._poll = select.poll()  # An idle connection that is readable has been closed.
         self._poll.register(self._stream.socket, select.POLLIN)
@@ -78,16 +68,14 @@ class PlainConnection(HttpConnection):
     def _feed(self, data: bytes) -> int:
         if not data:
             if not self._has_head or self.headers.keys() & {"content-length", "transfer-encoding"}:
-                raise ConnectionFailed("the connection broke: the server hung up")
+                raise ConnectionFailed.broke("the server hung up")
             self.finished, self._reusable = True, False  # Such a body ends with the connection.
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._reusable = False
             if not self.finished:
-                raise ConnectionFailed(
-                    "the connection broke: its response is not valid HTTP"
-                ) from None
+                raise ConnectionFailed.broke("its response is not valid HTTP") from None
         return len(data)
 
     def on_message_begin(self) -> None:
@@ -103,12 +91,9 @@ class PlainConnection(HttpConnection):
     def on_headers_complete(self) -> None:
         self.status, self.headers = self._parser.get_status_code(), self._fields
         self._has_head = self.status >= 200
-        # We ask for no compression, but some servers know better.
-        packed = self._fields.get("content-encoding") in ("gzip", "deflate")
-        self._unpacker = zlib.decompressobj(_ANY_ZLIB_HEADER) if packed else None
 
     def on_body(self, data: bytes) -> None:
-        if data := self._unpacker.decompress(data) if self._unpacker else data:
+        if data:
             self._pieces.append(data)
 
     def on_message_complete(self) -> None:

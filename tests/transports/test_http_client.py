@@ -1,0 +1,234 @@
+"""The HTTP client's policy, which must be the same over both kinds of connection."""
+
+import gzip
+import ssl
+import zlib
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+import trio
+import trustme
+
+from transports.decoder import MAX_MESSAGE_SIZE, Unreadable
+from transports.http.parser import RequestParser
+from transports.link import Unauthorized, Unreachable
+from transports.remote import Credentials, Remote, network
+from transports.remote.client import Forbidden, HttpClient
+from transports.remote.compression import MAX_PIECE_SIZE
+from transports.remote.connection import ConnectionFailed
+from transports.remote.renewal import MAX_RENEWALS
+from transports.remote.websocket import open_websocket
+
+TIMEOUT = 60
+
+
+def response(status=200, body=b"", **headers):
+    headers = {"content_length": len(body)} | headers
+    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {status} Reason\r\n{lines}\r\n".encode() + body
+
+
+class ByteServer:
+    """Answers each request with the next of `responses`, and repeats the last."""
+
+    def __init__(self):
+        self.responses = [response()]
+        self.requests = []
+        self.asked = trio.Event()
+
+    async def serve(self, stream):
+        parser = RequestParser()
+        with suppress(trio.BrokenResourceError):
+            async for data in stream:
+                parser.feed(bytes(data))
+                while parser.requests:
+                    self.requests.append(parser.requests.popleft())
+                    self.asked.set()
+                    await stream.send_all(self.responses[: len(self.requests)][-1])
+
+    @asynccontextmanager
+    async def client(self, **options):
+        remote = Remote(self.url, request_timeout=TIMEOUT, use_proxy=False, **options)
+        async with trio.open_nursery() as nursery:
+            client = HttpClient(remote, nursery)
+            yield client
+            await client.aclose()
+            nursery.cancel_scope.cancel()
+
+
+class Counting(Credentials):
+    """Credentials that always have another token to try."""
+
+    def __init__(self):
+        self.rejections = []
+
+    async def headers(self):
+        return {"authorization": f"Bearer {len(self.rejections)}"}
+
+    async def renew(self, rejection):
+        self.rejections.append(rejection)
+        assert len(self.rejections) < 20
+        return True
+
+
+@pytest.fixture(params=["http", "https"])
+async def server(request, nursery, monkeypatch):
+    server = ByteServer()
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    server.url = f"{request.param}://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
+    if request.param == "https":
+        authority = trustme.CA()
+        ours, theirs = (
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        )
+        authority.configure_trust(ours)
+        authority.issue_cert("127.0.0.1").configure_cert(theirs)
+        monkeypatch.setattr(network, "tls_context", lambda: ours)
+        listener = trio.SSLListener(listener, theirs, https_compatible=True)
+    nursery.start_soon(trio.serve_listeners, server.serve, [listener])
+    return server
+
+
+async def post(client, **headers):
+    async with await client.request("POST", headers, b"sent") as answer:
+        return answer.status, await answer.read(TIMEOUT)
+
+
+@pytest.mark.parametrize("value", ["a\r\nb: c", "a\nb: c", "a\rb", "é"])
+async def test_a_header_stays_one_header(server, value):
+    async with server.client() as client:
+        with pytest.raises(ConnectionFailed, match="a header cannot be sent") as caught:
+            await post(client, name=value)
+    assert not caught.value.sent and not server.requests
+
+
+@pytest.mark.parametrize(
+    ("coding", "window"), [("gzip", 31), ("GZIP", 31), ("deflate", 15), ("deflate", -15)]
+)
+async def test_a_compressed_body_is_read(server, coding, window):
+    body = zlib.compress(b"body", wbits=window)
+    server.responses = [response(body=body, content_encoding=coding)]
+    async with server.client() as client:
+        assert [await post(client), await post(client)] == [(200, b"body")] * 2
+
+
+@pytest.mark.parametrize("size", [3 * MAX_PIECE_SIZE, 3 * MAX_PIECE_SIZE + 1])
+async def test_a_compressed_body_expands_in_bounded_pieces(server, size):
+    body = gzip.compress(bytes(size)) + b"stray"
+    server.responses, sizes = [response(body=body, content_encoding="gzip")], []
+    async with server.client() as client, await client.request("GET", {}) as answer:
+        await answer.pour(lambda piece: sizes.append(len(piece)))
+    assert sum(sizes) == size and max(sizes) <= MAX_PIECE_SIZE
+
+
+async def test_a_damaged_compressed_body_is_a_broken_connection(server):
+    server.responses = [response(body=b"\xff" * 9, content_encoding="gzip")]
+    async with server.client() as client:
+        with pytest.raises(ConnectionFailed, match="the connection broke"):
+            await post(client)
+
+
+async def test_a_body_over_the_limit_is_not_kept(server):
+    body = gzip.compress(bytes(MAX_MESSAGE_SIZE + 1), compresslevel=1)
+    server.responses = [response(body=body, content_encoding="gzip")]
+    async with server.client() as client:
+        assert isinstance((await post(client))[1], Unreadable)
+
+
+async def test_a_huge_head_is_refused(server):
+    server.responses = [response(a="b" * 3_000_000)]
+    async with server.client() as client:
+        with pytest.raises(ConnectionFailed):
+            await post(client)
+
+
+async def test_a_redirect_is_followed_and_only_a_slash_is_remembered(server):
+    moves = [response(307, location=path) for path in ("/other", "/mcp/")]
+    server.responses = [moves[0], response(), moves[1], response()]
+    async with server.client() as client:
+        assert [(await post(client))[0] for _ in range(3)] == [200] * 3
+    assert [each.path for each in server.requests] == ["/mcp", "/other", "/mcp", "/mcp/", "/mcp/"]
+    assert {each.body for each in server.requests} == {b"sent"}
+
+
+@pytest.mark.parametrize("change", ["host", "scheme", "no url"])
+async def test_credentials_never_follow_a_redirect_to_another_origin(server, change):
+    scheme, _, rest = server.url.partition(":")
+    locations = {
+        "host": server.url.replace("127.0.0.1", "localhost"),
+        "scheme": f"{'http' if scheme == 'https' else 'https'}:{rest}",
+        "no url": "mailto:nobody",
+    }
+    server.responses = [response(307, location=locations[change]), response()]
+    async with server.client(credentials=Counting()) as client:
+        with pytest.raises(Forbidden, match="another origin"):
+            await post(client)
+    assert len(server.requests) == 1
+
+
+async def test_redirects_are_limited(server):
+    server.responses = [response(308, location="/again")] * 6 + [response()]
+    async with server.client() as client:
+        with pytest.raises(Forbidden, match="in a loop"):
+            await post(client)
+
+
+async def test_a_request_that_has_run_is_not_sent_on(server):
+    server.responses = [response(303, location="/other"), response()]
+    async with server.client() as client:
+        assert (await post(client))[0] == 303
+
+
+async def test_renewals_are_limited(server):
+    server.responses, credentials = [response(401, www_authenticate="Bearer")], Counting()
+    async with server.client(credentials=credentials) as client:
+        with pytest.raises(Unauthorized):
+            await post(client)
+    sent = [each.headers["authorization"] for each in server.requests]
+    assert sent == [f"Bearer {n}" for n in range(MAX_RENEWALS + 1)]
+    assert [each.earlier for each in credentials.rejections] == list(range(MAX_RENEWALS))
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "count"), [(401, Unauthorized, MAX_RENEWALS + 1), (404, Unreachable, 1)]
+)
+async def test_a_websocket_renews_by_the_same_rule(server, status, error, count):
+    server.responses, credentials = [response(status, www_authenticate="Bearer")], Counting()
+    url = server.url.replace("http", "ws")
+    with pytest.raises(error, match=f"HTTP {status}"):
+        async with open_websocket(Remote(url, credentials=credentials, request_timeout=TIMEOUT)):
+            pass
+    assert len(server.requests) == count
+    assert all(each.challenge == "Bearer" for each in credentials.rejections)
+
+
+async def test_a_403_needs_auth_only_until_a_request_has_been_accepted(server):
+    refusal = response(403, www_authenticate="Bearer")
+    server.responses = [refusal, response(), refusal]
+    async with server.client() as client:
+        with pytest.raises(Unauthorized):
+            await post(client)
+        await post(client)
+        with pytest.raises(Forbidden):
+            await post(client)
+
+
+async def test_a_response_that_never_starts_times_out(mock_clock, server):
+    async def wait():
+        with pytest.raises(ConnectionFailed, match="request_timeout"):
+            await post(client)
+
+    server.responses = [b"HTTP/1.1 2"]
+    async with server.client() as client, trio.open_nursery() as nursery:
+        nursery.start_soon(wait)
+        await server.asked.wait()
+        mock_clock.jump(TIMEOUT)
+
+
+async def test_a_response_that_stalls_times_out(mock_clock, server):
+    server.responses = [response(body=b"half", content_length=8)]
+    async with server.client() as client, await client.request("GET", {}) as answer:
+        mock_clock.autojump_threshold = 0
+        with pytest.raises(ConnectionFailed, match="stopped halfway"):
+            await answer.read(TIMEOUT)
