@@ -165,6 +165,25 @@ async def test_the_account_token_comes_from_a_login_or_the_environment(gateway, 
         gateway.env["RUNTIME_CLAUDEAI_TOKEN"] = "given-token"
 
 
+@pytest.mark.parametrize("kind", ["claudeai-proxy", "http"])
+async def test_a_damaged_token_store_fails_only_its_server(gateway, authority, kind):
+    entry = {"type": kind, "url": f"{authority.origin}/mcp"}
+    gateway.write({"s": entry | {"id": "x"} if kind != "http" else entry, "p": gateway.puppet()})
+    if kind == "http":
+        await log_in(gateway, authority)
+    else:
+        await gateway.command("login", gateway.config, "s", stdin=b"stored-token\n")
+    (database,) = (gateway.folder / "state").rglob("*.sqlite3")
+    database.write_bytes(b"damaged " * 1000)
+    await gateway.start()
+    client = await gateway.client()
+    answer = said(await client.call("mcp__s__t"))
+    assert "the token store cannot be used" in answer and f"delete {database.parent}" in answer
+    assert said(await client.call("mcp__p__echo", text="alive")) == "alive"
+    status, _, errors = await gateway.command("logout", gateway.config, "s")
+    assert status == 1 and "the token store cannot be used" in errors
+
+
 async def test_planted_secrets_reach_no_log_or_error(gateway, authority):
     leak = "import os, sys; sys.exit(os.environ['API_KEY'] + ' ' + sys.argv[2])"
     args = ["-c", leak, "--token", "planted-in-args"]

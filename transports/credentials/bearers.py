@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Final
 
 import trio
 
+from ..faults import log_unexpected
 from ..link import LinkClosed, Unauthorized, Unreachable
 from ..remote import Credentials, Rejection
 from .records import LoginRecords
@@ -63,9 +64,9 @@ class RenewableCredentials(Credentials):
                 self._headers, self._failure = await self._fetch(rejection), None
                 for value in self._headers.values():
                     self._note_secret(value)
-            except LinkClosed as failure:
-                self._failure = failure
-                if isinstance(failure, Unauthorized):
+            except Exception as error:  # This nursery is the application's, so nothing may escape.
+                self._failure = error if isinstance(error, LinkClosed) else _unexpected(error)
+                if isinstance(error, Unauthorized):
                     self.forget()
                 elif self.refresh_at < math.inf:
                     self.refresh_at = time.time() + _RETRY_AFTER
@@ -94,6 +95,14 @@ class RenewableCredentials(Credentials):
         await self.refresh(rejection).wait()
         if self._failure:
             raise type(self._failure)(str(self._failure))
+
+
+def _unexpected(error: Exception) -> Unreachable:
+    description = log_unexpected("Fetching a server's credentials", error)
+    return Unreachable(
+        f"its credentials could not be fetched ({description}); "
+        "check its sign-in settings or log in again, and see the runtime's log"
+    )
 
 
 class OAuthBearer(RenewableCredentials):
@@ -207,9 +216,14 @@ class FetchedBearer(RenewableCredentials):
 async def account_token(url: str, login_command: str) -> Headers:
     if not (token := os.environ.get(ACCOUNT_VARIABLE, "").strip()):
         token_store = await load_token_store()
+        from mcp.client.oauth import OAuthError
+
         from .login import account_key
 
-        token = await token_store.store.get(account_key(url)) or ""
+        try:
+            token = await token_store.store.get(account_key(url)) or ""
+        except OAuthError as error:
+            raise Unreachable(f"no token could be had for it: {error}") from None
     if not token:
         raise Unauthorized(f"it needs a token; set {ACCOUNT_VARIABLE}, or run `{login_command}`")
     return {"authorization": f"Bearer {token}"}

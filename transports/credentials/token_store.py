@@ -2,7 +2,9 @@
 
 import os
 import secrets
-from contextlib import suppress
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final, Literal
 
@@ -11,7 +13,7 @@ import filelock
 import keyring
 import msgspec
 from keyring.errors import KeyringError
-from mcp.client.oauth import FileOAuthStore
+from mcp.client.oauth import FileOAuthStore, OAuthUnavailableError, StoreKey
 
 from .. import storage
 from ..link import Unreachable
@@ -28,6 +30,37 @@ class _KeyRecord(msgspec.Struct):
     key: str | None = None  # Only where there was no keychain.
 
 
+class _TokenDatabase(FileOAuthStore):
+    """The SDK's store, except that a database error is explained, with a remedy."""
+
+    async def get(self, key: StoreKey) -> str | None:
+        with _explaining_database_errors():
+            return await super().get(key)
+
+    async def compare_and_set(
+        self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None
+    ) -> bool:
+        with _explaining_database_errors():
+            return await super().compare_and_set(key, expected, value, ttl)
+
+
+@contextmanager
+def _explaining_database_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        # The SDK would replace the text of any error that is not one of its own.
+        raise OAuthUnavailableError(
+            f"the token store cannot be used ({error}); "
+            f"if that lasts, delete {_folder()} and log in again",
+            reason="store_failed",
+        ) from None
+
+
+def _folder() -> Path:
+    return storage.state_folder() / "tokens-v1"
+
+
 @attrs.frozen
 class TokenStore:
     store: FileOAuthStore
@@ -36,12 +69,12 @@ class TokenStore:
 
 def open_token_store() -> TokenStore:
     """Raises Unreachable. A key that is out of reach is never replaced: that would lose logins."""
-    folder = storage.state_folder() / "tokens-v1"
+    folder = _folder()
     if key := os.environ.get(KEY_VARIABLE):
         if len(key) < _MIN_KEY_LENGTH:
             raise Unreachable(f"{KEY_VARIABLE} needs {_MIN_KEY_LENGTH} characters or more")
         # A store of its own, so that a wrong key overwrites nothing.
-        store = FileOAuthStore(folder / storage.digest(key), encryption_key=key)
+        store = _TokenDatabase(folder / storage.digest(key), encryption_key=key)
         return TokenStore(store, f"a key from {KEY_VARIABLE}")
     path = folder / "key.json"
     try:
@@ -52,13 +85,13 @@ def open_token_store() -> TokenStore:
         raise Unreachable(f"the token store cannot be opened: {error}") from None
     if record.key:
         protection = f"a key in the owner-only file {path}, as there is no system keychain"
-        return TokenStore(FileOAuthStore(folder, encryption_key=record.key), protection)
+        return TokenStore(_TokenDatabase(folder, encryption_key=record.key), protection)
     if not (key := _from_keychain(record.keychain_entry or "")):
         raise Unreachable(
             "the key of the token store is in the system keychain, which does not give it. "
             f"Unlock the keychain, or set {KEY_VARIABLE} or delete {folder} and log in again"
         )
-    return TokenStore(FileOAuthStore(folder, encryption_key=key), "a key in the system keychain")
+    return TokenStore(_TokenDatabase(folder, encryption_key=key), "a key in the system keychain")
 
 
 def _create_key(path: Path) -> _KeyRecord:
