@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.splitting import cuts, pieces
-from transports.http.listener import IDLE_TIMEOUT, STALL_TIMEOUT, ClientConnection
+from transports.http.listener import IDLE_TIMEOUT, STALL_TIMEOUT, ClientConnection, serve_http
 from transports.http.parser import BadRequest, RequestParser
 
 UPGRADE = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
@@ -73,9 +73,9 @@ class Echo:
         self.gone_at = trio.current_time()
 
 
-async def converse(*sent):
+async def converse(*sent, handler=None):
     ours, theirs = trio.testing.memory_stream_pair()
-    handler, peer_stream = Echo(), theirs
+    handler, peer_stream = handler or Echo(), theirs
     async with trio.open_nursery() as nursery:
         nursery.start_soon(ClientConnection(peer_stream, handler).serve)
         for each in sent:
@@ -109,3 +109,90 @@ async def test_a_pending_response_has_no_time_limit(autojump_clock):
     with trio.move_on_after(100 * IDLE_TIMEOUT) as scope:
         await converse(post(b"hold"))
     assert scope.cancelled_caught
+
+
+class Faulty(Echo):
+    """Does what a request's body names."""
+
+    def requested(self, request, response):
+        match request.body:
+            case b"raise":
+                raise RuntimeError("a bug")
+            case b"raise midway":
+                response.start("text/plain")
+                raise RuntimeError("a bug")
+            case b"raise afterwards":
+                response.send(200)
+                raise RuntimeError("a bug")
+            case b"status":
+                response.send(999)
+            case b"stream":
+                response.headers["x"] = "天"
+                response.start("text/plain")
+                response.write(b"never")
+                response.end()
+            case b"not latin" | b"line break":
+                response.headers["x"] = "天" if request.body == b"not latin" else "a\r\nnever: b"
+                response.send(200, b"never")
+            case _:
+                super().requested(request, response)
+
+
+@pytest.mark.parametrize("before", [b"", post(b"fine")], ids=["first", "pipelined"])
+@pytest.mark.parametrize("fault", [b"raise", b"status", b"stream", b"not latin", b"line break"])
+async def test_a_fault_is_logged_and_answered_with_500(autojump_clock, caplog, before, fault):
+    received, gone_at = await converse(before + post(fault) + post(b"never"), handler=Faulty())
+    assert received.count(b"HTTP/1.1 500") == 1 and received.endswith(b"log.\n")
+    assert b"never" not in received and gone_at == 0 and "Traceback" in caplog.text
+
+
+@pytest.mark.parametrize("fault", [b"raise midway", b"raise afterwards"])
+async def test_a_fault_after_the_head_only_closes_the_connection(autojump_clock, fault):
+    received, gone_at = await converse(post(fault), handler=Faulty())
+    assert received.count(b"HTTP/1.1") == 1 and b"\r\n0\r\n\r\n" not in received and gone_at == 0
+
+
+async def test_a_head_that_cannot_be_encoded_does_not_fail_a_later_sender(autojump_clock, nursery):
+    class Later(Echo):
+        def requested(self, request, response):
+            nursery.start_soon(answer, request, response)
+
+    async def answer(request, response):
+        Faulty().requested(request, response)
+
+    received, _ = await converse(post(b"not latin"), handler=Later())
+    assert received.startswith(b"HTTP/1.1 500")
+
+
+@pytest.mark.parametrize("before", [b"", post(b"hold")], ids=["idle", "response due"])
+async def test_a_fault_in_reading_is_answered_with_500(autojump_clock, monkeypatch, before):
+    def feed(parser, data):
+        if data == b"boom":
+            raise RuntimeError("a bug")
+        real_feed(parser, data)
+
+    real_feed = RequestParser.feed
+    monkeypatch.setattr(RequestParser, "feed", feed)
+    received, _ = await converse(before, 1, b"boom")
+    assert received.count(b"HTTP/1.1 500") == 1
+
+
+async def listen(nursery, handler):
+    """Serves on a real socket. Returns a function that connects to it."""
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(serve_http, [listener], handler)
+    return lambda: trio.testing.open_stream_to_socket_listener(listener)
+
+
+async def test_a_fault_at_the_end_of_one_connection_spares_the_others(nursery, caplog):
+    class Clumsy(Echo):
+        def disconnected(self, peer):
+            raise RuntimeError("a bug")
+
+    connect = await listen(nursery, Clumsy())
+    async with await connect() as kept, await connect() as ended:
+        await ended.send_eof()
+        assert await ended.receive_some() == b""
+        await kept.send_all(post(b"alive"))
+        assert (await kept.receive_some()).endswith(b"alive")
+    assert "a bug" in caplog.text

@@ -1,5 +1,6 @@
 """A thin HTTP/1.1 server. It knows nothing of MCP, and its handler never waits."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +13,8 @@ from ..descriptors import StreamReader
 from ..outbox import Outbox
 from .parser import BadRequest, HttpRequest, RequestParser
 
+logger = logging.getLogger(__name__)
+
 MAX_CONNECTIONS: Final = 10_000
 # Longer than any client pool keeps an idle connection, so that the client is the one to close it.
 IDLE_TIMEOUT: Final = 620.0
@@ -23,6 +26,7 @@ _LINGER: Final = 2.0
 _CONGESTED_AT: Final = 4 << 20
 _MAX_PIPELINED: Final = 32
 
+_INTERNAL_ERROR: Final = "Internal error; see the runtime's log."
 _STATUS_LINES: Final = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
@@ -57,13 +61,15 @@ class HttpResponse:
             self.headers["content-type"] = content_type
         if status != 204:
             self.headers["content-length"] = str(sum(map(len, body)))
-        self._finish(self._head(status), *(() if self._request.method == "HEAD" else body))
+        if head := self._begin(status):
+            self._finish(head, *(() if self._request.method == "HEAD" else body))
 
     def start(self, content_type: str) -> None:
         self.headers["content-type"] = content_type
         if self._request.can_chunk:
             self.headers["transfer-encoding"] = "chunked"
-        self.peer.outbox.write(self._head(HTTPStatus.OK))
+        if head := self._begin(HTTPStatus.OK):
+            self.peer.outbox.write(head)
 
     def write(self, *pieces: bytes) -> None:
         if self._request.can_chunk:
@@ -74,11 +80,31 @@ class HttpResponse:
     def end(self) -> None:
         self._finish(b"0\r\n\r\n" if self._request.can_chunk else b"")
 
-    def _head(self, status: int) -> bytes:
-        self.started = True
+    def abort(self) -> None:
+        """Answers with 500 unless the response has started, and then closes the connection."""
+        if not self.started:
+            head, body = _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, _INTERNAL_ERROR)
+            self.peer.outbox.write_now(head, b"" if self._request.method == "HEAD" else body)
+        self.started = self.ended = True
+        self.peer.close()
+
+    def _begin(self, status: int) -> bytes | None:
+        """Returns the head to write, or None if the response is over.
+
+        This runs on the stack of whoever answers, who must not fail over one connection.
+        """
+        if self.ended:
+            return None
         if not self._request.keep_alive:
             self.headers["connection"] = "close"
-        return _head(status, self.headers)
+        try:
+            head = _head(status, self.headers)
+        except (KeyError, ValueError):
+            logger.exception("The head of an HTTP response cannot be encoded")
+            self.abort()
+            return None
+        self.started = True
+        return head
 
     def _finish(self, *pieces: bytes | memoryview) -> None:
         if not self.ended:
@@ -89,7 +115,16 @@ class HttpResponse:
 
 def _head(status: int, headers: Mapping[str, str]) -> bytes:
     lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    if not lines.count("\r") == lines.count("\n") == len(headers):
+        raise ValueError("a header holds a line break")
     return b"%b%b\r\n" % (_STATUS_LINES[status], lines.encode("latin-1"))
+
+
+def _refusal(status: int, reason: str) -> tuple[bytes, bytes]:
+    """Returns the head and the body of a connection's last response."""
+    body = f"{reason}\n".encode()
+    headers = {"content-type": "text/plain", "content-length": str(len(body))}
+    return _head(status, headers | {"connection": "close"}), body
 
 
 class ClientConnection:
@@ -102,6 +137,7 @@ class ClientConnection:
         self._parser = RequestParser()
         self._reading = trio.CancelScope(relative_deadline=STALL_TIMEOUT)
         self._busy = False
+        self._response: HttpResponse | None = None  # The one that is due.
         self._in_head = False
         self.gone = False
 
@@ -114,18 +150,27 @@ class ClientConnection:
                     await self._read()
             except BadRequest as refusal:
                 await self._refuse(refusal)
+            except Exception:
+                logger.exception("Reading from an HTTP connection failed")
+                if self._response:
+                    self._response.abort()
+                await self._refuse(BadRequest(HTTPStatus.INTERNAL_SERVER_ERROR, _INTERNAL_ERROR))
             finally:
                 self._parser.requests.clear()
-                self.gone = True
+                self.gone, self._response = True, None
                 self._handler.disconnected(self)
             await self.outbox.flush()
             nursery.cancel_scope.cancel()
 
+    def close(self) -> None:
+        """Takes no more requests. The connection ends once what was written has been sent."""
+        self._parser.requests.clear()
+        self._reading.cancel()
+
     def answered(self, request: HttpRequest) -> None:
-        self._busy = False
+        self._busy, self._response = False, None
         if not request.keep_alive:
-            self._parser.requests.clear()
-            self._reading.cancel()
+            self.close()
         elif self._parser.requests:
             self._busy = True
             self._nursery.start_soon(self._take_pipelined)
@@ -160,7 +205,12 @@ class ClientConnection:
         self._busy, self._in_head = True, False
         self._reading.deadline = math.inf
         request = self._parser.requests.popleft()
-        self._handler.requested(request, HttpResponse(self, request))
+        self._response = response = HttpResponse(self, request)
+        try:
+            self._handler.requested(request, response)
+        except Exception:
+            logger.exception("The handler of an HTTP request failed")
+            response.abort()
 
     async def _take_pipelined(self) -> None:
         await self.outbox.flush()
@@ -170,9 +220,7 @@ class ClientConnection:
     async def _refuse(self, refusal: BadRequest) -> None:
         if self._busy:  # Another response has the floor, so all we can do is hang up.
             return
-        body = f"{refusal}\n".encode()
-        headers = {"content-type": "text/plain", "content-length": str(len(body))}
-        self.outbox.write_now(_head(refusal.status, headers | {"connection": "close"}), body)
+        self.outbox.write_now(*_refusal(refusal.status, str(refusal)))
         with trio.move_on_after(_LINGER):
             while await self._receive():
                 pass
@@ -187,7 +235,10 @@ async def serve_http(
     async def serve(stream: trio.abc.Stream) -> None:
         if room.available_tokens:
             async with room:
-                await ClientConnection(stream, handler).serve()
+                try:
+                    await ClientConnection(stream, handler).serve()
+                except Exception:  # It would end the listener, and with it every connection.
+                    logger.exception("An HTTP connection failed")
         else:
             headers = {"content-length": "0", "retry-after": "1", "connection": "close"}
             with trio.move_on_after(_LINGER), suppress(trio.BrokenResourceError):
