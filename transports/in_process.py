@@ -3,12 +3,14 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TypeAlias
 
 import attrs
 import trio
 
 from . import identity
+from .faults import run_link_task
 from .jsonrpc import (
     INTERNAL_ERROR,
     METHOD_NOT_FOUND,
@@ -110,7 +112,11 @@ async def open_hosted(
     ours, theirs = linked_pair()
     async with trio.open_nursery() as nursery:
         server = _HandlerServer(theirs, {"initialize": constant(greeting), **handlers})
-        nursery.start_soon(server.serve, nursery)
+        nursery.start_soon(
+            run_link_task,
+            partial(server.serve, nursery),
+            lambda failure: theirs.close(str(failure)),
+        )
         try:
             yield ours
         finally:

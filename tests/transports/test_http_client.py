@@ -50,7 +50,7 @@ class ByteServer:
     async def client(self, **options):
         remote = Remote(self.url, request_timeout=TIMEOUT, use_proxy=False, **options)
         async with trio.open_nursery() as nursery:
-            client = HttpClient(remote, nursery)
+            client = HttpClient(remote, nursery.start_soon)
             yield client
             await client.aclose()
             nursery.cancel_scope.cancel()

@@ -1,12 +1,13 @@
 """What the HTTP links share: a task for each message sent, and one inbox for all that arrives."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Final, Self
 
 import trio
 
+from ..faults import link_failure, run_link_task
 from ..jsonrpc import Message, Request, Response
 from ..link import Delivery, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
 from .client import Forbidden, HttpClient
@@ -33,7 +34,7 @@ class HttpLink(Link):
     def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
         self._remote = remote
         self._nursery = nursery
-        self._http = HttpClient(remote, nursery)
+        self._http = HttpClient(remote, self._start_task)
         self._inbox, self._arrivals = trio.open_memory_channel[Incoming](math.inf)
         self._end: LinkClosed | None = None
         self._closed = False
@@ -52,7 +53,7 @@ class HttpLink(Link):
                 yield link
             finally:
                 with trio.move_on_after(_FAREWELL, shield=True):
-                    await link._take_leave()
+                    await run_link_task(link._take_leave, link._close)
                 link._close(LinkClosed("the link was closed"))
                 nursery.cancel_scope.cancel()
                 with trio.move_on_after(_FAREWELL, shield=True):
@@ -66,6 +67,9 @@ class HttpLink(Link):
 
     async def _post(self, message: Outgoing) -> None:
         raise NotImplementedError
+
+    def _start_task(self, task: Callable[[], Awaitable[object]]) -> None:
+        self._nursery.start_soon(run_link_task, task, self._close)
 
     @property
     def congested(self) -> bool:
@@ -111,6 +115,8 @@ class HttpLink(Link):
             if self._reached:
                 self._lose(message, str(error), Delivery.TURNED_AWAY)
             self._wind_down(error)
+        except Exception as error:
+            self._close(link_failure(error))
         finally:
             self._under_way -= 1
             if passed is not None:
@@ -143,7 +149,7 @@ class HttpLink(Link):
 
         if not self._end:
             self._end = end
-            self._nursery.start_soon(close_soon)
+            self._start_task(close_soon)
 
     def _close(self, end: LinkClosed) -> None:
         self._end, self._closed = self._end or end, True

@@ -7,7 +7,7 @@ another: if no connection is idle, it opens one.
 
 import re
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from typing import Final
 
@@ -79,9 +79,11 @@ class RemoteResponse:
 class HttpClient:
     """Keeps a stack of idle connections, because httpx's own pool slows as it fills."""
 
-    def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, remote: Remote, start_task: Callable[[Callable[[], Awaitable[None]]], None]
+    ) -> None:
         self._remote = remote
-        self._nursery = nursery
+        self._start_task = start_task
         try:
             self.url = Url.parse(remote.url)
         except ValueError:
@@ -135,7 +137,7 @@ class HttpClient:
         self._idle.append((wire, trio.current_time() + KEEP_ALIVE))
         if not self._reaping:
             self._reaping = True
-            self._nursery.start_soon(self._reap)
+            self._start_task(self._reap)
 
     async def aclose(self) -> None:
         self.closed = True

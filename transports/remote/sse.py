@@ -21,7 +21,7 @@ class SseLink(HttpLink):
 
     async def _begin(self) -> None:
         self._opened = trio.Event()
-        self._nursery.start_soon(self._listen)
+        self._start_task(self._listen)
         await self._opened.wait()
         if self._end:
             raise self._end
@@ -47,7 +47,8 @@ class SseLink(HttpLink):
             self._close((LinkClosed if self._reached else Unreachable)(str(error)))
         except LinkClosed as closed:
             self._close(closed)
-        self._opened.set()
+        finally:
+            self._opened.set()
 
     def _set_endpoint(self, reference: str) -> None:
         self._endpoint = self._http.within_origin(reference, self._http.url)

@@ -121,7 +121,7 @@ class StreamableLink(HttpLink):
         self._check_session(answer, body)
         if isinstance(message, Notification) and message.method == "notifications/initialized":
             self._opening, self._open_by = trio.Event(), trio.current_time() + _STREAM_WAIT
-            self._nursery.start_soon(self._listen)
+            self._start_task(self._listen)
 
     async def _ask(self, post: _Post) -> None:
         request, events = post.request, EventParser()

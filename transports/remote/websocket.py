@@ -1,7 +1,7 @@
 """MCP over WebSocket: one message to a frame, under the subprotocol `mcp`."""
 
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Final
 
@@ -17,6 +17,7 @@ from wsproto.utilities import RemoteProtocolError
 
 from ..decoder import MAX_MESSAGE_SIZE, decode_tolerantly
 from ..descriptors import RECEIVE_SIZE
+from ..faults import run_link_task
 from ..jsonrpc import Message, Response, encode
 from ..link import Incoming, Link, LinkClosed, Unreachable
 from . import network
@@ -24,6 +25,7 @@ from .renewal import REJECTED, send_with_credentials
 from .target import Remote
 
 _FAREWELL: Final = 1.0
+_INTERNAL_ERROR: Final = 1011  # A close code.
 # A peer that vanished without a word shows only when we write.
 _PING_INTERVAL: Final = 30.0
 
@@ -33,13 +35,14 @@ class WebSocketLink(Link):
         self._socket = socket
         self._queue, self._queued = trio.open_memory_channel[bytes](math.inf)
         self._backlog = 0
+        self._failure: LinkClosed | None = None
 
     @property
     def congested(self) -> bool:
         return self._backlog > MAX_MESSAGE_SIZE
 
     def send(self, message: Message | list[Response], /) -> None:
-        if self._socket.closed:
+        if self._socket.closed or self._failure:
             raise LinkClosed("its WebSocket has closed")
         self._queue.send_nowait(data := encode(message))
         self._backlog += len(data)
@@ -49,8 +52,18 @@ class WebSocketLink(Link):
             data = await self._socket.get_message()
         except ConnectionClosed as closed:
             why = f"{closed.reason.code} {closed.reason.name}" if closed.reason else "no reason"
-            raise LinkClosed(f"its WebSocket closed ({why})") from None
+            raise self._failure or LinkClosed(f"its WebSocket closed ({why})") from None
         return decode_tolerantly(data.encode() if isinstance(data, str) else bytes(data))
+
+    async def run_task(self, task: Callable[[], Awaitable[None]]) -> None:
+        """Runs one of this link's tasks, and closes the WebSocket if that raises."""
+        await run_link_task(task, self._note_failure)
+        if self._failure:
+            with trio.move_on_after(_FAREWELL):
+                await self._socket.aclose(_INTERNAL_ERROR)
+
+    def _note_failure(self, failure: LinkClosed) -> None:
+        self._failure = failure
 
     async def write(self) -> None:
         with suppress(ConnectionClosed):
@@ -146,8 +159,8 @@ async def _open(remote: Remote, headers: Mapping[str, str]) -> AsyncIterator[Lin
         if stream.opening.cancelled_caught:
             raise Unreachable("it hung up during the WebSocket handshake")
         link = WebSocketLink(socket)
-        nursery.start_soon(link.write)
-        nursery.start_soon(link.keep_alive)
+        nursery.start_soon(link.run_task, link.write)
+        nursery.start_soon(link.run_task, link.keep_alive)
         yield link
         with trio.move_on_after(_FAREWELL):
             await socket.aclose()

@@ -2,13 +2,15 @@
 
 import errno
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Final
 
 import trio
 
 from ..decoder import decode_tolerantly
+from ..faults import run_link_task
 from ..lines import LineLink
 from ..link import Link, LinkClosed, Unreachable
 from ..outbox import Outbox
@@ -25,6 +27,16 @@ class _ProcessLink(LineLink):
         super().__init__(process.stdout, Outbox(process.stdin), decode_tolerantly)
         self._process = process
         self._tail = b""
+        self._failure: LinkClosed | None = None
+
+    async def run_task(self, task: Callable[[], Awaitable[None]]) -> None:
+        """Runs one of this link's tasks, and ends the link if that raises."""
+        await run_link_task(task, self._note_failure)
+        if self._failure:
+            await self._incoming.aclose()
+
+    def _note_failure(self, failure: LinkClosed) -> None:
+        self._failure = failure
 
     async def write(self) -> None:
         await self._outbox.run()
@@ -49,6 +61,8 @@ class _ProcessLink(LineLink):
             self._tail = b"".join(self._tail[-STDERR_TAIL:].split(None, 1)[1:])
 
     async def _cause_of_end(self) -> LinkClosed:
+        if self._failure:
+            return self._failure
         with trio.move_on_after(_LAST_WORDS):
             await self._process.wait()
             await self._process.stderr_ended.wait()
@@ -76,11 +90,11 @@ async def open_process(command: Command, launcher: Launcher) -> AsyncIterator[Li
     async with trio.open_nursery() as nursery:
         # Shielded, because a server that logs while it stops must not block on a full pipe.
         draining = trio.CancelScope(shield=True)
-        nursery.start_soon(link.drain_stderr, draining)
+        nursery.start_soon(link.run_task, partial(link.drain_stderr, draining))
         try:
             async with trio.open_nursery() as talking:
-                talking.start_soon(link.write)
-                talking.start_soon(link.watch)
+                talking.start_soon(link.run_task, link.write)
+                talking.start_soon(link.run_task, link.watch)
                 yield link
                 talking.cancel_scope.cancel()
         finally:
