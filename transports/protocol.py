@@ -27,6 +27,9 @@ SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
 
+CANCELLED: Final = "notifications/cancelled"
+PROGRESS: Final = "notifications/progress"
+
 RESOURCE_NOT_FOUND: Final = -32002  # Legacy only.
 HEADER_MISMATCH: Final = -32020
 MISSING_CAPABILITY: Final = -32021

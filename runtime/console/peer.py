@@ -1,4 +1,8 @@
-"""The console's end of one control connection."""
+"""The console's end of one control connection.
+
+This does for asyncio, on which Textual runs, what `transports.rpc_peer` does for trio. That class
+consists of trio's ways to wait, spawn and cancel, so the two share only the protocol's names.
+"""
 
 import asyncio
 import itertools
@@ -11,6 +15,7 @@ from runtime.errors import RequestError
 from runtime.library.results import Result
 from transports.decoder import MAX_MESSAGE_SIZE
 from transports.jsonrpc import INTERNAL_ERROR, pack
+from transports.protocol import CANCELLED, PROGRESS
 
 Json: TypeAlias = dict[str, Any]
 
@@ -46,7 +51,7 @@ class ControlClient:
         try:
             response = await future
         except asyncio.CancelledError:
-            self._send(method="notifications/cancelled", params={"requestId": id})
+            self._send(method=CANCELLED, params={"requestId": id})
             raise
         finally:
             del self._waiting[id]
@@ -100,10 +105,10 @@ class ControlClient:
                 self._waiting[id][0].set_result(message)
         elif id is not None:
             self._answering[id] = asyncio.create_task(reply())
-        elif method == "notifications/cancelled":
+        elif method == CANCELLED:
             if task := self._answering.get(params["requestId"]):
                 task.cancel()
-        elif method == "notifications/progress":
+        elif method == PROGRESS:
             if (waiter := self._waiting.get(params["progressToken"])) and waiter[1]:
                 waiter[1](params)
         else:

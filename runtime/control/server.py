@@ -4,10 +4,9 @@ Beside the operations there are two requests. `watch` brings `event` notificatio
 requests that `notifications/cancelled` may withdraw. `attach` turns the connection into MCP.
 """
 
-import itertools
 import logging
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
 import msgspec
@@ -19,21 +18,18 @@ from runtime.app.events import Watcher
 from transports.decoder import decode
 from transports.jsonrpc import (
     INTERNAL_ERROR,
-    Failure,
     Fields,
-    Id,
-    Message,
     Notification,
     Request,
     RpcError,
     Success,
     pack,
     read,
-    respond,
 )
 from transports.lines import LineLink
 from transports.link import Link, LinkClosed
 from transports.outbox import Outbox
+from transports.rpc_peer import RpcPeer
 
 from .instances import announced
 from .operations import Operations
@@ -71,44 +67,33 @@ class _ControlSession:
         self._actors = operations.actors
         self._link = link
         self._nursery = nursery
-        self._ids = itertools.count()
-        self._asked: dict[Id | None, trio.MemorySendChannel[ApprovalAnswer | None]] = {}
+        self._peer = RpcPeer(link, self._perform)
 
     async def run(self) -> None:
         try:
             while True:
                 match message := await self._link.receive():
                     case Request(method="attach"):
-                        self._send(Success(message.id, {}))
+                        self._peer.send(Success(message.id, {}))
                         return await self._actors.endpoint.serve_link(self._link, native=True)
                     case Request(method="watch"):
                         await self._nursery.start(self._watch)
-                        self._send(Success(message.id, {}))
-                    case Request():
-                        self._nursery.start_soon(self._perform, message)
-                    case Success():
-                        self._answered(message.id, read(message.result, "answer", ApprovalAnswer))
-                    case Failure():
-                        self._answered(message.id, None)
+                        self._peer.send(Success(message.id, {}))
+                    case Notification():
+                        pass  # An operation is never cancelled, since it could stop halfway.
+                    case _:
+                        self._peer.dispatch(message, self._nursery)
         except LinkClosed:
             pass
         finally:
-            for id in list(self._asked):
-                self._answered(id, None)
+            self._peer.close()
 
-    def _send(self, message: Message) -> None:
-        with suppress(LinkClosed):
-            self._link.send(message)
-
-    async def _perform(self, request: Request) -> None:
-        answer: Fields | RpcError
+    async def _perform(self, request: Request) -> Fields:
         try:
-            answer = pack(await self._operations.perform(request.method, request.params))
-        except RpcError as error:
-            answer = error
+            return pack(await self._operations.perform(request.method, request.params))
         except (Busy, Stopped):
-            answer = RpcError(INTERNAL_ERROR, "The server is busy or was just replaced; try again.")
-        self._send(respond(request.id, answer))
+            reason = "The server is busy or was just replaced; try again."
+            raise RpcError(INTERNAL_ERROR, reason) from None
 
     async def _watch(self, task_status: trio.TaskStatus[None]) -> None:
         approver, approvals = Approver("console", self._ask), self._actors.approvals.mailbox
@@ -118,23 +103,14 @@ class _ControlSession:
             task_status.started()
             async for event in watcher.receiver:
                 if not self._link.congested:
-                    self._send(Notification("event", pack({type(event).__name__: event})))
+                    self._peer.send(Notification("event", pack({type(event).__name__: event})))
         finally:
             approvals.post(RemoveApprover(approver))
 
     async def _ask(self, approval: ApprovalRequest) -> ApprovalAnswer | None:
-        id = next(self._ids)
-        self._asked[id], receiver = trio.open_memory_channel[ApprovalAnswer | None](1)
-        about = {"client": approval.client, "tool": approval.tool}
-        self._send(
-            Request(id, "approve", pack(about | {"arguments": msgspec.Raw(approval.arguments)}))
-        )
+        arguments = msgspec.Raw(approval.arguments)
+        params = pack({"client": approval.client, "tool": approval.tool, "arguments": arguments})
         try:
-            return await receiver.receive()
-        finally:
-            if self._asked.pop(id, None):
-                self._send(Notification("notifications/cancelled", pack({"requestId": id})))
-
-    def _answered(self, id: Id | None, answer: ApprovalAnswer | None) -> None:
-        if sender := self._asked.pop(id, None):
-            sender.send_nowait(answer)
+            return read(await self._peer.request("approve", params), "answer", ApprovalAnswer)
+        except (RpcError, LinkClosed):
+            return None

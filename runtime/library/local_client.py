@@ -1,36 +1,21 @@
-"""A caller in this process. It is a client like any other, on a linked pair."""
+"""The MCP client through which the library and the commands call the endpoint in this process."""
 
-import itertools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 
-import outcome
 import trio
 
 from actors import errors
 from actors.endpoint import Endpoint
 from actors.kernel import background
 from transports import identity
-from transports.jsonrpc import (
-    INTERNAL_ERROR,
-    METHOD_NOT_FOUND,
-    Failure,
-    Fields,
-    Id,
-    Notification,
-    Request,
-    RpcError,
-    Success,
-    pack,
-    raw,
-    read_id,
-    respond,
-)
+from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, Fields, Request, RpcError, pack
 from transports.link import LinkClosed
 from transports.memory import MemoryLink, linked_pair
 from transports.protocol import LATEST_LEGACY_VERSION
+from transports.rpc_peer import RpcPeer
 
 logger = logging.getLogger(__name__)
 
@@ -41,90 +26,35 @@ async def _answer_nothing(method: str, params: Fields) -> Fields:
     raise RpcError(METHOD_NOT_FOUND, f"The caller does not support {method}.")
 
 
+def _handler_crashed(request: Request) -> RpcError:
+    logger.exception("The handler for %s failed", request.method)
+    return RpcError(INTERNAL_ERROR, "The client failed to answer.")
+
+
 class LocalClient:
+    """A client on one end of a linked pair. The endpoint treats it like any other client."""
+
     def __init__(self, link: MemoryLink, answer: RequestHandler) -> None:
         self._link = link
-        self._answer = answer
-        self._ids = itertools.count()
-        self._waiting: dict[
-            Id | None, tuple[trio.lowlevel.Task, Callable[[Fields], None] | None]
-        ] = {}
-        self._answering: dict[Id | None, trio.CancelScope] = {}
-        self.notified: Callable[[Notification], None] = lambda notification: None
+        self._peer = RpcPeer(
+            link, lambda request: answer(request.method, request.params), _handler_crashed
+        )
 
     async def request(
         self, method: str, params: Fields, progress: Callable[[Fields], None] | None = None
     ) -> Fields:
-        """Raises RpcError. Cancelling the task cancels the request."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        id = next(self._ids)
-        if progress:
-            params = params | {"_meta": raw({"progressToken": id})}
+        """Returns the result, or raises RpcError. Cancelling the task cancels the request."""
         try:
-            self._link.send(Request(id, method, params))
+            return await self._peer.request(method, params, progress)
         except LinkClosed:
-            raise _stopped() from None
-        self._waiting[id] = trio.lowlevel.current_task(), progress
-
-        def abort(_: object) -> trio.lowlevel.Abort:
-            del self._waiting[id]
-            with suppress(LinkClosed):
-                self._link.send(Notification("notifications/cancelled", pack({"requestId": id})))
-            return trio.lowlevel.Abort.SUCCEEDED
-
-        result: Fields = await trio.lowlevel.wait_task_rescheduled(abort)
-        return result
+            raise RpcError(errors.INTERRUPTED, "The runtime has stopped.") from None
 
     async def listen(self, nursery: trio.Nursery) -> None:
+        """Receives the endpoint's responses and requests, until the link closes."""
         try:
-            with suppress(LinkClosed):
-                while True:
-                    match message := await self._link.receive():
-                        case Success():
-                            self._settle(message.id, outcome.Value(message.result))
-                        case Failure():
-                            self._settle(message.id, outcome.Error(message.error))
-                        case Notification():
-                            self._notified(message)
-                        case Request():
-                            self._answering[message.id] = trio.CancelScope()
-                            nursery.start_soon(self._reply_to, message)
+            await self._peer.run(nursery)
         finally:
             self._link.close()
-            for id in list(self._waiting):
-                self._settle(id, outcome.Error(_stopped()))
-
-    def _settle(self, id: Id | None, result: outcome.Maybe[Fields]) -> None:
-        if waiter := self._waiting.pop(id, None):
-            trio.lowlevel.reschedule(waiter[0], result)
-
-    def _notified(self, notification: Notification) -> None:
-        params = notification.params
-        if notification.method == "notifications/progress":
-            if (waiter := self._waiting.get(read_id(params, "progressToken"))) and waiter[1]:
-                waiter[1](params)
-        elif notification.method == "notifications/cancelled":
-            if scope := self._answering.get(read_id(params, "requestId")):
-                scope.cancel()
-        else:
-            self.notified(notification)
-
-    async def _reply_to(self, question: Request) -> None:
-        answer: Fields | RpcError
-        with self._answering[question.id], suppress(LinkClosed):
-            try:
-                answer = await self._answer(question.method, question.params)
-            except RpcError as error:
-                answer = error
-            except Exception:
-                logger.exception("The handler for %s failed", question.method)
-                answer = RpcError(INTERNAL_ERROR, "The client failed to answer.")
-            self._link.send(respond(question.id, answer))
-        del self._answering[question.id]
-
-
-def _stopped() -> RpcError:
-    return RpcError(errors.INTERRUPTED, "The runtime has stopped.")
 
 
 @asynccontextmanager

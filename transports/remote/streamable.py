@@ -26,6 +26,7 @@ from ..jsonrpc import (
 )
 from ..link import LinkClosed, Unauthorized, Unreachable
 from ..protocol import (
+    CANCELLED,
     MODERN_VERSION,
     PROTOCOL_VERSION,
     TARGET_KEYS,
@@ -42,7 +43,6 @@ _POSTING: Final = {
     "accept": f"application/json, {EVENT_STREAM}",
     "content-type": "application/json",
 }
-_CANCELLED: Final = "notifications/cancelled"
 _FIRST_PAUSE: Final = 1.0
 _MIN_PAUSE: Final = 0.1
 _MAX_PAUSE: Final = 60.0
@@ -91,7 +91,7 @@ class StreamableLink(HttpLink):
             self._posts[message.id] = _Post(message, PROTOCOL_VERSION in meta, trace)
 
     def _cancelled_by(self, message: Outgoing) -> _Post | None:
-        if isinstance(message, Notification) and message.method == _CANCELLED:
+        if isinstance(message, Notification) and message.method == CANCELLED:
             return self._posts.get(read_id(message.params, "requestId"))
         return None
 
@@ -112,7 +112,7 @@ class StreamableLink(HttpLink):
                 "POST", _POSTING | self._session, encode(message)
             ) as answer:
                 # Each error brings a cancellation, which must not break their row.
-                if getattr(message, "method", None) != _CANCELLED:
+                if getattr(message, "method", None) != CANCELLED:
                     self._heard()
                 body = b"" if answer.is_stream else await answer.read(self._remote.request_timeout)
         finally:
