@@ -34,8 +34,8 @@ async def dial(kind, gateway, nursery, launcher):
         return partial(open_sdk_server, "tests.support.sdk_server:server", None)
     if kind == "ws":
         port = await start_websocket(nursery, ON_STDIO)
-        return partial(open_websocket, Remote(f"ws://127.0.0.1:{port}/"))
-    remote = Remote(await start_sdk(gateway, kind), use_proxy=False)
+        return partial(open_websocket, Remote(f"ws://127.0.0.1:{port}/", request_timeout=60))
+    remote = Remote(await start_sdk(gateway, kind), request_timeout=60, use_proxy=False)
     return partial((SseLink if kind == "sse" else StreamableLink).open, remote)
 
 

@@ -47,7 +47,7 @@ class Remote:
     url: str = attrs.field(repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     credentials: Credentials = attrs.field(factory=_OnlyHeaders)
-    request_timeout: float = 60.0
+    request_timeout: float = attrs.field(kw_only=True)
     use_proxy: bool = True
 
     @property
