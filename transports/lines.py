@@ -59,7 +59,7 @@ class LineLink(Link):
         self, incoming: trio.abc.ReceiveStream, outbox: Outbox, decode: Callable[[bytes], Decoded]
     ) -> None:
         self._incoming = incoming
-        self._inlet = StreamReader(incoming)
+        self._reader = StreamReader(incoming)
         self._outbox = outbox
         self._decode = decode
         self._splitter = LineSplitter()
@@ -92,7 +92,7 @@ class LineLink(Link):
             self._lines += self._splitter.feed(data or b"\n")
 
     async def _read(self) -> bytes:
-        return await self._inlet.receive()
+        return await self._reader.receive()
 
     async def _cause_of_end(self) -> LinkClosed:
         return LinkClosed("it closed its output")

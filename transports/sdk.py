@@ -82,8 +82,8 @@ async def _host(server: Any, link: MemoryLink, scope: trio.CancelScope) -> None:
                 create_client_server_memory_streams() as ((output, input), streams),
                 trio.open_nursery() as nursery,
             ):
-                nursery.start_soon(_feed, link, input)
-                nursery.start_soon(_collect, output, link)
+                nursery.start_soon(_forward_to_server, link, input)
+                nursery.start_soon(_forward_from_server, output, link)
                 await server.run(*streams, server.create_initialization_options())
                 nursery.cancel_scope.cancel()
     except* (Exception, SystemExit) as group:
@@ -95,7 +95,7 @@ async def _host(server: Any, link: MemoryLink, scope: trio.CancelScope) -> None:
         link.close("it stopped")
 
 
-async def _feed(link: MemoryLink, input: Any) -> None:
+async def _forward_to_server(link: MemoryLink, input: Any) -> None:
     from mcp.shared.message import SessionMessage
     from mcp.types import jsonrpc_message_adapter
 
@@ -112,7 +112,7 @@ async def _feed(link: MemoryLink, input: Any) -> None:
                     await input.send(SessionMessage(typed))
 
 
-async def _collect(output: Any, link: MemoryLink) -> None:
+async def _forward_from_server(output: Any, link: MemoryLink) -> None:
     async for sent in output:
         text = sent.message.model_dump_json(by_alias=True, exclude_unset=True)
         with suppress(LinkClosed):

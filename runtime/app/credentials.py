@@ -46,7 +46,7 @@ class ServerCredentials:
         self._nursery = nursery
         self._bearers: dict[str, RenewableCredentials] = {}
         self._first_bearer = trio.Event()  # Until then there is nothing to poll for.
-        self._last_ring = records.last_ring()
+        self._last_ring = records.last_change()
 
     def credentials(
         self, server: ServerConfig, config: Config, note_secret: Callable[[str], None]
@@ -85,7 +85,7 @@ class ServerCredentials:
         await self._first_bearer.wait()
         while True:
             await trio.sleep(_POLL)
-            now, ring = time.time(), records.last_ring() if self._bearers else None
+            now, ring = time.time(), records.last_change() if self._bearers else None
             if ring and ring != self._last_ring:
                 self._last_ring = ring
                 self._start_over(pool)

@@ -83,7 +83,7 @@ async def _run_and_report(config: Config, work: Callable[[], Awaitable[str]]) ->
 
     try:
         summary = await work()
-        records.ring()
+        records.announce_change()
     except PreRegistrationRequiredError as error:
         raise Problem(
             f"{error.issuer} registers no clients by itself. Register one there with the redirect "

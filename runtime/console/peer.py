@@ -19,7 +19,7 @@ from transports.protocol import CANCELLED, PROGRESS
 
 Json: TypeAlias = dict[str, Any]
 
-_GONE = "The runtime has stopped."
+_STOPPED = "The runtime has stopped."
 
 
 class ControlClient:
@@ -43,7 +43,7 @@ class ControlClient:
     ) -> Json:
         """Raises RequestError. Cancelling the task cancels the request."""
         if self._writer.is_closing():
-            raise RequestError(_GONE, INTERNAL_ERROR)
+            raise RequestError(_STOPPED, INTERNAL_ERROR)
         id, future = next(self._ids), asyncio.Future[Json]()
         self._waiting[id] = future, progress
         meta = {"_meta": {"progressToken": id}} if progress else {}
@@ -75,7 +75,7 @@ class ControlClient:
         """Until the connection ends."""
         try:
             while line := await self._reader.readline():
-                self._take(json.loads(line), answer, notified)
+                self._dispatch(json.loads(line), answer, notified)
         except (OSError, ValueError):
             pass
         finally:
@@ -84,9 +84,9 @@ class ControlClient:
                 task.cancel()
             for future, _ in self._waiting.values():
                 if not future.done():
-                    future.set_result({"error": {"code": INTERNAL_ERROR, "message": _GONE}})
+                    future.set_result({"error": {"code": INTERNAL_ERROR, "message": _STOPPED}})
 
-    def _take(
+    def _dispatch(
         self,
         message: Json,
         answer: Callable[[Json], Awaitable[Json]],

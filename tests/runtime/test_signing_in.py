@@ -65,7 +65,7 @@ async def test_a_running_instance_picks_up_a_login_and_a_logout(gateway, authori
     assert not [token for token in seen["issued"] if token in gateway.log]
 
 
-async def test_the_verdict_survives_a_restart_and_spares_the_server(gateway, authority):
+async def test_a_refusal_survives_a_restart_and_spares_the_server(gateway, authority):
     assert "runtime login" in await call(gateway)
     before = (await authority.turn())["counts"]["mcp"]
     assert "runtime login" in await call(gateway)

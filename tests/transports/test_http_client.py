@@ -118,7 +118,7 @@ async def test_a_compressed_body_expands_in_bounded_pieces(server, size):
     body = gzip.compress(bytes(size)) + b"stray"
     server.responses, sizes = [response(body=body, content_encoding="gzip")], []
     async with server.client() as client, await client.request("GET", {}) as answer:
-        await answer.pour(lambda piece: sizes.append(len(piece)))
+        await answer.stream_to(lambda piece: sizes.append(len(piece)))
     assert sum(sizes) == size and max(sizes) <= MAX_PIECE_SIZE
 
 

@@ -31,12 +31,12 @@ async def serve(nursery, response, step):
     )
 
 
-async def fetch(wire, url, **headers):
-    await wire.ask("POST", url, headers, b"")
+async def fetch(connection, url, **headers):
+    await connection.send_request("POST", url, headers, b"")
     body = b""
-    while piece := await wire.receive():
+    while piece := await connection.receive():
         body += piece
-    return wire.status, body
+    return connection.status, body
 
 
 @pytest.mark.parametrize("step", [1, 1000])
@@ -52,11 +52,11 @@ async def fetch(wire, url, **headers):
 )
 async def test_each_framing_and_a_closed_connection_is_not_reused(nursery, response, step):
     url, connections, hung_up = await serve(nursery, response, step)
-    wire = PlainConnection("here")
-    assert await fetch(wire, url) == (200, b"body")
+    connection = PlainConnection("here")
+    assert await fetch(connection, url) == (200, b"body")
     await hung_up.wait()
-    assert await fetch(wire, url) == (200, b"body") and len(connections) == 2
-    await wire.aclose()
+    assert await fetch(connection, url) == (200, b"body") and len(connections) == 2
+    await connection.aclose()
 
 
 @pytest.mark.parametrize(
@@ -66,6 +66,6 @@ async def test_each_framing_and_a_closed_connection_is_not_reused(nursery, respo
 async def test_a_broken_response_may_have_run(nursery, response):
     url, _, _ = await serve(nursery, response, 1 << 16)
     with pytest.raises(ConnectionFailed) as caught:
-        await fetch(wire := PlainConnection("here"), url)
+        await fetch(connection := PlainConnection("here"), url)
     assert caught.value.sent
-    await wire.aclose()
+    await connection.aclose()

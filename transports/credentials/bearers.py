@@ -135,20 +135,20 @@ class OAuthBearer(RenewableCredentials):
             return rejection.sent
         # Without a person in the loop, trying again costs nobody anything.
         remembered = not self._server.oauth.unattended
-        if remembered and not rejection and records.is_barred():
+        if remembered and not rejection and records.was_refused_recently():
             raise needs_login
         if self._server.oauth.unattended or records.login():
-            if (headers := await self._ask_sdk(rejection)) is not None:
+            if (headers := await self._headers_from_sdk(rejection)) is not None:
                 return headers
         elif not rejection:
             return {}  # Most servers want nothing, and those that do will say so.
         status, challenge = (rejection.status, rejection.challenge) if rejection else (401, "")
-        await trio.to_thread.run_sync(records.save_verdict, status, challenge)
+        await trio.to_thread.run_sync(records.save_refusal, status, challenge)
         if rejection and status == 403:
             return rejection.sent  # The next login asks for that scope too. Other calls go on.
         raise needs_login
 
-    async def _ask_sdk(self, rejection: Rejection | None) -> Headers | None:
+    async def _headers_from_sdk(self, rejection: Rejection | None) -> Headers | None:
         """None if only the user can help."""
         token_store = None if self._auth else await load_token_store()
         from mcp.client import oauth as sdk
@@ -194,16 +194,16 @@ class FetchedBearer(RenewableCredentials):
         nursery: trio.Nursery,
         note_secret: Callable[[str], None],
         source: Callable[[], Awaitable[Headers]],
-        advice: str,
+        remedy: str,
     ) -> None:
         super().__init__(nursery, note_secret)
         self._source = source
-        self._advice = advice
+        self._remedy = remedy
 
     def remedy(self, rejection: Rejection) -> str:
-        return self._advice
+        return self._remedy
 
-    def dialling(self) -> None:
+    def link_opening(self) -> None:
         self.forget()
 
     async def renew(self, rejection: Rejection) -> bool:

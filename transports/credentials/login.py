@@ -22,11 +22,13 @@ Visit = Callable[[str], Awaitable[str | None]]
 
 async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visit) -> None:
     """Raises OAuthError."""
-    known = records.LoginRecords(server)
-    verdict = known.verdict()
-    challenge = oauth.challenge_of(server, verdict.status, verdict.challenge) if verdict else None
-    if not known.login():
-        known.save_login(None)  # First, so that no crash can leave tokens that nobody looks for.
+    login_records = records.LoginRecords(server)
+    refusal = login_records.refusal()
+    challenge = oauth.challenge_of(server, refusal.status, refusal.challenge) if refusal else None
+    if not login_records.login():
+        login_records.save_login(
+            None
+        )  # First, so that no crash can leave tokens that nobody looks for.
     auth = await oauth.server_auth(server, token_store, challenge)
     if not server.oauth.unattended:
         # A pre-registered address is compared as text, and other clients register this host.
@@ -42,19 +44,19 @@ async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visi
             address = "localhost", provider.callback_port, "/callback"
             await _authorize(oauth.provider_auth(provider, token_store), None, visit, *address)
             await auth.refresh()
-    known.clear(login_too=False)
+    login_records.clear(login_too=False)
 
 
 async def log_out(server: ProtectedResource, token_store: TokenStore) -> bool:
     """Whether the authorization server revoked the tokens too. Raises OAuthError."""
-    known, revoked = records.LoginRecords(server), False
-    if (login := known.login()) and (
+    login_records, revoked = records.LoginRecords(server), False
+    if (login := login_records.login()) and (
         login.issuer or server.oauth.issuer or not server.oauth.client_id
     ):
         revoked = await (await oauth.server_auth(server, token_store, None)).delete_tokens()
     if server.oauth.xaa and server.provider:
         revoked = await oauth.provider_auth(server.provider, token_store).delete_tokens() or revoked
-    known.clear(login_too=True)
+    login_records.clear(login_too=True)
     return revoked
 
 
@@ -68,7 +70,7 @@ async def set_account_token(url: str, token_store: TokenStore, token: str | None
         await token_store.store.compare_and_set(key, old, token, None)
 
 
-class _Callback:
+class _RedirectHandler:
     """Waits for the browser to come back, or for the user to say where it went."""
 
     def __init__(self, origin: str, state: str) -> None:
@@ -109,7 +111,7 @@ async def _authorize(
         request = await auth.start_authorization(
             challenge, session_id=session, redirect_uri=origin + path
         )
-        callback = _Callback(origin, request.state)
+        callback = _RedirectHandler(origin, request.state)
 
         async def send_user() -> None:
             callback.arrive(await visit(request.url))

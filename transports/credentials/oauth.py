@@ -66,7 +66,7 @@ async def server_auth(
         )
     if oauth.xaa:
         assert server.provider
-        grant = sdk.jwt_bearer(_Exchanger(server.provider, token_store))
+        grant = sdk.jwt_bearer(_TokenExchange(server.provider, token_store))
     elif oauth.unattended:
         grant = sdk.client_credentials
     settings = sdk.ServerSettings(
@@ -179,7 +179,7 @@ async def _signer(client_id: str, key_file: Path) -> sdk.AssertionProvider:
     return sign
 
 
-class _Exchanger:
+class _TokenExchange:
     """Trades the user's ID token for a grant (an ID-JAG) that one authorization server accepts."""
 
     def __init__(self, provider: IdentityProvider, token_store: TokenStore) -> None:

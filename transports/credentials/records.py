@@ -13,7 +13,7 @@ import msgspec
 from .. import storage
 from .settings import ProtectedResource
 
-VERDICT_LIFETIME: Final = 15 * 60.0
+REFUSAL_LIFETIME: Final = 15 * 60.0
 
 
 class Login(msgspec.Struct):
@@ -37,7 +37,7 @@ class LoginRecords:
     def __init__(self, server: ProtectedResource) -> None:
         name = f"{storage.digest(server.url)}.json"
         self._login = storage.state_folder() / "logins" / name
-        self._verdict = storage.state_folder() / "verdicts" / name
+        self._refusal = storage.state_folder() / "verdicts" / name
         self._settings = storage.digest(repr(server.oauth), repr(server.provider))
 
     def login(self) -> Login | None:
@@ -49,45 +49,45 @@ class LoginRecords:
     def save_login(self, issuer: str | None) -> None:
         storage.save(self._login, Login(issuer=issuer))
 
-    def verdict(self) -> LoginRefusal | None:
+    def refusal(self) -> LoginRefusal | None:
         with suppress(storage.Damaged):
-            return storage.load(self._verdict, LoginRefusal)
+            return storage.load(self._refusal, LoginRefusal)
         return None
 
-    def is_barred(self) -> bool:
-        verdict = self.verdict()
+    def was_refused_recently(self) -> bool:
+        refusal = self.refusal()
         return bool(
-            verdict
-            and (verdict.status, verdict.settings) == (401, self._settings)
-            and 0 <= time.time() - verdict.at < VERDICT_LIFETIME
+            refusal
+            and (refusal.status, refusal.settings) == (401, self._settings)
+            and 0 <= time.time() - refusal.at < REFUSAL_LIFETIME
         )
 
-    def save_verdict(self, status: int, challenge: str) -> None:
-        verdict = LoginRefusal(
+    def save_refusal(self, status: int, challenge: str) -> None:
+        refusal = LoginRefusal(
             at=time.time(), status=status, challenge=challenge, settings=self._settings
         )
         with suppress(OSError):  # It only spares the server a question.
-            storage.save(self._verdict, verdict)
+            storage.save(self._refusal, refusal)
 
     def clear(self, *, login_too: bool) -> None:
-        self._verdict.unlink(missing_ok=True)
+        self._refusal.unlink(missing_ok=True)
         if login_too:
             self._login.unlink(missing_ok=True)
 
 
-def _bell() -> Path:
+def _change_marker() -> Path:
     return storage.state_folder() / "logins-changed"
 
 
-def ring() -> None:
+def announce_change() -> None:
     """Tell every running instance that a login has come or gone."""
-    storage.make_private(_bell().parent)
-    storage.write_atomically(_bell(), b"")
+    storage.make_private(_change_marker().parent)
+    storage.write_atomically(_change_marker(), b"")
 
 
-def last_ring() -> tuple[int, int] | None:
+def last_change() -> tuple[int, int] | None:
     try:
-        found = _bell().stat()
+        found = _change_marker().stat()
     except OSError:
         return None
     return found.st_ino, found.st_mtime_ns

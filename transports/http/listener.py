@@ -173,7 +173,7 @@ class ClientConnection:
             self.close()
         elif self._parser.requests:
             self._busy = True
-            self._nursery.start_soon(self._take_pipelined)
+            self._nursery.start_soon(self._handle_pipelined)
         else:
             self._reading.deadline = trio.current_time() + IDLE_TIMEOUT
 
@@ -193,7 +193,7 @@ class ClientConnection:
                 if self.outbox.backlog:  # A client that takes no answers gets no more of them.
                     self._reading.deadline = math.inf
                     await self.outbox.flush()
-                self._take()
+                self._handle_next()
             elif parser.in_body or not self._in_head:
                 self._in_head = True
                 self._reading.deadline = trio.current_time() + STALL_TIMEOUT
@@ -201,7 +201,7 @@ class ClientConnection:
                     parser.wants_continue = False
                     self.outbox.write(_head(HTTPStatus.CONTINUE, {}))
 
-    def _take(self) -> None:
+    def _handle_next(self) -> None:
         self._busy, self._in_head = True, False
         self._reading.deadline = math.inf
         request = self._parser.requests.popleft()
@@ -212,10 +212,10 @@ class ClientConnection:
             logger.exception("The handler of an HTTP request failed")
             response.abort()
 
-    async def _take_pipelined(self) -> None:
+    async def _handle_pipelined(self) -> None:
         await self.outbox.flush()
         if self._parser.requests:
-            self._take()
+            self._handle_next()
 
     async def _refuse(self, refusal: BadRequest) -> None:
         if self._busy:  # Another response has the floor, so all we can do is hang up.
@@ -230,11 +230,11 @@ async def serve_http(
     listeners: Sequence[trio.abc.Listener[trio.abc.Stream]], handler: HttpHandler
 ) -> None:
     """Serve until cancelled."""
-    room = trio.CapacityLimiter(MAX_CONNECTIONS)
+    slots = trio.CapacityLimiter(MAX_CONNECTIONS)
 
     async def serve(stream: trio.abc.Stream) -> None:
-        if room.available_tokens:
-            async with room:
+        if slots.available_tokens:
+            async with slots:
                 try:
                     await ClientConnection(stream, handler).serve()
                 except Exception:  # It would end the listener, and with it every connection.

@@ -17,8 +17,8 @@ from .target import Remote
 MAX_ERRORS_IN_A_ROW: Final = 3
 _CONGESTED_AT: Final = 10_000
 # When a link must end, the requests under way get this long to learn their own fates.
-_DRAIN: Final = 2.0
-_FAREWELL: Final = 1.0
+_DRAIN_TIMEOUT: Final = 2.0
+_CLOSE_TIMEOUT: Final = 1.0
 # POSTs can overtake each other, which these must not suffer. The rest wait, but not for ever.
 _BARRIERS: Final = frozenset({"notifications/initialized", "logging/setLevel"})
 _BARRIER_WAIT: Final = 2.0
@@ -35,10 +35,10 @@ class HttpLink(Link):
         self._remote = remote
         self._nursery = nursery
         self._http = HttpClient(remote, self._start_task)
-        self._inbox, self._arrivals = trio.open_memory_channel[Incoming](math.inf)
+        self._inbox_sender, self._inbox_receiver = trio.open_memory_channel[Incoming](math.inf)
         self._end: LinkClosed | None = None
         self._closed = False
-        self._under_way = 0
+        self._in_flight = 0
         self._errors = 0
         self._reached = False
         self._barrier: trio.Event | None = None
@@ -49,20 +49,20 @@ class HttpLink(Link):
         async with trio.open_nursery() as nursery:
             link = cls(remote, nursery)
             try:
-                await link._begin()
+                await link._after_open()
                 yield link
             finally:
-                with trio.move_on_after(_FAREWELL, shield=True):
-                    await run_link_task(link._take_leave, link._close)
+                with trio.move_on_after(_CLOSE_TIMEOUT, shield=True):
+                    await run_link_task(link._before_close, link._close)
                 link._close(LinkClosed("the link was closed"))
                 nursery.cancel_scope.cancel()
-                with trio.move_on_after(_FAREWELL, shield=True):
+                with trio.move_on_after(_CLOSE_TIMEOUT, shield=True):
                     await link._http.aclose()
 
-    async def _begin(self) -> None:
+    async def _after_open(self) -> None:
         """Called before the link is used."""
 
-    async def _take_leave(self) -> None:
+    async def _before_close(self) -> None:
         """Called after."""
 
     async def _post(self, message: Outgoing) -> None:
@@ -73,25 +73,25 @@ class HttpLink(Link):
 
     @property
     def congested(self) -> bool:
-        return self._under_way >= _CONGESTED_AT
+        return self._in_flight >= _CONGESTED_AT
 
     def send(self, message: Outgoing, /) -> None:
         if self._end:
             raise LinkClosed(str(self._end))
-        self._under_way += 1
+        self._in_flight += 1
         passed = trio.Event() if getattr(message, "method", None) in _BARRIERS else None
-        self._nursery.start_soon(self._carry, message, self._barrier, passed)
+        self._nursery.start_soon(self._send_in_order, message, self._barrier, passed)
         if passed is not None:
             self._barrier = passed
 
     async def receive(self) -> Incoming:
         try:
-            return await self._arrivals.receive()
+            return await self._inbox_receiver.receive()
         except trio.EndOfChannel:
             assert self._end
             raise self._end from None
 
-    async def _carry(
+    async def _send_in_order(
         self, message: Outgoing, barrier: trio.Event | None, passed: trio.Event | None
     ) -> None:
         try:
@@ -101,50 +101,50 @@ class HttpLink(Link):
             await self._post(message)
         except ConnectionFailed as error:
             if self._reached:
-                self._lose(
+                self._report_lost(
                     message,
                     str(error),
                     Delivery.MAY_HAVE_RUN if error.sent else Delivery.DID_NOT_RUN,
                 )
-            self._count(error)
+            self._note_error(error)
         except (Forbidden, Unreachable) as error:
             if isinstance(error, Unreachable) and not self._reached:
                 self._close(error)
-            self._lose(message, str(error), Delivery.DID_NOT_RUN)
+            self._report_lost(message, str(error), Delivery.DID_NOT_RUN)
         except (SessionExpired, Unauthorized) as error:
             if self._reached:
-                self._lose(message, str(error), Delivery.TURNED_AWAY)
-            self._wind_down(error)
+                self._report_lost(message, str(error), Delivery.TURNED_AWAY)
+            self._close_when_drained(error)
         except Exception as error:
             self._close(link_failure(error))
         finally:
-            self._under_way -= 1
+            self._in_flight -= 1
             if passed is not None:
                 passed.set()
-            if self._end and not self._under_way:
+            if self._end and not self._in_flight:
                 self._close(self._end)
 
     def _deliver(self, incoming: Incoming) -> None:
         if not self._closed:
-            self._inbox.send_nowait(incoming)
+            self._inbox_sender.send_nowait(incoming)
 
-    def _lose(
+    def _report_lost(
         self, message: Outgoing, reason: str, delivery: Delivery = Delivery.MAY_HAVE_RUN
     ) -> None:
         if isinstance(message, Request):
             self._deliver(Lost(message.id, reason, delivery))
 
-    def _heard(self) -> None:
+    def _note_response(self) -> None:
         self._reached, self._errors = True, 0
 
-    def _count(self, error: ConnectionFailed) -> None:
+    def _note_error(self, error: ConnectionFailed) -> None:
         self._errors += 1
         if not self._reached or self._errors >= MAX_ERRORS_IN_A_ROW:
             self._close((LinkClosed if error.sent else Unreachable)(str(error)))
 
-    def _wind_down(self, end: LinkClosed) -> None:
+    def _close_when_drained(self, end: LinkClosed) -> None:
         async def close_soon() -> None:
-            await trio.sleep(_DRAIN if self._under_way else 0)
+            await trio.sleep(_DRAIN_TIMEOUT if self._in_flight else 0)
             self._close(end)
 
         if not self._end:
@@ -153,4 +153,4 @@ class HttpLink(Link):
 
     def _close(self, end: LinkClosed) -> None:
         self._end, self._closed = self._end or end, True
-        self._inbox.close()
+        self._inbox_sender.close()

@@ -38,11 +38,13 @@ class Forbidden(Exception):
 class RemoteResponse:
     """A response whose body is yet to be read. Leaving its block frees the connection."""
 
-    def __init__(self, client: "HttpClient", wire: HttpConnection) -> None:
+    def __init__(self, client: "HttpClient", connection: HttpConnection) -> None:
         self._client = client
-        self._wire = wire
-        self.status, self.headers = wire.status, wire.headers
-        self._decompressor = Decompressor(wire.receive) if is_compressed(self.headers) else None
+        self._connection = connection
+        self.status, self.headers = connection.status, connection.headers
+        self._decompressor = (
+            Decompressor(connection.receive) if is_compressed(self.headers) else None
+        )
         media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
         self.is_stream = self.status < 300 and media_type == EVENT_STREAM
 
@@ -53,20 +55,20 @@ class RemoteResponse:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        if self._wire.finished and not self._client.closed:
-            self._client.keep(self._wire)
+        if self._connection.finished and not self._client.closed:
+            self._client.keep_idle(self._connection)
         else:
-            await self._wire.aclose()
+            await self._connection.aclose()
 
-    async def pour(self, sink: Callable[[bytes], object]) -> None:
-        source = self._decompressor or self._wire
+    async def stream_to(self, sink: Callable[[bytes], object]) -> None:
+        source = self._decompressor or self._connection
         while chunk := await source.receive():
             sink(chunk)
 
     async def read(self, stall_timeout: float) -> bytes | Unreadable:
-        source = self._decompressor or self._wire
-        if self._wire.finished and not self._decompressor:  # It came with the head.
-            return await self._wire.receive()
+        source = self._decompressor or self._connection
+        if self._connection.finished and not self._decompressor:  # It came with the head.
+            return await self._connection.receive()
         body = MessageBuffer()
         with trio.move_on_after(stall_timeout) as stall:
             while chunk := await source.receive():
@@ -93,8 +95,8 @@ class HttpClient:
             network.proxy_for(self.url.scheme, self.url.netloc) if remote.use_proxy else None
         )
         self._idle: deque[tuple[HttpConnection, float]] = deque()
-        self._reaping = self._admitted = self.closed = False
-        remote.credentials.dialling()
+        self._closing_expired = self._ever_accepted = self.closed = False
+        remote.credentials.link_opening()
 
     def within_origin(self, reference: str, base: Url) -> Url | None:
         try:
@@ -111,42 +113,44 @@ class HttpClient:
         url: Url | None = None,
     ) -> RemoteResponse:
         """Raises Broken, Forbidden, Unauthorized or Unreachable."""
-        wire = self._idle.pop()[0] if self._idle else self._new_wire()
+        connection = self._idle.pop()[0] if self._idle else self._new_connection()
 
         async def send(credentials: Mapping[str, str]) -> tuple[int, str] | None:
             all_headers = {**self._headers, **credentials, **headers}
             _check_headers(all_headers)
-            await self._follow(wire, method, url or self.url, all_headers, body)
-            if wire.status in REJECTED:
-                return wire.status, wire.headers.get("www-authenticate", "")
+            await self._send_following_redirects(
+                connection, method, url or self.url, all_headers, body
+            )
+            if connection.status in REJECTED:
+                return connection.status, connection.headers.get("www-authenticate", "")
             return None
 
         try:
             rejection = await send_with_credentials(self._remote.credentials, send)
             if rejection is None:
-                self._admitted = True
-                return RemoteResponse(self, wire)
-            if rejection.status == 401 or (rejection.challenge and not self._admitted):
+                self._ever_accepted = True
+                return RemoteResponse(self, connection)
+            if rejection.status == 401 or (rejection.challenge and not self._ever_accepted):
                 raise self._remote.unauthorized(rejection)
             raise Forbidden(self._remote.refusal(rejection))
         except BaseException:
-            await wire.aclose()
+            await connection.aclose()
             raise
 
-    def keep(self, wire: HttpConnection) -> None:
-        self._idle.append((wire, trio.current_time() + KEEP_ALIVE))
-        if not self._reaping:
-            self._reaping = True
-            self._start_task(self._reap)
+    def keep_idle(self, connection: HttpConnection) -> None:
+        self._idle.append((connection, trio.current_time() + KEEP_ALIVE))
+        if not self._closing_expired:
+            self._closing_expired = True
+            self._start_task(self._close_expired)
 
     async def aclose(self) -> None:
         self.closed = True
         while self._idle:
             await self._idle.pop()[0].aclose()
 
-    async def _follow(
+    async def _send_following_redirects(
         self,
-        wire: HttpConnection,
+        connection: HttpConnection,
         method: str,
         url: Url,
         headers: Mapping[str, str],
@@ -155,10 +159,10 @@ class HttpClient:
         timeout = self._remote.request_timeout
         with trio.CancelScope(relative_deadline=timeout):
             for _ in range(_MAX_REDIRECTS + 1):
-                await wire.ask(method, url, headers, body)
-                if wire.status not in _REDIRECTS or "location" not in wire.headers:
+                await connection.send_request(method, url, headers, body)
+                if connection.status not in _REDIRECTS or "location" not in connection.headers:
                     return
-                if not (moved := self.within_origin(wire.headers["location"], url)):
+                if not (moved := self.within_origin(connection.headers["location"], url)):
                     raise Forbidden(
                         "it redirects to another origin; if you trust that, use its url"
                     )
@@ -170,20 +174,20 @@ class HttpClient:
             f"it did not start answering within {timeout:g} s (`request_timeout`)"
         )
 
-    def _new_wire(self) -> HttpConnection:
+    def _new_connection(self) -> HttpConnection:
         if self.url.scheme == "http" and not self._proxy:
-            return PlainConnection(self._remote.place)
+            return PlainConnection(self._remote.address)
         from .httpx_connection import HttpxConnection
 
-        return HttpxConnection(self._remote.place, self._proxy)
+        return HttpxConnection(self._remote.address, self._proxy)
 
-    async def _reap(self) -> None:
+    async def _close_expired(self) -> None:
         while self._idle:
             if (due := self._idle[0][1]) > trio.current_time():
                 await trio.sleep_until(due)
             else:
                 await self._idle.popleft()[0].aclose()
-        self._reaping = False
+        self._closing_expired = False
 
 
 def _check_headers(headers: Mapping[str, str]) -> None:

@@ -19,8 +19,8 @@ class ConnectionFailed(Exception):
         self.sent = sent
 
     @classmethod
-    def cannot_reach(cls, place: str, cause: str) -> Self:
-        return cls(f"cannot reach {place}: {cause}", sent=False)
+    def cannot_reach(cls, address: str, cause: str) -> Self:
+        return cls(f"cannot reach {address}: {cause}", sent=False)
 
     @classmethod
     def broke(cls, cause: str) -> Self:
@@ -73,7 +73,7 @@ class HttpConnection(Protocol):
     headers: Mapping[str, str]  # With names in lower case.
     finished: bool  # Whether the response was read to its end.
 
-    async def ask(
+    async def send_request(
         self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
     ) -> None:
         """Send a request, and wait for the head of its response. An unread one is dropped."""

@@ -16,8 +16,8 @@ _ONE_CONNECTION: Final = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_A
 
 
 class HttpxConnection(HttpConnection):
-    def __init__(self, place: str, proxy: str | None) -> None:
-        self._place = f"{place} through the proxy" if proxy else place
+    def __init__(self, address: str, proxy: str | None) -> None:
+        self._address = f"{address} through the proxy" if proxy else address
         self._response: httpx.Response | None = None
         self._chunks: AsyncIterator[bytes] | None = None
         self.finished = False
@@ -27,11 +27,11 @@ class HttpxConnection(HttpConnection):
         except (ValueError, ImportError, httpx.InvalidURL):
             raise Unreachable("the proxy in the environment must be an http(s) URL") from None
 
-    async def ask(
+    async def send_request(
         self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
     ) -> None:
         self.finished = False
-        with self._explained():
+        with self._translating_errors():
             if self._response:
                 await self._response.aclose()
             request = httpx.Request(method, str(url), headers=headers, content=body)
@@ -44,7 +44,7 @@ class HttpxConnection(HttpConnection):
 
     async def receive(self) -> bytes:
         assert self._chunks
-        with self._explained():
+        with self._translating_errors():
             async for chunk in self._chunks:
                 if chunk:
                     return chunk
@@ -56,11 +56,11 @@ class HttpxConnection(HttpConnection):
         await self._transport.aclose()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx.ConnectError, httpx.ProxyError) as error:
-            raise ConnectionFailed.cannot_reach(self._place, network.explain(error)) from None
+            raise ConnectionFailed.cannot_reach(self._address, network.explain(error)) from None
         except (httpx.LocalProtocolError, httpx.InvalidURL):  # Their text would quote it.
             raise ConnectionFailed(
                 "a header or the url cannot be sent as it is", sent=False

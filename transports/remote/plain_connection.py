@@ -13,13 +13,13 @@ from .network import explain
 
 
 class PlainConnection(HttpConnection):
-    def __init__(self, place: str) -> None:
-        self._place = place
+    def __init__(self, address: str) -> None:
+        self._address = address
         self._stream: trio.SocketStream | None = None
         self._pieces: list[bytes] = []
         self.finished = self._reusable = False
 
-    async def ask(
+    async def send_request(
         self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
     ) -> None:
         fields = {"host": url.netloc, **headers}
@@ -40,11 +40,11 @@ class PlainConnection(HttpConnection):
         while not self._has_head:
             if size > MAX_HEAD_SIZE:
                 raise ConnectionFailed("its response has over 64 KiB of headers")
-            size += self._feed(await self._inlet.receive())
+            size += self._feed(await self._reader.receive())
 
     async def receive(self) -> bytes:
         while not (self._pieces or self.finished):
-            self._feed(await self._inlet.receive())
+            self._feed(await self._reader.receive())
         data = b"".join(self._pieces)
         self._pieces.clear()
         return data
@@ -60,8 +60,8 @@ class PlainConnection(HttpConnection):
         try:
             self._stream = await trio.open_tcp_stream(url.host, url.port)
         except (OSError, UnicodeError) as error:
-            raise ConnectionFailed.cannot_reach(self._place, explain(error)) from None
-        self._inlet, self._parser = StreamReader(self._stream), httptools.HttpResponseParser(self)
+            raise ConnectionFailed.cannot_reach(self._address, explain(error)) from None
+        self._reader, self._parser = StreamReader(self._stream), httptools.HttpResponseParser(self)
         self._poll = select.poll()  # An idle connection that is readable has been closed.
         self._poll.register(self._stream.socket, select.POLLIN)
 

@@ -19,7 +19,7 @@ from .target import Remote
 class SseLink(HttpLink):
     _endpoint: Url | None = None
 
-    async def _begin(self) -> None:
+    async def _after_open(self) -> None:
         self._opened = trio.Event()
         self._start_task(self._listen)
         await self._opened.wait()
@@ -29,7 +29,7 @@ class SseLink(HttpLink):
     async def _listen(self) -> None:
         events = EventParser()
 
-        def take(chunk: bytes) -> None:
+        def feed(chunk: bytes) -> None:
             for event in events.feed(chunk):
                 if event.name == b"endpoint" and isinstance(event.data, bytes):
                     self._set_endpoint(event.data.decode(errors="replace").strip())
@@ -37,11 +37,13 @@ class SseLink(HttpLink):
                     self._deliver(decoded)
 
         try:
-            async with await self._http.request("GET", {"accept": EVENT_STREAM}) as answer:
-                if not answer.is_stream:
-                    raise Unreachable(f"{answer}, with no event stream; check its `url` and `type`")
-                self._heard()
-                await answer.pour(take)
+            async with await self._http.request("GET", {"accept": EVENT_STREAM}) as response:
+                if not response.is_stream:
+                    raise Unreachable(
+                        f"{response}, with no event stream; check its `url` and `type`"
+                    )
+                self._note_response()
+                await response.stream_to(feed)
             self._close(LinkClosed("its event stream ended"))
         except (ConnectionFailed, Forbidden) as error:
             self._close((LinkClosed if self._reached else Unreachable)(str(error)))
@@ -60,16 +62,16 @@ class SseLink(HttpLink):
         headers = {"content-type": "application/json"}
         async with await self._http.request(
             "POST", headers, encode(message), self._endpoint
-        ) as answer:
-            self._heard()
-            body = await answer.read(self._remote.request_timeout)
-        if answer.status in (404, 410):
+        ) as response:
+            self._note_response()
+            body = await response.read(self._remote.request_timeout)
+        if response.status in (404, 410):
             raise SessionExpired("its session has ended")
-        if answer.status >= 300 and isinstance(message, Request):
+        if response.status >= 300 and isinstance(message, Request):
             if isinstance(body, bytes) and isinstance(failure := decode_tolerantly(body), Failure):
                 self._deliver(Failure(message.id, failure.error))
             else:
-                self._lose(message, str(answer))
+                self._report_lost(message, str(response))
 
 
 class EitherHttp:
@@ -87,14 +89,14 @@ class EitherHttp:
                 self._is_sse = True
                 yield link
         else:
-            async with _Tentative.open(self._remote) as tentative:
+            async with _TrialStreamableLink.open(self._remote) as trial:
                 try:
-                    yield tentative
+                    yield trial
                 finally:
-                    self._is_sse = tentative.refused
+                    self._is_sse = trial.refused
 
 
-class _Tentative(StreamableLink):
+class _TrialStreamableLink(StreamableLink):
     refused = False
 
     def _close(self, end: LinkClosed) -> None:

@@ -39,7 +39,7 @@ from .connection import ConnectionFailed
 from .events import EventParser
 from .target import Remote
 
-_POSTING: Final = {
+_POST_HEADERS: Final = {
     "accept": f"application/json, {EVENT_STREAM}",
     "content-type": "application/json",
 }
@@ -48,7 +48,7 @@ _MIN_PAUSE: Final = 0.1
 _MAX_PAUSE: Final = 60.0
 # A stream that lasts this long has worked, even if it brought nothing.
 _WORKED_AFTER: Final = 10.0
-_MAX_FRUITLESS_RESUMES: Final = 3
+_MAX_FAILED_RESUMES: Final = 3
 # After its response a stream should end, which leaves the connection fit for another request.
 _TAIL_WAIT: Final = 1.0
 # A server drops a question that it has no stream for, so the first call waits for that to open.
@@ -87,7 +87,7 @@ class StreamableLink(HttpLink):
         super().send(message)
         if isinstance(message, Request):
             meta = members(message.params, "_meta")
-            trace = _trace(meta) if "traceparent" in meta else {}
+            trace = _trace_headers(meta) if "traceparent" in meta else {}
             self._posts[message.id] = _Post(message, PROTOCOL_VERSION in meta, trace)
 
     def _cancelled_by(self, message: Outgoing) -> _Post | None:
@@ -100,97 +100,105 @@ class StreamableLink(HttpLink):
             post = self._posts[message.id]
             try:
                 with post.scope:
-                    await self._ask(post)
+                    await self._post_request(post)
             finally:
                 del self._posts[message.id]
         elif self._session:  # Without a session, only requests mean anything.
-            await self._tell(message)
+            await self._post_one_way(message)
 
-    async def _tell(self, message: Outgoing) -> None:
+    async def _post_one_way(self, message: Outgoing) -> None:
         try:
             async with await self._http.request(
-                "POST", _POSTING | self._session, encode(message)
-            ) as answer:
+                "POST", _POST_HEADERS | self._session, encode(message)
+            ) as response:
                 # Each error brings a cancellation, which must not break their row.
                 if getattr(message, "method", None) != CANCELLED:
-                    self._heard()
-                body = b"" if answer.is_stream else await answer.read(self._remote.request_timeout)
+                    self._note_response()
+                body = (
+                    b"" if response.is_stream else await response.read(self._remote.request_timeout)
+                )
         finally:
             if post := self._cancelled_by(message):
                 post.scope.cancel()
-        self._check_session(answer, body)
+        self._check_session(response, body)
         if isinstance(message, Notification) and message.method == "notifications/initialized":
             self._opening, self._open_by = trio.Event(), trio.current_time() + _STREAM_WAIT
             self._start_task(self._listen)
 
-    async def _ask(self, post: _Post) -> None:
+    async def _post_request(self, post: _Post) -> None:
         request, events = post.request, EventParser()
         if self._opening is not None and request.method in TARGET_KEYS:
             with trio.move_on_at(self._open_by):
                 await self._opening.wait()
             self._opening = None
-        headers = _POSTING | post.trace | (_mirrors(request) if post.modern else self._session)
+        headers = (
+            _POST_HEADERS
+            | post.trace
+            | (_modern_headers(request) if post.modern else self._session)
+        )
         try:
-            async with await self._http.request("POST", headers, encode(request)) as answer:
-                self._heard()
-                if request.method == "initialize" and (id := answer.headers.get("mcp-session-id")):
+            async with await self._http.request("POST", headers, encode(request)) as response:
+                self._note_response()
+                if request.method == "initialize" and (
+                    id := response.headers.get("mcp-session-id")
+                ):
                     self._session["mcp-session-id"] = id
-                if not answer.is_stream:
-                    body = await answer.read(self._remote.request_timeout)
-                    return self._take_body(post, answer, body)
-                await self._take_events(answer, events, post)
+                if not response.is_stream:
+                    body = await response.read(self._remote.request_timeout)
+                    return self._handle_body(post, response, body)
+                await self._handle_events(response, events, post)
         except ConnectionFailed:
             if not (post.answered or (events.last_id and not post.modern)):
                 raise
         if not post.answered and not post.modern:
             await self._resume(post, events)
         if not post.answered:
-            self._lose(request, "its stream ended before the response")
+            self._report_lost(request, "its stream ended before the response")
 
-    def _take_body(self, post: _Post, answer: RemoteResponse, body: bytes | Unreadable) -> None:
+    def _handle_body(self, post: _Post, response: RemoteResponse, body: bytes | Unreadable) -> None:
         if not post.modern:
-            self._check_session(answer, body)
+            self._check_session(response, body)
         decoded = body if isinstance(body, Unreadable) else decode_tolerantly(body)
         if (
             post.request.method == "initialize"
-            and answer.status in (400, 404, 405)
-            and not (isinstance(decoded, Failure) and _is_about(decoded, post.request))
+            and response.status in (400, 404, 405)
+            and not (isinstance(decoded, Failure) and _refers_to(decoded, post.request))
         ):
-            return self._close(NotStreamable(f"{answer}; check its `url` and `type`"))
-        if isinstance(decoded, Failure) or (answer.status < 300 and isinstance(decoded, Success)):
+            return self._close(NotStreamable(f"{response}; check its `url` and `type`"))
+        if isinstance(decoded, Failure) or (response.status < 300 and isinstance(decoded, Success)):
             decoded = replace(decoded, id=post.request.id)  # Whatever its id, it can be no other's.
-        elif answer.status >= 300 or (isinstance(decoded, Unreadable) and decoded is not body):
-            return self._lose(post.request, f"{answer}, with no JSON-RPC response")
-        self._take(decoded, post)
+        elif response.status >= 300 or (isinstance(decoded, Unreadable) and decoded is not body):
+            return self._report_lost(post.request, f"{response}, with no JSON-RPC response")
+        self._handle_message(decoded, post)
         if not post.answered:
-            self._lose(post.request, f"{answer}, with no JSON-RPC response")
+            self._report_lost(post.request, f"{response}, with no JSON-RPC response")
 
-    def _check_session(self, answer: RemoteResponse, body: bytes | Unreadable) -> None:
+    def _check_session(self, response: RemoteResponse, body: bytes | Unreadable) -> None:
         if "mcp-session-id" in self._session and (
-            answer.status == 404
-            or (answer.status == 400 and isinstance(body, bytes) and _SESSION_GONE.search(body))
+            response.status == 404
+            or (response.status == 400 and isinstance(body, bytes) and _SESSION_GONE.search(body))
         ):
             raise SessionExpired("its session has ended")
 
-    async def _take_events(
-        self, answer: RemoteResponse, events: EventParser, post: _Post | None
+    async def _handle_events(
+        self, response: RemoteResponse, events: EventParser, post: _Post | None
     ) -> None:
-        def take(chunk: bytes) -> None:
+        def feed(chunk: bytes) -> None:
             for event in events.feed(chunk):
                 if decoded := event.message():
-                    self._take(decoded, post)
+                    self._handle_message(decoded, post)
                     if post and post.answered:
                         post.scope.deadline = min(
                             post.scope.deadline, trio.current_time() + _TAIL_WAIT
                         )
 
         events.restart()
-        await answer.pour(take)
+        await response.stream_to(feed)
 
-    def _take(self, decoded: Decoded, post: _Post | None) -> None:
+    def _handle_message(self, decoded: Decoded, post: _Post | None) -> None:
         if isinstance(decoded, Batch):
             for item in decoded.items:
-                self._take(item, post)
+                self._handle_message(item, post)
         elif post is None:
             self._deliver(decoded)
         elif isinstance(decoded, Request | Notification):
@@ -207,48 +215,52 @@ class StreamableLink(HttpLink):
             self._deliver(decoded)
 
     async def _resume(self, post: _Post, events: EventParser) -> None:
-        fruitless = 0
-        while events.last_id and not post.answered and fruitless < _MAX_FRUITLESS_RESUMES:
-            await trio.sleep(_pause(events, fruitless))
-            status, worked = await self._get(events, post)
+        failures = 0
+        while events.last_id and not post.answered and failures < _MAX_FAILED_RESUMES:
+            await trio.sleep(_pause(events, failures))
+            status, worked = await self._read_get_stream(events, post)
             if _is_final(status):
                 return
-            fruitless = 0 if worked else fruitless + 1
+            failures = 0 if worked else failures + 1
 
     async def _listen(self) -> None:
         """Hold the stream on which a legacy server says what belongs to no request."""
-        events, fruitless, ever_opened = EventParser(), 0, False
+        events, failures, ever_opened = EventParser(), 0, False
         while not self._end:
-            status, worked = await self._get(events, None)
+            status, worked = await self._read_get_stream(events, None)
             ever_opened = ever_opened or status == 200
             if status == 404 and ever_opened and "mcp-session-id" in self._session:
-                return self._wind_down(SessionExpired("its session has ended"))
+                return self._close_when_drained(SessionExpired("its session has ended"))
             if _is_final(status):
                 if not events.last_id:
                     return  # It offers none, which is its right.
                 events = EventParser()  # Perhaps only the resuming was refused.
-            fruitless = 0 if worked else fruitless + 1
-            await trio.sleep(_pause(events, fruitless) * random.uniform(1, 1.2))
+            failures = 0 if worked else failures + 1
+            await trio.sleep(_pause(events, failures) * random.uniform(1, 1.2))
 
-    async def _get(self, events: EventParser, post: _Post | None) -> tuple[int | None, bool]:
+    async def _read_get_stream(
+        self, events: EventParser, post: _Post | None
+    ) -> tuple[int | None, bool]:
         """Follow one GET stream to its end. Returns its status, and whether it was of use."""
         headers = {"accept": EVENT_STREAM, **self._session}
         if _HEADER_VALUE.fullmatch(last_id := events.last_id.decode("latin-1")):
             headers["last-event-id"] = last_id
         status, began, before = None, trio.current_time(), events.last_id
         try:
-            async with await self._http.request("GET", headers) as answer:
-                self._heard()
+            async with await self._http.request("GET", headers) as response:
+                self._note_response()
                 if self._opening is not None:
                     self._opening.set()
                 # A web page in place of the stream is a refusal too.
-                status = 405 if answer.status < 400 and not answer.is_stream else answer.status
-                if answer.is_stream:
-                    await self._take_events(answer, events, post)
+                status = (
+                    405 if response.status < 400 and not response.is_stream else response.status
+                )
+                if response.is_stream:
+                    await self._handle_events(response, events, post)
         except ConnectionFailed as error:
             # Some servers send no head until they have an event, and that is no fault.
             if status or trio.current_time() - began < self._remote.request_timeout:
-                self._count(error)
+                self._note_error(error)
         except (Forbidden, Unauthorized):  # If the credentials are at fault, a call will show it.
             status = 403
         except Unreachable:
@@ -257,26 +269,26 @@ class StreamableLink(HttpLink):
             self._opening.set()
         return status, events.last_id != before or trio.current_time() - began >= _WORKED_AFTER
 
-    async def _take_leave(self) -> None:
+    async def _before_close(self) -> None:
         if "mcp-session-id" in self._session and not self._end:
             with suppress(ConnectionFailed, Forbidden, LinkClosed):
                 async with await self._http.request("DELETE", self._session):
                     pass
 
 
-def _mirrors(request: Request) -> dict[str, str]:
+def _modern_headers(request: Request) -> dict[str, str]:
     headers = {"mcp-protocol-version": MODERN_VERSION, "mcp-method": request.method}
     if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
         headers["mcp-name"] = wrap(name)
     return {**(request.headers or {}), **headers}
 
 
-def _trace(meta: Fields) -> dict[str, str]:
+def _trace_headers(meta: Fields) -> dict[str, str]:
     texts = {key: read(meta, key, str) or "" for key in TRACE_KEYS}
     return {k: v for k, v in texts.items() if len(v) <= 4096 and _HEADER_VALUE.fullmatch(v)}
 
 
-def _is_about(failure: Failure, request: Request) -> bool:
+def _refers_to(failure: Failure, request: Request) -> bool:
     return failure.id == request.id or failure.error.code == UNSUPPORTED_VERSION
 
 
@@ -284,6 +296,6 @@ def _is_final(status: int | None) -> bool:
     return status is not None and 400 <= status < 500 and status not in (408, 409, 429)
 
 
-def _pause(events: EventParser, fruitless: int) -> float:
+def _pause(events: EventParser, failures: int) -> float:
     asked = _FIRST_PAUSE if events.retry is None else max(events.retry, _MIN_PAUSE)
-    return Backoff(first=asked, longest=max(asked, _MAX_PAUSE)).pause(fruitless)
+    return Backoff(first=asked, longest=max(asked, _MAX_PAUSE)).pause(failures)

@@ -22,7 +22,7 @@ class Rejection:
 
 
 class Credentials(Protocol):
-    def dialling(self) -> None:
+    def link_opening(self) -> None:
         """A new link is being opened."""
         return
 
@@ -51,7 +51,7 @@ class Remote:
     use_proxy: bool = True
 
     @property
-    def place(self) -> str:
+    def address(self) -> str:
         """The part of the URL that is safe to show: a path or a query may hold a key."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 

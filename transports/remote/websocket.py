@@ -24,7 +24,7 @@ from . import network
 from .renewal import REJECTED, send_with_credentials
 from .target import Remote
 
-_FAREWELL: Final = 1.0
+_CLOSE_TIMEOUT: Final = 1.0
 _INTERNAL_ERROR: Final = 1011  # A close code.
 # A peer that vanished without a word shows only when we write.
 _PING_INTERVAL: Final = 30.0
@@ -59,7 +59,7 @@ class WebSocketLink(Link):
         """Runs one of this link's tasks, and closes the WebSocket if that raises."""
         await run_link_task(task, self._note_failure)
         if self._failure:
-            with trio.move_on_after(_FAREWELL):
+            with trio.move_on_after(_CLOSE_TIMEOUT):
                 await self._socket.aclose(_INTERNAL_ERROR)
 
     def _note_failure(self, failure: LinkClosed) -> None:
@@ -78,7 +78,7 @@ class WebSocketLink(Link):
                 await self._socket.pong()  # Unasked for, it needs no answer from a busy server.
 
 
-class _Watched(trio.abc.Stream):
+class _HandshakeStream(trio.abc.Stream):
     """trio-websocket waits for ever if its peer hangs up during the handshake."""
 
     def __init__(self, stream: trio.abc.Stream) -> None:
@@ -126,7 +126,7 @@ async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
             raise Unreachable(f"it answered HTTP {status}, and opened no WebSocket")
         return status, httpx.Headers(list(refusal.headers)).get("www-authenticate", "")
 
-    remote.credentials.dialling()
+    remote.credentials.link_opening()
     try:
         async with stack:
             if rejection := await send_with_credentials(remote.credentials, handshake):
@@ -142,7 +142,7 @@ async def _open(remote: Remote, headers: Mapping[str, str]) -> AsyncIterator[Lin
     url = httpx.URL(remote.url)
     # The stream is ours to close: the library leaks it when it closes over a message's size.
     async with (
-        _Watched(await _connect(url, remote.place)) as stream,
+        _HandshakeStream(await _connect(url, remote.address)) as stream,
         trio.open_nursery() as nursery,
     ):
         with stream.opening:
@@ -162,12 +162,12 @@ async def _open(remote: Remote, headers: Mapping[str, str]) -> AsyncIterator[Lin
         nursery.start_soon(link.run_task, link.write)
         nursery.start_soon(link.run_task, link.keep_alive)
         yield link
-        with trio.move_on_after(_FAREWELL):
+        with trio.move_on_after(_CLOSE_TIMEOUT):
             await socket.aclose()
         nursery.cancel_scope.cancel()
 
 
-async def _connect(url: httpx.URL, place: str) -> trio.abc.Stream:
+async def _connect(url: httpx.URL, address: str) -> trio.abc.Stream:
     host = url.raw_host.decode()
     try:
         if url.scheme == "ws":
@@ -182,4 +182,4 @@ async def _connect(url: httpx.URL, place: str) -> trio.abc.Stream:
             raise
         return stream
     except (OSError, trio.BrokenResourceError) as error:
-        raise Unreachable(f"cannot reach {place}: {network.explain(error)}") from None
+        raise Unreachable(f"cannot reach {address}: {network.explain(error)}") from None

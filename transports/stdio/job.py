@@ -9,7 +9,7 @@ import trio
 from ..descriptors import RECEIVE_SIZE
 from .launcher import Command, Launcher, ProcessRole
 
-_LAST_WORDS: Final = 1.0
+_OUTPUT_GRACE: Final = 1.0
 
 Sink = Callable[[bytes], object]
 
@@ -20,17 +20,17 @@ async def run_job(command: Command, launcher: Launcher, out: Sink, err: Sink | N
     async with trio.open_nursery() as nursery:
         for stream, sink in (process.stdout, out), (process.stderr, err):
             if stream and sink:
-                nursery.start_soon(_pour, stream, sink)
+                nursery.start_soon(_copy, stream, sink)
         try:
             await process.wait()
         finally:
             await process.stop()
-        nursery.cancel_scope.relative_deadline = _LAST_WORDS
+        nursery.cancel_scope.relative_deadline = _OUTPUT_GRACE
     assert process.returncode is not None
     return process.returncode
 
 
-async def _pour(stream: trio.abc.ReceiveStream, sink: Sink) -> None:
+async def _copy(stream: trio.abc.ReceiveStream, sink: Sink) -> None:
     async with stream:
         with suppress(trio.BrokenResourceError):
             while data := await stream.receive_some(RECEIVE_SIZE):

@@ -17,7 +17,7 @@ import attrs
 import trio
 
 from ..descriptors import RECEIVE_SIZE
-from .process_tree import ProcessTree, bearers
+from .process_tree import ProcessTree, find_marked
 from .watchdog import Watchdog
 
 # How long a server gets after its stdin closes, and again after TERM.
@@ -105,7 +105,7 @@ class _WatchedProcess(ChildProcess):
 class _JobProcess(_WatchedProcess):
     async def _stop(self) -> None:
         def kill() -> None:
-            ProcessTree([self._process.pid], bearers(self._mark)).signal(signal.SIGKILL)
+            ProcessTree([self._process.pid], find_marked(self._mark)).signal(signal.SIGKILL)
 
         # A limiter of its own, so that busy worker threads cannot delay this.
         await trio.to_thread.run_sync(kill, limiter=trio.CapacityLimiter(1))
@@ -117,7 +117,7 @@ class _ServerProcess(_WatchedProcess):
         assert self.stdin is not None and self.stderr is not None
         # Descendants are noted while the tree is whole. After a crash, only the mark finds them.
         crashed = self.returncode is not None
-        orphans = await trio.to_thread.run_sync(bearers, self._mark) if crashed else []
+        orphans = await trio.to_thread.run_sync(find_marked, self._mark) if crashed else []
         tree = ProcessTree([self._process.pid], orphans)
         await self.stdin.aclose()
         with trio.move_on_after(STOP_GRACE):

@@ -18,7 +18,7 @@ from .launcher import ChildProcess, Command, Launcher, ProcessRole
 
 STDERR_TAIL: Final = 8192
 # A descendant may hold the pipes open, so the last words of a dead server get only this long.
-_LAST_WORDS: Final = 0.2
+_OUTPUT_GRACE: Final = 0.2
 
 
 class _ProcessLink(LineLink):
@@ -47,7 +47,7 @@ class _ProcessLink(LineLink):
         await self._stop_reading()
 
     async def _stop_reading(self) -> None:
-        await trio.sleep(_LAST_WORDS)
+        await trio.sleep(_OUTPUT_GRACE)
         await self._incoming.aclose()
 
     async def drain_stderr(self, scope: trio.CancelScope) -> None:
@@ -63,7 +63,7 @@ class _ProcessLink(LineLink):
     async def _cause_of_end(self) -> LinkClosed:
         if self._failure:
             return self._failure
-        with trio.move_on_after(_LAST_WORDS):
+        with trio.move_on_after(_OUTPUT_GRACE):
             await self._process.wait()
             await self._process.stderr_ended.wait()
         code = self._process.returncode
@@ -92,11 +92,11 @@ async def open_process(command: Command, launcher: Launcher) -> AsyncIterator[Li
         draining = trio.CancelScope(shield=True)
         nursery.start_soon(link.run_task, partial(link.drain_stderr, draining))
         try:
-            async with trio.open_nursery() as talking:
-                talking.start_soon(link.run_task, link.write)
-                talking.start_soon(link.run_task, link.watch)
+            async with trio.open_nursery() as link_tasks:
+                link_tasks.start_soon(link.run_task, link.write)
+                link_tasks.start_soon(link.run_task, link.watch)
                 yield link
-                talking.cancel_scope.cancel()
+                link_tasks.cancel_scope.cancel()
         finally:
             try:
                 await process.stop()

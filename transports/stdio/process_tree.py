@@ -22,23 +22,25 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def _numbered(folder: str) -> list[int]:
+def _numeric_names(folder: str) -> list[int]:
     try:
         return [int(name) for name in os.listdir(folder) if name.isdigit()]
     except OSError:
         return []
 
 
-def _birth(pid: int) -> bytes | None:
+def _start_time(pid: int) -> bytes | None:
     """When a living process started. With its id, which may be reused, that identifies it."""
     stat = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     return stat[19] if stat and stat[0] != b"Z" else None
 
 
-def bearers(mark: str) -> list[int]:
+def find_marked(mark: str) -> list[int]:
     """The processes with an environment entry that starts with `mark`, orphans included."""
     wanted = b"\0" + mark.encode()
-    return [pid for pid in _numbered("/proc") if wanted in b"\0" + _read(f"/proc/{pid}/environ")]
+    return [
+        pid for pid in _numeric_names("/proc") if wanted in b"\0" + _read(f"/proc/{pid}/environ")
+    ]
 
 
 class ProcessTree:
@@ -46,24 +48,26 @@ class ProcessTree:
 
     def __init__(self, groups: Iterable[int], others: Iterable[int] = ()) -> None:
         self._groups = list(groups)
-        self._births: dict[int, bytes] = {}
-        self.adopt([*self._groups, *others])
+        self._start_times: dict[int, bytes] = {}
+        self.add([*self._groups, *others])
 
-    def adopt(self, pids: Iterable[int]) -> None:
+    def add(self, pids: Iterable[int]) -> None:
         unseen, seen = set(pids), set()
         while unseen:
             seen.add(pid := unseen.pop())
-            if birth := _birth(pid):
-                self._births[pid] = birth
-            for thread in _numbered(f"/proc/{pid}/task"):
+            if start_time := _start_time(pid):
+                self._start_times[pid] = start_time
+            for thread in _numeric_names(f"/proc/{pid}/task"):
                 children = _read(f"/proc/{pid}/task/{thread}/children").split()
                 unseen |= set(map(int, children)) - seen
 
     def living(self) -> list[int]:
-        return [pid for pid, birth in self._births.items() if _birth(pid) == birth]
+        return [
+            pid for pid, start_time in self._start_times.items() if _start_time(pid) == start_time
+        ]
 
     def signal(self, number: int) -> None:
-        self.adopt(self.living())
+        self.add(self.living())
         for group in self._groups:
             with suppress(OSError):
                 os.killpg(group, number)
@@ -73,15 +77,15 @@ class ProcessTree:
                     os.kill(pid, number)
 
 
-def sweep(mark: str, groups: list[int]) -> None:
-    family = ProcessTree(groups, bearers(mark))
-    family.signal(signal.SIGTERM)
+def end_all(mark: str, groups: list[int]) -> None:
+    tree = ProcessTree(groups, find_marked(mark))
+    tree.signal(signal.SIGTERM)
     deadline = time.monotonic() + _GRACE
-    while family.living() and time.monotonic() < deadline:
+    while tree.living() and time.monotonic() < deadline:
         time.sleep(0.02)
-    family.adopt(bearers(mark))
-    family.signal(signal.SIGKILL)
+    tree.add(find_marked(mark))
+    tree.signal(signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    sweep(sys.argv[1], [int(group) for group in sys.argv[2:]])
+    end_all(sys.argv[1], [int(group) for group in sys.argv[2:]])

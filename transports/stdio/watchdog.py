@@ -21,7 +21,7 @@ trap '' HUP INT TERM
 while read -r line; do groups=$line; done
 exec "$@" $groups
 """
-_SWEEP_TIMEOUT: Final = 5.0
+_EXIT_TIMEOUT: Final = 5.0
 
 
 class Watchdog:
@@ -35,24 +35,24 @@ class Watchdog:
 
     def new_mark(self) -> tuple[str, str]:
         """Returns a variable and a value for a child's environment, to find its orphans by."""
-        self._tell()
+        self._send_groups()
         return self._variable, f"{next(self._serials)}."
 
     def add_group(self, group: int) -> None:
         self._groups.add(group)
-        self._tell()
+        self._send_groups()
 
     def remove_group(self, group: int) -> None:
         self._groups.discard(group)
-        self._tell()
+        self._send_groups()
 
     async def aclose(self) -> None:
         """Closes the pipe, and waits while the watchdog ends what is left."""
         if self._process is not None:
             with suppress(subprocess.TimeoutExpired):
-                await trio.to_thread.run_sync(self._process.communicate, None, _SWEEP_TIMEOUT)
+                await trio.to_thread.run_sync(self._process.communicate, None, _EXIT_TIMEOUT)
 
-    def _tell(self) -> None:
+    def _send_groups(self) -> None:
         if self._process is None or self._process.poll() is not None:
             self._process = self._start()
         assert self._process.stdin is not None
@@ -60,9 +60,9 @@ class Watchdog:
             self._process.stdin.write(" ".join(map(str, self._groups)).encode() + b"\n")
 
     def _start(self) -> subprocess.Popen[bytes]:
-        sweep = [sys.executable, "-I", "-S", process_tree.__file__, f"{self._variable}="]
+        end_all = [sys.executable, "-I", "-S", process_tree.__file__, f"{self._variable}="]
         return subprocess.Popen(
-            ["/bin/sh", "-c", _SCRIPT, "runtime-warden", *sweep],
+            ["/bin/sh", "-c", _SCRIPT, "runtime-warden", *end_all],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
