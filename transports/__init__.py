@@ -1,1 +1,1 @@
-"""Moving messages. Internal: only the `runtime` package has a public API."""
+"""The transports, which carry messages to and from peers. Only `runtime` has a public API."""

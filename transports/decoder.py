@@ -1,4 +1,7 @@
-"""From bytes to messages: strictly for clients, who can be told, and tolerantly for servers."""
+"""The decoder from bytes to messages.
+
+It is strict with clients, which can be told of a mistake, and tolerant with servers, which cannot.
+"""
 
 import re
 from typing import Final, TypeAlias
@@ -28,7 +31,10 @@ EDGE: Final = 512
 
 
 class Unreadable(Struct, frozen=True):
-    """Not a message. `id` names the request that it was probably meant to be, or to answer."""
+    """Input that is not a valid message.
+
+    `id` names the request that it was probably meant to be, or to answer.
+    """
 
     error: RpcError
     id: Id | None = None
@@ -80,6 +86,7 @@ def decode_tolerantly(data: bytes) -> Decoded:
 
 
 def oversized(head: bytes, tail: bytes) -> Unreadable:
+    """Describes a message that is over the size limit, given only its two ends."""
     return _unreadable(head + tail, INVALID_REQUEST, "The message is over the limit of 64 MiB.")
 
 

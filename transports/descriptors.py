@@ -1,4 +1,4 @@
-"""Reading a pipe or socket in one turn of the event loop, where trio's streams take more."""
+"""A reader for pipes and sockets that takes one turn of the event loop, where trio's takes more."""
 
 import fcntl
 import os
@@ -15,7 +15,10 @@ _BULK_SIZE: Final = 1 << 20
 
 
 def fileno_of(stream: object) -> Callable[[], int] | None:
-    """For a stream that is no more than a descriptor. It gives -1 once that is closed."""
+    """Returns the `fileno` method of a plain pipe or socket, or None for any other stream.
+
+    The method gives -1 once the stream is closed.
+    """
     if isinstance(stream, trio.SocketStream):
         return stream.socket.fileno
     if isinstance(stream, trio.lowlevel.FdStream):
@@ -25,6 +28,8 @@ def fileno_of(stream: object) -> Callable[[], int] | None:
 
 
 class StreamReader:
+    """Reads a stream, directly from its file descriptor if it is a plain pipe or socket."""
+
     def __init__(self, stream: trio.abc.ReceiveStream) -> None:
         self._stream = stream
         self._fileno = fileno_of(stream)
@@ -32,7 +37,7 @@ class StreamReader:
         self._widened = False
 
     async def receive(self) -> bytes:
-        """Empty at the end, however that came."""
+        """Returns the next bytes. They are empty once the stream has ended, closed or broken."""
         try:
             if self._fileno is None:
                 return bytes(await self._stream.receive_some(RECEIVE_SIZE))

@@ -43,7 +43,7 @@ def pack(values: Mapping[str, object]) -> Fields:
 
 
 def read(fields: Fields, key: str, kind: type[T]) -> T | None:
-    """Decode one member. None if it is absent or not of this kind."""
+    """Decode one member. Returns None if it is absent or not of this kind."""
     if (value := fields.get(key)) is None:
         return None
     try:
@@ -59,7 +59,7 @@ def read_id(fields: Fields, key: str) -> Id | None:
 
 
 def members(fields: Fields, key: str) -> Fields:
-    """Open one member that is itself an object. Empty if it is anything else."""
+    """Decode one member that is an object. Returns an empty dict if it is anything else."""
     return (key in fields and read(fields, key, Fields)) or {}
 
 
@@ -71,7 +71,7 @@ def without(fields: Fields, *keys: str) -> Fields:
 
 
 class RpcError(Exception):
-    """An error response: ours, or a peer's with every field kept."""
+    """A JSON-RPC error. One that came from a peer keeps every field that it had."""
 
     def __init__(self, code: int, message: str, data: object = None) -> None:
         super().__init__(message)
@@ -100,7 +100,7 @@ class Request(Struct, frozen=True):
     id: Id
     method: str
     params: Fields
-    # These never enter the JSON. HTTP has a place for two, and a linked pair for the last.
+    # These never enter the JSON. HTTP carries the first two, and a linked pair the last.
     parent: Id | None = None  # The request on whose stream this one arrived.
     headers: Mapping[str, str] | None = None
     context: object = None
@@ -131,7 +131,7 @@ def respond(id: Id, answer: Fields | RpcError) -> Response:
 
 
 def encode(message: Message | list[Response]) -> bytes:
-    """One line of UTF-8, without its line end."""
+    """Encode a message as one line of UTF-8, without a line end."""
     data = _encode(
         [_members(each) for each in message] if isinstance(message, list) else _members(message)
     )
@@ -140,7 +140,7 @@ def encode(message: Message | list[Response]) -> bytes:
 
 
 def encode_in_pieces(response: Response | list[Response]) -> list[bytes | memoryview]:
-    """For a body that may span lines. A big result is passed on as it lies, with no copy."""
+    """Encode a response for an HTTP body, which may span lines. A big result is not copied."""
     if not isinstance(response, Success) or sum(map(len, response.result.values())) < _BIG:
         return [encode(response)]
     pieces: list[bytes | memoryview] = []

@@ -1,4 +1,4 @@
-"""One message per line, over any pair of byte streams."""
+"""The framing of one message to a line, over any pair of byte streams."""
 
 import io
 from collections import deque
@@ -36,11 +36,13 @@ class MessageBuffer:
 
 
 class LineSplitter:
+    """Splits a stream of bytes into lines, within a limit on a line's size."""
+
     def __init__(self, limit: int = MAX_MESSAGE_SIZE) -> None:
         self._partial = MessageBuffer(limit)
 
     def feed(self, data: bytes) -> list[bytes | Unreadable]:
-        """The lines that `data` completes. Feed no more than the limit at a time."""
+        """Returns the lines that `data` completes. `data` must be no longer than the limit."""
         if b"\n" not in data:  # Far quicker than split() on the middle of a big message.
             self._partial.add(data)
             return []
@@ -55,6 +57,8 @@ class LineSplitter:
 
 
 class LineLink(Link):
+    """A link that sends and receives each message as one line."""
+
     def __init__(
         self, incoming: trio.abc.ReceiveStream, outbox: Outbox, decode: Callable[[bytes], Decoded]
     ) -> None:

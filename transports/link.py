@@ -1,4 +1,4 @@
-"""The one interface behind which every transport stands."""
+"""`Link`, the interface that every transport implements, and the ways in which a link can fail."""
 
 import enum
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class LinkClosed(Exception):
 
 
 class Unreachable(LinkClosed):
-    """The server never heard from us, so this says nothing of what it speaks."""
+    """The server could not be reached, so nothing is known of which protocol it speaks."""
 
 
 class Unauthorized(LinkClosed):
@@ -28,10 +28,12 @@ class Unauthorized(LinkClosed):
 
 
 class Redial(LinkClosed):
-    """The wrong way was tried. Dial again at once, and another will be."""
+    """The server does not speak the transport that was tried. The next dial tries another."""
 
 
 class Delivery(enum.Enum):
+    """What is known of whether the server ran a request that got no response."""
+
     MAY_HAVE_RUN = enum.auto()
     DID_NOT_RUN = enum.auto()
     # It did not run, and the link is about to close. The next link may send it.
@@ -39,7 +41,7 @@ class Delivery(enum.Enum):
 
 
 class Lost(Struct, frozen=True):
-    """No response to this request will come, though the link may live on."""
+    """A notice that a request will get no response, although the link may stay open."""
 
     id: Id
     reason: str
@@ -58,7 +60,7 @@ class Link(Protocol):
 
     @property
     def stderr(self) -> str:
-        """The end of what the peer has said beside the protocol."""
+        """The last few kilobytes of the peer's stderr, if it is a child process."""
         return ""
 
     def send(self, message: Message | list[Response], /) -> None:

@@ -1,4 +1,4 @@
-"""Two links joined by memory channels: no process, no socket, no encoding."""
+"""A pair of links joined by memory channels, with no process, socket or encoding between them."""
 
 import math
 from typing import Final
@@ -24,7 +24,7 @@ class MemoryLink(Link):
         self._incoming = incoming
         self._peer = self
         self._unread = self._arrived = 0
-        self._closed = ""  # Why, once it is.
+        self._closed = ""  # The reason, once the link has closed.
 
     @property
     def congested(self) -> bool:
@@ -34,7 +34,7 @@ class MemoryLink(Link):
         self.deliver(Batch([*message]) if isinstance(message, list) else message)
 
     def deliver(self, decoded: Decoded) -> None:
-        """Like `send`, for what was read from elsewhere and may not be a message."""
+        """Send the decoder's output, which unlike the argument of `send` may be Unreadable."""
         if self._closed:
             raise LinkClosed(self._closed)
         self._peer._unread += 1

@@ -1,4 +1,4 @@
-"""Writing to a stream without waiting for it."""
+"""A write buffer that lets its owner write to a stream without waiting."""
 
 import math
 import os
@@ -16,7 +16,7 @@ _JOINED: Final = 1 << 18
 
 
 class Outbox:
-    """Bytes on their way out. All that is written in one turn goes in one system call."""
+    """Buffers bytes for a stream. All that is written in one turn goes in one system call."""
 
     def __init__(self, stream: trio.abc.SendStream, *, stall_timeout: float = math.inf) -> None:
         self._stream = stream
@@ -38,7 +38,10 @@ class Outbox:
                 self._writer.unpark()
 
     def write_now(self, *chunks: bytes | memoryview) -> None:
-        """For what nothing will follow soon. If it all fits, the task is never woken."""
+        """Write at once, for data that nothing will follow soon.
+
+        If the system takes all of it, the task in `run` is not woken.
+        """
         if (
             self._fileno
             and not self.backlog

@@ -17,14 +17,14 @@ _FLUSH_TIMEOUT: Final = 2.0
 
 class _ClientLink(LineLink):
     async def _read(self) -> bytes:
-        if self.congested:  # A client that takes no answers gets to ask nothing more.
+        if self.congested:  # No more requests are read until the client reads its responses.
             await self._outbox.flush()
         return await super()._read()
 
 
 @asynccontextmanager
 async def open_own_stdio() -> AsyncIterator[Link]:
-    """Take over both streams for good. What is printed afterwards goes to stderr."""
+    """Take over stdin and stdout permanently. Whatever is printed afterwards goes to stderr."""
     stdin, stdout = trio.lowlevel.FdStream(os.dup(0)), trio.lowlevel.FdStream(os.dup(1))
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
@@ -34,7 +34,7 @@ async def open_own_stdio() -> AsyncIterator[Link]:
 
     async def write() -> None:
         await outbox.run()
-        stdin.close()  # Nobody is listening, so the client has left.
+        stdin.close()  # Our stdout has closed, so the client has left.
 
     # Closed in reverse: if both are one terminal, stdin knows the blocking mode to restore.
     async with stdin, stdout, trio.open_nursery() as nursery:

@@ -69,5 +69,5 @@ def text_result(text: str) -> Fields:
 
 
 def failure(text: str) -> Fields:
-    """A tool's result that tells a model what went wrong."""
+    """Returns a tool's result that tells a model what went wrong."""
     return text_result(text) | pack({"isError": True})

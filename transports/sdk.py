@@ -1,4 +1,4 @@
-"""Hosting a server of the official SDK in this process, behind a linked pair."""
+"""The transport that runs a server of the official SDK in this process, behind a linked pair."""
 
 import importlib
 import inspect
@@ -29,7 +29,11 @@ _STOP_GRACE: Final = 2.0
 
 @asynccontextmanager
 async def open_sdk_server(factory: object, folder: Path | None) -> AsyncIterator[Link]:
-    """`factory` is a server, or "module:name" of one or of a function that returns one."""
+    """Opens a link to an SDK server.
+
+    `factory` is the server itself, or the "module:name" of a server or of a function that returns
+    one.
+    """
     # Importing the SDK takes about a second, which the event loop does not have.
     server = await trio.to_thread.run_sync(_build, factory, folder, abandon_on_cancel=True)
     ours, theirs = linked_pair()

@@ -15,7 +15,7 @@ _APP: Final = "mcp-actor-runtime"
 
 
 class Damaged(Exception):
-    """The file is there, but cannot be used."""
+    """A stored file exists, but cannot be read or decoded."""
 
 
 def state_folder() -> Path:
@@ -27,11 +27,12 @@ def cache_folder() -> Path:
 
 
 def digest(*parts: object) -> str:
-    """A file name that tells these parts from any others, and reveals none of them."""
+    """Returns a hash of the parts that can serve as a file name and reveals none of them."""
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
 
 
 def make_private(folder: Path) -> None:
+    """Creates a folder and any missing parents, for the owner only."""
     if not folder.is_dir():
         make_private(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -40,7 +41,11 @@ def make_private(folder: Path) -> None:
 def write_atomically(
     path: Path, data: bytes, mode: int | None = 0o600, *, durable: bool = True
 ) -> None:
-    """With no mode, the umask decides. What is not durable may be damaged by a power cut."""
+    """Replaces a file in one step, so that no reader ever sees half of it.
+
+    If `mode` is None, the umask decides. Unless the write is `durable`, a power cut may damage the
+    file.
+    """
     draft = path.with_name(f".draft-{os.urandom(8).hex()}")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     descriptor = os.open(draft, flags, 0o666 if mode is None else 0o600)
@@ -65,7 +70,7 @@ def save(path: Path, record: msgspec.Struct, *, durable: bool = True) -> None:
 
 
 def load(path: Path, kind: type[T]) -> T | None:
-    """None if there is no such file. Raises Damaged."""
+    """Returns the record in a file, or None if there is no such file. Raises Damaged."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except (FileNotFoundError, NotADirectoryError):

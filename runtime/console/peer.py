@@ -23,6 +23,8 @@ _STOPPED = "The runtime has stopped."
 
 
 class ControlClient:
+    """A JSON-RPC client on the control socket. After `attach`, it speaks MCP."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self._ids = itertools.count()
@@ -41,7 +43,7 @@ class ControlClient:
         params: Json | None = None,
         progress: Callable[[Json], None] | None = None,
     ) -> Json:
-        """Raises RequestError. Cancelling the task cancels the request."""
+        """Returns the result, or raises RequestError. Cancelling the task cancels the request."""
         if self._writer.is_closing():
             raise RequestError(_STOPPED, INTERNAL_ERROR)
         id, future = next(self._ids), asyncio.Future[Json]()
@@ -62,7 +64,7 @@ class ControlClient:
     async def call(
         self, tool: str, arguments: object, progress: Callable[[Json], None] | None = None
     ) -> Result:
-        """An error is a result too."""
+        """Calls a tool. A JSON-RPC error is returned as a result with `is_error` set."""
         try:
             params = {"name": tool, "arguments": arguments}
             return Result._of(pack(await self.request("tools/call", params, progress)))
@@ -72,7 +74,7 @@ class ControlClient:
     async def listen(
         self, answer: Callable[[Json], Awaitable[Json]], notified: Callable[[str], None]
     ) -> None:
-        """Until the connection ends."""
+        """Receives responses, requests and notifications, until the connection ends."""
         try:
             while line := await self._reader.readline():
                 self._dispatch(json.loads(line), answer, notified)

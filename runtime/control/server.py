@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def open_control(operations: Operations, serving: str) -> AsyncIterator[None]:
+    """Serves the control socket for the length of the block."""
     with ExitStack() as stack:
         async with background() as nursery:
             try:
@@ -62,6 +63,8 @@ async def _serve(operations: Operations, stream: trio.abc.Stream) -> None:
 
 
 class _ControlSession:
+    """One connection to the control socket, from a command or from the console."""
+
     def __init__(self, operations: Operations, link: Link, nursery: trio.Nursery) -> None:
         self._operations = operations
         self._actors = operations.actors

@@ -63,6 +63,7 @@ async def open_local_client(
     capabilities: Mapping[str, object] = {},
     answer: RequestHandler = _answer_nothing,
 ) -> AsyncIterator[LocalClient]:
+    """Connects a client to the endpoint. `answer` handles the requests that it is sent."""
     ours, theirs = linked_pair()
     caller = LocalClient(ours, answer)
     opening = {"protocolVersion": LATEST_LEGACY_VERSION, "clientInfo": identity.INFO}

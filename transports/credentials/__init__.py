@@ -1,4 +1,4 @@
-"""Proving who we are to servers. The SDK's OAuth client is imported only when a login needs it."""
+"""Credentials for servers. The SDK's OAuth client is imported only when a login needs it."""
 
 from .settings import IdentityProvider, OAuthSettings, ProtectedResource
 

@@ -1,4 +1,4 @@
-"""The credentials that a link sends: kept in memory, and replaced by one task at a time."""
+"""Bearer tokens and other renewable credentials, which are kept in memory for a server's links."""
 
 import importlib
 import math
@@ -29,7 +29,7 @@ Headers = Mapping[str, str]
 
 
 async def load_token_store() -> "TokenStore":
-    """Off the event loop: the imports take a second, and a keychain may prompt."""
+    """Opens the token store in a thread, as its imports take a second and a keychain may prompt."""
 
     def load() -> "TokenStore":
         importlib.import_module(".oauth", __package__)
@@ -41,7 +41,11 @@ async def load_token_store() -> "TokenStore":
 
 
 class RenewableCredentials(Credentials):
-    """Fetches in a task of its own, so that any number of calls share one and none can cut it."""
+    """Credentials that are fetched when needed, and fetched again when they are rejected.
+
+    The fetch runs in a task of its own, so that any number of calls share it, and cancelling one of
+    them does not cancel it.
+    """
 
     def __init__(self, nursery: trio.Nursery, note_secret: Callable[[str], None]) -> None:
         self._nursery = nursery
@@ -52,13 +56,15 @@ class RenewableCredentials(Credentials):
         self._failure: LinkClosed | None = None
 
     async def _fetch(self, rejection: Rejection | None) -> Headers:
-        """Raises LinkClosed."""
+        """Returns fresh headers. Raises LinkClosed with a reason that the user can act on."""
         raise NotImplementedError
 
     def forget(self) -> None:
         self._headers, self.refresh_at = None, math.inf
 
     def refresh(self, rejection: Rejection | None = None) -> trio.Event:
+        """Starts a fetch unless one is running. Returns an event that is set when it ends."""
+
         async def fetch(done: trio.Event) -> None:
             try:
                 self._headers, self._failure = await self._fetch(rejection), None
@@ -106,6 +112,8 @@ def _unexpected(error: Exception) -> Unreachable:
 
 
 class OAuthBearer(RenewableCredentials):
+    """An OAuth access token, from a stored login or from a grant that needs no person."""
+
     def __init__(
         self, nursery: trio.Nursery, note_secret: Callable[[str], None], server: ProtectedResource
     ) -> None:
@@ -133,7 +141,7 @@ class OAuthBearer(RenewableCredentials):
             and "insufficient_scope" not in rejection.challenge
         ):
             return rejection.sent
-        # Without a person in the loop, trying again costs nobody anything.
+        # A refusal is remembered only where a person would have to log in to cure it.
         remembered = not self._server.oauth.unattended
         if remembered and not rejection and records.was_refused_recently():
             raise needs_login
@@ -149,7 +157,7 @@ class OAuthBearer(RenewableCredentials):
         raise needs_login
 
     async def _headers_from_sdk(self, rejection: Rejection | None) -> Headers | None:
-        """None if only the user can help."""
+        """Returns headers with a current access token, or None if the user has to log in."""
         token_store = None if self._auth else await load_token_store()
         from mcp.client import oauth as sdk
 
@@ -179,15 +187,14 @@ class OAuthBearer(RenewableCredentials):
             ahead = min(_REFRESH_AHEAD, (tokens.expires_at - tokens.issued_at) / 3)
             self._expires_at = tokens.expires_at
             self.refresh_at = tokens.expires_at - ahead
-            if (
-                self.refresh_at <= time.time()
-            ):  # It could not be refreshed, and is used till it ends.
+            # A token that could not be refreshed is used until it expires.
+            if self.refresh_at <= time.time():
                 self.refresh_at = time.time() + _RETRY_AFTER
         return {"authorization": f"Bearer {token}"}
 
 
 class FetchedBearer(RenewableCredentials):
-    """Headers from a source that knows no expiry. A refusal has them fetched anew, once."""
+    """Headers from a source that gives no expiry. After a rejection they are fetched once more."""
 
     def __init__(
         self,
@@ -214,6 +221,7 @@ class FetchedBearer(RenewableCredentials):
 
 
 async def account_token(url: str, login_command: str) -> Headers:
+    """Returns the header for an account's token, from the environment or the token store."""
     if not (token := os.environ.get(ACCOUNT_VARIABLE, "").strip()):
         token_store = await load_token_store()
         from mcp.client.oauth import OAuthError

@@ -22,7 +22,10 @@ _HEADER = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+\n[\t -~]*")
 async def run_helper(
     launcher: Launcher, command: str, server: str, url: str, cwd: Path | None
 ) -> Mapping[str, str]:
-    """Raises Unreachable. What the command printed may be secret, so no error quotes it."""
+    """Runs the command and returns the headers that it printed. Raises Unreachable.
+
+    Its output may be secret, so no error quotes it.
+    """
     # In variables, so that no text of the server's entry is ever read by the shell.
     names = {"CLAUDE_CODE_MCP_SERVER_NAME": server, "CLAUDE_CODE_MCP_SERVER_URL": url}
     shell = Command(["/bin/sh", "-c", command], os.environ | names, cwd)

@@ -1,4 +1,4 @@
-"""Logging in and out. Only a person's command ever comes here."""
+"""Logging in to a server and out of it. Only `runtime login` and `logout` do either."""
 
 import secrets
 from collections.abc import Awaitable, Callable
@@ -21,7 +21,7 @@ Visit = Callable[[str], Awaitable[str | None]]
 
 
 async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visit) -> None:
-    """Raises OAuthError."""
+    """Obtains and stores tokens, using `visit` if the user has to sign in. Raises OAuthError."""
     login_records = records.LoginRecords(server)
     refusal = login_records.refusal()
     challenge = oauth.challenge_of(server, refusal.status, refusal.challenge) if refusal else None
@@ -48,7 +48,7 @@ async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visi
 
 
 async def log_out(server: ProtectedResource, token_store: TokenStore) -> bool:
-    """Whether the authorization server revoked the tokens too. Raises OAuthError."""
+    """Forgets the tokens, and returns whether they were revoked too. Raises OAuthError."""
     login_records, revoked = records.LoginRecords(server), False
     if (login := login_records.login()) and (
         login.issuer or server.oauth.issuer or not server.oauth.client_id
@@ -65,13 +65,14 @@ def account_key(url: str) -> sdk.StoreKey:
 
 
 async def set_account_token(url: str, token_store: TokenStore, token: str | None) -> None:
+    """Stores an account's token, or deletes it if `token` is None."""
     key = account_key(url)
     while (old := await token_store.store.get(key)) != token:
         await token_store.store.compare_and_set(key, old, token, None)
 
 
 class _RedirectHandler:
-    """Waits for the browser to come back, or for the user to say where it went."""
+    """Receives the OAuth redirect, either from the browser or as an address that was pasted."""
 
     def __init__(self, origin: str, state: str) -> None:
         self._origin = origin

@@ -1,4 +1,4 @@
-"""From our settings to the SDK's OAuth client. Importing this takes a second."""
+"""The SDK's OAuth client, configured from our settings. Importing this module takes a second."""
 
 import secrets
 import time
@@ -33,14 +33,17 @@ def challenge_of(server: ProtectedResource, status: int, header: str) -> sdk.Cha
 
 
 def redirect_path(server: ProtectedResource) -> str:
-    """A registered client has one address. Otherwise the path tells which issuer is answering."""
+    """Returns the path of the redirect URI.
+
+    A pre-registered client has one fixed URI. Otherwise the path tells which issuer is answering.
+    """
     return "/callback" if server.oauth.client_id else "/{issuer_hash}/callback"
 
 
 async def server_auth(
     server: ProtectedResource, token_store: TokenStore, challenge: sdk.Challenge | None
 ) -> sdk.UserAuth:
-    """Raises OAuthError."""
+    """Returns the SDK's OAuth client for one server. Raises OAuthError."""
     oauth, records = server.oauth, LoginRecords(server)
     steps = (
         _FixedMetadata(oauth.auth_server_metadata_url)
@@ -82,7 +85,7 @@ async def server_auth(
 
 
 def provider_auth(provider: IdentityProvider, token_store: TokenStore) -> sdk.UserAuth:
-    """The one sign-in, by OpenID Connect, that serves every server with Cross-App Access."""
+    """Returns the OpenID Connect client whose one login serves every Cross-App Access server."""
     settings = sdk.ServerSettings(
         client=sdk.RegisteredClient(
             issuer=provider.issuer,
@@ -139,7 +142,7 @@ async def _request(method: str, url: str, what: str, **options: Any) -> tuple[in
 
 
 class _FixedMetadata(sdk.OAuthSteps):
-    """Takes the authorization server from a URL in the config, not from the MCP server's word."""
+    """Discovery that reads the metadata at a configured URL, and does not ask the MCP server."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -220,7 +223,7 @@ class _TokenExchange:
 
 
 def _is_current(id_token: Any) -> bool:
-    try:  # Only its issuer need believe it.
+    try:  # The signature is for its issuer to check, when we send the token back.
         jwt.decode(id_token, options={"verify_signature": False, "verify_exp": True}, leeway=-5)
     except jwt.PyJWTError:
         return False

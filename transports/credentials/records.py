@@ -1,6 +1,6 @@
-"""What is known of a server's login without opening the tokens. None of it is secret.
+"""Records of a server's login that can be read without the token store. None is secret.
 
-Each fact has a file of its own that is only ever replaced, so no two writers share one.
+Each record has a file of its own that is only ever replaced whole, so writers need no lock.
 """
 
 import time
@@ -17,14 +17,14 @@ REFUSAL_LIFETIME: Final = 15 * 60.0
 
 
 class Login(msgspec.Struct):
-    """There may be tokens for this URL."""
+    """A record that the token store may hold tokens for a server's URL."""
 
     version: Literal[1] = 1
     issuer: str | None = None  # Where our client's secret first went, and so may go again.
 
 
 class LoginRefusal(msgspec.Struct):
-    """The server turned us away."""
+    """A record that a server answered 401 or 403, and that only a login can cure it."""
 
     version: Literal[1] = 1
     at: float = 0.0
@@ -34,6 +34,8 @@ class LoginRefusal(msgspec.Struct):
 
 
 class LoginRecords:
+    """The stored Login and LoginRefusal of one server."""
+
     def __init__(self, server: ProtectedResource) -> None:
         name = f"{storage.digest(server.url)}.json"
         self._login = storage.state_folder() / "logins" / name
@@ -55,6 +57,7 @@ class LoginRecords:
         return None
 
     def was_refused_recently(self) -> bool:
+        """Returns whether the server answered 401 to these same settings a short while ago."""
         refusal = self.refusal()
         return bool(
             refusal
@@ -66,7 +69,7 @@ class LoginRecords:
         refusal = LoginRefusal(
             at=time.time(), status=status, challenge=challenge, settings=self._settings
         )
-        with suppress(OSError):  # It only spares the server a question.
+        with suppress(OSError):  # Without the record, the server is merely asked again.
             storage.save(self._refusal, refusal)
 
     def clear(self, *, login_too: bool) -> None:
@@ -80,12 +83,13 @@ def _change_marker() -> Path:
 
 
 def announce_change() -> None:
-    """Tell every running instance that a login has come or gone."""
+    """Tells every running instance that the user has logged in or out."""
     storage.make_private(_change_marker().parent)
     storage.write_atomically(_change_marker(), b"")
 
 
 def last_change() -> tuple[int, int] | None:
+    """Returns a value that differs after each `announce_change`, or None before the first."""
     try:
         found = _change_marker().stat()
     except OSError:

@@ -1,4 +1,4 @@
-"""What the config says about signing in to a server."""
+"""The config's settings for signing in to a server."""
 
 import re
 from pathlib import Path

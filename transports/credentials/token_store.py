@@ -1,4 +1,4 @@
-"""The encrypted token store, and where its key is kept. Everything here blocks."""
+"""The encrypted token store, and the places where its key is kept."""
 
 import os
 import secrets
@@ -68,7 +68,10 @@ class TokenStore:
 
 
 def open_token_store() -> TokenStore:
-    """Raises Unreachable. A key that is out of reach is never replaced: that would lose logins."""
+    """Opens the store, creating its key the first time. This blocks, and raises Unreachable.
+
+    A key that cannot be read is never replaced, because that would lose every login.
+    """
     folder = _folder()
     if key := os.environ.get(KEY_VARIABLE):
         if len(key) < _MIN_KEY_LENGTH:

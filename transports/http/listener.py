@@ -33,14 +33,20 @@ _STATUS_LINES: Final = {
 
 
 class HttpHandler(Protocol):
+    """The application behind the server. Neither of its methods may wait."""
+
     def requested(self, request: HttpRequest, response: "HttpResponse") -> None:
-        """See to it that `response` is ended, now or later."""
+        """Handles a request. The handler must end `response`, now or later."""
 
     def disconnected(self, peer: "ClientConnection") -> None: ...
 
 
 class HttpResponse:
-    """Either `send` it whole, or `start`, `write` and `end` it. Harmless once the peer is gone."""
+    """The response to one request.
+
+    Either `send` it whole, or `start`, `write` and `end` it. Once the client has gone, these
+    methods do nothing.
+    """
 
     def __init__(self, peer: "ClientConnection", request: HttpRequest) -> None:
         self.peer = peer
@@ -128,7 +134,7 @@ def _refusal(status: int, reason: str) -> tuple[bytes, bytes]:
 
 
 class ClientConnection:
-    """One connection. It keeps reading while a response is due, to notice the client leaving."""
+    """One client's connection. It reads on while a response is due, to notice the client leave."""
 
     def __init__(self, stream: trio.abc.Stream, handler: HttpHandler) -> None:
         self.outbox = Outbox(stream, stall_timeout=STALL_TIMEOUT)
@@ -190,7 +196,7 @@ class ClientConnection:
             if self._busy:
                 continue
             if parser.requests:
-                if self.outbox.backlog:  # A client that takes no answers gets no more of them.
+                if self.outbox.backlog:  # The client must read its earlier responses first.
                     self._reading.deadline = math.inf
                     await self.outbox.flush()
                 self._handle_next()
@@ -218,7 +224,7 @@ class ClientConnection:
             self._handle_next()
 
     async def _refuse(self, refusal: BadRequest) -> None:
-        if self._busy:  # Another response has the floor, so all we can do is hang up.
+        if self._busy:  # An earlier request's response is due, so we can only close.
             return
         self.outbox.write_now(*_refusal(refusal.status, str(refusal)))
         with trio.move_on_after(_LINGER):
@@ -229,7 +235,7 @@ class ClientConnection:
 async def serve_http(
     listeners: Sequence[trio.abc.Listener[trio.abc.Stream]], handler: HttpHandler
 ) -> None:
-    """Serve until cancelled."""
+    """Serves HTTP on the listeners until it is cancelled. A fault ends only its own connection."""
     slots = trio.CapacityLimiter(MAX_CONNECTIONS)
 
     async def serve(stream: trio.abc.Stream) -> None:

@@ -21,14 +21,14 @@ _NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "defin
 
 
 def wrap(text: str) -> str:
-    """Any text, as a header value."""
+    """Encodes any text as a header value, in Base64 if it cannot be sent as it is."""
     if _PLAIN.fullmatch(text) and not _WRAPPED.fullmatch(text):
         return text
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
 
 
 def unwrap(value: str | None) -> str | None:
-    """The text in a header value. None if there is none, or it is malformed."""
+    """Decodes a header value. Returns None if the value is absent or malformed."""
     if value is None or not value.isascii():
         return None
     if not (wrapped := _WRAPPED.fullmatch(value)):
@@ -42,7 +42,7 @@ def unwrap(value: str | None) -> str | None:
 def subschemas(
     schema: Any, path: tuple[str, ...] | None = ()
 ) -> Iterator[tuple[dict[str, Any], tuple[str, ...] | None]]:
-    """Each schema within this one, with its path if `properties` alone leads there."""
+    """Yields each schema within this one, with its path if `properties` alone leads there."""
     if isinstance(schema, list):
         for each in schema:
             yield from subschemas(each, None)
@@ -58,7 +58,7 @@ def subschemas(
 
 
 def find_mirrors(input_schema: dict[str, Any]) -> Mirrors:
-    """Raises ValueError if an annotation breaks the specification's rules."""
+    """Returns the headers that a schema asks for. Raises ValueError if one is not valid."""
     mirrors: dict[str, tuple[str, ...]] = {}
     for schema, path in subschemas(input_schema):
         if ANNOTATION not in schema:
@@ -74,7 +74,7 @@ def find_mirrors(input_schema: dict[str, Any]) -> Mirrors:
 
 
 def mirrored(mirrors: Mirrors, params: Fields) -> dict[str, str]:
-    """The text that each header must carry for these arguments."""
+    """Returns the text that each header must carry for these arguments."""
     texts = {}
     for header, path in mirrors.items():
         holder = members(params, "arguments")
@@ -91,7 +91,7 @@ def mirrored(mirrors: Mirrors, params: Fields) -> dict[str, str]:
 
 
 def first_mismatch(mirrors: Mirrors, params: Fields, headers: Mapping[str, str]) -> str | None:
-    """The name of a header that disagrees with the arguments, if there is one."""
+    """Returns the name of a header that disagrees with the arguments, if there is one."""
     expected = mirrored(mirrors, params)
     for header in mirrors:
         given, wanted = unwrap(headers.get(header)), expected.get(header)

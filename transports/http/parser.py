@@ -1,4 +1,4 @@
-"""From the bytes of a connection to HTTP/1.1 requests, within limits."""
+"""The parser from a connection's bytes to HTTP/1.1 requests, with limits on their size."""
 
 from collections import deque
 from http import HTTPStatus
@@ -24,13 +24,15 @@ class HttpRequest(Struct, frozen=True):
 
 
 class BadRequest(Exception):
+    """A request cannot be accepted. It is answered with `status`, and its connection is closed."""
+
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status
 
 
 class RequestParser:
-    """Feed it bytes, and take finished requests from `requests`."""
+    """Parses the bytes that are given to `feed`, and appends each whole request to `requests`."""
 
     def __init__(self) -> None:
         self._parser = httptools.HttpRequestParser(self)
@@ -47,7 +49,7 @@ class RequestParser:
         self.in_body = False
 
     def feed(self, data: bytes) -> None:
-        """Raises BadRequest, after which the connection is of no more use."""
+        """Parses more bytes. Raises BadRequest, after which the parser cannot be used."""
         # llhttp buffers a header until its end, so an endless one is caught out here.
         self._unparsed += len(data)
         while data:
@@ -64,9 +66,9 @@ class RequestParser:
             raise _head_too_large()
 
     def _decline_upgrade(self) -> bytes:
-        """Java's client offers h2c on every request, and llhttp then skips the body.
+        """Returns the request's head without its Upgrade header, for a new parser to read.
 
-        Returns the same head without the offer, for a new parser to read.
+        Java's client offers h2c on every request, and llhttp then skips the body.
         """
         method, version = self._parser.get_method(), self._parser.get_http_version()
         if method == b"CONNECT":

@@ -1,4 +1,4 @@
-"""What the HTTP links share: a task for each message sent, and one inbox for all that arrives."""
+"""The base of the HTTP links: a task for each message sent, and one inbox for all that arrives."""
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,10 +16,10 @@ from .target import Remote
 
 MAX_ERRORS_IN_A_ROW: Final = 3
 _CONGESTED_AT: Final = 10_000
-# When a link must end, the requests under way get this long to learn their own fates.
+# When a link must end, the requests in flight get this long to receive their responses.
 _DRAIN_TIMEOUT: Final = 2.0
 _CLOSE_TIMEOUT: Final = 1.0
-# POSTs can overtake each other, which these must not suffer. The rest wait, but not for ever.
+# POSTs can overtake each other. Messages sent after one of these wait for it, for a limited time.
 _BARRIERS: Final = frozenset({"notifications/initialized", "logging/setLevel"})
 _BARRIER_WAIT: Final = 2.0
 
@@ -31,6 +31,8 @@ class SessionExpired(LinkClosed):
 
 
 class HttpLink(Link):
+    """A link that sends each message in a POST of its own. Subclasses implement `_post`."""
+
     def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
         self._remote = remote
         self._nursery = nursery
@@ -60,10 +62,10 @@ class HttpLink(Link):
                     await link._http.aclose()
 
     async def _after_open(self) -> None:
-        """Called before the link is used."""
+        """Prepares the link before it is used."""
 
     async def _before_close(self) -> None:
-        """Called after."""
+        """Tells the server that the link is about to close, if the transport has a way to."""
 
     async def _post(self, message: Outgoing) -> None:
         raise NotImplementedError
@@ -94,6 +96,7 @@ class HttpLink(Link):
     async def _send_in_order(
         self, message: Outgoing, barrier: trio.Event | None, passed: trio.Event | None
     ) -> None:
+        """Posts a message once `barrier` is set, and sets `passed` afterwards."""
         try:
             if barrier is not None and not barrier.is_set():
                 with trio.move_on_after(_BARRIER_WAIT):
@@ -143,6 +146,8 @@ class HttpLink(Link):
             self._close((LinkClosed if error.sent else Unreachable)(str(error)))
 
     def _close_when_drained(self, end: LinkClosed) -> None:
+        """Refuses new messages at once, and closes the link when those in flight have ended."""
+
         async def close_soon() -> None:
             await trio.sleep(_DRAIN_TIMEOUT if self._in_flight else 0)
             self._close(end)

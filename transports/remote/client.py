@@ -32,7 +32,7 @@ _PHRASES: Final = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Forbidden(Exception):
-    """This request may not be made, though others may."""
+    """One request was refused or may not be sent. The link stays open for others."""
 
 
 class RemoteResponse:
@@ -61,11 +61,13 @@ class RemoteResponse:
             await self._connection.aclose()
 
     async def stream_to(self, sink: Callable[[bytes], object]) -> None:
+        """Passes each piece of the body to `sink` as it arrives."""
         source = self._decompressor or self._connection
         while chunk := await source.receive():
             sink(chunk)
 
     async def read(self, stall_timeout: float) -> bytes | Unreadable:
+        """Returns the whole body, or Unreadable if it is over the size limit."""
         source = self._decompressor or self._connection
         if self._connection.finished and not self._decompressor:  # It came with the head.
             return await self._connection.receive()
@@ -79,7 +81,10 @@ class RemoteResponse:
 
 
 class HttpClient:
-    """Keeps a stack of idle connections, because httpx's own pool slows as it fills."""
+    """Makes requests to one server.
+
+    It keeps its own stack of idle connections, because httpx's pool slows as it fills.
+    """
 
     def __init__(
         self, remote: Remote, start_task: Callable[[Callable[[], Awaitable[None]]], None]
@@ -99,6 +104,7 @@ class HttpClient:
         remote.credentials.link_opening()
 
     def within_origin(self, reference: str, base: Url) -> Url | None:
+        """Resolves a reference against `base`. Returns None if it leaves the server's origin."""
         try:
             url = base.join(reference)
         except ValueError:
@@ -112,7 +118,10 @@ class HttpClient:
         body: bytes | None = None,
         url: Url | None = None,
     ) -> RemoteResponse:
-        """Raises Broken, Forbidden, Unauthorized or Unreachable."""
+        """Sends a request, and returns its response once the head has arrived.
+
+        Raises ConnectionFailed, Forbidden, Unauthorized or Unreachable.
+        """
         connection = self._idle.pop()[0] if self._idle else self._new_connection()
 
         async def send(credentials: Mapping[str, str]) -> tuple[int, str] | None:
@@ -167,7 +176,7 @@ class HttpClient:
                         "it redirects to another origin; if you trust that, use its url"
                     )
                 if url is self.url and moved.target.rstrip("/") == url.target.rstrip("/"):
-                    self.url = moved  # Spares every later request the detour.
+                    self.url = moved  # Later requests then need no redirect.
                 url = moved
             raise Forbidden("it redirects in a loop")
         raise ConnectionFailed(

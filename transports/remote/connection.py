@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection to a server, and what both kinds of it have in common."""
+"""The interface of an HTTP/1.1 connection to a server, which both kinds of connection implement."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _HOST = re.compile(r"[\w.:%-]+", re.ASCII)
 
 
 class ConnectionFailed(Exception):
-    """A connection error."""
+    """A connection could not be made, or broke. `sent` is whether the request may have arrived."""
 
     def __init__(self, reason: str, *, sent: bool = True) -> None:
         super().__init__(reason)
@@ -35,7 +35,7 @@ class Url(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises ValueError."""
+        """Parses an http or https URL. Raises ValueError for any other text."""
         parts = urlsplit(text)
         host = parts.hostname or ""
         host = host if host.isascii() else host.encode("idna").decode()
@@ -76,9 +76,9 @@ class HttpConnection(Protocol):
     async def send_request(
         self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None
     ) -> None:
-        """Send a request, and wait for the head of its response. An unread one is dropped."""
+        """Sends a request and waits for its response's head. An earlier, unread body is dropped."""
 
     async def receive(self) -> bytes:
-        """The next piece of the body. Empty at its end."""
+        """Returns the next piece of the body, which is empty at the end."""
 
     async def aclose(self) -> None: ...

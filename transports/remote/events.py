@@ -1,4 +1,4 @@
-"""Server-sent events, framed on bytes: text splitters also break lines at U+2028."""
+"""The parser of server-sent events. It works on bytes, as text also has line breaks at U+2028."""
 
 from codecs import BOM_UTF8
 from typing import Final
@@ -8,7 +8,7 @@ from msgspec import Struct
 from ..decoder import MAX_MESSAGE_SIZE, Decoded, Unreadable, decode_tolerantly
 from ..lines import MessageBuffer
 
-# Of any line but data.
+# The limit for every line except a data line.
 _MAX_LINE: Final = 4096
 
 
@@ -23,7 +23,7 @@ class ServerSentEvent(Struct, frozen=True):
 
 
 class EventParser:
-    """Reads one stream, and its continuations. An event that was cut short is never given."""
+    """Parses one event stream and its resumptions. An event that was cut short is dropped."""
 
     def __init__(self, limit: int = MAX_MESSAGE_SIZE) -> None:
         self._limit = limit

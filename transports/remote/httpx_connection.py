@@ -1,4 +1,4 @@
-"""HTTP over TLS, or through a proxy."""
+"""The kind of connection that uses httpx, for TLS and for proxies."""
 
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Finding a running IDE by the lock file that it leaves for coding agents."""
+"""The transport to a running IDE, which is found by the lock file that it leaves for agents."""
 
 import os
 from collections.abc import AsyncIterator, Iterator
@@ -28,7 +28,7 @@ class _Lock(msgspec.Struct, rename="camel"):
 
 @asynccontextmanager
 async def open_ide(remote: Remote, folder: Path, *, websocket: bool) -> AsyncIterator[Link]:
-    """Looks afresh each time, since a restarted IDE has another port and token."""
+    """Opens a link to an IDE. It reads the lock files each time, as a restart changes them."""
     remote = await trio.to_thread.run_sync(_locate, remote, folder, websocket)
     async with open_websocket(remote) if websocket else SseLink.open(remote) as link:
         yield link
@@ -63,7 +63,10 @@ def _live_locks(home: Path) -> Iterator[tuple[int, _Lock]]:
 
 
 def _choose(locks: dict[int, _Lock], folder: Path) -> int | None:
-    """The IDE whose terminal we are in, else the one with our folder open, else the only one."""
+    """Returns the port of the IDE whose terminal we are in, or that has our folder open.
+
+    Failing both, it returns the port of the only IDE, if there is just one.
+    """
     if (named := os.environ.get("CLAUDE_CODE_SSE_PORT", "")).isdecimal() and int(named) in locks:
         return int(named)
     holders = [

@@ -1,4 +1,4 @@
-"""What the environment says about reaching other machines: certificates and proxies."""
+"""The environment's settings for reaching other machines: certificates and proxies."""
 
 import functools
 import ssl
@@ -8,7 +8,7 @@ from ..link import Unreachable
 
 @functools.cache
 def tls_context() -> ssl.SSLContext:
-    """Shared, since one takes tens of milliseconds and a megabyte."""
+    """Returns the one shared TLS context. Making one takes tens of milliseconds and a megabyte."""
     import httpx
 
     try:
@@ -31,7 +31,7 @@ def proxy_for(scheme: str, netloc: str) -> str | None:
 
 
 def explain(error: BaseException) -> str:
-    """The deepest cause says the most: "Connection refused", or what the certificate lacks."""
+    """Describes a network error by its deepest cause, such as "Connection refused"."""
     while True:
         if isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]

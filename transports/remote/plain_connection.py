@@ -1,4 +1,7 @@
-"""Plain HTTP with no proxy. Such a server is usually near, so our own cost is most of a call's."""
+"""The kind of connection for plain HTTP with no proxy.
+
+Such a server is usually near, so httpx's overhead would be most of a call's time.
+"""
 
 import select
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The HTTP+SSE transport of 2024-11-05: one stream down, and a POST for each message up."""
+"""The HTTP+SSE transport of 2024-11-05: one event stream in, and a POST for each message out."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -97,6 +97,8 @@ class EitherHttp:
 
 
 class _TrialStreamableLink(StreamableLink):
+    """A Streamable HTTP link that asks for another dial if the server does not speak that."""
+
     refused = False
 
     def _close(self, end: LinkClosed) -> None:

@@ -51,7 +51,7 @@ _WORKED_AFTER: Final = 10.0
 _MAX_FAILED_RESUMES: Final = 3
 # After its response a stream should end, which leaves the connection fit for another request.
 _TAIL_WAIT: Final = 1.0
-# A server drops a question that it has no stream for, so the first call waits for that to open.
+# A server drops its own requests while it has no GET stream, so the first call waits for that.
 _STREAM_WAIT: Final = 2.0
 _HEADER_VALUE = re.compile(r"[!-~](?:[ -~]*[!-~])?")
 # The specification says 404 for an unknown session. Many servers say 400, in words like these.
@@ -67,6 +67,8 @@ class NotStreamable(Unreachable):
 
 @attrs.define(eq=False)
 class _Post:
+    """A request whose POST is in flight."""
+
     request: Request
     modern: bool
     trace: dict[str, str]
@@ -78,12 +80,12 @@ class StreamableLink(HttpLink):
     def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
         super().__init__(remote, nursery)
         self._session: dict[str, str] = {}  # The headers of a legacy session.
-        self._opening: trio.Event | None = None  # Of its stream, on which a question may come.
+        self._opening: trio.Event | None = None  # Set once its GET stream has opened.
         self._posts: dict[Id | None, _Post] = {}
 
     def send(self, message: Outgoing, /) -> None:
         if (post := self._cancelled_by(message)) and post.modern:
-            return post.scope.cancel()  # Hanging up is how the modern era cancels.
+            return post.scope.cancel()  # The modern era cancels by closing the connection.
         super().send(message)
         if isinstance(message, Request):
             meta = members(message.params, "_meta")
@@ -111,7 +113,7 @@ class StreamableLink(HttpLink):
             async with await self._http.request(
                 "POST", _POST_HEADERS | self._session, encode(message)
             ) as response:
-                # Each error brings a cancellation, which must not break their row.
+                # A cancellation follows each time-out, so it must not reset the count of errors.
                 if getattr(message, "method", None) != CANCELLED:
                     self._note_response()
                 body = (
@@ -166,7 +168,7 @@ class StreamableLink(HttpLink):
         ):
             return self._close(NotStreamable(f"{response}; check its `url` and `type`"))
         if isinstance(decoded, Failure) or (response.status < 300 and isinstance(decoded, Success)):
-            decoded = replace(decoded, id=post.request.id)  # Whatever its id, it can be no other's.
+            decoded = replace(decoded, id=post.request.id)  # It answers this POST, whatever its id.
         elif response.status >= 300 or (isinstance(decoded, Unreadable) and decoded is not body):
             return self._report_lost(post.request, f"{response}, with no JSON-RPC response")
         self._handle_message(decoded, post)
@@ -224,7 +226,7 @@ class StreamableLink(HttpLink):
             failures = 0 if worked else failures + 1
 
     async def _listen(self) -> None:
-        """Hold the stream on which a legacy server says what belongs to no request."""
+        """Keeps open the GET stream, on which a legacy server sends what belongs to no request."""
         events, failures, ever_opened = EventParser(), 0, False
         while not self._end:
             status, worked = await self._read_get_stream(events, None)
@@ -233,7 +235,7 @@ class StreamableLink(HttpLink):
                 return self._close_when_drained(SessionExpired("its session has ended"))
             if _is_final(status):
                 if not events.last_id:
-                    return  # It offers none, which is its right.
+                    return  # The server offers no such stream, which is allowed.
                 events = EventParser()  # Perhaps only the resuming was refused.
             failures = 0 if worked else failures + 1
             await trio.sleep(_pause(events, failures) * random.uniform(1, 1.2))
@@ -241,7 +243,7 @@ class StreamableLink(HttpLink):
     async def _read_get_stream(
         self, events: EventParser, post: _Post | None
     ) -> tuple[int | None, bool]:
-        """Follow one GET stream to its end. Returns its status, and whether it was of use."""
+        """Reads one GET stream to its end. Returns its status, and whether it made progress."""
         headers = {"accept": EVENT_STREAM, **self._session}
         if _HEADER_VALUE.fullmatch(last_id := events.last_id.decode("latin-1")):
             headers["last-event-id"] = last_id

@@ -1,4 +1,4 @@
-"""Where a remote server is, and how we identify ourselves to it."""
+"""A remote server's address, and the interface of the credentials that are sent to it."""
 
 import base64
 from collections.abc import Mapping
@@ -13,28 +13,34 @@ from ..link import Unauthorized
 
 @attrs.frozen
 class Rejection:
-    """A 401 or 403, and the credentials that earned it."""
+    """A 401 or 403 response, with the credentials that the request carried."""
 
     status: int
     challenge: str  # The WWW-Authenticate header.
     sent: Mapping[str, str] = attrs.field(repr=False)
-    earlier: int = 0  # How many this same request has had before.
+    earlier: int = 0  # How many rejections this same request has had before.
 
 
 class Credentials(Protocol):
+    """A source of headers that authenticate us to one server. By default there are none."""
+
     def link_opening(self) -> None:
-        """A new link is being opened."""
+        """Notes that a new link is being opened."""
         return
 
     async def headers(self) -> Mapping[str, str]:
-        """With names in lower case. Raises Unauthorized or Unreachable."""
+        """Returns the headers, with names in lower case. Raises Unauthorized or Unreachable."""
         return {}
 
     async def renew(self, rejection: Rejection) -> bool:
-        """Whether `headers` is now worth another try. Raises as that does."""
+        """Tries to replace rejected headers, and returns whether there are new ones to try.
+
+        Raises Unauthorized or Unreachable.
+        """
         return False
 
     def remedy(self, rejection: Rejection) -> str:
+        """Returns what the user can do about a rejection that renewal did not cure."""
         return "correct the credentials in its `headers`"
 
 
@@ -44,6 +50,8 @@ class _OnlyHeaders(Credentials):
 
 @attrs.frozen
 class Remote:
+    """A remote server's URL, with the headers, credentials and time limit for requests to it."""
+
     url: str = attrs.field(repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     credentials: Credentials = attrs.field(factory=_OnlyHeaders)
@@ -52,7 +60,7 @@ class Remote:
 
     @property
     def address(self) -> str:
-        """The part of the URL that is safe to show: a path or a query may hold a key."""
+        """The URL's host and port, which are safe to show. A path or a query may hold a key."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     def fixed_headers(self) -> dict[str, str]:

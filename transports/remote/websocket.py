@@ -26,7 +26,7 @@ from .target import Remote
 
 _CLOSE_TIMEOUT: Final = 1.0
 _INTERNAL_ERROR: Final = 1011  # A close code.
-# A peer that vanished without a word shows only when we write.
+# A connection that died without being closed is noticed only when we write to it.
 _PING_INTERVAL: Final = 30.0
 
 
@@ -75,11 +75,14 @@ class WebSocketLink(Link):
         with suppress(ConnectionClosed):
             while True:
                 await trio.sleep(_PING_INTERVAL)
-                await self._socket.pong()  # Unasked for, it needs no answer from a busy server.
+                await self._socket.pong()  # Unlike a ping, it needs no answer from a busy server.
 
 
 class _HandshakeStream(trio.abc.Stream):
-    """trio-websocket waits for ever if its peer hangs up during the handshake."""
+    """A stream that cancels `opening` when it ends or breaks.
+
+    Without that, trio-websocket waits for ever if its peer closes during the handshake.
+    """
 
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
@@ -109,6 +112,7 @@ class _HandshakeStream(trio.abc.Stream):
 
 @asynccontextmanager
 async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
+    """Opens a link to a server over WebSocket, renewing credentials that it rejects."""
     stack = AsyncExitStack()
     link: Link | None = None
 

@@ -1,4 +1,4 @@
-"""Servers that run as child processes."""
+"""Child processes: the launcher that starts and stops them, and the stdio transport."""
 
 from .environment import server_environment
 from .launcher import Command, Launcher, open_launcher

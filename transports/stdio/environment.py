@@ -1,4 +1,4 @@
-"""What a server inherits of our environment. The rest may hold other programs' secrets."""
+"""The environment variables that a server inherits. The others may hold secrets."""
 
 from collections.abc import Collection, Mapping
 from typing import Final
@@ -13,7 +13,10 @@ _SAFE_PREFIXES: Final = ("LC_", "XDG_")
 def server_environment(
     ours: Mapping[str, str], inherit: bool | Collection[str], given: Mapping[str, str]
 ) -> dict[str, str]:
-    """`inherit` is True for everything, or the names to pass on beside the safe ones."""
+    """Returns a server's environment: what it inherits of `ours`, overlaid with `given`.
+
+    `inherit` is True for every variable, or else the names to pass on beside the safe ones.
+    """
     names = _SAFE_NAMES if isinstance(inherit, bool) else _SAFE_NAMES.union(inherit)
     inherited = {
         name: value

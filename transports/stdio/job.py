@@ -1,4 +1,4 @@
-"""A command that runs to its end, and takes all that it started with it."""
+"""Jobs: commands that run to their end, after which their descendants are killed."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,13 +9,17 @@ import trio
 from ..descriptors import RECEIVE_SIZE
 from .launcher import Command, Launcher, ProcessRole
 
+# A descendant that escaped may hold the pipes open, so they are read for only this much longer.
 _OUTPUT_GRACE: Final = 1.0
 
 Sink = Callable[[bytes], object]
 
 
 async def run_job(command: Command, launcher: Launcher, out: Sink, err: Sink | None = None) -> int:
-    """Returns the exit code. With no `err`, stderr joins stdout. Raises OSError."""
+    """Runs a command and returns its exit code. Raises OSError if it cannot start.
+
+    Its output is passed to `out` and `err` as it comes. Without `err`, stderr goes to `out` too.
+    """
     process = await launcher.start(command, ProcessRole.JOB, merge_stderr=err is None)
     async with trio.open_nursery() as nursery:
         for stream, sink in (process.stdout, out), (process.stderr, err):

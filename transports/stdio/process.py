@@ -1,4 +1,4 @@
-"""One server process: its start, its three streams and its end."""
+"""The stdio transport: a link to a server that runs as a child process."""
 
 import errno
 import signal
@@ -17,7 +17,7 @@ from ..outbox import Outbox
 from .launcher import ChildProcess, Command, Launcher, ProcessRole
 
 STDERR_TAIL: Final = 8192
-# A descendant may hold the pipes open, so the last words of a dead server get only this long.
+# A descendant may hold the pipes open, so a dead server's output is read for only this long.
 _OUTPUT_GRACE: Final = 0.2
 
 
@@ -82,6 +82,7 @@ class _ProcessLink(LineLink):
 
 @asynccontextmanager
 async def open_process(command: Command, launcher: Launcher) -> AsyncIterator[Link]:
+    """Starts a server and yields a link to it. Leaving the block stops the server."""
     try:
         process = await launcher.start(command, ProcessRole.SERVER)
     except OSError as error:

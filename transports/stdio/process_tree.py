@@ -1,6 +1,6 @@
-"""Finding and ending all that a server started, even outside its process group.
+"""Process trees: finding and signalling a child's descendants, even outside its process group.
 
-The warden runs this file as a script once the runtime is gone, so it imports nothing of ours.
+The watchdog runs this file as a script once the runtime is gone, so it imports nothing of ours.
 Without /proc, only the process group can be reached.
 """
 
@@ -30,13 +30,13 @@ def _numeric_names(folder: str) -> list[int]:
 
 
 def _start_time(pid: int) -> bytes | None:
-    """When a living process started. With its id, which may be reused, that identifies it."""
+    """Returns when a living process started. An id may be reused, but not with the same time."""
     stat = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     return stat[19] if stat and stat[0] != b"Z" else None
 
 
 def find_marked(mark: str) -> list[int]:
-    """The processes with an environment entry that starts with `mark`, orphans included."""
+    """Returns the processes with an environment entry that starts with `mark`, orphans included."""
     wanted = b"\0" + mark.encode()
     return [
         pid for pid in _numeric_names("/proc") if wanted in b"\0" + _read(f"/proc/{pid}/environ")
@@ -78,6 +78,7 @@ class ProcessTree:
 
 
 def end_all(mark: str, groups: list[int]) -> None:
+    """Sends TERM and then KILL to the groups, to the marked processes and to their descendants."""
     tree = ProcessTree(groups, find_marked(mark))
     tree.signal(signal.SIGTERM)
     deadline = time.monotonic() + _GRACE
