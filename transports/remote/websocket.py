@@ -17,7 +17,7 @@ from wsproto.utilities import RemoteProtocolError
 
 from ..decoder import MAX_MESSAGE_SIZE, decode_tolerantly
 from ..descriptors import RECEIVE_SIZE
-from ..faults import run_link_task
+from ..faults import link_failure, run_link_task
 from ..jsonrpc import Message, Response, encode
 from ..link import Incoming, Link, LinkClosed, Unreachable
 from . import network
@@ -121,14 +121,17 @@ async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
         headers = {**remote.fixed_headers(), **credentials}
         try:
             link = await stack.enter_async_context(_open(remote, headers))
-        except* ConnectionRejected as group:
-            refusal = group.exceptions[0]
+        except* Exception as group:
+            error = group.exceptions[0]
         else:
             return None
-        assert isinstance(refusal, ConnectionRejected)
-        if (status := refusal.status_code) not in REJECTED:
+        if isinstance(error, LinkClosed | RemoteProtocolError):
+            raise error
+        if not isinstance(error, ConnectionRejected):  # It came from the library's own task.
+            raise Unreachable(str(link_failure(error)))
+        if (status := error.status_code) not in REJECTED:
             raise Unreachable(f"it answered HTTP {status}, and opened no WebSocket")
-        return status, httpx.Headers(list(refusal.headers)).get("www-authenticate", "")
+        return status, httpx.Headers(list(error.headers)).get("www-authenticate", "")
 
     remote.credentials.link_opening()
     try:
