@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 import trio
+import trio.testing
 import trustme
 
 from transports.decoder import MAX_MESSAGE_SIZE, Unreadable
@@ -15,7 +16,7 @@ from transports.link import Unauthorized, Unreachable
 from transports.remote import Credentials, Remote, network
 from transports.remote.client import Forbidden, HttpClient
 from transports.remote.compression import MAX_PIECE_SIZE
-from transports.remote.connection import ConnectionFailed
+from transports.remote.connection import KEEP_ALIVE, ConnectionFailed
 from transports.remote.renewal import MAX_RENEWALS
 from transports.remote.websocket import open_websocket
 
@@ -34,9 +35,11 @@ class ByteServer:
     def __init__(self):
         self.responses = [response()]
         self.requests = []
+        self.connections = 0
         self.asked = trio.Event()
 
     async def serve(self, stream):
+        self.connections += 1
         parser = RequestParser()
         with suppress(trio.BrokenResourceError):
             async for data in stream:
@@ -224,6 +227,9 @@ async def test_a_response_that_never_starts_times_out(mock_clock, server):
         nursery.start_soon(wait)
         await server.asked.wait()
         mock_clock.jump(TIMEOUT)
+        mock_clock.autojump_threshold = 1
+        nursery.cancel_scope.relative_deadline = TIMEOUT
+    assert not nursery.cancel_scope.cancelled_caught
 
 
 async def test_a_response_that_stalls_times_out(mock_clock, server):
@@ -232,3 +238,24 @@ async def test_a_response_that_stalls_times_out(mock_clock, server):
         mock_clock.autojump_threshold = 0
         with pytest.raises(ConnectionFailed, match="stopped halfway"):
             await answer.read(TIMEOUT)
+
+
+async def test_an_idle_connection_is_reused_until_it_expires(mock_clock, server):
+    async with server.client() as client:
+        for idle, connections in (0, 1), (KEEP_ALIVE - 1, 1), (KEEP_ALIVE + 1, 2):
+            mock_clock.jump(idle)
+            await trio.testing.wait_all_tasks_blocked()
+            await post(client)
+            assert server.connections == connections
+
+
+@pytest.mark.parametrize(
+    "answer", [b"SSH-2.0\r\n\r\n", response(101, upgrade="other")], ids=range(2)
+)
+async def test_a_server_that_does_not_speak_websocket_is_unreachable(server, answer):
+    server.responses = [answer]
+    with pytest.raises(Unreachable):
+        async with open_websocket(
+            Remote(server.url.replace("http", "ws"), request_timeout=TIMEOUT)
+        ):
+            pass

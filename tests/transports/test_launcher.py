@@ -42,7 +42,11 @@ async def test_a_server_first_has_its_stdin_closed(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="orphans are found through /proc")
 async def test_a_job_takes_its_daemon_with_it(tmp_path):
-    script = "setsid sleep 90 & echo $! > pid; echo out; echo err >&2; exit 3"
+    script = """
+        mkfifo ready
+        setsid sh -c 'echo $$ > pid; echo > ready; exec sleep 90' &
+        read line < ready; echo out; echo err >&2; exit 3
+    """
     output = bytearray()
     async with open_launcher() as launcher:
         assert await run_job(shell(script, tmp_path), launcher, output.extend) == 3

@@ -4,7 +4,9 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.gateway import PATIENCE
 from tests.support.splitting import cuts, pieces
+from transports.decoder import MAX_MESSAGE_SIZE
 from transports.http.listener import IDLE_TIMEOUT, STALL_TIMEOUT, ClientConnection, serve_http
 from transports.http.parser import BadRequest, RequestParser
 
@@ -196,3 +198,76 @@ async def test_a_fault_at_the_end_of_one_connection_spares_the_others(nursery, c
         await kept.send_all(post(b"alive"))
         assert (await kept.receive_some()).endswith(b"alive")
     assert "a bug" in caplog.text
+
+
+def test_a_chunked_body_over_the_limit_is_refused():
+    parser, chunk = RequestParser(), b"100000\r\n%b\r\n" % bytes(1 << 20)
+    parser.feed(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
+    with pytest.raises(BadRequest) as refusal:
+        for _ in range(MAX_MESSAGE_SIZE // (1 << 20) + 1):
+            parser.feed(chunk)
+    assert refusal.value.status == 413
+
+
+def test_a_repeated_header_is_joined_so_that_neither_value_wins():
+    (parser := RequestParser()).feed(post(b"", extra=b"Host: other\r\n"))
+    assert parser.requests[0].headers["host"] == "localhost, other"
+
+
+@pytest.mark.parametrize(
+    ("data", "status"),
+    [
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 405),
+        (b"GET http://localhost:99999/ HTTP/1.1\r\n\r\n", 400),
+        (post(b"never") * 33, 429),
+    ],
+    ids=["connect", "target", "pipelined"],
+)
+async def test_a_refusal_is_sent_and_closes_the_connection(autojump_clock, data, status):
+    received, gone_at = await converse(data)
+    assert received.startswith(b"HTTP/1.1 %d" % status) and b"connection: close" in received
+    assert b"Malformed HTTP" not in received and gone_at < STALL_TIMEOUT
+
+
+async def test_a_refusal_never_passes_for_the_response_that_is_due(autojump_clock):
+    assert await converse(post(b"hold"), 1, b"\0junk") == (b"", 1)
+
+
+async def test_a_body_may_be_slow_but_may_not_stall(autojump_clock):
+    request = post(b"abc")
+    received, gone_at = await converse(request[:-3], 50, b"a", 50, b"b")
+    assert (received, gone_at) == (b"", 100 + STALL_TIMEOUT)
+
+
+async def test_a_response_to_head_has_no_body(autojump_clock):
+    received, _ = await converse(post(b"body").replace(b"POST", b"HEAD"))
+    assert received.endswith(b"content-length: 4\r\n\r\n")
+
+
+@pytest.mark.parametrize("pipelined", [False, True])
+async def test_a_client_that_reads_nothing_is_served_no_more(autojump_clock, pipelined):
+    class Big(Echo):
+        def requested(self, request, response):
+            response.send(200, bytes(5 << 20))
+            congested.append(response.congested)
+
+    congested, (ours, theirs) = [], trio.testing.lockstep_stream_pair()
+    with trio.fail_after(2 * STALL_TIMEOUT):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(ClientConnection(theirs, Big()).serve)
+            for data in [post(b"") * 2] if pipelined else [post(b"")] * 2:
+                await ours.send_all(data)
+                await trio.sleep(1)
+            assert congested == [True]
+    assert trio.current_time() == STALL_TIMEOUT
+
+
+async def test_a_connection_over_the_limit_gets_503(nursery, monkeypatch):
+    monkeypatch.setattr("transports.http.listener.MAX_CONNECTIONS", 1)
+    connect = await listen(nursery, Echo())
+    async with await connect() as first:
+        await first.send_all(post(b"first"))
+        assert (await first.receive_some()).endswith(b"first")
+        async with await connect() as second:
+            with trio.fail_after(PATIENCE):
+                assert (await second.receive_some()).startswith(b"HTTP/1.1 503")
