@@ -17,13 +17,13 @@ from .jsonrpc import (
     Message,
     Notification,
     Request,
+    Response,
     RpcError,
     Success,
     members,
     pack,
     raw,
     read_id,
-    respond,
 )
 from .link import Incoming, Link, LinkClosed
 from .protocol import CANCELLED, PROGRESS
@@ -65,11 +65,14 @@ class RpcPeer:
         """Returns the result, or raises RpcError or LinkClosed. Cancelling this tells the peer."""
         await trio.lowlevel.checkpoint_if_cancelled()
         if self._closed:
-            raise LinkClosed("the link was closed")
+            raise self._closed_error()
         id = next(self._ids)
         if progress:
             params = params | {"_meta": raw({"progressToken": id})}
-        self._link.send(Request(id, method, params))
+        try:
+            self._link.send(Request(id, method, params))
+        except LinkClosed:
+            raise self._closed_error() from None
         self._waiting[id] = trio.lowlevel.current_task(), progress
 
         def abort(_: object) -> trio.lowlevel.Abort:
@@ -123,23 +126,27 @@ class RpcPeer:
                     running.cancel()
 
     def close(self) -> None:
-        """Fails every request of ours that is waiting, and every later one, with LinkClosed."""
+        """Fails every request of ours that is waiting, and every later one."""
         self._closed = True
         for id in list(self._waiting):
-            self._settle(id, outcome.Error(LinkClosed("the link was closed")))
+            self._settle(id, outcome.Error(self._closed_error()))
+
+    def _closed_error(self) -> Exception:
+        """Returns what `request` raises once the link has closed. A subclass may change that."""
+        return LinkClosed("the link was closed")
 
     def _settle(self, id: Id | None, result: outcome.Maybe[Fields]) -> None:
         if waiter := self._waiting.pop(id, None):
             trio.lowlevel.reschedule(waiter[0], result)
 
     async def _answer(self, request: Request, scope: trio.CancelScope) -> None:
-        answer: Fields | RpcError
+        response: Response
         with scope:
             try:
-                answer = await self._handler(request)
+                response = Success(request.id, await self._handler(request))
             except RpcError as error:
-                answer = error
+                response = Failure(request.id, error)
             except Exception:
-                answer = self._on_crash(request)
-            self.send(respond(request.id, answer))
+                response = Failure(request.id, self._on_crash(request))
+            self.send(response)
         self._answering.pop(request.id, None)  # A careless peer may have used the id twice.

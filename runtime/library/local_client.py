@@ -5,14 +5,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
-import trio
-
 from actors import errors
 from actors.endpoint import Endpoint
 from actors.kernel import background
 from transports import identity
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, Fields, Request, RpcError, pack
-from transports.link import LinkClosed
 from transports.memory import MemoryLink, linked_pair
 from transports.protocol import LATEST_LEGACY_VERSION
 from transports.rpc_peer import RpcPeer
@@ -31,30 +28,24 @@ def _handler_crashed(request: Request) -> RpcError:
     return RpcError(INTERNAL_ERROR, "The client failed to answer.")
 
 
-class LocalClient:
-    """A client on one end of a linked pair. The endpoint treats it like any other client."""
+class LocalClient(RpcPeer):
+    """A client on one end of a linked pair. The endpoint treats it like any other client.
+
+    Its `request` raises only RpcError, even once the runtime has stopped.
+    """
 
     def __init__(self, link: MemoryLink, answer: RequestHandler) -> None:
-        self._link = link
-        self._peer = RpcPeer(
+        super().__init__(
             link, lambda request: answer(request.method, request.params), _handler_crashed
         )
+        self._close_link = link.close
 
-    async def request(
-        self, method: str, params: Fields, progress: Callable[[Fields], None] | None = None
-    ) -> Fields:
-        """Returns the result, or raises RpcError. Cancelling the task cancels the request."""
-        try:
-            return await self._peer.request(method, params, progress)
-        except LinkClosed:
-            raise RpcError(errors.INTERRUPTED, "The runtime has stopped.") from None
+    def close(self) -> None:
+        self._close_link()
+        super().close()
 
-    async def listen(self, nursery: trio.Nursery) -> None:
-        """Receives the endpoint's responses and requests, until the link closes."""
-        try:
-            await self._peer.run(nursery)
-        finally:
-            self._link.close()
+    def _closed_error(self) -> RpcError:
+        return RpcError(errors.INTERRUPTED, "The runtime has stopped.")
 
 
 @asynccontextmanager
@@ -71,5 +62,5 @@ async def open_local_client(
     ours.send(Request("open", "initialize", pack(opening | {"capabilities": capabilities})))
     async with background() as nursery:
         nursery.start_soon(partial(endpoint.serve_link, theirs, native=True))
-        nursery.start_soon(caller.listen, nursery)
+        nursery.start_soon(caller.run, nursery)
         yield caller
