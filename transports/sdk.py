@@ -5,12 +5,14 @@ import inspect
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
 import trio
 
 from .decoder import decode_tolerantly
+from .dial_settings import DialSettings
 from .jsonrpc import (
     INVALID_REQUEST,
     Failure,
@@ -20,11 +22,15 @@ from .jsonrpc import (
     Success,
     encode,
 )
-from .link import Link, LinkClosed, Unreachable
+from .link import Dial, Link, LinkClosed, Unreachable
 from .memory import MemoryLink, linked_pair
 
 # Time for the server's lifespan to end once its input has closed.
 _STOP_GRACE: Final = 2.0
+
+
+def make_dial(settings: DialSettings) -> Dial:
+    return partial(open_sdk_server, settings.factory, settings.folder)
 
 
 @asynccontextmanager

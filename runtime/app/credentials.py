@@ -23,6 +23,7 @@ from transports.credentials.bearers import (
 )
 from transports.credentials.helper import run_helper
 from transports.stdio import Launcher
+from transports.table import TRANSPORTS
 
 _POLL: Final = 0.5
 
@@ -34,7 +35,7 @@ def protected(server: ServerConfig, config: Config) -> ProtectedResource:
 
 
 def uses_oauth(server: ServerConfig) -> bool:
-    if server.type not in ("http", "sse", "ws", None) or server.headers_helper:
+    if not TRANSPORTS[server.type].oauth or server.headers_helper:
         return False
     has_own = "authorization" in map(str.lower, server.headers) or urlsplit(server.url).username
     return bool(server.oauth) or not has_own

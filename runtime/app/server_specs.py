@@ -11,7 +11,7 @@ from actors.connection import Recipient, ServerSpec
 from actors.permissions import BUILTIN, Workspace
 from runtime.config import Config, ServerConfig
 from runtime.config.dialects import home_folder
-from runtime.config.model import BuiltinConfig
+from runtime.config.model import BuiltinConfig, ServerType
 from transports import storage
 from transports.stdio import Launcher, server_environment
 
@@ -65,7 +65,7 @@ class ServerSpecs:
         if builtin := config.builtin:  # First, so that no other server can take its bare names.
             yield ServerConfig(
                 name=BUILTIN,
-                type="sdk",
+                type=ServerType("sdk"),
                 prefix="",
                 include_tools=builtin.include_tools,
                 exclude_tools=builtin.exclude_tools,

@@ -16,20 +16,18 @@ from runtime import logs
 from runtime.config import Config, ServerConfig
 from runtime.config.secrets import with_parts
 from transports import identity, storage
+from transports.dial_settings import DialSettings
 from transports.link import Dial, Link, Unreachable
 from transports.protocol import Era
 from transports.remote import Credentials, Remote
-from transports.sdk import open_sdk_server
-from transports.stdio import Command, Launcher, open_process, server_environment
+from transports.stdio import Command, Launcher, server_environment
+from transports.table import TRANSPORTS
 
 from .credentials import ServerCredentials
 from .settings import own_folder, own_name
 
 # The configs of the runtimes above a process. One that found its own there would never end.
 LINEAGE: Final = "RUNTIME_LINEAGE"
-_IDES: Final = "sse-ide", "ws-ide"
-# An IDE's other tools drive its own interface, and are not meant for a model.
-_IDE_TOOLS: Final = "executeCode", "getDiagnostics"
 
 
 @attrs.frozen
@@ -56,10 +54,10 @@ def make_spec(
         name=server.name,
         open_link=lambda owner: dial(),
         origin=server,
-        remote=server.type not in ("stdio", "sdk"),
+        remote=TRANSPORTS[server.type].remote,
         disabled=server.disabled,
         era=era,
-        both_eras=server.type in ("http", "claudeai-proxy", None) and era is None,
+        both_eras=TRANSPORTS[server.type].both_eras and era is None,
         channel=channel,
         isolated=server.isolation == "client",
         prefix=server.prefix,
@@ -91,15 +89,14 @@ def _snapshot(server: ServerConfig, config: Config) -> tuple[Path, str]:
 def _era(server: ServerConfig) -> Era | None:
     if server.protocol != "auto":
         return Era(server.protocol)
-    only_legacy = server.type in ("sse", *_IDES) or isinstance(server.instance, Hosted)
-    return Era.LEGACY if only_legacy else None
+    return Era.LEGACY if isinstance(server.instance, Hosted) else TRANSPORTS[server.type].era
 
 
 def _tools(server: ServerConfig) -> tuple[str, ...] | None:
-    if server.type not in _IDES:
+    if (offered := TRANSPORTS[server.type].tools) is None:
         return server.include_tools
     wanted = server.include_tools or ("*",)
-    return tuple(tool for tool in _IDE_TOOLS if any(fnmatchcase(tool, each) for each in wanted))
+    return tuple(tool for tool in offered if any(fnmatchcase(tool, each) for each in wanted))
 
 
 def _dial(
@@ -107,39 +104,25 @@ def _dial(
 ) -> Dial:
     if server.problem:
         return partial(_refuse, server.problem)
-    if server.type == "stdio":
-        env = server_environment(os.environ, server.inherit_env, server.env)
-        env[LINEAGE] = f"{os.environ.get(LINEAGE, '')} {own_name(config.path)}".strip()
-        return partial(
-            open_process, Command([server.command, *server.args], env, server.cwd), launcher
-        )
     if isinstance(server.instance, Hosted):
         return server.instance.dial
-    if server.type == "sdk":
-        return partial(open_sdk_server, server.instance or server.factory, server.cwd)
-    return _dial_remote(server, credentials)
-
-
-def _dial_remote(server: ServerConfig, credentials: Credentials | None) -> Dial:
-    # Imported here, so that a runtime with no remote server starts without them.
-    from transports.remote.sse import EitherHttp, SseLink
-    from transports.remote.streamable import StreamableLink
-
     url = server.url.replace("{id}", quote(server.id, safe="")) if server.id else server.url
     remote = Remote(url, server.headers, request_timeout=server.request_timeout)
-    if credentials:
-        remote = attrs.evolve(remote, credentials=credentials)
-    if server.type in _IDES:
-        from transports.remote.ide import open_ide
+    settings = DialSettings(
+        command=Command([server.command, *server.args], _environment(server, config), server.cwd),
+        launcher=launcher,
+        remote=attrs.evolve(remote, credentials=credentials) if credentials else remote,
+        factory=server.instance or server.factory,
+        folder=server.cwd,
+    )
+    return TRANSPORTS[server.type].make_dial(settings)
 
-        return partial(open_ide, remote, server.cwd or Path(), websocket=server.type == "ws-ide")
-    if server.type == "ws":
-        from transports.remote.websocket import open_websocket
 
-        return partial(open_websocket, remote)
-    if server.type is None:
-        return EitherHttp(remote)
-    return partial(SseLink.open if server.type == "sse" else StreamableLink.open, remote)
+def _environment(server: ServerConfig, config: Config) -> dict[str, str]:
+    if not server.command:
+        return {}
+    lineage = f"{os.environ.get(LINEAGE, '')} {own_name(config.path)}".strip()
+    return server_environment(os.environ, server.inherit_env, server.env) | {LINEAGE: lineage}
 
 
 @asynccontextmanager

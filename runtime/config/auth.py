@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from transports.table import TRANSPORTS
+
 from .address import Address
 from .expansion import Expander
 from .model import Config, ServerConfig
@@ -80,7 +82,7 @@ def _client_mistakes(config: Config) -> Iterator[str]:
 def _oauth_mistakes(server: ServerConfig, config: Config) -> Iterator[str]:
     if not (oauth := server.oauth):
         return
-    if server.type not in ("http", "sse", "ws", None):
+    if not TRANSPORTS[server.type].oauth:
         yield ": only an http, sse or ws server can use it"
     if oauth.xaa and not config.xaa:
         yield ".xaa: add [xaa] with the identity provider's issuer and client_id"

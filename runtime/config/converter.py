@@ -1,7 +1,7 @@
 """Converts plain data to the model's classes. Nothing is coerced, and each mistake is reported."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
@@ -12,9 +12,11 @@ import cattrs
 from cattrs.cols import homogenous_tuple_structure_factory, is_mapping, mapping_structure_factory
 from cattrs.gen import make_dict_structure_fn
 
+from transports.table import TRANSPORTS
+
 from .address import Address, parse_address
 from .mistakes import closest, fold
-from .model import Plugin, Text
+from .model import Plugin, ServerType, Text
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
@@ -92,8 +94,7 @@ def _seconds(value: Any, _: Any) -> float:
     return float(Decimal(value))
 
 
-def _choice(value: Any, kind: Any) -> str:
-    choices: tuple[str, ...] = get_args(kind)
+def _choice(value: Any, choices: Sequence[str]) -> str:
     for choice in choices:
         if fold(choice) == fold(_string(value).strip()):
             return choice
@@ -163,11 +164,14 @@ _converter.register_structure_hook_factory(
         dict, "a table of names and values", mapping_structure_factory(kind, _converter)
     ),
 )
-_converter.register_structure_hook_func(_has_origin(Literal), _choice)
+_converter.register_structure_hook_func(
+    _has_origin(Literal), lambda value, kind: _choice(value, get_args(kind))
+)
 _HOOKS: dict[Any, Hook] = {
     str: _string,
     Text: _text,
     Plugin: _plugin,
+    ServerType: lambda value, _: _choice(value, list(filter(None, TRANSPORTS))),
     bool: _boolean,
     int: _positive_integer,
     float: _seconds,

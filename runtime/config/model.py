@@ -16,7 +16,8 @@ T = TypeVar("T")
 # Text that may also be written as a number or a boolean, as in `PORT = 8080`.
 Text = NewType("Text", str)
 
-ServerType = Literal["stdio", "http", "sse", "ws", "sse-ide", "ws-ide", "sdk", "claudeai-proxy"]
+# A key of the table of transports.
+ServerType = NewType("ServerType", str)
 
 
 def derived(default: T) -> T:

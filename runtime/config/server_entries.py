@@ -4,24 +4,17 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Final
 from urllib.parse import urlsplit
 
 import attrs
+
+from transports.table import TRANSPORTS
 
 from .auth import expanded
 from .expansion import Expander, Unresolved
 from .model import ServerConfig, ServerType, Text
 from .secrets import find_secrets
 
-_REQUIRED_KEYS: Final[Mapping[str | None, str]] = {
-    "stdio": "command",
-    "sdk": "factory",
-    "http": "url",
-    "sse": "url",
-    "ws": "url",
-    "claudeai-proxy": "url",
-}
 _HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
@@ -30,7 +23,7 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
     given = [key for key in ("command", "url", "factory") if getattr(server, key).strip()]
     if len(given) > 1:
         yield f"give `{given[0]}` or `{given[1]}`, not both"
-    elif (needed := _REQUIRED_KEYS.get(server.type)) and given != [needed]:
+    elif (needed := TRANSPORTS[server.type].needs) and given != [needed]:
         yield f"a server of type {server.type} needs `{needed}`"
     elif not given and server.type is None and not server.disabled:
         yield "give `command` for a local server, or `url` for a remote one"
@@ -80,8 +73,8 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
 
 def _inferred_type(server: ServerConfig) -> ServerType | None:
     if server.type or not server.url:
-        return server.type or ("sdk" if server.factory else "stdio")
-    return "ws" if server.url.lower().startswith("ws") else None
+        return server.type or ServerType("sdk" if server.factory else "stdio")
+    return ServerType("ws") if server.url.lower().startswith("ws") else None
 
 
 def _read_env_file(path: Path) -> dict[str, Text]:
@@ -97,11 +90,10 @@ def _read_env_file(path: Path) -> dict[str, Text]:
 
 
 def _checked_url(url: str, type: ServerType | None) -> str:
-    schemes = ("ws", "wss") if type in ("ws", "ws-ide") else ("http", "https")
+    schemes = TRANSPORTS[type].schemes
     try:
         parts = urlsplit(url)
-        scheme_allowed = parts.scheme in schemes or (type is None and parts.scheme in ("ws", "wss"))
-        if scheme_allowed and parts.hostname and parts.port != 0 and url.isprintable():
+        if parts.scheme in schemes and parts.hostname and parts.port != 0 and url.isprintable():
             return url
     except ValueError:
         pass

@@ -16,7 +16,8 @@ from transports.remote.sse import SseLink
 from transports.remote.streamable import StreamableLink
 from transports.remote.websocket import open_websocket
 from transports.sdk import open_sdk_server
-from transports.stdio import Command, open_launcher, open_process
+from transports.stdio import Command, open_launcher
+from transports.stdio.process import open_process
 
 ON_STDIO = [sys.executable, SDK_SERVER, "stdio"]
 CASES = [

@@ -10,8 +10,9 @@ import trio
 from tests.support.gateway import alive, until
 from transports.credentials import helper
 from transports.link import Unreachable
-from transports.stdio import Command, open_launcher, open_process
+from transports.stdio import Command, open_launcher
 from transports.stdio.job import run_job
+from transports.stdio.process import open_process
 
 
 def shell(script, folder):

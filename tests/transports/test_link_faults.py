@@ -16,7 +16,8 @@ from transports.remote import Credentials, Remote
 from transports.remote.sse import SseLink
 from transports.remote.streamable import StreamableLink
 from transports.remote.websocket import WebSocketLink, open_websocket
-from transports.stdio import Command, open_launcher, open_process
+from transports.stdio import Command, open_launcher
+from transports.stdio.process import open_process
 
 PING = Request(1, "ping", {})
 

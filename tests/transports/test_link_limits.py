@@ -18,8 +18,8 @@ from transports.remote.httpx_connection import HttpxConnection
 from transports.remote.sse import SseLink
 from transports.remote.streamable import StreamableLink
 from transports.remote.websocket import open_websocket
-from transports.stdio import Command, open_launcher, open_process
-from transports.stdio.process import STDERR_TAIL
+from transports.stdio import Command, open_launcher
+from transports.stdio.process import STDERR_TAIL, open_process
 
 
 def remote(url):

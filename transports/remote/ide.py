@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
@@ -11,7 +12,8 @@ import attrs
 import msgspec
 import trio
 
-from ..link import Link, Unreachable
+from ..dial_settings import DialSettings
+from ..link import Dial, Link, Unreachable
 from .sse import SseLink
 from .target import Remote
 from .websocket import open_websocket
@@ -24,6 +26,14 @@ class _Lock(msgspec.Struct, rename="camel"):
     workspace_folders: list[str] = []
     transport: str = "sse"
     auth_token: str | None = None
+
+
+def make_sse_dial(settings: DialSettings) -> Dial:
+    return partial(open_ide, settings.remote, settings.folder or Path(), websocket=False)
+
+
+def make_ws_dial(settings: DialSettings) -> Dial:
+    return partial(open_ide, settings.remote, settings.folder or Path(), websocket=True)
 
 
 @asynccontextmanager

@@ -2,18 +2,28 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import trio
 
 from ..decoder import decode_tolerantly
+from ..dial_settings import DialSettings
 from ..jsonrpc import Failure, Request, encode
-from ..link import Link, LinkClosed, Redial, Unreachable
+from ..link import Dial, Link, LinkClosed, Redial, Unreachable
 from .base import HttpLink, Outgoing, SessionExpired
 from .client import EVENT_STREAM, Forbidden
 from .connection import ConnectionFailed, Url
 from .events import EventParser
 from .streamable import NotStreamable, StreamableLink
 from .target import Remote
+
+
+def make_dial(settings: DialSettings) -> Dial:
+    return partial(SseLink.open, settings.remote)
+
+
+def make_either_dial(settings: DialSettings) -> Dial:
+    return EitherHttp(settings.remote)
 
 
 class SseLink(HttpLink):

@@ -3,6 +3,7 @@
 import random
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 import attrs
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from ..backoff import Backoff
 from ..decoder import Batch, Decoded, Unreadable, decode_tolerantly
+from ..dial_settings import DialSettings
 from ..http.mirrors import wrap
 from ..jsonrpc import (
     Failure,
@@ -24,7 +26,7 @@ from ..jsonrpc import (
     read,
     read_id,
 )
-from ..link import LinkClosed, Unauthorized, Unreachable
+from ..link import Dial, LinkClosed, Unauthorized, Unreachable
 from ..protocol import (
     CANCELLED,
     MODERN_VERSION,
@@ -59,6 +61,10 @@ _SESSION_GONE = re.compile(
     rb"(?i)(no valid|invalid|unknown|expired)[ \w]{0,12} session"
     rb"|session[ \w]{0,12} (not found|expired)"
 )
+
+
+def make_dial(settings: DialSettings) -> Dial:
+    return partial(StreamableLink.open, settings.remote)
 
 
 class NotStreamable(Unreachable):

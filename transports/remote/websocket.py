@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Final
 
 import httpx
@@ -17,9 +18,10 @@ from wsproto.utilities import RemoteProtocolError
 
 from ..decoder import MAX_MESSAGE_SIZE, decode_tolerantly
 from ..descriptors import RECEIVE_SIZE
+from ..dial_settings import DialSettings
 from ..faults import link_failure, run_link_task
 from ..jsonrpc import Message, Response, encode
-from ..link import Incoming, Link, LinkClosed, Unreachable
+from ..link import Dial, Incoming, Link, LinkClosed, Unreachable
 from . import network
 from .renewal import REJECTED, send_with_credentials
 from .target import Remote
@@ -28,6 +30,10 @@ _CLOSE_TIMEOUT: Final = 1.0
 _INTERNAL_ERROR: Final = 1011  # A close code.
 # A connection that died without being closed is noticed only when we write to it.
 _PING_INTERVAL: Final = 30.0
+
+
+def make_dial(settings: DialSettings) -> Dial:
+    return partial(open_websocket, settings.remote)
 
 
 class WebSocketLink(Link):

@@ -2,6 +2,5 @@
 
 from .environment import server_environment
 from .launcher import Command, Launcher, open_launcher
-from .process import open_process
 
-__all__ = ["Command", "Launcher", "open_launcher", "open_process", "server_environment"]
+__all__ = ["Command", "Launcher", "open_launcher", "server_environment"]

@@ -10,15 +10,20 @@ from typing import Final
 import trio
 
 from ..decoder import decode_tolerantly
+from ..dial_settings import DialSettings
 from ..faults import run_link_task
 from ..lines import LineLink
-from ..link import Link, LinkClosed, Unreachable
+from ..link import Dial, Link, LinkClosed, Unreachable
 from ..outbox import Outbox
 from .launcher import ChildProcess, Command, Launcher, ProcessRole
 
 STDERR_TAIL: Final = 8192
 # A descendant may hold the pipes open, so a dead server's output is read for only this long.
 _OUTPUT_GRACE: Final = 0.2
+
+
+def make_dial(settings: DialSettings) -> Dial:
+    return partial(open_process, settings.command, settings.launcher)
 
 
 class _ProcessLink(LineLink):
