@@ -1,4 +1,4 @@
-"""Choosing each server's credentials, keeping them fresh, and noticing a login made elsewhere."""
+"""The credentials of each remote server: which kind it gets, and their refreshing."""
 
 import shlex
 import time
@@ -45,57 +45,66 @@ class ServerCredentials:
     def __init__(self, nursery: trio.Nursery, launcher: Launcher) -> None:
         self._launcher = launcher
         self._nursery = nursery
-        self._bearers: dict[str, RenewableCredentials] = {}
-        self._first_bearer = trio.Event()  # Until then there is nothing to poll for.
-        self._last_ring = records.last_change()
+        self._shared: dict[str, RenewableCredentials] = {}
+        self._any_shared = trio.Event()  # Until it is set, there is nothing to poll for.
+        self._last_change = records.last_change()
 
-    def credentials(
+    def shared(
         self, server: ServerConfig, config: Config, note_secret: Callable[[str], None]
     ) -> RenewableCredentials | None:
-        login, fetched = (
-            protected(server, config),
-            partial(FetchedBearer, self._nursery, note_secret),
-        )
-        bearer: RenewableCredentials
+        """Make the credentials that a server's links share. None: its `headers` are all."""
+        resource = protected(server, config)
+        credentials: RenewableCredentials
         if server.headers_helper:
-            helper = partial(
-                run_helper,
-                self._launcher,
-                server.headers_helper,
-                server.name,
-                server.url,
-                server.cwd,
-            )
-            bearer = fetched(helper, "check what its `headers_helper` prints")
+            credentials = self._from_helper(server, note_secret)
         elif server.type == "claudeai-proxy":
-            account = partial(account_token, server.url, login.login_command)
-            bearer = fetched(account, f"give it a current token with `{login.login_command}`")
+            fetch = partial(account_token, server.url, resource.login_command)
+            remedy = f"give it a current token with `{resource.login_command}`"
+            credentials = FetchedBearer(self._nursery, note_secret, fetch, remedy)
         elif uses_oauth(server):
-            bearer = OAuthBearer(self._nursery, note_secret, login)
+            credentials = OAuthBearer(self._nursery, note_secret, resource)
         else:
             self.forget(server.name)
             return None
-        self._bearers[server.name] = bearer
-        self._first_bearer.set()
-        return bearer
+        self._shared[server.name] = credentials
+        self._any_shared.set()
+        return credentials
+
+    def for_one_owner(
+        self, server: ServerConfig, note_secret: Callable[[str], None]
+    ) -> RenewableCredentials | None:
+        """Make the credentials for one client's own links. None: they use the shared ones.
+
+        A helper is run for each link, and one client's new link must not replace another's headers.
+        """
+        return self._from_helper(server, note_secret) if server.headers_helper else None
 
     def forget(self, server: str) -> None:
-        self._bearers.pop(server, None)
+        self._shared.pop(server, None)
 
     async def watch(self, pool: Pool) -> None:
-        await self._first_bearer.wait()
+        """Refresh tokens before they expire, and take up a login made by another process."""
+        await self._any_shared.wait()
         while True:
             await trio.sleep(_POLL)
-            now, ring = time.time(), records.last_change() if self._bearers else None
-            if ring and ring != self._last_ring:
-                self._last_ring = ring
-                self._start_over(pool)
-            for bearer in self._bearers.values():
-                if bearer.refresh_at <= now:
-                    bearer.refresh()
+            now, change = time.time(), records.last_change() if self._shared else None
+            if change and change != self._last_change:
+                self._last_change = change
+                self._read_afresh(pool)
+            for credentials in self._shared.values():
+                if credentials.refresh_at <= now:
+                    credentials.refresh()
 
-    def _start_over(self, pool: Pool) -> None:
+    def _read_afresh(self, pool: Pool) -> None:
         for connection in pool:
-            if bearer := self._bearers.get(connection.spec.name):
-                bearer.forget()
+            if credentials := self._shared.get(connection.spec.name):
+                credentials.forget()
                 connection.mailbox.post(CredentialsChanged())
+
+    def _from_helper(
+        self, server: ServerConfig, note_secret: Callable[[str], None]
+    ) -> RenewableCredentials:
+        command = server.headers_helper
+        fetch = partial(run_helper, self._launcher, command, server.name, server.url, server.cwd)
+        remedy = "check what its `headers_helper` prints"
+        return FetchedBearer(self._nursery, note_secret, fetch, remedy)

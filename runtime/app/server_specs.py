@@ -1,4 +1,4 @@
-"""The servers that a config calls for. An entry that has not changed keeps its spec."""
+"""The specs of all the servers in a config. An entry that has not changed keeps its spec."""
 
 import os
 from collections.abc import Iterator
@@ -26,11 +26,11 @@ _OUR_SECRETS = "RUNTIME_TOKEN_KEY", "RUNTIME_CLAUDEAI_TOKEN"
 
 class ServerSpecs:
     def __init__(
-        self, launcher: Launcher, logins: ServerCredentials, roots_from: Recipient | None
+        self, launcher: Launcher, credentials: ServerCredentials, roots_from: Recipient | None
     ) -> None:
         self._roots_from = roots_from
         self._launcher = launcher
-        self._logins = logins
+        self._credentials = credentials
         self._made: dict[str, ServerSpec] = {}
         self._builtin: tuple[BuiltinConfig, BuiltinServer] | None = None
         self.spool = storage.cache_folder().resolve() / "jobs" / os.urandom(8).hex()
@@ -41,10 +41,10 @@ class ServerSpecs:
             xaa = config.xaa if server.oauth and server.oauth.xaa else None
             origin = server, xaa, server.plugin in config.channels.allow
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
-                spec = make_spec(server, config, self._launcher, self._logins)
+                spec = make_spec(server, config, self._launcher, self._credentials)
             self._made[server.name] = attrs.evolve(spec, origin=origin, roots_from=self._roots_from)
         for name in before:
-            self._logins.forget(name)
+            self._credentials.forget(name)
         return list(self._made.values())
 
     def workspace(self, config: Config) -> Workspace | None:

@@ -1,17 +1,18 @@
-"""From a server's entry in the config to the spec that its actor runs by."""
+"""The spec of one server, made from its entry in the config."""
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Final
 from urllib.parse import quote
+from weakref import WeakKeyDictionary
 
 import attrs
 
-from actors.connection import ServerSpec
+from actors.connection import OpenLink, Owner, ServerSpec
 from runtime import logs
 from runtime.config import Config, ServerConfig
 from runtime.config.secrets import with_parts
@@ -38,7 +39,7 @@ class Hosted:
 
 
 def make_spec(
-    server: ServerConfig, config: Config, launcher: Launcher, logins: ServerCredentials
+    server: ServerConfig, config: Config, launcher: Launcher, credentials: ServerCredentials
 ) -> ServerSpec:
     secrets = set(server.secrets)
 
@@ -46,13 +47,11 @@ def make_spec(
         secrets.update(parts := [each for each in with_parts(value) if len(each) >= 8])
         logs.hide(parts)
 
-    credentials = None if server.problem else logins.credentials(server, config, note_secret)
     channel = server.plugin in config.channels.allow
     era = _era(server) or (Era.LEGACY if channel else None)
-    dial = _dial(server, config, launcher, credentials)
     return ServerSpec(
         name=server.name,
-        open_link=lambda owner: dial(),
+        open_link=_link_opener(server, config, launcher, credentials, note_secret),
         origin=server,
         remote=TRANSPORTS[server.type].remote,
         disabled=server.disabled,
@@ -72,7 +71,7 @@ def make_spec(
         idle_timeout=server.idle_timeout,
         always_load=("*",) if server.always_load is True else server.always_load or (),
         pins=own_folder("pins", config.path) / _file_name(server) if server.pin else None,
-        cache=None if server.instance or server.problem else _snapshot(server, config),
+        cache=None if server.instance or server.problem else _cache_file(server, config),
     )
 
 
@@ -80,7 +79,7 @@ def _file_name(server: ServerConfig) -> str:
     return f"{storage.digest(server.name)}.json"
 
 
-def _snapshot(server: ServerConfig, config: Config) -> tuple[Path, str]:
+def _cache_file(server: ServerConfig, config: Config) -> tuple[Path, str]:
     entry = attrs.asdict(attrs.evolve(server, lazy=False, idle_timeout=None, secrets=frozenset()))
     path = own_folder("snapshots", config.path, cache=True) / _file_name(server)
     return path, storage.digest(identity.VERSION, repr(entry))
@@ -99,11 +98,32 @@ def _tools(server: ServerConfig) -> tuple[str, ...] | None:
     return tuple(tool for tool in offered if any(fnmatchcase(tool, each) for each in wanted))
 
 
+def _link_opener(
+    server: ServerConfig,
+    config: Config,
+    launcher: Launcher,
+    credentials: ServerCredentials,
+    note_secret: Callable[[str], None],
+) -> OpenLink:
+    if server.problem:
+        return partial(_refuse, server.problem)
+    shared = _dial(server, config, launcher, credentials.shared(server, config, note_secret))
+    of_owner: WeakKeyDictionary[Owner, Dial] = WeakKeyDictionary()
+
+    def open_link(owner: Owner | None) -> AbstractAsyncContextManager[Link]:
+        if owner is None:
+            return shared()
+        if owner not in of_owner:
+            own = credentials.for_one_owner(server, note_secret)
+            of_owner[owner] = _dial(server, config, launcher, own) if own else shared
+        return of_owner[owner]()
+
+    return open_link
+
+
 def _dial(
     server: ServerConfig, config: Config, launcher: Launcher, credentials: Credentials | None
 ) -> Dial:
-    if server.problem:
-        return partial(_refuse, server.problem)
     if isinstance(server.instance, Hosted):
         return server.instance.dial
     url = server.url.replace("{id}", quote(server.id, safe="")) if server.id else server.url
@@ -126,6 +146,6 @@ def _environment(server: ServerConfig, config: Config) -> dict[str, str]:
 
 
 @asynccontextmanager
-async def _refuse(reason: str) -> AsyncIterator[Link]:
+async def _refuse(reason: str, owner: Owner | None) -> AsyncIterator[Link]:
     raise Unreachable(reason)
     yield
