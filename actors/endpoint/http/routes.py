@@ -55,10 +55,7 @@ class Routes:
         except Exception:  # One odd request must not cost the other clients their sessions.
             logger.exception("An HTTP request failed")
             self._mcp.abandon_response(response.peer)
-            if response.started:
-                response.end()
-            else:
-                HttpError(500, errors.internal()).send(response)
+            response.abort()
 
     async def _handle_with_keys(self, request: HttpRequest, response: HttpResponse) -> None:
         try:
