@@ -111,7 +111,7 @@ def rules(data):
     for number, text in enumerate(texts):
         with suppress(ValueError):
             parsed.append(parse_rule(text, Decision(number % 3)))
-    policy = Policy(tuple(parsed), workspace=WORKSPACE)
+    policy = Policy(tuple(parsed), Decision.ALLOW, workspace=WORKSPACE)
     arguments = jsonrpc.pack(dict.fromkeys(["command", "file_path", "url"], argument))
     for tool in "Bash", "Edit", "WebFetch":
         check_call(policy, policy.of_builtin(tool), arguments)

@@ -23,6 +23,7 @@ _PAGE = re.compile(r"mcp://result/(\w+)(?:\?offset=(\d{1,12}))?")
 @attrs.frozen
 class _PagedResult:
     text: str
+    limit: int
     owner: ClientLifetime
     expires: float
 
@@ -48,7 +49,7 @@ class ResultPages:
         if len(text) <= limit:
             return result
         id = secrets.token_hex(16)
-        self._kept[id] = _PagedResult(text, owner, trio.current_time() + LIFETIME)
+        self._kept[id] = _PagedResult(text, limit, owner, trio.current_time() + LIFETIME)
         self._characters += len(text)
         self.expire()
         preview, following = _page(id, text, 0, limit, how)
@@ -61,11 +62,11 @@ class ResultPages:
         others = [block for block, each in zip(blocks, texts, strict=True) if each is None]
         return result | {"content": raw([pack({"type": "text", "text": preview}), link, *others])}
 
-    def page(self, uri: str, limit: int, reader: ClientLifetime, how: str) -> str | None:
+    def page(self, uri: str, reader: ClientLifetime, how: str) -> str | None:
         self.expire()
         found = _PAGE.fullmatch(uri)
         if found and (kept := self._kept.get(found[1])) and kept.owner is reader:
-            return _page(found[1], kept.text, int(found[2] or 0), limit, how)[0]
+            return _page(found[1], kept.text, int(found[2] or 0), kept.limit, how)[0]
         return None
 
     def expire(self) -> None:

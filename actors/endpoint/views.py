@@ -10,7 +10,7 @@ from actors.principal import Principal
 from .resource_uris import ResourceUris
 
 # For a principal whose entry a reload has removed.
-_SEES_NOTHING: Final = Policy(default=Decision.DENY, servers=frozenset())
+_SEES_NOTHING: Final = Policy((), Decision.DENY, servers=frozenset())
 
 
 class View:

@@ -113,8 +113,8 @@ class _RuleIndex:
 class Policy:
     """The rules and the servers of one client."""
 
-    rules: tuple[Rule, ...] = ()
-    default: Decision = Decision.ALLOW
+    rules: tuple[Rule, ...]
+    default: Decision
     servers: frozenset[str] | None = None  # None: all.
     workspace: Workspace | None = None
 

@@ -1,7 +1,6 @@
 """`resources/read`, for servers' resources and for the pages of long results."""
 
 from functools import partial
-from typing import Final
 
 import attrs
 
@@ -16,9 +15,6 @@ from ..request import ClientRequest
 from ..routing import Routing, required
 from ..settings import EndpointSettings
 from ..views import Views
-
-# For pages that are still kept after a reload has turned paging off.
-_PAGE_LENGTH: Final = 100_000
 
 
 @attrs.frozen
@@ -44,8 +40,7 @@ class ResourceMethods:
         request.answer(result)
 
     def _read_page(self, request: ClientRequest, uri: str) -> Fields:
-        limit = self._settings.max_result_chars or _PAGE_LENGTH
         how = own_tools.how_to_page(self._settings)
-        if (page := self._pages.page(uri, limit, self._lifetimes.of(request), how)) is None:
+        if (page := self._pages.page(uri, self._lifetimes.of(request), how)) is None:
             raise RpcError(RESOURCE_NOT_FOUND, result_pages.GONE, {"uri": uri})
         return pack({"contents": [{"uri": uri, "mimeType": "text/plain", "text": page}]})

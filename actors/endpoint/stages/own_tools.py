@@ -49,12 +49,12 @@ class OwnToolsStage:
         if settings.search and call.name == own_tools.SEARCH:
             return self._search(call)
         if settings.max_result_chars and call.name == own_tools.READ:
-            self._read_result(call, settings.max_result_chars)
+            self._read_result(call)
         return None
 
-    def _read_result(self, call: CallContext, limit: int) -> None:
+    def _read_result(self, call: CallContext) -> None:
         uri, reader = read(call.arguments, "uri", str) or "", self._lifetimes.of(call.request)
-        page = self._pages.page(uri, limit, reader, own_tools.how_to_page(self._settings))
+        page = self._pages.page(uri, reader, own_tools.how_to_page(self._settings))
         call.request.answer(failure(GONE) if page is None else text_result(page))
 
     async def _search(self, call: CallContext) -> None:
