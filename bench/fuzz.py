@@ -69,7 +69,7 @@ PIECES = {
     ],
 }
 WORKSPACE = Workspace(
-    root=Path("/nowhere"), config_folder=Path("/"), spool=Path("/none"), objection=None
+    root=Path("/nowhere"), config_folder=Path("/"), job_folder=Path("/none"), validation_error=None
 )
 
 
@@ -114,7 +114,7 @@ def rules(data):
     policy = Policy(tuple(parsed), Decision.ALLOW, workspace=WORKSPACE)
     arguments = jsonrpc.pack(dict.fromkeys(["command", "file_path", "url"], argument))
     for tool in "Bash", "Edit", "WebFetch":
-        check_call(policy, policy.of_builtin(tool), arguments)
+        check_call(policy, policy.builtin_rules(tool), arguments)
 
 
 def run(data):

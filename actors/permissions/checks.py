@@ -85,7 +85,7 @@ def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> Perm
 
 
 def _strictest(matches: list[RuleMatch]) -> RuleMatch:
-    return max(matches, key=lambda match: (match.decision, match.caution is not None))
+    return max(matches, key=lambda match: (match.decision, match.ask_reason is not None))
 
 
 def _has_argument(arguments: Fields, scope: ArgumentPattern) -> bool:
@@ -104,17 +104,17 @@ def host_of(url: str) -> str:
 
 
 def check_host(policy: Policy, host: str) -> RuleMatch:
-    rule_match = policy.of_builtin("WebFetch").first_match(
+    rule_match = policy.builtin_rules("WebFetch").first_match(
         lambda rule: isinstance(rule.scope, DomainPattern) and rule.scope.pattern.matches(host)
     )
-    return attrs.evolve(rule_match, remedy=f"WebFetch(domain:{host})")
+    return attrs.evolve(rule_match, suggested_rule=f"WebFetch(domain:{host})")
 
 
 def names_host(policy: Policy, host: str) -> bool:
     """Tells whether a rule names this host without a wildcard, as a private address requires."""
     return any(
         isinstance(rule.scope, DomainPattern) and rule.scope.pattern.literals == (host,)
-        for rule in policy.of_builtin("WebFetch").rules
+        for rule in policy.builtin_rules("WebFetch").rules
     )
 
 
@@ -123,7 +123,7 @@ def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
 
     A symlink and its target must both be allowed, and a denial of either denies the path.
     """
-    workspace, tool_rules = policy.workspace, policy.of_builtin(tool)
+    workspace, tool_rules = policy.workspace, policy.builtin_rules(tool)
     assert workspace
     reading, anchors = tool in READERS, workspace.anchors
     path_tests = {
@@ -131,7 +131,7 @@ def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
         for rule in reversed(tool_rules.rules)
         if isinstance(rule.scope, PathPattern)
     }
-    readable = [workspace.root, workspace.root.resolve(), workspace.spool] if reading else []
+    readable = [workspace.root, workspace.root.resolve(), workspace.job_folder] if reading else []
     guarded = [each.resolve() for each in (workspace.secret if reading else workspace.guarded)]
 
     def match_path(path: str) -> RuleMatch:
@@ -148,9 +148,13 @@ def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
         paths = {os.path.normpath(os.path.join(each, below)) for each in (real, joined)}
         matches = sorted(map(match_path, paths), key=lambda match: match.rule or "")
         if any(os.path.commonpath([real, each]) == str(each) for each in guarded):
-            matches.append(RuleMatch(Decision.ASK, caution="it is one of the runtime's own files"))
-        remedy = f"{'Read' if reading else 'Edit'}(/{real})"
-        return PermissionCheck(attrs.evolve(_strictest(matches), remedy=remedy), real)
+            matches.append(
+                RuleMatch(Decision.ASK, ask_reason="it is one of the runtime's own files")
+            )
+        suggested_rule = f"{'Read' if reading else 'Edit'}(/{real})"
+        return PermissionCheck(
+            attrs.evolve(_strictest(matches), suggested_rule=suggested_rule), real
+        )
 
     return check
 
@@ -165,11 +169,11 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
     matches += [match for part in script.nested for match in _restrictions(tool_rules, part)]
     allows_any_command = tool_rules.general_match.decision is Decision.ALLOW
     for tool, files in ("Read", script.reads), ("Edit", script.writes):
-        rules, check_path = policy.of_builtin(tool), path_checker(policy, tool)
+        rules, check_path = policy.builtin_rules(tool), path_checker(policy, tool)
         for file in dict.fromkeys(files):
             rule_match = _check_unknown(rules) if file is None else check_path(file).rule_match
             # A client that may run any command may also redirect, unless a rule restricts the file.
-            if rule_match.rule or rule_match.caution or not allows_any_command:
+            if rule_match.rule or rule_match.ask_reason or not allows_any_command:
                 matches.append(rule_match)
     if not script.understood:
         matches.append(_check_unknown(tool_rules))
@@ -186,7 +190,9 @@ def _check_unknown(tool_rules: ToolRules) -> RuleMatch:
 
 
 def _may_apply(rule: Rule) -> RuleMatch:
-    return RuleMatch(Decision.ASK, caution=f"its syntax does not show whether {rule.text} applies")
+    return RuleMatch(
+        Decision.ASK, ask_reason=f"its syntax does not show whether {rule.text} applies"
+    )
 
 
 def _check_simple_command(tool_rules: ToolRules, part: "SimpleCommand") -> RuleMatch:
@@ -194,7 +200,9 @@ def _check_simple_command(tool_rules: ToolRules, part: "SimpleCommand") -> RuleM
         allows = rule.decision is Decision.ALLOW
         return allows and isinstance(rule.scope, CommandPattern) and rule.scope.matches(part.text)
 
-    allow_match = attrs.evolve(tool_rules.first_match(applies), remedy=f"Bash({part.text[:200]})")
+    allow_match = attrs.evolve(
+        tool_rules.first_match(applies), suggested_rule=f"Bash({part.text[:200]})"
+    )
     return _strictest([*_restrictions(tool_rules, part), allow_match])
 
 

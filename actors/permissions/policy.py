@@ -22,13 +22,13 @@ class RuleMatch:
 
     decision: Decision
     rule: str | None = None  # None: no rule applied.
-    remedy: str = attrs.field(default="", eq=False)  # The rule that would allow it.
+    suggested_rule: str = attrs.field(default="", eq=False)  # The rule that would allow it.
     # Why the call asks although no rule says so. No allow rule or grant overrides this.
-    caution: str | None = None
+    ask_reason: str | None = None
 
     @property
     def source(self) -> str:
-        return self.caution or (f"rule {self.rule}" if self.rule else "default")
+        return self.ask_reason or (f"rule {self.rule}" if self.rule else "default")
 
 
 @attrs.frozen(kw_only=True)
@@ -37,11 +37,11 @@ class Workspace:
 
     root: Path
     config_folder: Path
-    spool: Path  # The output of background jobs.
+    job_folder: Path  # The output of background jobs.
     guarded: tuple[Path, ...] = ()  # Changing these changes the rules, so it always asks.
     secret: tuple[Path, ...] = ()  # Reading these always asks.
     # Given a tool's name and arguments, says why the arguments are invalid, if they are.
-    objection: Callable[[str, bytes], str | None] = attrs.field(eq=False)
+    validation_error: Callable[[str, bytes], str | None] = attrs.field(eq=False)
 
     @property
     def anchors(self) -> Mapping[str, Path]:
@@ -64,7 +64,7 @@ class ToolRules:
         for rule in self.rules:
             if rule.scope is None or applies(rule):
                 return RuleMatch(rule.decision, rule.text, self.name)
-        return RuleMatch(self.default if default is None else default, remedy=self.name)
+        return RuleMatch(self.default if default is None else default, suggested_rule=self.name)
 
     @cached_property
     def general_match(self) -> RuleMatch:
@@ -129,7 +129,7 @@ class Policy:
         if self.servers is not None and name not in self.servers:
             return False
         if self._is_builtin(source):
-            return not all(self.of_builtin(tool).is_hidden for tool in READERS)
+            return not all(self.builtin_rules(tool).is_hidden for tool in READERS)
         # Only a rule that covers every tool can match this one.
         general_match = self._of_tool(source, "\0", "\0").general_match
         if general_match.decision is not Decision.DENY or general_match.rule:
@@ -143,10 +143,10 @@ class Policy:
         if self.servers is not None and entry.server not in self.servers:
             return ToolRules(entry.exposed, (), Decision.DENY)
         if self._is_builtin(source):
-            return self.of_builtin(entry.original)
+            return self.builtin_rules(entry.original)
         return self._of_tool(source, entry.original, entry.exposed)
 
-    def of_builtin(self, tool: str) -> ToolRules:
+    def builtin_rules(self, tool: str) -> ToolRules:
         names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
         rules = [rule for name in names for rule in self._restricting.find(name.lower())]
         rules += [rule for name in names for rule in self._allowing.exact.get(name, ())]

@@ -7,7 +7,7 @@ import ssl
 import trio
 
 from runtime.config import Address, Config, ConfigError
-from runtime.config.auth import OPEN_TO_ALL
+from runtime.config.auth import NEEDS_AUTHENTICATION
 from runtime.errors import Error
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ async def listen(
 ) -> tuple[list[trio.abc.Listener[trio.abc.Stream]], str]:
     """The listeners, and the URL that they serve. Raises Error."""
     if not (address.is_loopback or config.clients):
-        raise ConfigError(config.path, f"{address.host}: {OPEN_TO_ALL}")
+        raise ConfigError(config.path, f"{address.host}: {NEEDS_AUTHENTICATION}")
     tls = _tls_context(config)
     if not (address.is_loopback or tls):
         logger.warning("Tokens cross the network in the clear; set endpoint.tls_cert")

@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from runtime.config import Config, ConfigError, from_table
-from runtime.config.auth import OPEN_TO_ALL
+from runtime.config.auth import NEEDS_AUTHENTICATION
 from runtime.config.files import read_table
 
 from .events import Reloaded
@@ -89,7 +89,7 @@ class Reloader:
             )
         config = from_table(table, current.path)
         if self._exposed and not config.clients:
-            raise ConfigError(config.path, OPEN_TO_ALL)
+            raise ConfigError(config.path, NEEDS_AUTHENTICATION)
         fixed = {key: getattr(current.endpoint, key) for key in _FIXED_AT_START}
         late = [key for key, value in fixed.items() if getattr(config.endpoint, key) != value]
         return attrs.evolve(

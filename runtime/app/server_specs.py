@@ -10,7 +10,7 @@ import attrs
 from actors.connection import Recipient, ServerSpec
 from actors.permissions import BUILTIN, Workspace
 from runtime.config import Config, ServerConfig
-from runtime.config.dialects import home_folder
+from runtime.config.dialects import base_folder
 from runtime.config.model import BuiltinConfig, ServerType
 from transports import storage
 from transports.stdio import Launcher, server_environment
@@ -33,7 +33,7 @@ class ServerSpecs:
         self._credentials = credentials
         self._made: dict[str, ServerSpec] = {}
         self._builtin: tuple[BuiltinConfig, BuiltinServer] | None = None
-        self.spool = storage.cache_folder().resolve() / "jobs" / os.urandom(8).hex()
+        self.job_folder = storage.cache_folder().resolve() / "jobs" / os.urandom(8).hex()
 
     def for_config(self, config: Config) -> list[ServerSpec]:
         before, self._made = self._made, {}
@@ -54,11 +54,11 @@ class ServerSpecs:
         secret = (storage.state_folder(), *env_files)
         return Workspace(
             root=Path(os.path.abspath(config.builtin.root)),
-            config_folder=home_folder(config.path),
-            spool=self.spool,
+            config_folder=base_folder(config.path),
+            job_folder=self.job_folder,
             guarded=(config.path, *secret, *_audit_log(config)),
             secret=(config.path, *secret) if config.secrets else secret,
-            objection=self._builtin_server(config.builtin).objection,
+            validation_error=self._builtin_server(config.builtin).validation_error,
         )
 
     def _entries(self, config: Config) -> Iterator[ServerConfig]:
@@ -80,7 +80,7 @@ class ServerSpecs:
             ours = {name: value for name, value in os.environ.items() if name not in _OUR_SECRETS}
             env = server_environment(ours, section.inherit_env, {})
             root = Path(os.path.abspath(section.root))
-            self._builtin = section, BuiltinServer(root, self.spool, env, self._launcher)
+            self._builtin = section, BuiltinServer(root, self.job_folder, env, self._launcher)
         return self._builtin[1]
 
 

@@ -193,4 +193,4 @@ async def open_actors(
         finally:
             actors.events.close()
             with suppress(OSError):
-                os.rmdir(specs.spool)
+                os.rmdir(specs.job_folder)

@@ -48,9 +48,11 @@ def caller_of(context: Context) -> CallerPermissions:
 class ToolEnvironment:
     nursery: trio.Nursery
 
-    def __init__(self, root: Path, spool: Path, env: Mapping[str, str], launcher: Launcher) -> None:
+    def __init__(
+        self, root: Path, job_folder: Path, env: Mapping[str, str], launcher: Launcher
+    ) -> None:
         self.root = root
-        self.spool = spool
+        self.job_folder = job_folder
         self.env = env
         self.launcher = launcher
         self._clients: dict[ClientLifetime, ClientState] = {}

@@ -63,7 +63,7 @@ class ReadTool:
 
         def read_file() -> tuple[Path, FileVersion, dict[str, str]]:
             path = self._environment.locate(context, file_path)
-            if path.parent == self._environment.spool and path not in own_output:
+            if path.parent == self._environment.job_folder and path not in own_output:
                 raise ToolError(f"{path} is not the output of a job of yours.")
             with open_regular(path) as file:
                 version = FileVersion.of(os.fstat(file.fileno()), head := file.read(MAX_KEPT + 1))

@@ -146,12 +146,12 @@ class SearchTools:
         """
         caller = caller_of(context)
         check_path = path_checker(caller.policy, tool)
-        spool = os.fsencode(self._environment.spool)
+        job_folder = os.fsencode(self._environment.job_folder)
 
         @cache
         def shown(name: bytes) -> bool:
             trio.from_thread.check_cancelled()
-            if name not in listed or os.path.dirname(name) == spool:
+            if name not in listed or os.path.dirname(name) == job_folder:
                 return False
             return caller.covers(check_path(os.fsdecode(name)).rule_match)
 

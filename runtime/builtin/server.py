@@ -20,8 +20,10 @@ from .shell_tools import ShellTools
 
 
 class BuiltinServer:
-    def __init__(self, root: Path, spool: Path, env: Mapping[str, str], launcher: Launcher) -> None:
-        self._environment = environment = ToolEnvironment(root, spool, env, launcher)
+    def __init__(
+        self, root: Path, job_folder: Path, env: Mapping[str, str], launcher: Launcher
+    ) -> None:
+        self._environment = environment = ToolEnvironment(root, job_folder, env, launcher)
         edit_tools = EditTools(environment)
         search_tools = SearchTools(environment)
         shell_tools = ShellTools(environment)
@@ -41,7 +43,7 @@ class BuiltinServer:
             ]
         )
 
-    def objection(self, name: str, arguments: bytes) -> str | None:
+    def validation_error(self, name: str, arguments: bytes) -> str | None:
         """Says why the arguments do not fit the tool's schema, or returns None if they do."""
         return self._server._tools[name]._validation_error(arguments)
 

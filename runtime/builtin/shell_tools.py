@@ -111,7 +111,7 @@ class ShellTools:
         if len(jobs) - len(ended) >= MAX_JOBS:
             raise ToolError(f"You have {MAX_JOBS} tasks running. Stop one with TaskStop.")
         id = secrets.token_hex(6)
-        jobs[id] = job = Job(self._environment.spool / f"{id}.output")
+        jobs[id] = job = Job(self._environment.job_folder / f"{id}.output")
         stale = [jobs.pop(each).output for each in ended[:-_KEPT_JOBS]]
 
         def prepare() -> None:

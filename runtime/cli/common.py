@@ -32,7 +32,7 @@ verbose_option = click.option("-v", "--verbose", is_flag=True, help="Log in more
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-class Problem(click.ClickException):
+class CommandError(click.ClickException):
     """An error that ends the command with a message and an exit status."""
 
     def __init__(self, message: str, exit_code: int = FAILED) -> None:
@@ -52,7 +52,7 @@ def prepare(
     try:
         config = read(path)
     except ConfigError as error:
-        raise Problem(str(error), WRONG_USAGE) from None
+        raise CommandError(str(error), WRONG_USAGE) from None
     logs.set_up(logging.DEBUG if verbose else level, config.secrets, as_json=json_logs)
     for warning in config.warnings:
         logging.getLogger("runtime").warning("%s", warning)
@@ -67,7 +67,7 @@ def server_named(config: Config, name: str) -> ServerConfig:
             if guess
             else f"it has {', '.join(list(config.servers)[:20])}"
         )
-        raise Problem(f"{config.path} has no server `{name}`; {hint}", WRONG_USAGE)
+        raise CommandError(f"{config.path} has no server `{name}`; {hint}", WRONG_USAGE)
     return config.servers[name]
 
 
@@ -102,7 +102,7 @@ def run_to_exit(
     _raise_descriptor_limit()
     try:
         trio.run(main)
-    except* (Problem, Error, GaveUp, BrokenPipeError) as group:
+    except* (CommandError, Error, GaveUp, BrokenPipeError) as group:
         error = next(leaves(group))
     except* KeyboardInterrupt:  # A second Ctrl-C, delivered once the clean-up is over.
         error = SystemExit(status)
@@ -111,7 +111,7 @@ def run_to_exit(
     finally:
         logs.flush()
     if isinstance(error, GaveUp | Error):
-        raise Problem(str(error), WRONG_USAGE if isinstance(error, ConfigError) else FAILED)
+        raise CommandError(str(error), WRONG_USAGE if isinstance(error, ConfigError) else FAILED)
     raise error
 
 

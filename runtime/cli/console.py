@@ -14,7 +14,7 @@ import click
 
 from runtime.control.instances import Instance, running
 
-from .common import WRONG_USAGE, Problem, config_argument, prepare
+from .common import WRONG_USAGE, CommandError, config_argument, prepare
 
 DEFAULT_MODEL: Final = "claude-sonnet-5-6"
 _START_TIMEOUT: Final = 30.0
@@ -26,7 +26,7 @@ _START_TIMEOUT: Final = 30.0
 def console(path: Path, model: str) -> None:
     """Watch and use the instance that runs CONFIG, or start one."""
     if not all(map(importlib.util.find_spec, ["textual", "anthropic"])):
-        raise Problem(
+        raise CommandError(
             "The console needs the extra `console`. Install the runtime again with it: "
             "pip install '.[console]'",
             WRONG_USAGE,
@@ -37,7 +37,7 @@ def console(path: Path, model: str) -> None:
         app = Console(instance, model)
         app.run()
     if app.return_value:
-        raise Problem(app.return_value)
+        raise CommandError(app.return_value)
     sys.exit(app.return_code)
 
 
@@ -60,7 +60,7 @@ def _instance(path: Path) -> Iterator[Instance]:
             while not (started := [each for each in running(path) if each.pid == process.pid]):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise Problem(
+                    raise CommandError(
                         f"The runtime did not start:\n{log.read(4000).decode(errors='replace')}"
                     )
                 time.sleep(0.05)

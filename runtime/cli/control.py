@@ -15,7 +15,7 @@ from runtime.app.status import ServerStatus
 from runtime.control.instances import Instance, connect, running
 from transports.jsonrpc import INVALID_PARAMS
 
-from .common import FAILED, WRONG_USAGE, Problem, config_argument, json_option, server_argument
+from .common import FAILED, WRONG_USAGE, CommandError, config_argument, json_option, server_argument
 
 _RESPONSE_TIMEOUT: Final = 60.0
 _FOLLOW_INTERVAL: Final = 0.3
@@ -27,9 +27,9 @@ def _instances(path: Path, pid: int | None) -> list[Instance]:
     if found := [each for each in running(path) if pid in (None, each.pid)]:
         return found
     if not path.exists():
-        raise Problem(f"There is no file {path}.", WRONG_USAGE)
+        raise CommandError(f"There is no file {path}.", WRONG_USAGE)
     which = f"No instance with pid {pid}" if pid else "No instance"
-    raise Problem(f"{which} is running {path}. Start one with `runtime run`.")
+    raise CommandError(f"{which} is running {path}. Start one with `runtime run`.")
 
 
 def _request(instance: Instance, method: str, **params: object) -> Any:
@@ -40,9 +40,11 @@ def _request(instance: Instance, method: str, **params: object) -> Any:
             connection.sendall(json.dumps(request).encode() + b"\n")
             response = json.loads(lines.readline())
     except (OSError, ValueError):
-        raise Problem(f"The instance with pid {instance.pid} does not answer.") from None
+        raise CommandError(f"The instance with pid {instance.pid} does not answer.") from None
     if error := response.get("error"):
-        raise Problem(error["message"], WRONG_USAGE if error["code"] == INVALID_PARAMS else FAILED)
+        raise CommandError(
+            error["message"], WRONG_USAGE if error["code"] == INVALID_PARAMS else FAILED
+        )
     return response["result"]
 
 
@@ -146,7 +148,7 @@ def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
         for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
             click.secho(_escape_invisible(line), fg={"+": "green", "-": "red"}.get(line[0]))
     if not (yes or (sys.stdin.isatty() and click.confirm("Trust these?"))):
-        raise Problem("Nothing was trusted. To accept without a terminal, add --yes.")
+        raise CommandError("Nothing was trusted. To accept without a terminal, add --yes.")
     for instance in instances:
         _request(instance, "trust", server=name, digests=list(differences))
     click.echo(printable(f"Trusted {len(differences)} of {name}'s tools."))

@@ -18,7 +18,7 @@ from runtime.config.importer import Importer, client_files, normalized
 from runtime.config.mistakes import fold
 from transports.storage import write_atomically
 
-from .common import WRONG_USAGE, Problem
+from .common import WRONG_USAGE, CommandError
 
 
 @click.command("import")
@@ -28,12 +28,12 @@ def import_(path: Path, dry_run: bool) -> None:
     """Add the servers of your other MCP clients to CONFIG, by default config.toml."""
     target, found = path.resolve(), list(client_files())
     if path.suffix.lower() != ".toml" or any(each.path.resolve() == target for each in found):
-        raise Problem(f"{path} must be a .toml file, and not another client's.", WRONG_USAGE)
+        raise CommandError(f"{path} must be a .toml file, and not another client's.", WRONG_USAGE)
     try:
         table = read_table(path) if target.exists() else {}
         known = dialects.translate(table, path, lambda warning: None)["servers"]
     except (ConfigError, ValueError) as error:
-        raise Problem(str(error), WRONG_USAGE) from None
+        raise CommandError(str(error), WRONG_USAGE) from None
     entries = {
         name: normalized(each) if isinstance(each, dict) else {} for name, each in known.items()
     }
@@ -48,7 +48,7 @@ def import_(path: Path, dry_run: bool) -> None:
         try:
             _write(target, importer)
         except (OSError, ValueError) as error:
-            raise Problem(
+            raise CommandError(
                 f"{path} cannot be written: {getattr(error, 'strerror', error)}"
             ) from None
     count, verb = len(importer.added), "Would add" if dry_run else "Added"

@@ -22,7 +22,7 @@ from transports.link import LinkClosed
 
 from .common import (
     WRONG_USAGE,
-    Problem,
+    CommandError,
     config_argument,
     prepare,
     run_to_exit,
@@ -48,7 +48,7 @@ def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
             else sys.stdin.read()
         )
         if not re.fullmatch(r"[!-~]+", token := token.strip()):
-            raise Problem("A token is one word of ASCII characters.", WRONG_USAGE)
+            raise CommandError("A token is one word of ASCII characters.", WRONG_USAGE)
     run_to_exit(
         partial(_run_and_report, config, partial(_log_in, config, server, token, no_browser))
     )
@@ -71,10 +71,10 @@ def logout(path: Path, name: str, verbose: bool) -> None:
 def _server_with_login(config: Config, name: str) -> ServerConfig:
     server = server_named(config, name)
     if server.problem:
-        raise Problem(f"{name}: {server.problem}", WRONG_USAGE)
+        raise CommandError(f"{name}: {server.problem}", WRONG_USAGE)
     if not (uses_oauth(server) or server.type == "claudeai-proxy"):
         reason = "its credentials come from the config" if server.url else "it is a local server"
-        raise Problem(f"{name} has no login: {reason}.", WRONG_USAGE)
+        raise CommandError(f"{name} has no login: {reason}.", WRONG_USAGE)
     return server
 
 
@@ -85,12 +85,12 @@ async def _run_and_report(config: Config, work: Callable[[], Awaitable[str]]) ->
         summary = await work()
         records.announce_change()
     except PreRegistrationRequiredError as error:
-        raise Problem(
+        raise CommandError(
             f"{error.issuer} registers no clients by itself. Register one there with the redirect "
             "URI http://localhost:PORT/callback, and set oauth.client_id and oauth.callback_port."
         ) from None
     except (OAuthError, LinkClosed, OSError, ValueError) as error:
-        raise Problem(scrub(str(error), config.secrets)) from None
+        raise CommandError(scrub(str(error), config.secrets)) from None
     click.echo(printable(summary))
     return 0
 

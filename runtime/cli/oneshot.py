@@ -30,7 +30,7 @@ from .common import (
     FAILED,
     SERVE_CONFIG,
     WRONG_USAGE,
-    Problem,
+    CommandError,
     config_argument,
     json_option,
     prepare,
@@ -114,7 +114,7 @@ def call(path: Path, tool: str, arguments: str, as_json: bool, verbose: bool) ->
         params = pack({"name": tool, "arguments": msgspec.json.decode(text, type=Fields)})
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         hint = """The arguments must be a JSON object, such as '{"text": "hello"}'"""
-        raise Problem(f"{hint}: {error}", WRONG_USAGE) from None
+        raise CommandError(f"{hint}: {error}", WRONG_USAGE) from None
     run_to_exit(partial(_call, prepare(path, verbose=verbose), tool, params, as_json, sys.stdout))
 
 
@@ -128,7 +128,7 @@ async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: T
             except RpcError as error:
                 if as_json:
                     click.echo(_pretty({"error": error.fields}), out)
-                raise Problem(_with_causes(error, actors.statuses())) from None
+                raise CommandError(_with_causes(error, actors.statuses())) from None
     text = _pretty(result) if as_json else Result._of(result).full_text
     # A pipe gets the very text, escapes and all; a terminal must not obey it.
     click.echo(printable(text) if out.isatty() else text, out, color=True)
@@ -171,7 +171,7 @@ def grants(path: Path, revoke: str | None) -> None:
     For those of `runtime serve`, give its folder.
     """
     if not path.exists():
-        raise Problem(f"There is no file {path}.", WRONG_USAGE)
+        raise CommandError(f"There is no file {path}.", WRONG_USAGE)
     folder = own_folder("grants", path / SERVE_CONFIG if path.is_dir() else path)
     chosen = [each for each in stored(folder) if revoke in (None, "*", each.tool)]
     for grant in chosen:

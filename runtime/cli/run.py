@@ -31,7 +31,7 @@ from transports.own_stdio import open_own_stdio
 from .common import (
     SERVE_CONFIG,
     WRONG_USAGE,
-    Problem,
+    CommandError,
     config_argument,
     prepare,
     run_to_exit,
@@ -64,7 +64,7 @@ def run(path: Path, http: str | None, stdio: bool, log_format: str, verbose: boo
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--http") from None
     if own_name(path) in os.environ.get(LINEAGE, ""):
-        raise Problem(f"{path} has itself as a server; remove that entry.", WRONG_USAGE)
+        raise CommandError(f"{path} has itself as a server; remove that entry.", WRONG_USAGE)
     config = prepare(path, verbose=verbose, level=logging.INFO, json_logs=log_format == "json")
     address = address or config.endpoint.http
     service = _Service(config, live=log_format == "text")

@@ -16,7 +16,7 @@ from .expansion import Expander
 from .model import Config, ServerConfig
 
 MIN_TOKEN_LENGTH: Final = 16
-OPEN_TO_ALL: Final = (
+NEEDS_AUTHENTICATION: Final = (
     "beyond loopback the endpoint needs authentication; add [clients.NAME] with a token"
 )
 
@@ -36,7 +36,7 @@ def mistakes_in(config: Config) -> Iterator[str]:
     yield from _client_mistakes(config)
     endpoint = config.endpoint
     if endpoint.http and not endpoint.http.is_loopback and not config.clients:
-        yield f"endpoint.http: {OPEN_TO_ALL}"
+        yield f"endpoint.http: {NEEDS_AUTHENTICATION}"
     if endpoint.tls_key and not endpoint.tls_cert:
         yield "endpoint.tls_key: give `tls_cert` too"
     for where, url in (

@@ -43,7 +43,7 @@ _PROJECT_FOLDERS: Final = (".vscode", ".cursor", ".codex", ".gemini")
 _BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
 
 
-def home_folder(path: Path) -> Path:
+def base_folder(path: Path) -> Path:
     """Returns the folder against which a config file's relative paths are resolved."""
     folder = path.absolute().parent
     return folder.parent if folder.name in _PROJECT_FOLDERS else folder

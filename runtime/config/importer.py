@@ -92,14 +92,14 @@ class Importer:
     def _identity(self, entry: Table) -> list[object]:
         keys = "command", "args", "env", "env_file", "url", "headers", "factory"
         # A server runs in one of these folders by default, so they count as the same.
-        usual = None, str(Path.cwd()), str(dialects.home_folder(self.target))
+        usual = None, str(Path.cwd()), str(dialects.base_folder(self.target))
         folder = None if entry.get("cwd") in usual else entry["cwd"]
         return [folder, *(_replaced(entry.get(key), "${env:", "${") for key in keys)]
 
     def _relocated(self, entry: Table, file: ClientFile) -> Table:
         """Rewrites paths that were relative to the old file, so that they keep their meaning."""
-        home = dialects.home_folder(file.path) if file.of_project else Path.cwd()
-        if home == dialects.home_folder(self.target):
+        home = dialects.base_folder(file.path) if file.of_project else Path.cwd()
+        if home == dialects.base_folder(self.target):
             return entry
         entry = dict(_replaced(entry, "${workspaceFolder}", str(home)))
         if file.of_project and "command" in entry:

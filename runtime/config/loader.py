@@ -48,7 +48,7 @@ def from_table(
         raise ConfigError(path, *mistakes)
     if not config.server_names:
         warnings.append("no servers are configured")
-    folder = dialects.home_folder(path)
+    folder = dialects.base_folder(path)
     servers = {
         name: server_entries.resolve(attrs.evolve(server, name=name), environ, folder)
         for name, server in config.servers.items()

@@ -9,7 +9,7 @@ from actors.permissions import BUILTIN, Decision, Rule, parse_rule
 from actors.permissions.paths import PathPattern
 from actors.permissions.syntax import BUILTIN_TOOLS
 
-from .dialects import home_folder
+from .dialects import base_folder
 from .mistakes import closest
 from .model import ClientConfig, Config, PermissionsConfig
 
@@ -74,4 +74,4 @@ def _is_meant_as_absolute(rule: Rule, config: Config) -> bool:
     if not (isinstance(pattern := rule.scope, PathPattern) and pattern.anchor == "/"):
         return False
     first = pattern.folder.partition("/")[0]
-    return os.path.exists(f"/{first}") and not os.path.exists(home_folder(config.path) / first)
+    return os.path.exists(f"/{first}") and not os.path.exists(base_folder(config.path) / first)

@@ -124,6 +124,6 @@ async def test_only_a_listed_origin_is_given_cors_headers(autojump_clock):
         ("localhost", "http://localhost@other.test", "Origin"),
     ],
 )
-def test_hosts_and_origins_must_be_loopback_or_listed(host, origin, objection):
-    said = Origins(["Box.test"], ["https://app.test/"]).objection(host, origin)
-    assert said.startswith(f"This {objection} ") if objection else said is None
+def test_hosts_and_origins_must_be_loopback_or_listed(host, origin, reason_to_refuse):
+    said = Origins(["Box.test"], ["https://app.test/"]).reason_to_refuse(host, origin)
+    assert said.startswith(f"This {reason_to_refuse} ") if reason_to_refuse else said is None

@@ -23,9 +23,9 @@ def policy_of(root=Path("/nowhere"), default=ALLOW, **lists):
     workspace = Workspace(
         root=root,
         config_folder=root.parent,
-        spool=root.parent / "spool",
+        job_folder=root.parent / "spool",
         guarded=(root / "config.toml",),
-        objection=None,
+        validation_error=None,
     )
     return Policy(tuple(rules), default, None, workspace)
 
@@ -41,7 +41,7 @@ def on_tool(policy, server, tool, prefix=None, **arguments):
 
 
 def on_builtin(policy, tool, **arguments):
-    return check_call(policy, policy.of_builtin(tool), pack(arguments)).rule_match.decision
+    return check_call(policy, policy.builtin_rules(tool), pack(arguments)).rule_match.decision
 
 
 @given(st.text("ab*", max_size=8), st.text("ab", max_size=10))

@@ -13,9 +13,9 @@ class Origins:
     def __init__(self, allowed_hosts: Iterable[str], allowed_origins: Iterable[str]) -> None:
         self._hosts = {host.lower() for host in allowed_hosts}
         self._origins = {origin.lower().rstrip("/") for origin in allowed_origins}
-        self.objection = lru_cache(maxsize=64)(self._objection)
+        self.reason_to_refuse = lru_cache(maxsize=64)(self._reason_to_refuse)
 
-    def _objection(self, host: str | None, origin: str | None) -> str | None:
+    def _reason_to_refuse(self, host: str | None, origin: str | None) -> str | None:
         """Say why a request with these headers is refused, if it is."""
         if host is None or not self._host_is_ours(host.lower()):
             return "This Host is not allowed. If it is yours, add it to endpoint.allowed_hosts."

@@ -88,8 +88,8 @@ class Routes:
 
     def _check_origin(self, request: HttpRequest, response: HttpResponse) -> None:
         origin = request.headers.get("origin")
-        if objection := self._origins.objection(request.headers.get("host"), origin):
-            raise HttpError(403, objection)
+        if reason_to_refuse := self._origins.reason_to_refuse(request.headers.get("host"), origin):
+            raise HttpError(403, reason_to_refuse)
         if origin is not None and self._origins.is_listed(origin):
             asked = request.headers.get("access-control-request-headers", "*")
             response.headers |= {

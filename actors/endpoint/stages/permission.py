@@ -55,7 +55,7 @@ class PermissionStage:
         call.params = call.params | {"arguments": raw(arguments)}
         workspace = policy.workspace if call.rules.builtin else None
         if workspace and (
-            invalid := workspace.objection(call.tool.original, bytes(raw(arguments)))
+            invalid := workspace.validation_error(call.tool.original, bytes(raw(arguments)))
         ):
             call.rule_match = RuleMatch(Decision.DENY)
             call.request.answer(failure(invalid))
@@ -86,7 +86,7 @@ class PermissionStage:
             client=client_name(request),
             tool=call.rules.name,
             arguments=bytes(raw(arguments)),
-            grantable=match.caution is None,
+            grantable=match.ask_reason is None,
         )
         # The library and the console have approvers of their own.
         caller = None
@@ -130,10 +130,10 @@ def _refusal(rules: ToolRules, match: RuleMatch, approval: ApprovalResult | None
         return f"This call of {tool} was not approved in time, and did not run."
     if approval is not NOBODY:
         return f"The user declined this call of {tool}."
-    if match.caution:
-        remedy = f"It asks because {match.caution}."
+    if match.ask_reason:
+        remedy = f"It asks because {match.ask_reason}."
     elif match.rule:
         remedy = f"It asks because of the rule {match.rule}, which beats any allow rule."
     else:
-        remedy = f"To allow it, add {match.remedy} to `allow` under [permissions]."
+        remedy = f"To allow it, add {match.suggested_rule} to `allow` under [permissions]."
     return f"This call of {tool} needs approval, and nobody can be asked. {remedy}"
