@@ -7,7 +7,7 @@ import trio
 
 from actors import errors
 from actors.kernel import Actor, Handle, Mailbox, Published, keep_running
-from transports.jsonrpc import Notification
+from transports.jsonrpc import Notification, RpcError
 from transports.link import LinkClosed
 from transports.protocol import Era
 
@@ -20,6 +20,7 @@ from .lifecycle import (
     LinkEvent,
     NeedsAuth,
     Trigger,
+    cause_of,
 )
 from .limits import ConnectionLimits
 from .links import ServerLinks
@@ -207,6 +208,13 @@ class Connection(Handle[ConnectionMessage]):
 
     async def wait_until(self, condition: Callable[[ConnectionStatistics], object]) -> None:
         await self._statistics.wait_until(condition)
+
+    def stopped_error(self) -> RpcError:
+        """Return the error for a request that finds the actor stopped."""
+        cause = cause_of(self.statistics().state)
+        return errors.unavailable(
+            self.spec.name, cause.reason if cause else "the runtime stopped it"
+        )
 
     def retire(self) -> None:
         """Have it finish the calls in progress, and end. It then reports nothing more."""

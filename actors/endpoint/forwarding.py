@@ -34,7 +34,7 @@ def offer(pool: Pool, server: str, message: Call | Subscribe, client: Client) ->
     except Busy:
         raise errors.busy(f"Server {server}") from None
     except Stopped:
-        raise errors.unavailable(server, "the runtime stopped it") from None
+        raise connection.stopped_error() from None
     if connection.spec.isolated and client.isolated_on is not None:
         client.isolated_on.add(connection)
     return connection

@@ -9,6 +9,7 @@ import trio
 from actors import errors
 from actors.catalog import Catalog, Entry, Kind, Snapshot
 from actors.connection import Connected, EnsureConnected, Pool
+from actors.kernel import Stopped
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import RESOURCE_NOT_FOUND
 
@@ -106,7 +107,10 @@ class Routing:
     async def _ensure_connected(self, server: str | None) -> None:
         connection = self._pool.get(server) if server else None
         if connection and not isinstance(connection.statistics().state, Connected):
-            await connection.mailbox.ask(EnsureConnected)
+            try:
+                await connection.mailbox.ask(EnsureConnected)
+            except Stopped:
+                raise connection.stopped_error() from None
             await self._catalog.flush()  # Now it knows that the server's lists are on their way.
 
     def _hint(self, view: View, kind: Kind, name: str, server: str | None) -> str:
