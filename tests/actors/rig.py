@@ -16,6 +16,7 @@ import outcome
 import trio
 import trio.testing
 
+from actors.approvals import AddApprover, Approver
 from actors.catalog import Kind
 from actors.connection import Call
 from actors.kernel import Reply, background
@@ -98,6 +99,7 @@ class Peer:
         self.number = number
         self.opened_at = trio.current_time()
         self.asked = []
+        self.requests = []  # The same, as they came.
         self.cancelled = []  # Request ids.
         self.answers = {}  # To its own questions.
         self.greeted = False
@@ -132,6 +134,7 @@ class FakeServer:
         self.start_delay = start_delay  # Before it reads anything.
         self.stop_delay = 0
         self.dial_error = None
+        self.reads = True
         self.dialled_at = []
         self.peers = []
         self.held = []
@@ -194,9 +197,10 @@ class FakeServer:
     async def _serve(self, peer):
         await trio.sleep(self.start_delay)
         with suppress(LinkClosed):
-            while True:
+            while self.reads:
                 match await peer.link.receive():
-                    case Request(id, method, params):
+                    case Request(id, method, params) as request:
+                        peer.requests.append(request)
                         peer.asked.append(asked := Asked(peer, id, method, plain(params)))
                         self.handlers.get(method, Asked.refuse)(asked)
                     case Notification("notifications/cancelled", params):
@@ -352,11 +356,27 @@ class Rig:
     async def listed(self):
         await self.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))
 
-    def client(self, era=Era.MODERN):
+    def add_approver(self, answer, after):
+        """Returns the list of the requests that were withdrawn from it."""
+        withdrawn = []
+
+        async def ask(approval):
+            try:
+                await trio.sleep(after)
+            except trio.Cancelled:
+                withdrawn.append(approval)
+                raise
+            return answer
+
+        self.approvals.mailbox.post(AddApprover(Approver("handler", ask)))
+        return withdrawn
+
+    def client(self, era=Era.MODERN, *, reads=True):
         ours, theirs = linked_pair()
         client = Client(ours, era)
         self.nursery.start_soon(self.endpoint.serve_link, theirs)
-        self.nursery.start_soon(client.listen)
+        if reads:
+            self.nursery.start_soon(client.listen)
         return client
 
 

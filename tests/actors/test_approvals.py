@@ -4,8 +4,9 @@ import json
 
 import pytest
 import trio
+from msgspec import Raw
 
-from actors.approvals import AddApprover, ApprovalAnswer, Approver
+from actors.approvals import ApprovalAnswer
 from transports.jsonrpc import Success, pack
 from transports.protocol import CLIENT_CAPABILITIES, Era
 
@@ -29,21 +30,6 @@ async def question_for(client):
     return id, [each for each in client.heard if each.get("method") == "elicitation/create"][-1]
 
 
-def enlist(rig, answer, after):
-    withdrawn = []
-
-    async def ask(approval):
-        try:
-            await trio.sleep(after)
-        except trio.Cancelled:
-            withdrawn.append(approval)
-            raise
-        return answer
-
-    rig.approvals.mailbox.post(AddApprover(Approver("handler", ask)))
-    return withdrawn
-
-
 def text(response):
     return response["result"]["content"][0]["text"]
 
@@ -56,7 +42,7 @@ async def test_with_nobody_to_ask_the_refusal_is_at_once_and_names_a_rule(autoju
 
 async def test_the_first_answer_wins_and_the_rest_are_withdrawn(autojump_clock):
     async with open_rig(server := FakeServer(), permissions=ASK) as rig:
-        withdrawn, client = enlist(rig, ApprovalAnswer.ONCE, after=5), await able_client(rig)
+        withdrawn, client = rig.add_approver(ApprovalAnswer.ONCE, after=5), await able_client(rig)
         id, question = await question_for(client)
         assert "required" not in question["params"]["requestedSchema"]
         client.link.send(Success(question["id"], pack({"action": "decline"})))
@@ -69,7 +55,7 @@ async def test_the_first_answer_wins_and_the_rest_are_withdrawn(autojump_clock):
 
 async def test_a_modern_client_collects_the_result_that_another_approved(autojump_clock):
     async with open_rig(server := FakeServer(), permissions=ASK) as rig:
-        enlist(rig, ApprovalAnswer.ONCE, after=5)
+        rig.add_approver(ApprovalAnswer.ONCE, after=5)
         client = rig.client()
         client.meta = {CLIENT_CAPABILITIES: {"elicitation": {}}}
         state = (await client.ask("tools/call", **ECHO))["result"]["requestState"]
@@ -81,7 +67,7 @@ async def test_a_modern_client_collects_the_result_that_another_approved(autojum
 @pytest.mark.parametrize("ending", ["timeout", "cancel", "leave", "denied since"])
 async def test_a_late_yes_runs_nothing(autojump_clock, ending):
     async with open_rig(server := FakeServer(), permissions=ASK) as rig:
-        enlist(rig, ApprovalAnswer.ONCE, after=301 if ending == "timeout" else 30)
+        rig.add_approver(ApprovalAnswer.ONCE, after=301 if ending == "timeout" else 30)
         client = await able_client(rig)
         id, _ = await question_for(client)
         if ending == "cancel":
@@ -101,7 +87,7 @@ async def test_always_outlives_the_run_but_never_beats_a_deny(autojump_clock, tm
         sections = {"permissions": rules, "audit": {"path": "audit"}}
         async with open_rig(server := FakeServer(), folder=tmp_path, **sections) as rig:
             if run == 0:
-                enlist(rig, ApprovalAnswer.ALWAYS, after=0)
+                rig.add_approver(ApprovalAnswer.ALWAYS, after=0)
             await settle()
             await rig.client().ask("tools/call", **ECHO)
             assert len(server.asked("tools/call")) == ran
@@ -116,7 +102,37 @@ async def test_always_outlives_the_run_but_never_beats_a_deny(autojump_clock, tm
 
 async def test_an_approval_does_not_cover_a_tool_that_changed_meanwhile(autojump_clock):
     async with open_rig(server := FakeServer(), permissions=ASK) as rig:
-        enlist(rig, ApprovalAnswer.ONCE, after=30)
+        rig.add_approver(ApprovalAnswer.ONCE, after=30)
         id, _ = await question_for(client := await able_client(rig))
         server.change_tools([tool("echo", description="Something else.")])
         assert "just changed" in text(await client.response(id)) and not server.asked("tools/call")
+
+
+async def test_the_server_gets_the_arguments_that_were_checked(autojump_clock):
+    rules = {"deny": ["mcp__s__echo(path:/etc/*)"]}
+    async with open_rig(server := FakeServer(), permissions=rules) as rig:
+        twice = Raw(b'{"path": "/etc/shadow", "path": "/tmp/notes"}')
+        await rig.client().ask("tools/call", name="mcp__s__echo", arguments=twice)
+        assert bytes(server.peer.requests[-1].params["arguments"]) == b'{"path":"/tmp/notes"}'
+
+
+async def test_keys_that_differ_from_the_checked_ones_only_in_case_are_dropped(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        await rig.client().ask("tools/call", **ECHO, Name="hold", ARGUMENTS={"a": 2}, other=1)
+        assert server.asked("tools/call")[0].params.keys() == {
+            "name",
+            "arguments",
+            "other",
+            "_meta",
+        }
+
+
+async def test_a_deny_on_arguments_that_came_during_the_approval_beats_it(autojump_clock, tmp_path):
+    sections = {"permissions": ASK, "audit": {"path": "audit"}}
+    async with open_rig(server := FakeServer(), folder=tmp_path, **sections) as rig:
+        rig.add_approver(ApprovalAnswer.ONCE, after=30)
+        id, _ = await question_for(client := await able_client(rig))
+        await rig.reload(permissions=ASK | {"deny": ["mcp__s__echo(a:1)"]})
+        assert "denied by the rule mcp__s__echo(a:1)" in text(await client.response(id))
+        assert not server.asked("tools/call")
+    assert json.loads((tmp_path / "audit").read_text())["source"] == "rule mcp__s__echo(a:1)"

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from actors.catalog import Kind
+from actors.catalog import Kind, disk_cache, validation
 from actors.connection import Disable
 from transports.jsonrpc import INTERNAL_ERROR
 
@@ -135,3 +135,39 @@ async def test_two_hundred_servers_are_each_listed_once(autojump_clock):
             assert "result" in await client.ask("tools/call", name=name)
     for server in servers:
         assert len(server.asked("tools/list")) == len(server.asked("tools/call")) == 1
+
+
+async def test_an_exception_in_one_servers_list_is_that_servers_error(autojump_clock, monkeypatch):
+    def mend_tool(definition):
+        return 1 / 0 if definition["name"] == "odd" else []
+
+    monkeypatch.setattr(validation, "mend_tool", mend_tool)
+    odd, well = FakeServer("odd", tools=[tool("odd")]), FakeServer()
+    async with open_rig(odd, well, expected_error="odd: tools/list could not be read") as rig:
+        await trio.sleep(300)
+        assert await rig.client().tool_names() == ["mcp__s__echo", "mcp__s__hold"]
+        assert "internal error" in rig.actors.statuses()[0].error
+        assert len(well.asked("tools/list")) == 1
+        odd.tools = [tool("even")]
+        await trio.sleep(61)
+        assert rig.originals(odd) == ["even"]
+
+
+@pytest.mark.parametrize("step", ["_read", "_write"])
+async def test_an_exception_in_the_disk_cache_costs_nothing(step, autojump_clock, monkeypatch):
+    monkeypatch.setattr(disk_cache, step, lambda *arguments: 1 / 0)
+    async with open_rig(server := FakeServer(lazy=True)) as rig:
+        await trio.sleep(2)
+        assert rig.originals(server) == ["echo", "hold"]
+
+
+async def test_a_snapshot_stays_as_it_was_published(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        await rig.listed()
+        earlier = rig.catalog.snapshot
+        server.change_tools([tool("new")])
+        await trio.sleep(1)
+        tools, prompts = Kind.TOOLS, Kind.PROMPTS
+        assert list(earlier.listings[tools].routes) == ["mcp__s__echo", "mcp__s__hold"]
+        assert list(rig.catalog.snapshot.listings[tools].routes) == ["mcp__s__new"]
+        assert rig.catalog.snapshot.listings[prompts] is earlier.listings[prompts]

@@ -4,11 +4,24 @@ import pytest
 import trio
 
 from actors import errors
-from actors.connection import Cancel, Cause, Connected, Disable, Enable, Failed, NeedsAuth
-from transports.jsonrpc import Success, pack
+from actors.connection import (
+    Cancel,
+    Cause,
+    Connected,
+    CredentialsChanged,
+    Disable,
+    Enable,
+    Failed,
+    NeedsAuth,
+)
+from transports import memory
+from transports.jsonrpc import INTERNAL_ERROR, Success, pack
 from transports.link import LinkClosed, Unauthorized, Unreachable
+from transports.protocol import Era
 
 from .rig import FakeServer, open_rig, settle
+
+ECHO = "mcp__s__echo"
 
 
 async def test_callers_share_one_connect_and_an_equal_spec_one_actor(autojump_clock):
@@ -184,3 +197,80 @@ async def test_sloppy_ids_match_and_strays_and_repeats_are_dropped(sloppy, autoj
             server.peer.send(Success(each, pack({"n": n})))
         await settle()
         assert await ticket.result() == {"n": 3}
+
+
+async def test_a_server_that_has_stopped_reading_is_busy(autojump_clock, monkeypatch):
+    monkeypatch.setattr(memory, "_CONGESTED_AT", 3)
+    async with open_rig(server := FakeServer()) as rig:
+        await rig.listed()
+        server.reads = False  # After one more message.
+        await rig.call(server).result()
+        tickets = [rig.call(server) for _ in range(4)]
+        await settle()
+        assert [bool(each.outcomes) for each in tickets] == [False, False, False, True]
+        assert (await tickets[3].error()).code == errors.BUSY
+
+
+async def test_past_200_own_links_only_a_client_that_has_one_is_served(autojump_clock):
+    async with open_rig(server := FakeServer(isolation="client")) as rig:
+        first, *others, last = (rig.client() for _ in range(201))
+        for client in first, *others, first:
+            assert "result" in await client.ask("tools/call", name=ECHO)
+        assert (await last.ask("tools/call", name=ECHO))["error"]["code"] == errors.BUSY
+        assert len(server.peers) == 201  # With the main link.
+        first.link.close()
+        await settle()
+        assert "result" in await last.ask("tools/call", name=ECHO)
+
+
+async def test_a_refusal_of_one_clients_link_leaves_the_others_connected(autojump_clock):
+    async with open_rig(server := FakeServer(isolation="client")) as rig:
+        served, refused = rig.client(), rig.client()
+        id = served.send("tools/call", name="mcp__s__hold")
+        await settle()
+        server.dial_error = Unauthorized("it wants a token")
+        for _ in range(2):
+            assert "it wants a token" in str(await refused.ask("tools/call", name=ECHO))
+        assert len(server.dialled_at) == 3 and isinstance(rig.state(server), Connected)
+        server.held[0].answer(content=[])
+        assert "result" in await served.response(id)
+        server.dial_error = None
+        rig.tell(server, CredentialsChanged())
+        assert "result" in await refused.ask("tools/call", name=ECHO)
+
+
+async def test_a_refusal_of_the_shared_legacy_link_is_the_servers_state(autojump_clock):
+    async with open_rig(server := FakeServer(type="http")) as rig:
+        await (client := rig.client(Era.LEGACY)).open()
+        server.dial_error = Unauthorized("it wants a token")
+        assert "it wants a token" in str(await client.ask("tools/call", name=ECHO))
+        assert isinstance(rig.state(server), NeedsAuth)
+
+
+@pytest.mark.parametrize("failure", ["unreachable", "internal error", "refused"])
+async def test_a_legacy_link_is_tried_again_unless_the_server_refused_it(failure, autojump_clock):
+    async with open_rig(server := FakeServer(type="http")) as rig:
+        await (client := rig.client(Era.LEGACY)).open()
+        if failure == "unreachable":
+            server.dial_error = Unreachable("no route")
+        elif failure == "internal error":
+            server.handlers["initialize"] = lambda asked: asked.refuse(INTERNAL_ERROR)
+        for _ in range(2):
+            assert "result" in await client.ask("tools/call", name=ECHO)
+        assert len(server.dialled_at) == 2
+        server.dial_error, server.handlers["initialize"] = None, server.initialize
+        await trio.sleep(1)
+        await client.ask("tools/call", name=ECHO)
+        on_main = [asked.peer is server.peers[0] for asked in server.asked("tools/call")]
+        assert on_main == [True, True, failure == "refused"]
+
+
+async def test_statistics_are_frozen_and_go_on_through_a_replacement(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        await rig.call(server).result()
+        earlier = rig.pool["s"].statistics()
+        server.entry["args"] = ["edited"]
+        await rig.reload()
+        await rig.call(server).result()
+        now = rig.pool["s"].statistics()
+        assert (earlier.calls, now.calls, now.restarts, sum(now.histogram)) == (1, 2, 1, 2)

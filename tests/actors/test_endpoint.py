@@ -4,11 +4,14 @@ import pytest
 import trio
 
 from actors import errors
-from transports.jsonrpc import INVALID_PARAMS, INVALID_REQUEST
+from actors.endpoint import call_path
+from actors.endpoint.methods import table
+from transports import memory
+from transports.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, Request
 from transports.link import Unreachable
 from transports.protocol import PROTOCOL_VERSION, SUBSCRIPTION_ID, Era
 
-from .rig import FakeServer, open_rig, settle, tool
+from .rig import FakeServer, ignore, open_rig, settle, tool
 
 ECHO, HOLD = "mcp__s__echo", "mcp__s__hold"
 
@@ -169,3 +172,109 @@ async def test_a_reconnect_that_changes_nothing_is_not_announced(autojump_clock)
         await trio.sleep(5)
         assert len(server.asked("tools/list")) == 2
         assert not client.notified("tools/list_changed")
+
+
+async def test_a_client_that_does_not_read_loses_progress_but_not_its_result(
+    autojump_clock, monkeypatch
+):
+    async with open_rig(server := FakeServer()) as rig:
+        client = rig.client(reads=False)
+        id = client.send("tools/call", name=HOLD, meta={"progressToken": 1})
+        await settle()
+        monkeypatch.setattr(memory, "_CONGESTED_AT", 3)
+        for step in range(10):
+            server.held[0].progress(step)
+        server.held[0].answer(content=[])
+        await settle()
+        rig.nursery.start_soon(client.listen)
+        assert "result" in await client.response(id) and len(client.notified("progress")) == 3
+
+
+async def test_a_plain_call_has_no_task_even_with_auditing_and_paging(autojump_clock):
+    class Spawns(trio.abc.Instrument):
+        def task_spawned(self, task):
+            spawned.append(task.name)
+
+    sections = {"audit": {"path": "audit"}, "endpoint": {"max_result_chars": 1000}}
+    async with open_rig(FakeServer(), **sections) as rig:
+        await (client := rig.client()).tool_names()
+        await trio.sleep(1)
+        spawned = []
+        trio.lowlevel.add_instrument(Spawns())
+        assert "result" in await client.ask("tools/call", name=ECHO)
+        assert [name for name in spawned if not name.startswith("actors.audit")] == []
+
+
+@pytest.mark.parametrize("where", ["before", "after", "in a task", "translation", "clean-up"])
+async def test_an_exception_in_one_call_is_that_calls_alone(where, autojump_clock, monkeypatch):
+    def fail(*arguments):
+        raise ZeroDivisionError
+
+    async def fail_later():
+        await trio.sleep(1)
+        fail()
+
+    def faulty(call):
+        if call.name != ECHO:
+            return None
+        if where == "clean-up":
+            return call.request.when_ended(fail)
+        if where == "translation":
+            return call.result.update(structuredContent=b"")
+        return fail_later() if where == "in a task" else fail()
+
+    def with_faulty(parts, settings):
+        usual = list(call_path.stages(parts, settings))
+        return [faulty, *usual] if where == "before" else [*usual, faulty]
+
+    monkeypatch.setattr(table, "stages", with_faulty)
+    async with open_rig(server := FakeServer(), expected_error="tools/call request") as rig:
+        await (client := rig.client(Era.LEGACY)).open()
+        await client.tool_names()
+        other = client.send("tools/call", name=HOLD)
+        response = await client.ask("tools/call", name=ECHO)
+        assert "result" in response if where == "clean-up" else "Internal error" in str(response)
+        await settle()
+        server.held[0].answer(content=[])
+        assert "result" in await client.response(other)
+
+
+async def test_an_exception_in_one_message_on_a_link_is_answered(autojump_clock):
+    async with open_rig(expected_error="could not be handled") as rig:
+        client = rig.client()
+        client.link.send(Request(1, "ping", None))
+        assert (await client.response(1))["error"]["code"] == INTERNAL_ERROR
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_a_call_cancelled_as_its_server_is_listed_is_not_left_running(turns, autojump_clock):
+    server = FakeServer()
+    server.handlers["tools/list"] = ignore
+    async with open_rig(server) as rig:
+        id = (client := rig.client()).send("tools/call", name=HOLD)
+        await settle()
+        server.list_tools(server.asked("tools/list")[0])
+        for _ in range(turns * 2):
+            await trio.lowlevel.checkpoint()
+        client.cancel(id)
+        await settle()
+        assert server.peer.cancelled == [asked.id for asked in server.held]
+        assert not client.responses(id)
+
+
+async def test_draining_refuses_new_calls_and_waits_for_old_ones_but_not_listeners(autojump_clock):
+    async def drain():
+        await rig.endpoint.drain()
+        drained.append(trio.current_time())
+
+    async with open_rig(server := FakeServer()) as rig:
+        client, drained = rig.client(), []
+        client.send("subscriptions/listen", notifications={"toolsListChanged": True})
+        client.send("tools/call", name=HOLD)
+        await settle()
+        rig.nursery.start_soon(drain)
+        await trio.sleep(5)
+        assert "stopping" in str(await client.ask("tools/call", name=ECHO)) and not drained
+        server.held[0].answer(content=[])
+        await trio.sleep(1)
+        assert drained

@@ -266,3 +266,14 @@ async def test_a_server_of_both_eras_is_addressed_in_the_callers(autojump_clock,
             assert "result" in await client.ask("tools/call", name="mcp__s__echo")
         assert {each.peer.number for each in server.asked("tools/call")} == {int(has_legacy)}
         assert len(server.peers) == 2
+
+
+async def test_a_server_that_never_stops_asking_gets_ten_rounds(autojump_clock):
+    server = FakeServer()
+    server.handlers["tools/call"] = lambda a: a.answer(
+        resultType="input_required", requestState="s"
+    )
+    async with open_rig(server) as rig:
+        client = await join(rig, Era.LEGACY)
+        assert "still asks after 10 rounds" in str(await client.ask("tools/call", **HOLD))
+        assert len(server.asked("tools/call")) == 11
