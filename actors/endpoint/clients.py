@@ -20,6 +20,7 @@ from transports.jsonrpc import Notification, Response, read_id
 from .client import Client
 from .input_requests import InputRequests
 from .notifier import Notifier
+from .recipients import make_recipient
 from .subscriptions import Subscriptions
 
 
@@ -42,7 +43,7 @@ class Clients:
         client = Client(
             principal=principal, isolated_on=set(), lifetime=ClientLifetime(), context=context
         )
-        recipient = self._scheduler.via_mailbox(partial(self._from_server, client))
+        recipient = make_recipient(self._scheduler, partial(self._from_server, client))
         client.owner = Owner(principal, recipient)
         return client
 

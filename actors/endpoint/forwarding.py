@@ -22,6 +22,7 @@ from transports.jsonrpc import Fields, Notification, RpcError, without
 from . import eras
 from .client import Client
 from .input_requests import InputRequests
+from .recipients import make_recipient
 from .request import ClientRequest
 
 
@@ -69,7 +70,7 @@ class ForwardedRequest:
 
     def send(self, params: Fields) -> None:
         """Raises RpcError."""
-        request, via_mailbox = self.request, self._scheduler.via_mailbox
+        request, scheduler = self.request, self._scheduler
         if request.status.has_ended:  # Its task was already awake, and so missed the cancellation.
             raise errors.cancelled()
         self.params = params
@@ -78,12 +79,12 @@ class ForwardedRequest:
             params=params,
             meta=request.meta and without(request.meta, *eras.ENVELOPE_KEYS),
             client_context=request.context,
-            recipient=via_mailbox(self._from_server),
+            recipient=make_recipient(scheduler, self._from_server),
             owner=self._owner,
             wants_progress="progressToken" in request.meta,
             headers=self._headers,
             context=self._context,
-            reply=Reply(via_mailbox(self._responded)),
+            reply=Reply(scheduler.via_mailbox(self._responded)),
         )
         connection = offer(self._pool, self.server, call, request.client)
         self.spec, self._in_flight = connection.spec, (connection, call)

@@ -42,6 +42,7 @@ from transports.protocol import TARGET_KEYS, Era
 
 from . import request_state
 from .client import Client
+from .recipients import make_recipient
 from .request import ClientRequest, RequestStatus
 
 MAX_PARKED: Final = 10_000
@@ -77,7 +78,7 @@ class InputRequests:
 
     def recipient_for(self, request: ClientRequest) -> Recipient:
         """Return the function by which another actor asks this request's client for input."""
-        return self._scheduler.via_mailbox(partial(self.receive, request))
+        return make_recipient(self._scheduler, partial(self.receive, request))
 
     def receive(self, request: ClientRequest, message: ServerMessage) -> None:
         if isinstance(message, InputRequestCancelled):

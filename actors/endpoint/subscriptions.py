@@ -16,6 +16,7 @@ from transports.jsonrpc import INVALID_PARAMS, Fields, Notification, RpcError, w
 
 from .client import Client
 from .forwarding import offer
+from .recipients import make_recipient
 from .request import ClientRequest
 from .resource_uris import ResourceRoute
 from .views import Views
@@ -113,7 +114,7 @@ class Subscriptions:
         subscription.times_sent += 1
         message = Subscribe(
             uri=subscription.route.original,
-            recipient=via_mailbox(partial(self._updated, subscription)),
+            recipient=make_recipient(self._scheduler, partial(self._updated, subscription)),
             owner=client.owner,
             client_context=subscription.context,
             reply=Reply(via_mailbox(partial(_settle, subscription, subscription.times_sent))),

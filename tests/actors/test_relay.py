@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from actors.endpoint import input_requests
 from transports.decoder import Batch
 from transports.jsonrpc import Request, Success, pack
 from transports.protocol import CLIENT_CAPABILITIES, LOG_LEVEL, SUBSCRIPTION_ID, Era
@@ -277,3 +278,14 @@ async def test_a_server_that_never_stops_asking_gets_ten_rounds(autojump_clock):
         client = await join(rig, Era.LEGACY)
         assert "still asks after 10 rounds" in str(await client.ask("tools/call", **HOLD))
         assert len(server.asked("tools/call")) == 11
+
+
+async def test_an_exception_in_a_servers_message_costs_only_that_one(autojump_clock, monkeypatch):
+    monkeypatch.setattr(input_requests, "can_answer", lambda *arguments: 1 / 0)
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY), expected_error="passed on") as rig:
+        id = await hold(client := await join(rig, Era.LEGACY))
+        server.peer.send(Request("x", "elicitation/create", pack(FORM)))
+        await settle()
+        assert "Internal error" in str(server.peer.answers["x"])
+        server.held[0].answer(content=[])
+        assert "result" in await client.response(id)
