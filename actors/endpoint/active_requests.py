@@ -67,8 +67,6 @@ class ActiveRequests:
 
 
 async def _finish(request: ClientRequest, waiting: Waiting, scope: trio.CancelScope) -> None:
-    if request.status.has_ended:  # It was cancelled before this task first ran.
-        return waiting.close()
     try:
         with scope:
             await waiting
