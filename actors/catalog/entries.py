@@ -85,12 +85,12 @@ def _make_entry(
     validation.check_depth(definition)
     mirrors = _NO_MIRRORS
     if kind is Kind.TOOLS:
-        repairs = validation.mend_tool(definition)
+        repairs = validation.repair_tool(definition)
         mirrors = _mirrors(server, definition["inputSchema"], repairs)
     elif kind is Kind.PROMPTS:
-        repairs = validation.mend_prompt(definition)
+        repairs = validation.repair_prompt(definition)
     else:
-        repairs = validation.mend_resource(definition)
+        repairs = validation.repair_resource(definition)
     original = definition.pop(kind.key)
     body = legacy_body = msgspec.json.encode(definition)
     if kind is Kind.TOOLS and not _fits_legacy(definition):

@@ -91,7 +91,7 @@ def _drop_bad(holder: Definition, checks: Mapping[str, Check], where: str = "") 
     return [f"dropped its invalid {where}{key}" for key in bad if holder.pop(key) is not None]
 
 
-def _mend(definition: Definition, checks: Mapping[str, Check]) -> list[str]:
+def _repair(definition: Definition, checks: Mapping[str, Check]) -> list[str]:
     repairs = _drop_bad(definition, checks)
     if "description" in definition:
         definition["description"] = truncate(definition["description"])
@@ -112,9 +112,9 @@ def check_depth(value: object) -> None:
     raise InvalidDefinition(f"it is nested more than {MAX_DEPTH} deep")
 
 
-def mend_tool(tool: Definition) -> list[str]:
+def repair_tool(tool: Definition) -> list[str]:
     """Mend in place, and say what was done. Raises Withheld."""
-    repairs = _mend(tool, _TOOL)
+    repairs = _repair(tool, _TOOL)
     repairs += _drop_bad(tool.get("annotations", {}), _TOOL_ANNOTATIONS, "annotations.")
     if tool.get("inputSchema") is None:
         tool["inputSchema"] = {"type": "object"}
@@ -127,11 +127,11 @@ def mend_tool(tool: Definition) -> list[str]:
         schema["type"] = "object"
         repairs.append('set the type of its inputSchema to "object"')
     for key in "inputSchema", "outputSchema":
-        repairs += _mend_schema_root(tool.get(key, {}), key)
+        repairs += _repair_schema_root(tool.get(key, {}), key)
     return repairs
 
 
-def _mend_schema_root(schema: Definition, key: str) -> list[str]:
+def _repair_schema_root(schema: Definition, key: str) -> list[str]:
     repairs = _drop_bad(schema, _SCHEMA_ROOT, f"{key}.")
     # `true` and `false` are valid schemas, but the legacy revisions want an object here.
     for name, each in schema.get("properties", {}).items():
@@ -169,18 +169,18 @@ def _points(reference: object, target: Any) -> bool:
     return True
 
 
-def mend_prompt(prompt: Definition) -> list[str]:
-    repairs = _mend(prompt, _PROMPT)
+def repair_prompt(prompt: Definition) -> list[str]:
+    repairs = _repair(prompt, _PROMPT)
     for argument in prompt.get("arguments", ()):
         repairs += _drop_bad(argument, _ARGUMENT, "argument's ")
     return repairs
 
 
-def mend_resource(resource: Definition) -> list[str]:
+def repair_resource(resource: Definition) -> list[str]:
     """For resources and their templates."""
     if "uri" in resource and not _URI.match(str(resource["uri"])):
         raise InvalidDefinition("its URI has no scheme")
-    repairs = _mend(resource, _RESOURCE)
+    repairs = _repair(resource, _RESOURCE)
     repairs += _drop_bad(resource.get("annotations", {}), _RESOURCE_ANNOTATIONS, "annotations.")
     if "name" not in resource:
         resource["name"] = resource.get("uri") or resource["uriTemplate"]

@@ -120,7 +120,7 @@ def call(path: Path, tool: str, arguments: str, as_json: bool, verbose: bool) ->
 
 async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: TextIO) -> int:
     with redirect_stdout(sys.stderr):
-        async with open_actors(_only_for(tool, config)) as actors:
+        async with open_actors(_with_only_servers_for(tool, config)) as actors:
             await actors.catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(tool))
             try:
                 async with open_local_client(actors.endpoint) as caller:
@@ -135,7 +135,7 @@ async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: T
     return FAILED if read(result, "isError", bool) else 0
 
 
-def _only_for(tool: str, config: Config) -> Config:
+def _with_only_servers_for(tool: str, config: Config) -> Config:
     """With the servers that cannot be this tool's left unstarted."""
     prefixes = {
         name: names.prefix(slug, config.servers[name].prefix)

@@ -122,7 +122,7 @@ class _Service:
     async def serve_stdio(self) -> int:
         async with open_own_stdio() as link, self._open("stdio", StateLog()) as actors:
             logger.info("Serving on stdio")
-            await self._until_terminated(actors, partial(actors.endpoint.serve_link, link))
+            await self._serve_until_terminated(actors, partial(actors.endpoint.serve_link, link))
         return 0
 
     async def serve_http(self, address: Address) -> int:
@@ -138,7 +138,9 @@ class _Service:
                 nursery.start_soon(show_live, actors, url, self._config.path)
             else:
                 logger.info("Serving on %s", url)
-            await self._until_terminated(actors, partial(actors.endpoint.serve_http, listeners))
+            await self._serve_until_terminated(
+                actors, partial(actors.endpoint.serve_http, listeners)
+            )
         return 0
 
     @asynccontextmanager
@@ -160,7 +162,9 @@ class _Service:
             gc.set_threshold(*_GC_THRESHOLDS)
             yield actors
 
-    async def _until_terminated(self, actors: Actors, serve: Callable[[], Awaitable[None]]) -> None:
+    async def _serve_until_terminated(
+        self, actors: Actors, serve: Callable[[], Awaitable[None]]
+    ) -> None:
         async def drain() -> None:
             await self._terminated.wait()
             with trio.move_on_after(actors.config.limits.drain_timeout):

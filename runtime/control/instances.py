@@ -27,7 +27,7 @@ class Instance(msgspec.Struct, kw_only=True):
 
 
 @contextmanager
-def announced(config: Path, serving: str) -> Iterator[socket.socket]:
+def open_instance(config: Path, serving: str) -> Iterator[socket.socket]:
     """A listening socket. Raises OSError."""
     running(config)  # Clears away what crashes have left.
     short = len(tempfile.gettempdir()) <= _MAX_FOLDER_LENGTH

@@ -31,7 +31,7 @@ from transports.link import Link, LinkClosed
 from transports.outbox import Outbox
 from transports.rpc_peer import RpcPeer
 
-from .instances import announced
+from .instances import open_instance
 from .operations import Operations
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ async def open_control(operations: Operations, serving: str) -> AsyncIterator[No
     with ExitStack() as stack:
         async with background() as nursery:
             try:
-                sock = stack.enter_context(announced(operations.actors.config.path, serving))
+                sock = stack.enter_context(open_instance(operations.actors.config.path, serving))
             except OSError as error:
                 logger.warning("`runtime status` will not find this instance: %s", error)
             else:

@@ -59,7 +59,7 @@ async def open_host(
             handlers = Handlers(given, runner, answering)
             async with (
                 open_actors(
-                    config, roots_from=handlers.hear if "roots" in handlers.given else None
+                    config, roots_from=handlers.receive if "roots" in handlers.given else None
                 ) as actors,
                 open_local_client(
                     actors.endpoint, handlers.capabilities, handlers.answer

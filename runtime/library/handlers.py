@@ -82,18 +82,18 @@ class Handlers:
             return pack({"roots": [{"uri": _uri(each)} for each in await self.run(handler)]})
         return pack(await self.run(handler, msgspec.json.decode(raw(params))))
 
-    def hear(self, news: ServerMessage) -> None:
+    def receive(self, message: ServerMessage) -> None:
         """From a shared server, which asks for roots outside any call."""
 
-        async def reply_to(question: InputRequest) -> None:
+        async def reply_to(request: InputRequest) -> None:
             try:
-                question.reply.succeed(await self.answer(question.method, question.params))
+                request.reply.succeed(await self.answer(request.method, request.params))
             except Exception:
                 logger.exception("The handler for roots failed")
-                question.reply.fail(RpcError(INTERNAL_ERROR, "The client failed to answer."))
+                request.reply.fail(RpcError(INTERNAL_ERROR, "The client failed to answer."))
 
-        if isinstance(news, InputRequest):
-            self._nursery.start_soon(reply_to, news)
+        if isinstance(message, InputRequest):
+            self._nursery.start_soon(reply_to, message)
 
 
 def _uri(root: str | os.PathLike[str]) -> str:

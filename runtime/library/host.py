@@ -235,10 +235,10 @@ class Host:
     async def _call_with_progress(self, params: Fields, progress: OnProgress) -> Fields:
         sender, receiver = trio.open_memory_channel[Fields](math.inf)
 
-        async def report(news: Fields) -> None:
-            numbers = read(news, "progress", float) or 0.0, read(news, "total", float)
+        async def report(update: Fields) -> None:
+            numbers = read(update, "progress", float) or 0.0, read(update, "total", float)
             if inspect.isawaitable(
-                pending := progress(Progress(*numbers, read(news, "message", str)))
+                pending := progress(Progress(*numbers, read(update, "message", str)))
             ):
                 await pending
 
@@ -249,8 +249,8 @@ class Host:
         results: list[Fields] = []
         async with background() as nursery:
             nursery.start_soon(request)
-            async for news in receiver:
-                await (self._runner(partial(report, news)) if self._runner else report(news))
+            async for update in receiver:
+                await (self._runner(partial(report, update)) if self._runner else report(update))
         return results[0]
 
     @_on_trio

@@ -138,10 +138,10 @@ async def test_two_hundred_servers_are_each_listed_once(autojump_clock):
 
 
 async def test_an_exception_in_one_servers_list_is_that_servers_error(autojump_clock, monkeypatch):
-    def mend_tool(definition):
+    def repair_tool(definition):
         return 1 / 0 if definition["name"] == "odd" else []
 
-    monkeypatch.setattr(validation, "mend_tool", mend_tool)
+    monkeypatch.setattr(validation, "repair_tool", repair_tool)
     odd, well = FakeServer("odd", tools=[tool("odd")]), FakeServer()
     async with open_rig(odd, well, expected_error="odd: tools/list could not be read") as rig:
         await trio.sleep(300)
