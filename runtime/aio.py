@@ -1,4 +1,4 @@
-"""The way in for asyncio programs. The runtime gets a thread of its own, with trio in it."""
+"""The entry point for asyncio programs. The runtime gets a thread of its own, running trio."""
 
 import asyncio
 import os

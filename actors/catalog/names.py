@@ -25,7 +25,7 @@ def _hash(*parts: object) -> str:
 
 
 def slugs(servers: Collection[str]) -> dict[str, str]:
-    """Each server's name made safe. It gets a hash only if that would make two alike."""
+    """Make each server's name safe. It gets a hash only if two would otherwise be alike."""
     uses = Counter(map(safe, servers))
     return {
         name: slug if (slug := safe(name)) == name or uses[slug] == 1 else f"{slug}_{_hash(name)}"
@@ -38,7 +38,7 @@ def prefix(slug: str, configured: str | None) -> str:
 
 
 def expose(server: str, prefix: str, name: str, max_length: int, *, clashes: int = 0) -> str:
-    """`clashes` counts the names that this function gave before, and that were taken."""
+    """Return a name for clients. `clashes` counts the earlier names that were already taken."""
     if not clashes and len(prefix + name) <= max_length and not _UNSAFE.search(name):
         return prefix + name
     room = max_length - _HASH_LENGTH - 1

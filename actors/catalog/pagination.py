@@ -20,7 +20,7 @@ _MAX_FRUITLESS_PAGES: Final = 20
 
 
 async def fetch(connection: Connection, generation: int, kind: Kind) -> list[Raw]:
-    """Raises RpcError, unless the server itself refuses a later page: that ends the list."""
+    """Fetch every page. Raises RpcError, but a later page that is refused only ends the list."""
     items: dict[bytes, None] = {}
     cursors: dict[bytes, None] = {}
     params: Fields = {}

@@ -32,7 +32,7 @@ _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 @lru_cache(maxsize=50_000)
 def _stems(word: str) -> tuple[str, ...]:
-    """Of the word and of its parts, so that both "github" and "hub" find GitHub."""
+    """Stem a word and its parts, so that both "github" and "hub" find GitHub."""
     spellings = dict.fromkeys(each.casefold() for each in [word, *_CAMEL.split(word)])
     return tuple(snowballstemmer.stemmer("english").stemWords(spellings))
 

@@ -164,7 +164,7 @@ class ServerTracker:
             return  # Its link has since closed.
         fetcher.scope, fetcher.finished_at = None, trio.current_time()
         self._set_flags(kind, fresh=entries is not None, awaited=False)
-        if kind is Kind.TOOLS:  # The other lists are optional, and a refusal is no news.
+        if kind is Kind.TOOLS:  # The other lists are optional, so a refusal is not reported.
             self._note_problems(fetched)
         if entries is None:
             fetcher.delay = _AFTER_FAILURE.pause(fetcher.failures)

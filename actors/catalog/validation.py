@@ -113,7 +113,7 @@ def check_depth(value: object) -> None:
 
 
 def repair_tool(tool: Definition) -> list[str]:
-    """Mend in place, and say what was done. Raises Withheld."""
+    """Repair a tool in place, and say what was done. Raises InvalidDefinition."""
     repairs = _repair(tool, _TOOL)
     repairs += _drop_bad(tool.get("annotations", {}), _TOOL_ANNOTATIONS, "annotations.")
     if tool.get("inputSchema") is None:
@@ -177,7 +177,7 @@ def repair_prompt(prompt: Definition) -> list[str]:
 
 
 def repair_resource(resource: Definition) -> list[str]:
-    """For resources and their templates."""
+    """Repair a resource or a template in place, and say what was done."""
     if "uri" in resource and not _URI.match(str(resource["uri"])):
         raise InvalidDefinition("its URI has no scheme")
     repairs = _repair(resource, _RESOURCE)

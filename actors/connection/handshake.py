@@ -95,7 +95,7 @@ class Handshake:
     async def run(
         self, *, pinned: Era | None, likely: Era | None, probe_timeout: float = PROBE_TIMEOUT
     ) -> ServerInfo:
-        """Raises HandshakeRefused or LinkClosed. The caller sets the time limit."""
+        """Shake hands. Raises HandshakeRefused or LinkClosed. The caller sets the time limit."""
         if (pinned or likely) is not Era.LEGACY:
             probe = self._probe()
             await self._wait_for(probe, within=math.inf if pinned else probe_timeout)
@@ -136,7 +136,7 @@ class Handshake:
         return answer
 
     async def _reconsider(self, opened: Fields | RpcError) -> ServerInfo | None:
-        """After `initialize`, the server may yet turn out to be modern, and merely slow."""
+        """Check after `initialize` whether the server is modern after all, and was merely slow."""
         if not isinstance(opened, RpcError):
             if self._discovered:  # It took both. Has the second locked the first out?
                 self._discovered = None

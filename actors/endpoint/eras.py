@@ -131,7 +131,7 @@ def is_complete(result: Fields) -> bool:
 
 
 def _structure_as_text(result: Fields) -> Fields:
-    """Legacy revisions allow only an object there. The listing dropped the schema to match."""
+    """Move structured content into a text block, for a revision that cannot take it as it is."""
     text = bytes(result["structuredContent"]).decode()
     result = without(result, "structuredContent")
     if text != "null" and not read(result, "content", list[Fields]):

@@ -36,7 +36,10 @@ class ResultPages:
     def shorten(
         self, result: Fields, limit: int, owner: ClientLifetime, how: str, *, typed: bool
     ) -> Fields:
-        """A `typed` result keeps its structured content, which a client checks against a schema."""
+        """Replace a long result's text with its first page, and keep the rest.
+
+        A `typed` result keeps its structured content, which a client checks against a schema.
+        """
         if sum(map(len, result.values())) <= limit:
             return result
         blocks = read(result, "content", list[Fields]) or []

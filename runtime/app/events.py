@@ -1,4 +1,4 @@
-"""What happens in a runtime, for whoever cares to watch."""
+"""The events of a runtime, which the library and the console can watch."""
 
 import weakref
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _BACKLOG: Final = 10_000
 
 @attrs.frozen
 class ServerChanged:
-    """It has this state now. Counts such as `tools` are not filled in."""
+    """A server has a new state. Counts such as `tools` are not filled in."""
 
     status: ServerStatus
 
@@ -41,7 +41,7 @@ Event: TypeAlias = ServerChanged | ListChanged | ChannelMessage | Reloaded
 
 
 class Watcher:
-    """Gets each event from its making until it is dropped."""
+    """A queue of events. It is filled for as long as something refers to it."""
 
     def __init__(self) -> None:
         self.sender, self.receiver = trio.open_memory_channel[Event](_BACKLOG)

@@ -1,4 +1,4 @@
-"""Opening the endpoint's port."""
+"""The listeners on the endpoint's port, with TLS if it is configured."""
 
 import errno
 import logging
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 async def listen(
     config: Config, address: Address
 ) -> tuple[list[trio.abc.Listener[trio.abc.Stream]], str]:
-    """The listeners, and the URL that they serve. Raises Error."""
+    """Open the listeners, and return them with the URL that they serve. Raises Error."""
     if not (address.is_loopback or config.clients):
         raise ConfigError(config.path, f"{address.host}: {NEEDS_AUTHENTICATION}")
     tls = _tls_context(config)

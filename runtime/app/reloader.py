@@ -1,4 +1,4 @@
-"""Applying the config again when it is saved."""
+"""The reloader, which applies the config again when it is saved."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ def _stamps(paths: list[Path]) -> list[tuple[Path, int, int, float]]:
 
 class Reloader:
     def __init__(self, actors: Actors, *, exposed: bool) -> None:
-        """`exposed`: the endpoint listens beyond loopback."""
+        """`exposed` says whether the endpoint listens beyond loopback."""
         self._actors = actors
         self._exposed = exposed
         self._requested = False

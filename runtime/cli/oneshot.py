@@ -136,7 +136,7 @@ async def _call(config: Config, tool: str, params: Fields, as_json: bool, out: T
 
 
 def _with_only_servers_for(tool: str, config: Config) -> Config:
-    """With the servers that cannot be this tool's left unstarted."""
+    """Disable the servers that this tool cannot belong to, so that they are not started."""
     prefixes = {
         name: names.prefix(slug, config.servers[name].prefix)
         for name, slug in names.slugs(config.servers).items()

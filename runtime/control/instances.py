@@ -1,4 +1,4 @@
-"""Which runtimes are running a config. Each leaves a record that leads to its socket."""
+"""The running instances. Each leaves a record that leads to its control socket."""
 
 import os
 import socket
@@ -28,7 +28,7 @@ class Instance(msgspec.Struct, kw_only=True):
 
 @contextmanager
 def open_instance(config: Path, serving: str) -> Iterator[socket.socket]:
-    """A listening socket. Raises OSError."""
+    """Listen on a control socket, and record it for the length of the block. Raises OSError."""
     running(config)  # Clears away what crashes have left.
     short = len(tempfile.gettempdir()) <= _MAX_FOLDER_LENGTH
     folder = tempfile.mkdtemp(prefix="runtime-", dir=None if short else "/tmp")  # Owner only.
@@ -52,7 +52,7 @@ def open_instance(config: Path, serving: str) -> Iterator[socket.socket]:
 
 
 def running(config: Path) -> list[Instance]:
-    """Oldest first."""
+    """Return the instances that run this config, oldest first."""
     found = []
     for record in _folder().glob("*.json"):
         with suppress(storage.Damaged, OSError):

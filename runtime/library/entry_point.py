@@ -1,4 +1,4 @@
-"""`open_runtime`."""
+"""`open_runtime`, the entry point of the library."""
 
 import logging
 import os

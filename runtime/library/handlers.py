@@ -1,4 +1,4 @@
-"""The host program's own functions, which answer what servers and the gate ask."""
+"""The host program's handlers, which answer approvals and servers' requests for input."""
 
 import inspect
 import logging
@@ -26,7 +26,7 @@ Either: TypeAlias = T | Awaitable[T]
 
 @attrs.frozen
 class Approval:
-    """A call that waits for a yes."""
+    """A call that waits for approval."""
 
     client: str
     tool: str
@@ -60,7 +60,7 @@ class Handlers:
         return {name: offer for name, offer in _CAPABILITIES.items() if name in self.given}
 
     async def run(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """A plain function runs in a thread, where it may block on a person."""
+        """Call a handler. A plain function runs in a thread, where it may block on a person."""
         call = partial(function, *arguments)
         if inspect.iscoroutinefunction(function):
             return await (self._runner(call) if self._runner else call())
@@ -83,7 +83,7 @@ class Handlers:
         return pack(await self.run(handler, msgspec.json.decode(raw(params))))
 
     def receive(self, message: ServerMessage) -> None:
-        """From a shared server, which asks for roots outside any call."""
+        """Take a shared server's request for roots, which belongs to no call."""
 
         async def reply_to(request: InputRequest) -> None:
             try:

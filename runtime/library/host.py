@@ -1,4 +1,4 @@
-"""A running runtime, as a program uses it. It is a caller like any client."""
+"""`Host`: a running runtime, as a program uses it. The endpoint treats it like any client."""
 
 import functools
 import inspect
@@ -61,7 +61,7 @@ class Resource:
 
 
 class Bridge(Protocol):
-    """Between a program on another event loop and the trio thread that serves it."""
+    """Carries calls between a program on another event loop and the trio thread that serves it."""
 
     async def inward(self, call: Callable[[], Awaitable[T]]) -> T: ...
 
@@ -94,7 +94,7 @@ def _translated(error: RpcError) -> RequestError:
 
 
 class Host:
-    """Made by `open_runtime`."""
+    """A running runtime. `open_runtime` makes it."""
 
     def __init__(
         self, actors: Actors, caller: LocalClient, nursery: trio.Nursery, bridge: Bridge | None
@@ -110,7 +110,7 @@ class Host:
 
     @_on_trio
     async def tools(self) -> list[Tool]:
-        """Those that the rules do not hide, once each server has connected or failed."""
+        """Return the tools that no rule hides, once each server has connected or failed."""
         visible = await self._actors.local_tools()
         return [
             Tool(tool_definition(entry), entry.server, partial(self._invoke, name))
@@ -125,7 +125,7 @@ class Host:
         *,
         progress: OnProgress | None = None,
     ) -> Result:
-        """A tool that fails, or that is refused, gives a result with `is_error`."""
+        """Call a tool. One that fails, or that is refused, gives a result with `is_error`."""
         catalog = self._actors.catalog
         if name not in catalog.snapshot.listings[Kind.TOOLS].routes:
             await catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(name))
@@ -146,7 +146,7 @@ class Host:
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None
     ) -> list[dict[str, Any]]:
-        """Its messages."""
+        """Return a prompt's messages."""
         params = pack({"name": name, "arguments": dict(arguments or {})})
         return _objects(await self._caller.request("prompts/get", params), "messages")
 
@@ -162,19 +162,19 @@ class Host:
 
     @_on_trio
     async def read_resource(self, uri: str) -> list[dict[str, Any]]:
-        """Its contents, each with `text` or `blob`."""
+        """Return a resource's contents, each with `text` or `blob`."""
         return _objects(
             await self._caller.request("resources/read", pack({"uri": uri})), "contents"
         )
 
     @_on_trio
     async def servers(self) -> list[ServerStatus]:
-        """Each server's state now."""
+        """Return each server's status."""
         await trio.lowlevel.checkpoint()
         return self._actors.statuses()
 
     def events(self) -> AsyncIterator[Event]:
-        """What happens from now on, until the runtime stops."""
+        """Iterate over the events from now on, until the runtime stops."""
         watcher = Watcher()
         if self._closed:
             return _EventStream(self, None)
@@ -196,7 +196,7 @@ class Host:
 
     @_on_trio
     async def remove_server(self, name: str) -> None:
-        """Its calls in flight finish first."""
+        """Remove a server, once its calls in flight have finished."""
         async with self._changing:
             if name not in self._actors.config.server_names:
                 raise NotFound(f"No server is named {name}.", INVALID_PARAMS)
