@@ -47,7 +47,9 @@ class Operations:
             return await self._switch(connection, method)
         if method == "logs":
             history = list(self.log.history.get(connection.spec.name, ()))
-            return {"history": history, "stderr": await connection.mailbox.ask(ReadStderr)}
+            is_given_up = connection.mailbox.closed
+            stderr = "" if is_given_up else await connection.mailbox.ask(ReadStderr)
+            return {"history": history, "stderr": stderr}
         if method == "review":
             return {"differences": await self._review(connection)}
         if method == "trust":

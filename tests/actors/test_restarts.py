@@ -10,7 +10,9 @@ from actors.approvals import ApprovalAnswer
 from actors.connection import Connected, Disable, Disabled, Failed, Idle
 from actors.endpoint.http.routes import Routes
 from actors.kernel import GaveUp, RestartPolicy
+from runtime.app.status import StateLog
 from runtime.app.wiring import PartlyApplied
+from runtime.control.operations import Operations
 from transports.jsonrpc import Request, Success, pack
 from transports.protocol import Era
 
@@ -201,3 +203,13 @@ async def test_an_endpoint_that_keeps_crashing_ends_the_runtime(autojump_clock):
             await crash(rig.endpoint, times=6)
             await trio.sleep(5)
     assert server.peer.released
+
+
+async def test_the_control_commands_explain_a_connection_that_is_given_up(autojump_clock):
+    async with crashing_rig(FakeServer()) as rig:
+        await crash(rig.pool["s"], times=6)
+        await trio.sleep(5)
+        operations, params = Operations(rig.actors, StateLog(), None), pack({"server": "s"})
+        assert (await operations.perform("logs", params))["stderr"] == ""
+        (status,) = (await operations.perform("reconnect", params))["servers"]
+        assert "save the config" in status.error
