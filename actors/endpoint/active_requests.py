@@ -7,7 +7,7 @@ in either becomes that request's answer, and touches no other.
 
 import logging
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVarTuple
 
 import trio
 
@@ -19,7 +19,7 @@ from .request import ClientRequest
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 # The rest of a step that has to wait. It must be awaited.
 Waiting: TypeAlias = Coroutine[Any, Any, None]
@@ -51,9 +51,11 @@ class ActiveRequests:
         while not condition():
             await self._waiters.park()
 
-    def run(self, request: ClientRequest, step: Callable[[T], Waiting | None], argument: T) -> None:
+    def run(
+        self, request: ClientRequest, step: Callable[[*Args], Waiting | None], *args: *Args
+    ) -> None:
         try:
-            waiting = step(argument)
+            waiting = step(*args)
         except Exception as error:
             return request.answer(_as_rpc_error(error, request))
         if waiting:

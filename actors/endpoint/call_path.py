@@ -72,8 +72,7 @@ class CallPath:
         for stage in remaining:
             waiting = stage(call)
             if isinstance(waiting, ForwardedRequest):
-                go_on = partial(self._advance, call)
-                waiting.on_response(partial(self._requests.run, request, go_on, remaining))
+                waiting.on_response(partial(self._responded, call, remaining))
                 return None
             if waiting:
                 return self._finish_in_task(call, waiting, remaining)
@@ -81,6 +80,9 @@ class CallPath:
                 return None
         request.answer(call.result)
         return None
+
+    def _responded(self, call: CallContext, remaining: Iterator[Stage]) -> None:
+        self._requests.run(call.request, self._advance, call, remaining)
 
     async def _finish_in_task(
         self, call: CallContext, waiting: Waiting, remaining: Iterator[Stage]
