@@ -59,8 +59,7 @@ class Actor(abc.ABC, Generic[M]):
                         self._dispatch(message)
             except BaseException as error:
                 # A child task that crashes cancels the nursery, and so arrives as Cancelled.
-                crashed = isinstance(error, Exception)
-                crashed = crashed or self._scheduler.nursery.cancel_scope.cancel_called
+                crashed = isinstance(error, Exception) or self._scheduler.task_crashed
                 # At once, because the child tasks may need seconds to clean up.
                 try:
                     self.stopped(crashed=crashed)

@@ -52,10 +52,11 @@ class Scheduler:
 
     def __init__(self, post: Callable[[Callback], None]) -> None:
         self._post = post
+        self.task_crashed = False
 
     def spawn(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Start a child task of the actor."""
-        self.nursery.start_soon(function, *args)
+        self.nursery.start_soon(self._run_task, partial(function, *args), name=function)
 
     def call_later(self, delay: float, action: Callable[[], object]) -> Timer:
         timer = Timer(delay, action)
@@ -68,6 +69,13 @@ class Scheduler:
         Calling the wrapper only posts a message. This actor calls `function` when it handles that.
         """
         return partial(self._post_callback, function)
+
+    async def _run_task(self, task: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await task()
+        except Exception:
+            self.task_crashed = True
+            raise
 
     def _post_callback(self, function: Callable[[T], object], argument: T) -> None:
         self._post(Callback(self, function, argument))

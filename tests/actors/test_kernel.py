@@ -261,3 +261,13 @@ async def test_an_error_leaves_as_itself_and_any_others_are_logged(caplog, autoj
         async with supervise([Toy()]):
             raise ExceptionGroup("outer", [ExceptionGroup("inner", [first]), second])
     assert [record.exc_info[1] for record in caplog.records] == [second]
+
+
+async def test_a_stop_is_no_crash_whichever_task_is_cancelled_first(autojump_clock):
+    toys = [Toy() for _ in range(20)]  # trio wakes tasks in a random order.
+    for toy in toys:
+        async with supervise([toy]):
+            await settle()
+            toy.actors[0].scheduler.call_later(10, print)
+            await settle()
+    assert [toy.actors[0].crashed for toy in toys] == [False] * 20
