@@ -97,7 +97,8 @@ class ForwardedRequest:
         """Wait for the response."""
         responded = trio.Event()
         self.on_response(responded.set)
-        await responded.wait()
+        if self._in_flight or self.request.status.has_ended:  # Else it is here already.
+            await responded.wait()
 
     def cancel(self) -> None:
         if self._in_flight:

@@ -1,4 +1,8 @@
-"""Routing: finding what a request names, and waiting briefly for servers that are connecting."""
+"""Routing: finding what a request names, and waiting briefly for servers that are connecting.
+
+A handler first tries a `lookup`, which never waits, and only then a `find`. Requests that need not
+wait thus reach their servers in the order in which they came.
+"""
 
 import difflib
 from collections.abc import Callable
@@ -51,6 +55,14 @@ class Routing:
         entry = view.snapshot.listings[kind].routes.get(name)
         return entry if entry and not _pins_unchecked(self._catalog.snapshot, kind, entry) else None
 
+    def lookup_resources(self, view: View, uris: list[str]) -> dict[str, ResourceRoute] | None:
+        """Return the routes of those that exist, or None if that cannot be known yet."""
+        return _routes(view, uris) if _can_route(self._catalog.snapshot, view, uris) else None
+
+    def lookup_resource(self, view: View, uri: str) -> ResourceRoute | None:
+        """Return a resource's route, if that is known at once."""
+        return (self.lookup_resources(view, [uri]) or {}).get(uri)
+
     def lookup_hidden(self, kind: Kind, name: str) -> Entry | None:
         """Return a tool or prompt, whatever the rules say of it."""
         return self._catalog.snapshot.listings[kind].routes.get(name)
@@ -94,12 +106,10 @@ class Routing:
         """Return the routes of those that can be found."""
 
         def is_settled(snapshot: Snapshot) -> bool:
-            listed = snapshot.is_listed(Kind.RESOURCES) and snapshot.is_listed(Kind.TEMPLATES)
-            return listed or all(map(self._view_of(request).uris.resolve, uris))
+            return _can_route(snapshot, self._view_of(request), uris)
 
         await self.wait_until(is_settled, trio.current_time() + LISTING_WAIT)
-        resolve = self._view_of(request).uris.resolve
-        return {uri: route for uri in uris if (route := resolve(uri, guess=True))}
+        return _routes(self._view_of(request), uris)
 
     def _view_of(self, request: ClientRequest) -> View:
         return self._views.of(request.client.principal)
@@ -134,6 +144,15 @@ def required(request: ClientRequest, key: str, value: str | None) -> str:
     if value is None:
         raise RpcError(INVALID_PARAMS, f"{request.method} needs a {key}.")
     return value
+
+
+def _can_route(snapshot: Snapshot, view: View, uris: list[str]) -> bool:
+    listed = snapshot.is_listed(Kind.RESOURCES) and snapshot.is_listed(Kind.TEMPLATES)
+    return listed or all(map(view.uris.resolve, uris))
+
+
+def _routes(view: View, uris: list[str]) -> dict[str, ResourceRoute]:
+    return {uri: route for uri in uris if (route := view.uris.resolve(uri, guess=True))}
 
 
 def _pins_unchecked(snapshot: Snapshot, kind: Kind, entry: Entry) -> bool:

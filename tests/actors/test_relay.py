@@ -289,3 +289,24 @@ async def test_an_exception_in_a_servers_message_costs_only_that_one(autojump_cl
         assert "Internal error" in str(server.peer.answers["x"])
         server.held[0].answer(content=[])
         assert "result" in await client.response(id)
+
+
+async def test_pipelined_requests_reach_their_server_in_order(autojump_clock):
+    server = librarian("s")
+    server.capabilities |= {"prompts": {}, "completions": {}}
+    server.handlers["prompts/list"] = lambda asked: asked.answer(prompts=[{"name": "p"}])
+    requests = {
+        "resources/subscribe": {"uri": "note://unlisted"},
+        "resources/read": {"uri": "note://a"},
+        "prompts/get": {"name": "mcp__s__p"},
+        "completion/complete": {"ref": {"type": "ref/prompt", "name": "mcp__s__p"}},
+        "tools/call": HOLD,
+        "resources/unsubscribe": {"uri": "note://unlisted"},
+    }
+    async with open_rig(server) as rig:
+        client = await join(rig, Era.LEGACY)
+        await rig.listed()
+        for method, params in requests.items():
+            client.send(method, **params)
+        await settle()
+        assert [asked.method for asked in server.peer.asked[-6:]] == list(requests)

@@ -2,12 +2,13 @@
 
 import attrs
 
-from actors.catalog import Kind
+from actors.catalog import Entry, Kind
 from actors.permissions import BUILTIN, CallerPermissions, Decision, PermissionCheck, RuleMatch
 from transports.jsonrpc import raw, read
 
+from ..active_requests import Waiting
 from ..client_lifetimes import ClientLifetimes
-from ..forwarding import Forwarder
+from ..forwarding import ForwardedRequest, Forwarder
 from ..input_rounds import InputRounds
 from ..request import ClientRequest
 from ..routing import Routing, required
@@ -22,15 +23,27 @@ class PromptMethods:
     _rounds: InputRounds
     _lifetimes: ClientLifetimes
 
-    async def get(self, request: ClientRequest) -> None:
+    def get(self, request: ClientRequest) -> Waiting:
         name = required(request, "name", read(request.params, "name", str))
+        view = self._views.of(request.client.principal)
+        if prompt := self._routing.lookup(view, Kind.PROMPTS, name):
+            return self._answer(self._forward(request, prompt))
+        return self._find_and_get(request, name)
+
+    async def _find_and_get(self, request: ClientRequest, name: str) -> None:
         prompt = await self._routing.find(request, Kind.PROMPTS, name)
-        view, caller = self._views.of(request.client.principal), None
-        if view.policy.workspace and prompt.server == BUILTIN:
+        await self._answer(self._forward(request, prompt))
+
+    def _forward(self, request: ClientRequest, prompt: Entry) -> ForwardedRequest:
+        policy, caller = self._views.of(request.client.principal).policy, None
+        if policy.workspace and prompt.server == BUILTIN:
             # The built-in prompt reads files, and must keep to this client's rules.
             allowed = PermissionCheck(RuleMatch(Decision.ALLOW))
-            caller = CallerPermissions(self._lifetimes.of(request), view.policy, allowed)
+            caller = CallerPermissions(self._lifetimes.of(request), policy, allowed)
         params = request.params | {"name": raw(prompt.original)}
-        forwarded = self._forwarder.forward(request, prompt.server, params, context=caller)
-        result = await self._rounds.result_of(forwarded)
-        request.answer(view.uris.rewrite_links(prompt.server, result))
+        return self._forwarder.forward(request, prompt.server, params, context=caller)
+
+    async def _answer(self, forwarded: ForwardedRequest) -> None:
+        result, request = await self._rounds.result_of(forwarded), forwarded.request
+        uris = self._views.of(request.client.principal).uris
+        request.answer(uris.rewrite_links(forwarded.server, result))

@@ -8,10 +8,12 @@ from transports.jsonrpc import Fields, RpcError, pack, raw, read
 from transports.protocol import RESOURCE_NOT_FOUND
 
 from .. import content, own_tools, result_pages
+from ..active_requests import Waiting
 from ..client_lifetimes import ClientLifetimes
-from ..forwarding import Forwarder
+from ..forwarding import ForwardedRequest, Forwarder
 from ..input_rounds import InputRounds
 from ..request import ClientRequest
+from ..resource_uris import ResourceRoute
 from ..routing import Routing, required
 from ..settings import EndpointSettings
 from ..views import Views
@@ -27,15 +29,28 @@ class ResourceMethods:
     _lifetimes: ClientLifetimes
     _settings: EndpointSettings
 
-    async def read(self, request: ClientRequest) -> None:
+    def read(self, request: ClientRequest) -> Waiting | None:
         uri = required(request, "uri", read(request.params, "uri", str))
         if uri.startswith(result_pages.PREFIX):
-            return request.answer(self._read_page(request, uri))
-        server, original = await self._routing.find_resource(request, uri)
-        params = request.params | {"uri": raw(original)}
-        result = await self._rounds.result_of(self._forwarder.forward(request, server, params))
-        if uri != original:
-            with_alias = partial(self._views.of(request.client.principal).uris.with_alias, server)
+            request.answer(self._read_page(request, uri))
+            return None
+        if route := self._routing.lookup_resource(self._views.of(request.client.principal), uri):
+            return self._answer(self._forward(request, route), is_alias=uri != route.original)
+        return self._find_and_read(request, uri)
+
+    async def _find_and_read(self, request: ClientRequest, uri: str) -> None:
+        route = await self._routing.find_resource(request, uri)
+        await self._answer(self._forward(request, route), is_alias=uri != route.original)
+
+    def _forward(self, request: ClientRequest, route: ResourceRoute) -> ForwardedRequest:
+        params = request.params | {"uri": raw(route.original)}
+        return self._forwarder.forward(request, route.server, params)
+
+    async def _answer(self, forwarded: ForwardedRequest, *, is_alias: bool) -> None:
+        result, request = await self._rounds.result_of(forwarded), forwarded.request
+        if is_alias:
+            uris = self._views.of(request.client.principal).uris
+            with_alias = partial(uris.with_alias, forwarded.server)
             result = content.rewrite_items(result, "contents", with_alias)
         request.answer(result)
 

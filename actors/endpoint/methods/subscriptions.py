@@ -31,8 +31,7 @@ class SubscriptionMethods:
 
     def subscribe(self, request: ClientRequest) -> Waiting:
         uri = required(request, "uri", read(request.params, "uri", str))
-        if route := self._views.of(request.client.principal).uris.resolve(uri):
-            # At once, so that an `unsubscribe` right behind it finds the subscription.
+        if route := self._routing.lookup_resource(self._views.of(request.client.principal), uri):
             return self._confirm(request, self._subscriptions.subscribe(request, uri, route))
         return self._find_and_subscribe(request, uri)
 
@@ -43,8 +42,12 @@ class SubscriptionMethods:
     def listen(self, request: ClientRequest) -> Waiting | None:
         if (wanted := read(request.params, "notifications", Fields)) is None:
             raise RpcError(INVALID_PARAMS, "subscriptions/listen needs a notifications filter.")
-        if uris := read(wanted, "resourceSubscriptions", list[str]):
-            return self._listen_to_resources(request, wanted, uris)
+        uris = read(wanted, "resourceSubscriptions", list[str]) or []
+        routes = self._routing.lookup_resources(self._views.of(request.client.principal), uris)
+        if routes is None:
+            return self._find_and_listen(request, wanted, uris)
+        if routes:
+            return self._confirm_listening(request, wanted, self._open(request, routes))
         self._acknowledge(request, wanted, [])
         return None
 
@@ -60,10 +63,15 @@ class SubscriptionMethods:
                 raise subscription.error
         request.answer({})
 
-    async def _listen_to_resources(
+    async def _find_and_listen(
         self, request: ClientRequest, wanted: Fields, uris: list[str]
     ) -> None:
-        subscriptions = self._open(request, await self._routing.find_resources(request, uris))
+        routes = await self._routing.find_resources(request, uris)
+        await self._confirm_listening(request, wanted, self._open(request, routes))
+
+    async def _confirm_listening(
+        self, request: ClientRequest, wanted: Fields, subscriptions: list[Subscription]
+    ) -> None:
         await _wait_for_servers(subscriptions)
         self._acknowledge(request, wanted, [each.uri for each in subscriptions if not each.error])
 
