@@ -27,6 +27,7 @@ from .links import ServerLinks
 from .messages import (
     Call,
     Cancel,
+    CountEarlierCalls,
     CredentialsChanged,
     Disable,
     Enable,
@@ -48,6 +49,8 @@ from .spec import ServerSpec
 from .statistics import CallMetrics, ConnectionStatistics
 
 _TRIGGERS: Final = {Disable: Trigger.DISABLE, Enable: Trigger.ENABLE, Reconnect: Trigger.RECONNECT}
+# After its last call, a retiring connection has this long to send that call's cancellation.
+_LAST_MESSAGES: Final = 0.1
 _CRASH: Final = Cause(
     "the runtime had an internal error with it; see the log, "
     "and if it stays failed, save the config to start it afresh"
@@ -67,6 +70,7 @@ ConnectionMessage: TypeAlias = (
     | Enable
     | Reconnect
     | Retire
+    | CountEarlierCalls
 )
 
 
@@ -112,8 +116,9 @@ class ConnectionActor(Actor[ConnectionMessage]):
 
     def turn_ended(self) -> None:
         self._publish()
-        if self._retiring and not any(slot.load for slot in self._links):
-            self._end()
+        if self._retiring and not self._has_calls():
+            self._retiring = False
+            self._scheduler.call_later(_LAST_MESSAGES, self._end)
 
     def stopped(self, *, crashed: bool) -> None:
         for slot in self._links:
@@ -146,10 +151,17 @@ class ConnectionActor(Actor[ConnectionMessage]):
             case Disable() | Enable() | Reconnect():
                 for slot in links:
                     slot.apply(LinkEvent(_TRIGGERS[type(message)]))
-            case Retire():
+            case Retire() if self._has_calls():
                 self._retiring = True
+            case Retire():
+                self._end()
+            case CountEarlierCalls():
+                self._metrics.count_calls_between(message.before, message.after)
             case _:
                 assert_never(message)
+
+    def _has_calls(self) -> bool:
+        return any(slot.load for slot in self._links)
 
     def _publish(self) -> None:
         state, published = self._links.main.state, self._statistics.value

@@ -12,6 +12,7 @@ from transports.jsonrpc import Fields, Notification
 from transports.protocol import MODERN_VERSION, Era
 
 from .lifecycle import LinkState
+from .statistics import ConnectionStatistics
 
 # What a server sends toward a client.
 
@@ -165,6 +166,14 @@ class Reconnect:
 @attrs.frozen
 class Retire:
     """Finish the calls in progress, then end."""
+
+
+@attrs.frozen
+class CountEarlierCalls:
+    """Count the calls that a predecessor finished after it was replaced."""
+
+    before: ConnectionStatistics
+    after: ConnectionStatistics
 
 
 # What a connection reports.

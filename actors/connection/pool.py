@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .actor import Connection
 from .lifecycle import Disabled, Idle, LinkState, Pending
 from .limits import ConnectionLimits
-from .messages import Report
+from .messages import CountEarlierCalls, Report
 from .spec import ServerSpec
 from .statistics import ConnectionStatistics
 
@@ -73,6 +73,8 @@ class Pool:
             self._retire(old)
             earlier = old.statistics()
             statistics = replace(earlier, state=statistics.state, restarts=earlier.restarts + 1)
+            if self._nursery:
+                self._nursery.start_soon(self._pass_on_counts, old, earlier)
         connection = Connection(
             spec,
             limits=self._limits,
@@ -83,6 +85,11 @@ class Pool:
         if self._nursery:
             self._nursery.start_soon(connection.supervise, name=connection.name)
         return connection
+
+    async def _pass_on_counts(self, old: Connection, when_replaced: ConnectionStatistics) -> None:
+        await old.gone.wait()
+        if successor := self._connections.get(old.spec.name):
+            successor.mailbox.post(CountEarlierCalls(when_replaced, old.statistics()))
 
     def _retire(self, connection: Connection) -> None:
         connection.retire()

@@ -45,6 +45,17 @@ class CallMetrics:
         self._histogram[bisect_left(BUCKETS, seconds)] += 1
         self._recent.append(seconds)
 
+    def count_calls_between(
+        self, before: ConnectionStatistics, after: ConnectionStatistics
+    ) -> None:
+        calls = after.calls - before.calls
+        self.calls += calls
+        self._errors += after.errors - before.errors
+        self._seconds += after.seconds - before.seconds
+        for bucket, count in enumerate(after.histogram):
+            self._histogram[bucket] += count - before.histogram[bucket]
+        self._recent += after.recent[-calls:] if calls else ()
+
     def statistics(self, state: LinkState) -> ConnectionStatistics:
         return ConnectionStatistics(
             state,

@@ -268,9 +268,25 @@ async def test_a_legacy_link_is_tried_again_unless_the_server_refused_it(failure
 async def test_statistics_are_frozen_and_go_on_through_a_replacement(autojump_clock):
     async with open_rig(server := FakeServer()) as rig:
         await rig.call(server).result()
-        earlier = rig.pool["s"].statistics()
+        earlier, _ = rig.pool["s"].statistics(), rig.call(server, "hold")
+        await settle()
         server.entry["args"] = ["edited"]
         await rig.reload()
+        server.held[0].refuse()
         await rig.call(server).result()
         now = rig.pool["s"].statistics()
-        assert (earlier.calls, now.calls, now.restarts, sum(now.histogram)) == (1, 2, 1, 2)
+        assert (earlier.calls, now.calls, now.restarts, now.errors) == (1, 3, 1, 1)
+        assert sum(now.histogram) == len(now.recent) == 3
+
+
+async def test_a_replaced_server_hears_that_its_last_call_was_cancelled(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        ticket = rig.call(server, "hold")
+        await settle()
+        server.entry["args"] = ["edited"]
+        await rig.reload()
+        ticket.connection.mailbox.post(Cancel(ticket.call))
+        await settle()
+        assert server.peer.cancelled == [server.held[0].id] and not server.peer.closed
+        await trio.sleep(1)
+        assert server.peers[0].released
