@@ -6,7 +6,8 @@ in either becomes that request's answer, and touches no other.
 """
 
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVarTuple
 
 import trio
@@ -41,13 +42,26 @@ class ActiveRequests:
     def discard(self, request: ClientRequest) -> None:
         self._active.discard(request)
         if self._waiters:
-            self._waiters.unpark_all()
+            self.wake_waiters()
+
+    @contextmanager
+    def not_counting(self, request: ClientRequest) -> Iterator[None]:
+        """Let a request take no room and hold up no drain, while only its client has work to do."""
+        self.discard(request)
+        try:
+            yield
+        finally:
+            if not request.status.has_ended:
+                self._active.add(request)
+
+    def wake_waiters(self) -> None:
+        self._waiters.unpark_all()
 
     def have_ended(self, requests: Iterable[object]) -> bool:
         return self._active.isdisjoint(requests)
 
     async def wait_until(self, condition: Callable[[], bool]) -> None:
-        """Wait for a condition that the end of some request will bring about."""
+        """Wait for a condition that comes about when some request ends or is parked."""
         while not condition():
             await self._waiters.park()
 

@@ -68,6 +68,10 @@ class ForwardedRequest:
         self._in_flight: tuple[Connection, Call] | None = None
         self._waiter: Callable[[], object] | None = None
 
+    @property
+    def is_in_flight(self) -> bool:
+        return self._in_flight is not None
+
     def send(self, params: Fields) -> None:
         """Raises RpcError."""
         request, scheduler = self.request, self._scheduler
@@ -133,9 +137,8 @@ class Forwarder:
         self._create = partial(ForwardedRequest, scheduler, pool, input_requests)
         self._forwarded: dict[ClientRequest, ForwardedRequest] = {}
 
-    @property
-    def count(self) -> int:
-        return len(self._forwarded)
+    def count_in_flight(self) -> int:
+        return sum(each.is_in_flight for each in self._forwarded.values())
 
     def forward(
         self,

@@ -41,6 +41,7 @@ from transports.jsonrpc import (
 from transports.protocol import TARGET_KEYS, Era
 
 from . import request_state
+from .active_requests import ActiveRequests
 from .client import Client
 from .recipients import make_recipient
 from .request import ClientRequest, RequestStatus
@@ -69,7 +70,8 @@ def can_answer(client: ClientContext, method: str, params: Fields) -> bool:
 class InputRequests:
     """Settles the reply of each InputRequest, at the latest when its client's request ends."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, requests: ActiveRequests) -> None:
+        self._requests = requests
         self._scheduler = scheduler
         self.sealer = request_state.Sealer()
         self._asked: dict[ClientRequest, dict[str, InputRequest]] = {}
@@ -109,9 +111,10 @@ class InputRequests:
             self._ask(request, InputRequest(method, params, Reply(partial(deliver, key))))
         self._park_if_asking(request)
         responses: dict[str, Fields] = {}
-        while len(responses) < len(wanted):
-            key, result = await receiver.receive()
-            responses[key] = result.unwrap()
+        with self._requests.not_counting(request):
+            while len(responses) < len(wanted):
+                key, result = await receiver.receive()
+                responses[key] = result.unwrap()
         return responses
 
     def ask_outside_request(self, client: Client, input_request: InputRequest) -> None:
@@ -223,6 +226,7 @@ class InputRequests:
             state = self.sealer.seal(request_state.RequestState(parked=key), request)
             result = {"resultType": "input_required", "inputRequests": wanted}
             request.park(pack(result | {"requestState": state}))
+            self._requests.wake_waiters()
 
 
 def _unsupported(method: str) -> RpcError:

@@ -53,11 +53,12 @@ def make_parts(
     audit_log: AuditLog,
 ) -> EndpointParts:
     views = Views(catalog, settings.value.policies)
-    input_requests = InputRequests(scheduler)
+    requests = ActiveRequests(scheduler)
+    input_requests = InputRequests(scheduler, requests)
     subscriptions = Subscriptions(scheduler, pool, views)
     notifier = Notifier(scheduler, views)
     return EndpointParts(
-        requests=ActiveRequests(scheduler),
+        requests=requests,
         clients=Clients(scheduler, input_requests, subscriptions, notifier),
         lifetimes=ClientLifetimes(),
         views=views,

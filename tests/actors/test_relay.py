@@ -310,3 +310,25 @@ async def test_pipelined_requests_reach_their_server_in_order(autojump_clock):
             client.send(method, **params)
         await settle()
         assert [asked.method for asked in server.peer.asked[-6:]] == list(requests)
+
+
+async def test_a_request_between_rounds_takes_no_room_until_it_is_sent_again(autojump_clock):
+    asks = {"x": {"method": "elicitation/create", "params": FORM}}
+    async with open_rig(server := FakeServer(), limits={"calls": 1}) as rig:
+        client, other = await join(rig, Era.LEGACY), await join(rig, Era.MODERN)
+        id = await hold(client)
+        server.held[0].answer(resultType="input_required", inputRequests=asks)
+        await settle()
+        assert "result" in await other.ask("tools/call", name="mcp__s__echo")
+        await reply_to(client, id, YES)
+        assert "busy" in str(await other.ask("tools/call", name="mcp__s__echo"))
+
+
+async def test_a_client_that_closed_its_input_ends_as_soon_as_its_last_call_parks(autojump_clock):
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY)) as rig:
+        await hold(client := await join(rig, Era.MODERN))
+        client.link.close()
+        await settle()
+        server.peer.send(Request("x", "elicitation/create", pack(FORM)))
+        await settle()
+        assert server.peer.cancelled == [server.held[0].id]

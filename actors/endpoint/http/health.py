@@ -83,4 +83,5 @@ class Health:
         tasks = trio.lowlevel.current_statistics().tasks_living
         yield Gauge("runtime_tasks", "Living tasks.", tasks)
         yield Gauge("runtime_memory_blocks", "Allocated by Python.", sys.getallocatedblocks())
-        yield Gauge("runtime_calls_in_flight", "Requests at servers.", self._forwarder.count)
+        in_flight = self._forwarder.count_in_flight()
+        yield Gauge("runtime_calls_in_flight", "Requests at servers.", in_flight)
