@@ -67,6 +67,10 @@ class AuditLog(Handle[AuditMessage]):
         super().__init__("audit")
         self._settings = Published[AuditSettings | None](None)
 
+    @property
+    def settings(self) -> AuditSettings | None:
+        return self._settings.value
+
     def create_actor(self) -> AuditActor:
         return AuditActor(self.mailbox, self._settings)
 

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 @attrs.frozen
 class AuditSettings:
     path: Path
+    arguments: bool
     secrets: Collection[str] = attrs.field(repr=False)
 
 

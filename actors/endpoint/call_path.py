@@ -39,7 +39,7 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     """Yield the stages in order. One that is not configured is left out, and costs nothing."""
     if settings.audit:
         # First, so that it sees the end of a call that any later stage refuses.
-        yield AuditStage(parts.audit_log, with_arguments=settings.audit_arguments)
+        yield AuditStage(parts.audit_log)
     if own_tools.names(settings):
         yield OwnToolsStage(
             parts.views, parts.routing, parts.result_pages, parts.lifetimes, settings

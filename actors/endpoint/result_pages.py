@@ -65,11 +65,12 @@ class ResultPages:
         others = [block for block, each in zip(blocks, texts, strict=True) if each is None]
         return result | {"content": raw([pack({"type": "text", "text": preview}), link, *others])}
 
-    def page(self, uri: str, reader: ClientLifetime, how: str) -> str | None:
+    def page(self, uri: str, limit: int | None, reader: ClientLifetime, how: str) -> str | None:
+        """With no limit, as after a reload has switched paging off, pages keep their length."""
         self.expire()
         found = _PAGE.fullmatch(uri)
         if found and (kept := self._kept.get(found[1])) and kept.owner is reader:
-            return _page(found[1], kept.text, int(found[2] or 0), kept.limit, how)[0]
+            return _page(found[1], kept.text, int(found[2] or 0), limit or kept.limit, how)[0]
         return None
 
     def expire(self) -> None:

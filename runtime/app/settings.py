@@ -52,7 +52,6 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
         or (MAX_TEXT if endpoint.mode == "search" else None),
         channels=bool(config.channels.allow),
         audit=config.audit is not None,
-        audit_arguments=bool(config.audit and config.audit.arguments),
         policies=policies,
         tokens={each.token: name for name, each in clients.items() if each.token},
         subjects={each.subject: name for name, each in clients.items() if each.subject},
@@ -74,4 +73,5 @@ def approval_settings(config: Config) -> ApprovalSettings:
 
 
 def audit_settings(config: Config) -> AuditSettings | None:
-    return AuditSettings(config.audit.path, config.secrets) if config.audit else None
+    audit = config.audit
+    return AuditSettings(audit.path, audit.arguments, config.secrets) if audit else None

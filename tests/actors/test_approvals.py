@@ -136,3 +136,14 @@ async def test_a_deny_on_arguments_that_came_during_the_approval_beats_it(autoju
         assert "denied by the rule mcp__s__echo(a:1)" in text(await client.response(id))
         assert not server.asked("tools/call")
     assert json.loads((tmp_path / "audit").read_text())["source"] == "rule mcp__s__echo(a:1)"
+
+
+async def test_a_call_in_flight_is_audited_by_the_settings_at_its_end(autojump_clock, tmp_path):
+    audit = {"path": "audit", "arguments": True}
+    async with open_rig(server := FakeServer(), folder=tmp_path, audit=audit) as rig:
+        id = (client := rig.client()).send("tools/call", name="mcp__s__hold", arguments={"a": 1})
+        await settle()
+        await rig.reload(audit=audit | {"arguments": False})
+        server.held[0].answer(content=[])
+        await client.response(id)
+    assert "arguments" not in json.loads((tmp_path / "audit").read_text())

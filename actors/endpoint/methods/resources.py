@@ -56,6 +56,7 @@ class ResourceMethods:
 
     def _read_page(self, request: ClientRequest, uri: str) -> Fields:
         how = own_tools.how_to_page(self._settings)
-        if (page := self._pages.page(uri, self._lifetimes.of(request), how)) is None:
+        limit, reader = self._settings.max_result_chars, self._lifetimes.of(request)
+        if (page := self._pages.page(uri, limit, reader, how)) is None:
             raise RpcError(RESOURCE_NOT_FOUND, result_pages.GONE, {"uri": uri})
         return pack({"contents": [{"uri": uri, "mimeType": "text/plain", "text": page}]})

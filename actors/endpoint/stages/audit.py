@@ -19,7 +19,6 @@ from .context import CallContext
 @attrs.frozen
 class AuditStage:
     _log: AuditLog
-    _with_arguments: bool
 
     def __call__(self, call: CallContext) -> None:
         call.request.when_ended(partial(self._record, call, datetime.now(UTC), trio.current_time()))
@@ -27,7 +26,8 @@ class AuditStage:
     def _record(
         self, call: CallContext, time: datetime, began: float, request: ClientRequest
     ) -> None:
-        if not call.is_routed:  # It named no server's tool.
+        # A reload may have switched the log off, and the call may have named no server's tool.
+        if not ((settings := self._log.settings) and call.is_routed):
             return
         decided_by = call.approval or call.rule_match or call.rules.general_match
         record = AuditRecord(
@@ -39,7 +39,7 @@ class AuditStage:
             source=decided_by.source,
             outcome=_outcome(call),
             duration_ms=round((trio.current_time() - began) * 1000, 1),
-            arguments=raw(call.arguments) if self._with_arguments else msgspec.UNSET,
+            arguments=raw(call.arguments) if settings.arguments else msgspec.UNSET,
         )
         self._log.mailbox.post(record)
 

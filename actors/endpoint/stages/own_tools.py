@@ -54,7 +54,8 @@ class OwnToolsStage:
 
     def _read_result(self, call: CallContext) -> None:
         uri, reader = read(call.arguments, "uri", str) or "", self._lifetimes.of(call.request)
-        page = self._pages.page(uri, reader, own_tools.how_to_page(self._settings))
+        limit, how = self._settings.max_result_chars, own_tools.how_to_page(self._settings)
+        page = self._pages.page(uri, limit, reader, how)
         call.request.answer(failure(GONE) if page is None else text_result(page))
 
     async def _search(self, call: CallContext) -> None:
