@@ -89,7 +89,7 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     owner: Owner | None = None
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
-    context: object = None  # For a server in this process.
+    caller: object = None  # What a built-in tool is told of who calls it.
     # Set on the runtime's own requests, which are for one link. They never wait for another.
     generation: int | None = None
 

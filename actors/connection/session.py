@@ -96,7 +96,7 @@ class ServerSession:
         # Progress extends a timeout, so it is asked for even if the client has no use for it.
         token = id if call.wants_progress or (timeout and call.generation is None) else None
         params = wire_params(call, self._spec, self.server_info.era, token)
-        self._link.send(Request(id, call.method, params, None, call.headers, call.context))
+        self._link.send(Request(id, call.method, params, None, call.headers, call.caller))
         sent = self.in_flight.add(id, call)
         if timeout:
             self._check_deadline_after(timeout, sent)

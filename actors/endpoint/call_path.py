@@ -26,10 +26,10 @@ from .stages.audit import AuditStage
 from .stages.context import CallContext
 from .stages.forward import ForwardStage
 from .stages.input_required import InputRequiredStage
-from .stages.links import LinksStage
 from .stages.own_tools import OwnToolsStage
 from .stages.paging import PagingStage
 from .stages.permission import PermissionStage
+from .stages.resource_links import ResourceLinksStage
 from .stages.route import RouteStage
 
 Stage: TypeAlias = Callable[[CallContext], Waiting | ForwardedRequest | None]
@@ -50,7 +50,7 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     )
     yield ForwardStage(parts.forwarder)
     yield InputRequiredStage(parts.input_rounds)
-    yield LinksStage(parts.views)
+    yield ResourceLinksStage(parts.views)
     if limit := settings.max_result_chars:
         how = own_tools.how_to_page(settings)
         yield PagingStage(parts.result_pages, parts.lifetimes, limit, how)

@@ -16,7 +16,7 @@ def client_name(request: ClientRequest) -> str:
     """Return the name for grants and the audit log. Without a token, it is the client's word."""
     if (principal := request.client.principal) is not LOCAL:
         return str(principal)
-    return f"local:{(read(request.context.info, 'name', str) or '')[:100]}"
+    return f"local:{(read(request.client_context.info, 'name', str) or '')[:100]}"
 
 
 class ClientLifetimes:

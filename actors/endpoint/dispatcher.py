@@ -53,7 +53,7 @@ class Dispatcher:
         self._requests.run(request, self._dispatch, request)
 
     def _dispatch(self, request: ClientRequest) -> Waiting | None:
-        era = request.context.era
+        era = request.client_context.era
         if not (handler := self.handlers[era].get(request.method)):
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
         if "requestState" in request.params and request.method in TARGET_KEYS:

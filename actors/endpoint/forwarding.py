@@ -55,7 +55,7 @@ class ForwardedRequest:
         request: ClientRequest,
         server: str,
         headers: Mapping[str, str] | None,
-        context: object,
+        caller: object,
     ) -> None:
         self._scheduler = scheduler
         self._pool = pool
@@ -63,7 +63,7 @@ class ForwardedRequest:
         self.request = request
         self.server = server
         self._headers = headers
-        self._context = context
+        self._caller = caller
         self._owner = request.client.owner  # A retry may come on another connection.
         self._in_flight: tuple[Connection, Call] | None = None
         self._waiter: Callable[[], object] | None = None
@@ -82,12 +82,12 @@ class ForwardedRequest:
             method=request.method,
             params=params,
             meta=request.meta and without(request.meta, *eras.ENVELOPE_KEYS),
-            client_context=request.context,
+            client_context=request.client_context,
             recipient=make_recipient(scheduler, self._from_server),
             owner=self._owner,
             wants_progress="progressToken" in request.meta,
             headers=self._headers,
-            context=self._context,
+            caller=self._caller,
             reply=Reply(scheduler.via_mailbox(self._responded)),
         )
         connection = offer(self._pool, self.server, call, request.client)
@@ -128,7 +128,7 @@ class ForwardedRequest:
             if token := request.meta.get("progressToken"):
                 params = message.params | {"progressToken": token}
                 request.emit(Notification(message.method, params))
-        elif eras.wants_log(request.context, message) and not request.emit(message):
+        elif eras.wants_log(request.client_context, message) and not request.emit(message):
             request.client.relay(message)
 
 
@@ -147,10 +147,10 @@ class Forwarder:
         params: Fields,
         *,
         headers: Mapping[str, str] | None = None,
-        context: object = None,
+        caller: object = None,
     ) -> ForwardedRequest:
         """Send a request on with these params. Ending it cancels it there. Raises RpcError."""
-        forwarded = self._create(request, server, headers, context)
+        forwarded = self._create(request, server, headers, caller)
         forwarded.send(without(params, "_meta", "task"))  # We offer no tasks, so ask for none.
         self._forwarded[request] = forwarded
         request.when_ended(self._request_ended)

@@ -174,13 +174,13 @@ class InputRequests:
 
     def _check(self, request: ClientRequest, method: str, params: Fields) -> None:
         """Raise RpcError unless the client can be asked this now."""
-        modern = request.context.era is Era.MODERN
+        modern = request.client_context.era is Era.MODERN
         if request.status.has_ended:
             raise errors.cancelled()
         if modern and len(self._parked) >= MAX_PARKED:
             raise errors.busy("The endpoint")
         can_retry = request.method in TARGET_KEYS
-        if not can_answer(request.context, method, params) or (modern and not can_retry):
+        if not can_answer(request.client_context, method, params) or (modern and not can_retry):
             raise _unsupported(method)
 
     def _ask(self, request: ClientRequest, input_request: InputRequest) -> None:
@@ -188,7 +188,7 @@ class InputRequests:
             request.when_ended(self._withdraw_all)
         key = next(_keys)
         self._asked[request] = self._unanswered(request) | {key: input_request}
-        if request.context.era is Era.LEGACY:
+        if request.client_context.era is Era.LEGACY:
             self._send(request.client, request, key, input_request)
 
     def _unanswered(self, request: ClientRequest) -> dict[str, InputRequest]:
@@ -214,7 +214,7 @@ class InputRequests:
             input_request.reply.fail(error)
 
     def _park_if_asking(self, request: ClientRequest) -> None:
-        if request.context.era is Era.LEGACY or request.status is RequestStatus.PARKED:
+        if request.client_context.era is Era.LEGACY or request.status is RequestStatus.PARKED:
             return
         wanted = {
             key: {"method": each.method, "params": without(each.params, "elicitationId", "_meta")}

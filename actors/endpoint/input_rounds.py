@@ -67,7 +67,7 @@ class InputRounds:
         """Whether the next round needs nothing that only the runtime knows."""
         request = forwarded.request
         return (
-            request.context.era is Era.MODERN
+            request.client_context.era is Era.MODERN
             and not self._input_requests.has_asked(request)
             and not _own_responses(forwarded, _wanted_by(result))
         )
@@ -98,7 +98,7 @@ class InputRounds:
         elicitations = read(members(error.fields, "data"), "elicitations", list[Fields]) or []
         urls = " ".join(filter(None, (read(each, "url", str) for each in elicitations)))
         not_visited = errors.unanswerable(f"{error} Visit this, then try again: {urls}")
-        client = forwarded.request.context
+        client = forwarded.request.client_context
         if not (elicitations and can_answer(client, _ELICIT, pack({"mode": "url"}))):
             raise error if client.version == "2025-11-25" else not_visited
         if client.era is Era.LEGACY:

@@ -46,7 +46,7 @@ class ClientRequest:
         client: Client,
         message: Request,
         meta: Fields,
-        context: ClientContext,
+        client_context: ClientContext,
         responder: Responder,
         headers: dict[str, str] | None = None,
     ) -> None:
@@ -55,7 +55,7 @@ class ClientRequest:
         self.method = message.method
         self.params = message.params
         self.meta = meta
-        self.context = context
+        self.client_context = client_context
         self.responder = responder
         self.headers = headers  # Of a modern HTTP request, to be checked against its body.
         self.status = RequestStatus.OPEN
@@ -109,7 +109,11 @@ class ClientRequest:
         """Go on as the retry, which ends with no response of its own."""
         retry._end(RequestStatus.CLOSED)
         self.client, self.id, self.params = retry.client, retry.id, retry.params
-        self.meta, self.context, self.responder = retry.meta, retry.context, retry.responder
+        self.meta, self.client_context, self.responder = (
+            retry.meta,
+            retry.client_context,
+            retry.responder,
+        )
         self.client.requests[self.id] = self
         if self.answered_with is None:
             self.status = RequestStatus.OPEN
@@ -133,8 +137,8 @@ class ClientRequest:
     def _response(self, answer: Fields | RpcError) -> Response:
         try:
             if isinstance(answer, RpcError):
-                return Failure(self.id, eras.error_for(self.context, answer))
-            return Success(self.id, eras.result_for(self.context, self.method, answer))
+                return Failure(self.id, eras.error_for(self.client_context, answer))
+            return Success(self.id, eras.result_for(self.client_context, self.method, answer))
         except Exception:
             logger.exception("The result of a %s request could not be sent", self.method[:100])
             return Failure(self.id, errors.internal())

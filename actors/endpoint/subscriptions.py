@@ -58,7 +58,7 @@ class Subscriptions:
         deliver: Callable[[Fields], object],
     ) -> Subscription:
         """Raises RpcError."""
-        subscription = Subscription(request.client, request.context, uri, route, deliver)
+        subscription = Subscription(request.client, request.client_context, uri, route, deliver)
         self._send(subscription)
         return subscription
 

@@ -51,16 +51,19 @@ class OpeningMethods:
 
     def _answer(self, request: ClientRequest) -> None:
         self._notifier.add_session(request.client)
-        has_channels = request.context.era is Era.LEGACY and self._settings.channels
+        has_channels = request.client_context.era is Era.LEGACY and self._settings.channels
         experimental: dict[str, object] = {"experimental": {CHANNEL: {}}} if has_channels else {}
         common = {
             "capabilities": _CAPABILITIES | experimental,
             "instructions": self._views.of(request.client.principal).snapshot.instructions,
         }
-        if request.context.era is Era.MODERN:
+        if request.client_context.era is Era.MODERN:
             request.answer(pack({"supportedVersions": [MODERN_VERSION], **common}) | eras.OUR_META)
         else:
-            session = {"protocolVersion": request.context.version, "serverInfo": identity.INFO}
+            session = {
+                "protocolVersion": request.client_context.version,
+                "serverInfo": identity.INFO,
+            }
             request.answer(pack(session | common))
 
 
@@ -70,5 +73,5 @@ def ping(request: ClientRequest) -> None:
 
 def set_log_level(request: ClientRequest) -> None:
     level = eras.log_level(request.params, "level")
-    request.client.context = attrs.evolve(request.context, log_level=level)
+    request.client.context = attrs.evolve(request.client_context, log_level=level)
     request.answer({})

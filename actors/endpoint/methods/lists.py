@@ -40,8 +40,8 @@ class ListMethods:
     def _answer(self, kind: Kind, request: ClientRequest) -> None:
         self._notifier.add_reader(request.client)
         listing = self._views.of(request.client.principal).snapshot.listings[kind]
-        era = request.context.era
-        if request.context.native:
+        era = request.client_context.era
+        if request.client_context.native:
             result = {kind.member: listing.encoded(Era.MODERN)}
         elif kind is Kind.TOOLS:
             result = {kind.member: own_tools.listed_tools(self._settings, listing, era)}

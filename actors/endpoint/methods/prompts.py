@@ -41,7 +41,7 @@ class PromptMethods:
             allowed = PermissionCheck(RuleMatch(Decision.ALLOW))
             caller = CallerPermissions(self._lifetimes.of(request), policy, allowed)
         params = request.params | {"name": raw(prompt.original)}
-        return self._forwarder.forward(request, prompt.server, params, context=caller)
+        return self._forwarder.forward(request, prompt.server, params, caller=caller)
 
     async def _answer(self, forwarded: ForwardedRequest) -> None:
         result, request = await self._rounds.result_of(forwarded), forwarded.request

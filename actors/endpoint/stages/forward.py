@@ -18,6 +18,6 @@ class ForwardStage:
             call.tool.server,
             call.params | {"name": raw(call.tool.original)},
             headers=call.param_headers,
-            context=call.caller,
+            caller=call.caller,
         )
         return call.forwarded

@@ -15,7 +15,7 @@ class PagingStage:
     _how_to_page: str
 
     def __call__(self, call: CallContext) -> None:
-        if call.request.context.native:  # A program takes a result whole.
+        if call.request.client_context.native:  # A program takes a result whole.
             return
         typed = call.is_direct and b'"outputSchema"' in call.tool.body
         reader = self._lifetimes.of(call.request)

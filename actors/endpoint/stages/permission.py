@@ -90,7 +90,7 @@ class PermissionStage:
         )
         # The library and the console have approvers of their own.
         caller = None
-        if not request.context.native:
+        if not request.client_context.native:
             caller = client_approver(self._input_requests.recipient_for(request))
         with request.awaiting_approval():
             return await self._approvals.mailbox.ask(

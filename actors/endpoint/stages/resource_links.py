@@ -1,4 +1,4 @@
-"""The links stage, which makes each resource link in a result lead back to the tool's server."""
+"""The stage that makes each resource link in a result lead back to the tool's server."""
 
 import attrs
 
@@ -7,7 +7,7 @@ from .context import CallContext
 
 
 @attrs.frozen
-class LinksStage:
+class ResourceLinksStage:
     _views: Views
 
     def __call__(self, call: CallContext) -> None:
