@@ -128,7 +128,7 @@ class ConnectionActor(Actor[ConnectionMessage]):
     def handle(self, message: ConnectionMessage) -> None:
         links = self._links
         match message:
-            case Call() if message.generation is not None:
+            case Call() if not message.is_from_client:
                 self._send_own_request(message)
             case Call() | Subscribe():
                 links.submit(message, self._limits.calls_per_server.value)

@@ -45,12 +45,12 @@ class InFlightCalls:
             self._by_owner.setdefault(owner, {})[sent] = None
             if len(self._first_owners) < 2 and owner not in self._first_owners:
                 self._first_owners.append(owner)
-        self.load += call.generation is None
+        self.load += call.is_from_client
         return sent
 
     def remove(self, sent: InFlightCall, *, may_go_on: bool) -> None:
         del self.by_id[sent.id], self.by_call[sent.call]
-        self.load -= sent.call.generation is None
+        self.load -= sent.call.is_from_client
         if sent.timer:
             sent.timer.cancel()
         if (owner := sent.call.owner) is not None:

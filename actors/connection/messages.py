@@ -93,6 +93,10 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     # Set on the runtime's own requests, which are for one link. They never wait for another.
     generation: int | None = None
 
+    @property
+    def is_from_client(self) -> bool:
+        return self.generation is None
+
 
 @attrs.frozen(eq=False, kw_only=True)
 class Subscribe:

@@ -88,13 +88,13 @@ class ServerSession:
 
     def send(self, call: Call) -> None:
         """Raises LinkClosed if the call could not be sent, and so has not run."""
-        if self._link.congested and call.generation is None:
+        if self._link.congested and call.is_from_client:
             return call.reply.fail(errors.busy(f"Server {self._spec.name}"))
         if call.client_context.log_level or self._log_level:
             self._lower_log_level(call.client_context)
         id, timeout = self.in_flight.next_id(), self._timeout(call)
         # Progress extends a timeout, so it is asked for even if the client has no use for it.
-        token = id if call.wants_progress or (timeout and call.generation is None) else None
+        token = id if call.wants_progress or (timeout and call.is_from_client) else None
         params = wire_params(call, self._spec, self.server_info.era, token)
         self._link.send(Request(id, call.method, params, None, call.headers, call.caller))
         sent = self.in_flight.add(id, call)
@@ -160,7 +160,7 @@ class ServerSession:
                     self.receive(item)
 
     def _timeout(self, call: Call) -> float | None:
-        if call.generation is None:
+        if call.is_from_client:
             return self._spec.call_timeout
         return None if call.method == "subscriptions/listen" else self._spec.request_timeout
 
@@ -190,7 +190,7 @@ class ServerSession:
     def _answered(self, id: object, answer: Fields | RpcError) -> None:
         # A response that matches no call is a stray, a repeat, or too late.
         if sent := self.in_flight.by_id.get(request_number(id)):
-            self.served = self.served or sent.call.generation is None
+            self.served = self.served or sent.call.is_from_client
             if isinstance(answer, RpcError):
                 self._server_requests.call_failed(sent, answer)
             self._settle(sent, answer)
@@ -210,7 +210,7 @@ class ServerSession:
         self, sent: InFlightCall, answer: Fields | RpcError, *, may_go_on: bool = False
     ) -> None:
         self.in_flight.remove(sent, may_go_on=may_go_on)
-        if sent.call.generation is None:
+        if sent.call.is_from_client:
             self.used_at = now = trio.current_time()
             self._services.metrics.count_call(now - sent.sent_at, isinstance(answer, RpcError))
         if isinstance(answer, RpcError):
@@ -232,7 +232,7 @@ class ServerSession:
         elif method == "notifications/subscriptions/acknowledged":
             id = read_id(members(params, "_meta"), SUBSCRIPTION_ID) or notification.parent
             sent = calls.get(request_number(id))
-            if sent and sent.call.generation is not None and sent.call.recipient:
+            if sent and not sent.call.is_from_client and sent.call.recipient:
                 sent.call.recipient(notification)
         elif (name := method.removeprefix("notifications/")) in (CHANNEL, CHANNEL_PERMISSION):
             declared = self.server_info.offers_experimental(name)

@@ -198,7 +198,7 @@ class LinkSlot:
 
     def _resend(self, call: Call) -> bool:
         """Keep for the next link a call that surely did not run on this one, but only once."""
-        if call.generation is not None or call in self._resent:
+        if not call.is_from_client or call in self._resent:
             return False
         self._resent.add(call)
         self._waiting[call] = None
