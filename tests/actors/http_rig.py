@@ -18,6 +18,10 @@ class Answer:
     body: str  # As much as came with the head.
     stream: trio.abc.Stream  # For the rest.
 
+    @property
+    def json(self):
+        return json.loads(self.body)
+
 
 class HttpClient(trio.abc.Listener):
     """Also the listener through which it reaches the endpoint, with a connection each request."""
@@ -33,9 +37,11 @@ class HttpClient(trio.abc.Listener):
     async def aclose(self):
         await self._arrivals.aclose()
 
-    async def send(self, verb, body="", path="/mcp", **headers):
-        ours, theirs = self._make_streams()
-        await self._connects.send(theirs)
+    async def send(self, verb, body="", path="/mcp", on=None, **headers):
+        """`on` is the stream of an earlier answer, to use its connection again."""
+        if not (ours := on):
+            ours, theirs = self._make_streams()
+            await self._connects.send(theirs)
         usual = {"host": "localhost", "content_type": "application/json"}
         headers = usual | headers | {"content_length": len(body)}
         lines = [f"{name.replace('_', '-')}: {value}" for name, value in headers.items()]

@@ -101,6 +101,7 @@ class Peer:
         self.asked = []
         self.requests = []  # The same, as they came.
         self.cancelled = []  # Request ids.
+        self.notified = []  # The methods of the other notifications.
         self.answers = {}  # To its own questions.
         self.greeted = False
         self.closed = False
@@ -205,6 +206,8 @@ class FakeServer:
                         self.handlers.get(method, Asked.refuse)(asked)
                     case Notification("notifications/cancelled", params):
                         peer.cancelled.append(plain(params)["requestId"])
+                    case Notification(method):
+                        peer.notified.append(method)
                     case Success(id, result):
                         peer.answers[id] = plain(result)
                     case Failure(id, error):
@@ -371,10 +374,10 @@ class Rig:
         self.approvals.mailbox.post(AddApprover(Approver("handler", ask)))
         return withdrawn
 
-    def client(self, era=Era.MODERN, *, reads=True):
+    def client(self, era=Era.MODERN, *, reads=True, native=False):
         ours, theirs = linked_pair()
         client = Client(ours, era)
-        self.nursery.start_soon(self.endpoint.serve_link, theirs)
+        self.nursery.start_soon(partial(self.endpoint.serve_link, native=native), theirs)
         if reads:
             self.nursery.start_soon(client.listen)
         return client
