@@ -1,0 +1,143 @@
+"""JWTs at the HTTP endpoint, from an issuer that is a function."""
+
+import time
+from functools import partial
+
+import httpx
+import jwt
+import pytest
+import trio
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from transports.credentials import jwt_verifier
+
+from .http_rig import HttpClient
+from .rig import OPENING, open_rig
+
+ISSUER = "https://issuer.invalid"
+SECTIONS = {"auth": {"issuer": ISSUER, "audience": "us"}, "clients": {"all": {"subject": "*"}}}
+
+
+class Issuer:
+    def __init__(self):
+        self.keys = {"first": new_key()}
+        self.name = ISSUER
+        self.is_up = True
+        self.fetches = 0
+
+    async def respond(self, request):
+        await trio.sleep(0.1)
+        if request.url.path == "/.well-known/openid-configuration":
+            return httpx.Response(200, json={"issuer": self.name, "jwks_uri": f"{ISSUER}/keys"})
+        if request.url.path != "/keys":
+            return httpx.Response(404)
+        self.fetches += 1
+        to_jwk = partial(jwt.algorithms.ECAlgorithm.to_jwk, as_dict=True)
+        keys = [to_jwk(key.public_key()) | {"kid": kid} for kid, key in self.keys.items()]
+        return httpx.Response(200 if self.is_up else 500, json={"keys": keys})
+
+    def sign(self, kid="first", key=None, algorithm="ES256", **claims):
+        claims = {"iss": ISSUER, "aud": "us", "sub": "ada", "exp": time.time() + 3600} | claims
+        claims = {name: value for name, value in claims.items() if value is not None}
+        key = None if algorithm == "none" else key or self.keys[kid]
+        return jwt.encode(claims, key, algorithm, headers={"kid": kid})
+
+
+def new_key():
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+@pytest.fixture
+def issuer(monkeypatch):
+    transport = httpx.MockTransport((issuer := Issuer()).respond)
+    monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, transport=transport))
+    return issuer
+
+
+async def status(http, token):
+    return (await http.post("initialize", OPENING, authorization=f"Bearer {token}")).status
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"iss": "https://other.invalid"},
+        {"exp": None},
+        {"sub": None},
+        {"sub": ""},
+        {"key": new_key()},
+        {"algorithm": "none"},
+        {"algorithm": "HS256", "key": "k" * 32},
+    ],
+)
+async def test_a_token_with_one_flaw_is_refused(autojump_clock, issuer, flaw):
+    async with open_rig(**SECTIONS) as rig:
+        assert await status(http := HttpClient(rig), issuer.sign()) == 200
+        assert await status(http, issuer.sign(**flaw)) == 401
+
+
+async def test_a_token_that_only_looks_like_a_jwt_is_refused(autojump_clock, issuer):
+    async with open_rig(**SECTIONS) as rig:
+        assert await status(HttpClient(rig), "a.b.c") == 401
+
+
+async def test_a_token_that_was_accepted_still_expires(autojump_clock, issuer, monkeypatch):
+    async with open_rig(**SECTIONS) as rig:
+        token = issuer.sign(exp=time.time() - 1000)
+        for leeway, expected in (2000, 200), (0, 401):
+            monkeypatch.setattr(jwt_verifier, "_LEEWAY", leeway)
+            assert await status(HttpClient(rig), token) == expected
+
+
+async def test_subjects_that_share_an_entry_do_not_share_sessions(autojump_clock, issuer):
+    async with open_rig(**SECTIONS) as rig:
+        session = await (http := HttpClient(rig)).join(authorization=f"Bearer {issuer.sign()}")
+        for subject, expected in ("bob", 404), ("ada", 200):
+            token = issuer.sign(sub=subject, jti="refreshed")
+            assert await http.ping(session, authorization=f"Bearer {token}") == expected
+
+
+async def test_a_new_key_is_fetched_but_not_more_than_once_in_five_seconds(autojump_clock, issuer):
+    async with open_rig(**SECTIONS) as rig:
+        await status(http := HttpClient(rig), issuer.sign())
+        issuer.keys["second"] = new_key()
+        assert (await status(http, issuer.sign("second")), issuer.fetches) == (401, 1)
+        await trio.sleep(6)
+        assert (await status(http, issuer.sign("second")), issuer.fetches) == (200, 2)
+
+
+async def test_requests_that_come_together_share_one_fetch(autojump_clock, issuer):
+    async def join():
+        statuses.append(await status(http, issuer.sign()))
+
+    async with open_rig(**SECTIONS) as rig:
+        http, statuses = HttpClient(rig), []
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(join)
+        assert (statuses, issuer.fetches) == ([200] * 3, 1)
+
+
+async def test_a_key_that_the_issuer_withdrew_is_good_for_ten_minutes(autojump_clock, issuer):
+    async with open_rig(**SECTIONS) as rig:
+        assert await status(http := HttpClient(rig), token := issuer.sign()) == 200
+        issuer.keys = {"second": new_key()}
+        await trio.sleep(601)
+        assert await status(http, token) == 401
+
+
+async def test_the_keys_stay_good_while_the_issuer_is_down(autojump_clock, issuer, caplog):
+    async with open_rig(**SECTIONS) as rig:
+        await status(http := HttpClient(rig), issuer.sign())
+        issuer.is_up = False
+        for _ in range(2):
+            await trio.sleep(601)
+            assert await status(http, issuer.sign()) == 200
+        assert (issuer.fetches, caplog.text.count("cannot be had")) == (3, 1)
+
+
+async def test_metadata_that_names_another_issuer_is_not_used(autojump_clock, issuer, caplog):
+    issuer.name = "https://other.invalid"
+    async with open_rig(**SECTIONS) as rig:
+        assert await status(HttpClient(rig), issuer.sign()) == 401
+        assert "set auth.jwks_url" in caplog.text and not issuer.fetches
