@@ -119,3 +119,11 @@ async def test_a_config_whose_log_cannot_be_written_changes_nothing(autojump_clo
         with pytest.raises(ConfigError, match="cannot be written"):
             await rig.reload(audit={"path": "audit/below"}, permissions={"deny": [ECHO]})
         assert "result" in await call(rig) and len(records(rig)) == 1
+
+
+async def test_arguments_that_cannot_be_decoded_are_scrubbed_too(autojump_clock):
+    sections = {"audit": AUDIT | {"arguments": True}, "clients": {"a": {"token": "s" * 16}}}
+    async with open_rig(FakeServer(), **sections) as rig:
+        await call(rig, arguments=Raw(b'{"too big": 1e999, "key": "%b"}' % (b"s" * 16)))
+        (record,) = records(rig)
+        assert "[redacted]" in record["arguments"] and "s" * 16 not in str(record)

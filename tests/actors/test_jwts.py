@@ -101,6 +101,7 @@ async def test_a_new_key_is_fetched_but_not_more_than_once_in_five_seconds(autoj
     async with open_rig(**SECTIONS) as rig:
         await status(http := HttpClient(rig), issuer.sign())
         issuer.keys["second"] = new_key()
+        await trio.sleep(4)
         assert (await status(http, issuer.sign("second")), issuer.fetches) == (401, 1)
         await trio.sleep(6)
         assert (await status(http, issuer.sign("second")), issuer.fetches) == (200, 2)
@@ -141,3 +142,22 @@ async def test_metadata_that_names_another_issuer_is_not_used(autojump_clock, is
     async with open_rig(**SECTIONS) as rig:
         assert await status(HttpClient(rig), issuer.sign()) == 401
         assert "set auth.jwks_url" in caplog.text and not issuer.fetches
+
+
+async def test_only_so_many_verified_tokens_are_remembered(autojump_clock, issuer, monkeypatch):
+    monkeypatch.setattr(jwt_verifier, "_REMEMBERED", 1)
+    async with open_rig(**SECTIONS) as rig:
+        tokens = [issuer.sign(jti=name) for name in "ab"]
+        assert [await status(HttpClient(rig), each) for each in tokens] == [200, 200]
+        monkeypatch.setattr(jwt_verifier, "_ALGORITHMS", ["RS256"])  # Now only memory admits one.
+        assert [await status(HttpClient(rig), each) for each in tokens] == [401, 200]
+
+
+async def test_a_request_that_awaits_the_keys_is_answered_after_a_crash(autojump_clock, issuer):
+    async def crash():
+        await trio.sleep(0.05)
+        rig.endpoint.mailbox.post("not a message")
+
+    async with open_rig(expected_error="crashed", **SECTIONS) as rig:
+        rig.nursery.start_soon(crash)
+        assert await status(HttpClient(rig), issuer.sign()) == 503

@@ -332,3 +332,23 @@ async def test_a_client_that_closed_its_input_ends_as_soon_as_its_last_call_park
         server.peer.send(Request("x", "elicitation/create", pack(FORM)))
         await settle()
         assert server.peer.cancelled == [server.held[0].id]
+
+
+async def test_a_legacy_client_sets_its_log_level_for_the_session(autojump_clock):
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY)) as rig:
+        client = await join(rig, Era.LEGACY)
+        assert "error" in await client.ask("logging/setLevel", level="loud")
+        await client.ask("logging/setLevel", level="error")
+        await hold(client)
+        for level in "warning", "error":
+            server.peer.notify("message", level=level, data="x")
+        await settle()
+        assert [each["level"] for each in client.notified("message")] == ["error"]
+
+
+async def test_a_legacy_client_gets_structure_that_is_no_object_as_text(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        id = await hold(client := await join(rig, Era.LEGACY))
+        server.held[0].answer(content=[], structuredContent=[1, 2])
+        result = (await client.response(id))["result"]
+        assert result == {"content": [{"type": "text", "text": "[1,2]"}]}

@@ -3,6 +3,7 @@
 import tomlkit
 import trio
 
+from actors.catalog.tracker import ServerTracker
 from runtime.app import reloader
 
 from .rig import FakeServer, open_rig
@@ -58,3 +59,11 @@ async def test_an_exception_in_one_reload_does_not_end_the_next(autojump_clock, 
         watcher.request()
         await trio.sleep(1)
         assert watcher.error is None and not await rig.client().tool_names()
+
+
+async def test_a_reload_on_which_an_actor_crashes_is_not_a_success(autojump_clock, monkeypatch):
+    async with open_rig(FakeServer(), expected_error="crashed") as rig:
+        watcher = await watch(rig)
+        monkeypatch.setattr(ServerTracker, "rename", lambda *arguments: 1 / 0)
+        await save(rig, permissions=DENY)
+        assert "only in part, because the catalog failed" in watcher.error
