@@ -54,7 +54,6 @@ class Routes:
             self._scheduler.spawn(self._handle_with_keys, request, response)
         except Exception:  # One odd request must not cost the other clients their sessions.
             logger.exception("An HTTP request failed")
-            self._mcp.abandon_response(response.peer)
             response.abort()
 
     async def _handle_with_keys(self, request: HttpRequest, response: HttpResponse) -> None:

@@ -56,19 +56,13 @@ class StreamableHttp:
 
     def disconnected(self, connection: ClientConnection) -> None:
         # A modern client cancels by hanging up. A legacy one's call goes on, once it is approved.
-        request = self.abandon_response(connection)
-        if request and request.status is RequestStatus.AWAITING_APPROVAL:
-            request.cancel()
+        if responder := self._responders.get(connection):
+            request = responder.request
+            responder.abandon()
+            if request and request.status is RequestStatus.AWAITING_APPROVAL:
+                request.cancel()
         if client := self._modern_clients.pop(connection, None):
             self._clients.end(client)
-
-    def abandon_response(self, connection: ClientConnection) -> ClientRequest | None:
-        """Write no more of this connection's response. Return the request that it was for."""
-        if not (responder := self._responders.get(connection)):
-            return None
-        request = responder.request
-        responder.abandon()
-        return request
 
     def end_clients(self, is_chosen: Callable[[str], bool]) -> None:
         """End the sessions and requests of each principal whose name is chosen."""
