@@ -78,11 +78,9 @@ class SearchIndex:
                 self._named.setdefault(name, []).append(number)
 
     def search(self, query: str, limit: int) -> list[Entry]:
-        client_context = list(dict.fromkeys(_terms(query[:2000])))[:_MAX_QUERY_TERMS]
+        terms = list(dict.fromkeys(_terms(query[:2000])))[:_MAX_QUERY_TERMS]
         scores = dict.fromkeys(self._named.get(query.strip().casefold(), ()), 1000.0)
-        for weights in sorted(
-            (self._weights[t] for t in client_context if t in self._weights), key=len
-        ):
+        for weights in sorted((self._weights[t] for t in terms if t in self._weights), key=len):
             rarity = math.log(1 + (len(self._entries) - len(weights) + 0.5) / (len(weights) + 0.5))
             common = min(len(scores), len(weights)) >= _ENOUGH_CANDIDATES
             for number in weights.keys() & scores.keys() if common else weights:

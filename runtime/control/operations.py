@@ -101,9 +101,8 @@ class Operations:
             raise RpcError(
                 INVALID_PARAMS, f"{spec.pins} cannot be written: {error.strerror}"
             ) from None
-        await connection.mailbox.ask(
-            EnsureConnected
-        )  # It may have gone idle while the user was reading.
+        # It may have gone idle while the user was reading.
+        await connection.mailbox.ask(EnsureConnected)
         catalog.mailbox.post(ServerListChanged(spec.name, "tools"))
         await self._pins_checked(spec.name)
         return {"trusted": len(accepted)}

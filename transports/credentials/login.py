@@ -26,9 +26,8 @@ async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visi
     refusal = login_records.refusal()
     challenge = oauth.challenge_of(server, refusal.status, refusal.challenge) if refusal else None
     if not login_records.login():
-        login_records.save_login(
-            None
-        )  # First, so that no crash can leave tokens that nobody looks for.
+        # First, so that no crash can leave tokens that nobody looks for.
+        login_records.save_login(None)
     auth = await oauth.server_auth(server, token_store, challenge)
     if not server.oauth.unattended:
         # A pre-registered address is compared as text, and other clients register this host.
