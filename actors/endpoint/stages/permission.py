@@ -52,10 +52,11 @@ class PermissionStage:
         if not arguments and read(call.params, "arguments", object) not in (None, {}):
             raise RpcError(INVALID_PARAMS, "The arguments must be an object.")
         # Encoded afresh: of a key given twice, the server must get the value that is checked.
-        call.params = call.params | {"arguments": raw(arguments)}
+        encoded = raw(arguments)
+        call.params = call.params | {"arguments": encoded}
         workspace = policy.workspace if call.rules.builtin else None
         if workspace and (
-            invalid := workspace.validation_error(call.tool.original, bytes(raw(arguments)))
+            invalid := workspace.validation_error(call.tool.original, bytes(encoded))
         ):
             call.rule_match = RuleMatch(Decision.DENY)
             call.request.answer(failure(invalid))
@@ -66,7 +67,7 @@ class PermissionStage:
         check = await _check(policy, call.rules, arguments)
         call.rule_match = check.rule_match
         if check.rule_match.decision is Decision.ASK:
-            call.approval = await self._ask(call, check.rule_match, arguments)
+            call.approval = await self._ask(call, check.rule_match)
             policy = await self._check_again_if_reloaded(call, policy, arguments)
         approved = call.approval is not None and call.approval.answer is not ApprovalAnswer.DENY
         if not (approved or call.rule_match.decision is Decision.ALLOW):
@@ -80,12 +81,12 @@ class PermissionStage:
         if await self._routing.find(call.request, Kind.TOOLS, call.tool.exposed) != call.tool:
             call.request.answer(failure("The tool has just changed. Call it again."))
 
-    async def _ask(self, call: CallContext, match: RuleMatch, arguments: Fields) -> ApprovalResult:
+    async def _ask(self, call: CallContext, match: RuleMatch) -> ApprovalResult:
         request = call.request
         approval = ApprovalRequest(
             client=client_name(request),
             tool=call.rules.name,
-            arguments=bytes(raw(arguments)),
+            arguments=bytes(call.params["arguments"]),
             grantable=match.ask_reason is None,
         )
         # The library and the console have approvers of their own.
