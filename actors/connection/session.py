@@ -26,10 +26,12 @@ from transports.jsonrpc import (
 )
 from transports.link import Delivery, Incoming, Link, LinkClosed, Lost
 from transports.protocol import (
+    CANCELLED,
     CHANNEL,
     CHANNEL_PERMISSION,
     LIST_FLAGS,
     LOG_LEVELS,
+    PROGRESS,
     SUBSCRIPTION_ID,
     Era,
 )
@@ -130,7 +132,7 @@ class ServerSession:
 
     def cancel(self, call: Call, error: RpcError) -> None:
         if sent := self.in_flight.by_call.get(call):
-            self.notify(Notification("notifications/cancelled", pack({"requestId": sent.id})))
+            self.notify(Notification(CANCELLED, pack({"requestId": sent.id})))
             self._settle(sent, error, may_go_on=True)
 
     def close(self, reason: str) -> None:
@@ -220,7 +222,7 @@ class ServerSession:
 
     def _notified(self, notification: Notification) -> None:
         method, params, calls = notification.method, notification.params, self.in_flight.by_id
-        if method == "notifications/progress":
+        if method == PROGRESS:
             if sent := calls.get(request_number(read_id(params, "progressToken"))):
                 sent.active_at = trio.current_time()
                 if sent.call.wants_progress and sent.call.recipient:

@@ -16,6 +16,7 @@ from actors.kernel import Scheduler
 from actors.permissions import ClientLifetime
 from actors.principal import LOCAL, Principal
 from transports.jsonrpc import Notification, Response, read_id
+from transports.protocol import CANCELLED
 
 from .client import Client
 from .input_requests import InputRequests
@@ -66,7 +67,7 @@ class Clients:
         """Take a client's message that is not a request."""
         if not isinstance(message, Notification):
             self._input_requests.answered(client, message)
-        elif message.method == "notifications/cancelled":
+        elif message.method == CANCELLED:
             id = read_id(message.params, "requestId")
             if id is not None and id in client.requests:
                 client.requests[id].cancel()

@@ -18,6 +18,7 @@ from actors.connection import (
 )
 from actors.kernel import Busy, Reply, Scheduler, Stopped
 from transports.jsonrpc import Fields, Notification, RpcError, without
+from transports.protocol import PROGRESS
 
 from . import eras
 from .client import Client
@@ -124,7 +125,7 @@ class ForwardedRequest:
         request = self.request
         if not isinstance(message, Notification):
             self._input_requests.receive(request, message)
-        elif message.method == "notifications/progress":
+        elif message.method == PROGRESS:
             if token := request.meta.get("progressToken"):
                 params = message.params | {"progressToken": token}
                 request.emit(Notification(message.method, params))

@@ -38,7 +38,7 @@ from transports.jsonrpc import (
     read,
     without,
 )
-from transports.protocol import TARGET_KEYS, Era
+from transports.protocol import CANCELLED, TARGET_KEYS, Era
 
 from . import request_state
 from .active_requests import ActiveRequests
@@ -151,7 +151,7 @@ class InputRequests:
         sent = self._sent.get(client, {})
         for key in [key for key, each in sent.items() if each is input_request]:
             del sent[key]
-            cancellation = Notification("notifications/cancelled", pack({"requestId": key}))
+            cancellation = Notification(CANCELLED, pack({"requestId": key}))
             # Past `request.emit`, because the request may be ending just now.
             if not (request and request.responder.emit(cancellation)):
                 client.emit(cancellation)
