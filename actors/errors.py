@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from transports.jsonrpc import INTERNAL_ERROR, RpcError
+from transports.jsonrpc import RpcError
 
 UNAVAILABLE: Final = -31001
 INTERRUPTED: Final = -31002
@@ -14,10 +14,6 @@ UNANSWERABLE: Final = -31006
 
 class UnknownName(RpcError):
     """No tool or prompt has this name, or the rules hide it. The library raises NotFound for it."""
-
-
-def internal() -> RpcError:
-    return RpcError(INTERNAL_ERROR, "Internal error; see the runtime's log.")
 
 
 def unavailable(server: str, reason: str) -> RpcError:

@@ -11,7 +11,7 @@ import trio
 
 from . import identity
 from .faults import run_link_task
-from .jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, Fields, Request, RpcError, pack
+from .jsonrpc import METHOD_NOT_FOUND, Fields, Request, RpcError, internal_error, pack
 from .link import Link, LinkClosed
 from .memory import linked_pair
 from .protocol import LATEST_LEGACY_VERSION
@@ -47,7 +47,7 @@ def constant(result: Mapping[str, object]) -> InProcessHandler:
 
 def _handler_crashed(request: Request) -> RpcError:
     logger.exception("An in-process server failed at %s", request.method)
-    return RpcError(INTERNAL_ERROR, "Internal error; see the runtime's log.")
+    return internal_error()
 
 
 @asynccontextmanager

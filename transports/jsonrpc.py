@@ -96,6 +96,11 @@ class RpcError(Exception):
         return other
 
 
+def internal_error() -> RpcError:
+    """The answer after an unexpected exception, whose own text goes only to the log."""
+    return RpcError(INTERNAL_ERROR, "Internal error; see the runtime's log.")
+
+
 class Request(Struct, frozen=True):
     id: Id
     method: str

@@ -10,7 +10,6 @@ import outcome
 import trio
 
 from .jsonrpc import (
-    INTERNAL_ERROR,
     Failure,
     Fields,
     Id,
@@ -20,6 +19,7 @@ from .jsonrpc import (
     Response,
     RpcError,
     Success,
+    internal_error,
     members,
     pack,
     raw,
@@ -35,7 +35,7 @@ ProgressCallback: TypeAlias = Callable[[Fields], None]
 
 def _log_and_hide(request: Request) -> RpcError:
     logger.exception("The handler for %s failed", request.method)
-    return RpcError(INTERNAL_ERROR, "Internal error; see the runtime's log.")
+    return internal_error()
 
 
 class RpcPeer:

@@ -14,7 +14,7 @@ import trio
 
 from actors import errors
 from actors.kernel import Busy, Scheduler, Stopped
-from transports.jsonrpc import RpcError
+from transports.jsonrpc import RpcError, internal_error
 
 from .request import ClientRequest
 
@@ -97,4 +97,4 @@ def _as_rpc_error(error: Exception, request: ClientRequest) -> RpcError:
     if isinstance(error, Busy | Stopped):
         return errors.busy("The server")
     logger.error("A %s request failed", request.method[:100], exc_info=error)
-    return errors.internal()
+    return internal_error()

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import attrs
 
-from actors import errors
 from actors.connection import ClientContext
 from actors.kernel import Published
 from actors.principal import LOCAL
@@ -20,6 +19,7 @@ from transports.jsonrpc import (
     Request,
     Response,
     RpcError,
+    internal_error,
     members,
 )
 from transports.link import Incoming, Link, LinkClosed, Lost
@@ -87,7 +87,7 @@ class LinkSessions:
         except Exception:  # One odd message must not cost the other clients their sessions.
             logger.exception("A client's message could not be handled")
             if id is not None:
-                session.responder.finish(Failure(id, errors.internal()))
+                session.responder.finish(Failure(id, internal_error()))
 
     def requests_on(self, link: Link) -> Iterable[object]:
         """Return a live view of the requests that this link's client is waiting on."""

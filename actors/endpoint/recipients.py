@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from actors import errors
 from actors.connection import InputRequest, Recipient, ServerMessage
 from actors.kernel import Scheduler
+from transports.jsonrpc import internal_error
 
 logger = logging.getLogger(__name__)
 
@@ -22,4 +22,4 @@ def _handle_alone(handle: Callable[[ServerMessage], None], message: ServerMessag
     except Exception:  # One server's odd message must not cost the clients their sessions.
         logger.exception("A server's message could not be passed on")
         if isinstance(message, InputRequest) and not message.reply.settled:
-            message.reply.fail(errors.internal())
+            message.reply.fail(internal_error())

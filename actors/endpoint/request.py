@@ -18,9 +18,17 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from actors import errors
 from actors.connection import ClientContext
-from transports.jsonrpc import Failure, Fields, Notification, Request, Response, RpcError, Success
+from transports.jsonrpc import (
+    Failure,
+    Fields,
+    Notification,
+    Request,
+    Response,
+    RpcError,
+    Success,
+    internal_error,
+)
 
 from . import eras
 from .client import Client, Responder
@@ -141,7 +149,7 @@ class ClientRequest:
             return Success(self.id, eras.result_for(self.client_context, self.method, answer))
         except Exception:
             logger.exception("The result of a %s request could not be sent", self.method[:100])
-            return Failure(self.id, errors.internal())
+            return Failure(self.id, internal_error())
 
     def _send(self, response: Response | None) -> None:
         del self.client.requests[self.id]
