@@ -25,12 +25,11 @@ class Invocation:
     """One request, as its handler sees it."""
 
     params: Fields
-    context: object = None
-    _peer: RpcPeer | None = None
+    context: object
+    _peer: RpcPeer
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        if self._peer:
-            self._peer.send_progress(self.params, progress, total, message)
+        self._peer.send_progress(self.params, progress, total, message)
 
 
 InProcessHandler: TypeAlias = Callable[[Invocation], Awaitable[Fields]]
