@@ -1,4 +1,4 @@
-"""A reader for pipes and sockets that takes one turn of the event loop, where trio's takes more."""
+"""Reads and writes of pipes and sockets that take fewer turns of the event loop than trio's."""
 
 import fcntl
 import os
@@ -25,6 +25,14 @@ def fileno_of(stream: object) -> Callable[[], int] | None:
         mode = os.fstat(stream.fileno()).st_mode
         return stream.fileno if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else None
     return None
+
+
+def try_to_send(fileno: Callable[[], int] | None, data: bytes | memoryview) -> int:
+    """Writes what the system takes at once, and returns its length. The stream sends the rest."""
+    try:
+        return os.write(fileno(), data) if fileno else 0
+    except OSError:  # The stream will say what is wrong, if anything is.
+        return 0
 
 
 class StreamReader:

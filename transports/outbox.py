@@ -1,13 +1,12 @@
 """A write buffer that lets its owner write to a stream without waiting."""
 
 import math
-import os
 from collections import deque
 from typing import Final
 
 import trio
 
-from .descriptors import fileno_of
+from .descriptors import fileno_of, try_to_send
 
 # A stall is measured per slice, so a slow reader of a big message does not count as stalled.
 _SLICE: Final = 1 << 20
@@ -49,7 +48,7 @@ class Outbox:
             and sum(map(len, chunks)) < _JOINED
         ):
             data = b"".join(chunks)
-            if (sent := self._try_to_send(data)) < len(data):
+            if (sent := try_to_send(self._fileno, data)) < len(data):
                 self.write(data[sent:])
         else:
             for chunk in chunks:
@@ -70,7 +69,7 @@ class Outbox:
                     self._asleep = True
                     await self._writer.park()
                 data = self._next_piece()
-                if (sent := self._try_to_send(data)) < len(data):
+                if (sent := try_to_send(self._fileno, data)) < len(data):
                     with trio.fail_after(self._stall_timeout):
                         await self._stream.send_all(memoryview(data)[sent:])
                 self.backlog -= len(data)
@@ -97,9 +96,3 @@ class Outbox:
             small.append(chunks.popleft())
             size += len(small[-1])
         return b"".join(small)
-
-    def _try_to_send(self, data: bytes | memoryview) -> int:
-        try:
-            return os.write(self._fileno(), data) if self._fileno else 0
-        except OSError:  # The stream will say what is wrong, if anything is.
-            return 0

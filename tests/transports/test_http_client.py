@@ -139,6 +139,23 @@ async def test_a_body_over_the_limit_is_not_kept(server):
         assert isinstance((await post(client))[1], Unreadable)
 
 
+async def test_a_body_too_big_for_one_write_arrives_whole(server):
+    body = bytes(range(256)) * (1 << 16)
+    with trio.fail_after(TIMEOUT / 3):
+        async with server.client() as client, await client.request("POST", {}, body):
+            assert server.requests[0].body == body
+
+
+async def test_a_cancelled_request_is_not_sent_on_an_idle_connection(server):
+    async with server.client() as client:
+        await post(client)
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await post(client)
+        await trio.testing.wait_all_tasks_blocked()
+    assert len(server.requests) == 1
+
+
 async def test_a_huge_head_is_refused(server):
     server.responses = [response(a="b" * 3_000_000)]
     async with server.client() as client:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import httptools
 import trio
 
-from ..descriptors import StreamReader
+from ..descriptors import StreamReader, try_to_send
 from ..http.parser import MAX_HEAD_SIZE
 from .connection import ConnectionFailed, HttpConnection, Url
 from .network import explain
@@ -32,13 +32,9 @@ class PlainConnection(HttpConnection):
         head = "\r\n".join(lines)
         if not (self._stream and self.finished and self._reusable and not self._poll.poll(0)):
             await self._connect(url)
-        assert self._stream
         self.finished = self._has_head = False
         self._pieces.clear()
-        try:
-            await self._stream.send_all(b"%b\r\n\r\n%b" % (head.encode(), body or b""))
-        except trio.BrokenResourceError as error:
-            raise ConnectionFailed.broke(explain(error)) from None
+        await self._send(b"%b\r\n\r\n%b" % (head.encode(), body or b""))
         size = 0
         while not self._has_head:
             if size > MAX_HEAD_SIZE:
@@ -67,6 +63,15 @@ class PlainConnection(HttpConnection):
         self._reader, self._parser = StreamReader(self._stream), httptools.HttpResponseParser(self)
         self._poll = select.poll()  # An idle connection that is readable has been closed.
         self._poll.register(self._stream.socket, select.POLLIN)
+
+    async def _send(self, data: bytes) -> None:
+        assert self._stream
+        await trio.lowlevel.checkpoint_if_cancelled()  # A cancelled request must not run.
+        if (sent := try_to_send(self._stream.socket.fileno, data)) < len(data):
+            try:
+                await self._stream.send_all(memoryview(data)[sent:])
+            except trio.BrokenResourceError as error:
+                raise ConnectionFailed.broke(explain(error)) from None
 
     def _feed(self, data: bytes) -> int:
         if not data:
