@@ -70,12 +70,11 @@ class CallPath:
         """Run the stages for as long as none has to wait."""
         request = call.request
         for stage in remaining:
-            waiting = stage(call)
-            if isinstance(waiting, ForwardedRequest):
+            if waiting := stage(call):
+                if not isinstance(waiting, ForwardedRequest):
+                    return self._finish_in_task(call, waiting, remaining)
                 waiting.on_response(partial(self._responded, call, remaining))
                 return None
-            if waiting:
-                return self._finish_in_task(call, waiting, remaining)
             if request.status.has_ended:
                 return None
         request.answer(call.result)
