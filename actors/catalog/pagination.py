@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Raw
 
 from actors import errors
-from actors.connection import Call, Cancel, Connection
+from actors.connection import Cancel, Connection, OwnCall
 from transports.jsonrpc import Fields, RpcError, pack, read
 
 from .kinds import Kind
@@ -54,6 +54,6 @@ async def fetch(connection: Connection, generation: int, kind: Kind) -> list[Raw
 
 async def _ask(connection: Connection, generation: int, method: str, params: Fields) -> Fields:
     return await connection.mailbox.ask(
-        lambda reply: Call(method=method, params=params, generation=generation, reply=reply),
+        lambda reply: OwnCall(method=method, params=params, generation=generation, reply=reply),
         withdraw=Cancel,
     )

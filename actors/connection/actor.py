@@ -33,6 +33,7 @@ from .messages import (
     Enable,
     EnsureConnected,
     Notify,
+    OwnCall,
     Owner,
     OwnerLeft,
     ReadStderr,
@@ -128,7 +129,7 @@ class ConnectionActor(Actor[ConnectionMessage]):
     def handle(self, message: ConnectionMessage) -> None:
         links = self._links
         match message:
-            case Call() if not message.is_from_client:
+            case OwnCall():
                 self._send_own_request(message)
             case Call() | Subscribe():
                 links.submit(message, self._limits.calls_per_server.value)
@@ -169,7 +170,7 @@ class ConnectionActor(Actor[ConnectionMessage]):
         if changed and not isinstance(state, Closed):
             self._statistics.publish(self._metrics.statistics(state))
 
-    def _send_own_request(self, call: Call) -> None:
+    def _send_own_request(self, call: OwnCall) -> None:
         session = self._links.main.session
         try:
             if not session or session.generation != call.generation:

@@ -1,7 +1,7 @@
 """The messages that others may send a connection, and those that it sends them."""
 
 from collections.abc import Callable, Mapping
-from typing import Final, TypeAlias
+from typing import ClassVar, Final, TypeAlias
 
 import attrs
 from msgspec import Struct
@@ -90,12 +90,16 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
     caller: object = None  # What a built-in tool is told of who calls it.
-    # Set on the runtime's own requests, which are for one link. They never wait for another.
-    generation: int | None = None
 
-    @property
-    def is_from_client(self) -> bool:
-        return self.generation is None
+    is_from_client: ClassVar[bool] = True
+
+
+class OwnCall(Call, frozen=True, eq=False, kw_only=True):
+    """A request of the runtime's own. It is for one link, and never waits for another."""
+
+    generation: int
+
+    is_from_client: ClassVar[bool] = False
 
 
 @attrs.frozen(eq=False, kw_only=True)

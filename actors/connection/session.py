@@ -39,7 +39,15 @@ from transports.protocol import (
 from .envelope import wire_params
 from .handshake import ServerInfo, request_number
 from .in_flight import InFlightCall, InFlightCalls
-from .messages import Call, ChannelNotification, ClientContext, Owner, Recipient, ServerListChanged
+from .messages import (
+    Call,
+    ChannelNotification,
+    ClientContext,
+    OwnCall,
+    Owner,
+    Recipient,
+    ServerListChanged,
+)
 from .server_requests import ServerRequests
 from .services import LinkServices
 from .subscriptions import LegacySubscriptions, ModernSubscriptions, Subscribers
@@ -111,7 +119,7 @@ class ServerSession:
         recipient: Recipient | None = None,
     ) -> Call:
         """Send a request of our own. `settled` is called within the actor, and never at once."""
-        call = Call(
+        call = OwnCall(
             method=method,
             params=params,
             reply=Reply(settled),
