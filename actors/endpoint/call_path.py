@@ -1,6 +1,6 @@
 """The call path: the stages that every call of a tool passes, in order.
 
-A stage is a function of the call's `CallContext`. It does one of these:
+A stage's `run` gets the call's `CallContext`, and does one of these:
 
 - It returns None, and the next stage runs.
 - It answers the request or raises RpcError, and no later stage runs.
@@ -12,9 +12,9 @@ A stage is a function of the call's `CallContext`. It does one of these:
 After the last stage, the context's `result` is the answer.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Protocol
 
 from . import own_tools
 from .active_requests import ActiveRequests, Waiting
@@ -32,7 +32,9 @@ from .stages.permission import PermissionStage
 from .stages.resource_links import ResourceLinksStage
 from .stages.route import RouteStage
 
-Stage: TypeAlias = Callable[[CallContext], Waiting | ForwardedRequest | None]
+
+class Stage(Protocol):
+    def run(self, call: CallContext) -> Waiting | ForwardedRequest | None: ...
 
 
 def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
@@ -70,7 +72,7 @@ class CallPath:
         """Run the stages for as long as none has to wait."""
         request = call.request
         for stage in remaining:
-            if waiting := stage(call):
+            if waiting := stage.run(call):
                 if not isinstance(waiting, ForwardedRequest):
                     return self._finish_in_task(call, waiting, remaining)
                 waiting.on_response(partial(self._responded, call, remaining))
@@ -90,7 +92,7 @@ class CallPath:
         for stage in remaining:
             if call.request.status.has_ended:
                 return
-            step = stage(call)
+            step = stage.run(call)
             if isinstance(step, ForwardedRequest):
                 await step.wait()
             elif step:

@@ -63,7 +63,7 @@ async def test_a_response_that_comes_before_its_task_starts_is_not_lost(
 
 async def test_no_stage_runs_after_one_that_waited_and_then_answered(autojump_clock, monkeypatch):
     reached = []
-    monkeypatch.setattr(ForwardStage, "__call__", lambda self, call: reached.append(call))
+    monkeypatch.setattr(ForwardStage, "run", lambda self, call: reached.append(call))
     async with open_rig(FakeServer(), permissions={"ask": ["mcp__s__echo"]}) as rig:
         client = await join(rig, Era.LEGACY, capabilities={})
         assert (await client.ask("tools/call", name="mcp__s__echo"))["result"]["isError"]

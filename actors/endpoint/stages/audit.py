@@ -20,7 +20,7 @@ from .context import CallContext
 class AuditStage:
     _log: AuditLog
 
-    def __call__(self, call: CallContext) -> None:
+    def run(self, call: CallContext) -> None:
         call.request.when_ended(partial(self._record, call, datetime.now(UTC), trio.current_time()))
 
     def _record(

@@ -12,7 +12,7 @@ from .context import CallContext
 class ForwardStage:
     _forwarder: Forwarder
 
-    def __call__(self, call: CallContext) -> ForwardedRequest:
+    def run(self, call: CallContext) -> ForwardedRequest:
         call.forwarded = self._forwarder.forward(
             call.request,
             call.tool.server,

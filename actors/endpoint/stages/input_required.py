@@ -12,7 +12,7 @@ from .context import CallContext
 class InputRequiredStage:
     _rounds: InputRounds
 
-    def __call__(self, call: CallContext) -> Waiting | None:
+    def run(self, call: CallContext) -> Waiting | None:
         if (result := complete_result(call.forwarded.response)) is None:
             return self._go_through_rounds(call)
         call.result = result

@@ -41,7 +41,7 @@ class OwnToolsStage:
         self._indexes: WeakKeyDictionary[Listing, SearchIndex] = WeakKeyDictionary()
         self._indexing = trio.Lock()
 
-    def __call__(self, call: CallContext) -> Waiting | None:
+    def run(self, call: CallContext) -> Waiting | None:
         settings = self._settings
         if settings.search and call.name == own_tools.CALL:
             call.params = without(call.params, *CHECKED_PARAMS) | _inner_call(call.arguments)

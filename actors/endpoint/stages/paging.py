@@ -14,7 +14,7 @@ class PagingStage:
     _limit: int
     _how_to_page: str
 
-    def __call__(self, call: CallContext) -> None:
+    def run(self, call: CallContext) -> None:
         if call.request.client_context.native:  # A program takes a result whole.
             return
         typed = call.is_direct and b'"outputSchema"' in call.tool.body

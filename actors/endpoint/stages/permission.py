@@ -44,7 +44,7 @@ class PermissionStage:
     _input_requests: InputRequests
     _lifetimes: ClientLifetimes
 
-    def __call__(self, call: CallContext) -> Waiting | None:
+    def run(self, call: CallContext) -> Waiting | None:
         if call.rules.always_allows:
             call.is_allowed = True
             return None

@@ -10,6 +10,6 @@ from .context import CallContext
 class ResourceLinksStage:
     _views: Views
 
-    def __call__(self, call: CallContext) -> None:
+    def run(self, call: CallContext) -> None:
         uris = self._views.of(call.principal).uris
         call.result = uris.rewrite_links(call.tool.server, call.result)

@@ -19,7 +19,7 @@ class RouteStage:
     _views: Views
     _routing: Routing
 
-    def __call__(self, call: CallContext) -> Waiting | None:
+    def run(self, call: CallContext) -> Waiting | None:
         name, view = required(call.request, "name", call.name), self._views.of(call.principal)
         if (tool := self._routing.lookup(view, Kind.TOOLS, name)) is None:
             return self._wait_for_tool(call, name)
