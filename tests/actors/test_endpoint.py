@@ -214,18 +214,19 @@ async def test_an_exception_in_one_call_is_that_calls_alone(where, autojump_cloc
         await trio.sleep(1)
         fail()
 
-    def faulty(call):
-        if call.name != ECHO:
-            return None
-        if where == "clean-up":
-            return call.request.when_ended(fail)
-        if where == "translation":
-            return call.result.update(structuredContent=b"")
-        return fail_later() if where == "in a task" else fail()
+    class FaultyStage:
+        def run(self, call):
+            if call.name != ECHO:
+                return None
+            if where == "clean-up":
+                return call.request.when_ended(fail)
+            if where == "translation":
+                return call.result.update(structuredContent=b"")
+            return fail_later() if where == "in a task" else fail()
 
     def with_faulty(parts, settings):
         usual = list(call_path.stages(parts, settings))
-        return [faulty, *usual] if where == "before" else [*usual, faulty]
+        return [FaultyStage(), *usual] if where == "before" else [*usual, FaultyStage()]
 
     monkeypatch.setattr(table, "stages", with_faulty)
     async with open_rig(server := FakeServer(), expected_error="tools/call request") as rig:
