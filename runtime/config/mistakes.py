@@ -27,5 +27,7 @@ def fold(key: str) -> str:
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
     folded = {fold(choice): choice for choice in choices}
-    found = difflib.get_close_matches(fold(word[:100]), folded, n=1, cutoff=cutoff)
+    if (key := fold(word[:100])) in folded:  # Most keys are right, and difflib is slow.
+        return folded[key]
+    found = difflib.get_close_matches(key, folded, n=1, cutoff=cutoff)
     return folded[found[0]] if found else None
