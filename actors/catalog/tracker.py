@@ -207,7 +207,9 @@ class ServerTracker:
         return True
 
     def _set_flags(self, kind: Kind, *, fresh: bool, awaited: bool) -> None:
-        self._set_list(kind, ServerList(self.record.lists[kind].entries, fresh, awaited))
+        before = self.record.lists[kind]
+        if (before.fresh, before.awaited) != (fresh, awaited):
+            self._set_list(kind, ServerList(before.entries, fresh, awaited))
 
     def _set_list(self, kind: Kind, server_list: ServerList) -> None:
         self.record = attrs.evolve(self.record, lists={**self.record.lists, kind: server_list})
