@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from transports.jsonrpc import Fields, members, pack, raw, read
@@ -20,13 +21,11 @@ def rewrite_blocks(result: Fields, hint: re.Pattern[bytes], rewrite: Rewrite) ->
 
     `rewrite` returns its very argument to leave a block as it is.
     """
-
-    def in_message(message: Fields) -> Fields:
-        return rewrite_member(message, "content", rewrite)
-
-    for key, each in ("content", rewrite), ("messages", in_message):
-        if key in result and _holds(memoryview(result[key]), hint):
-            result = rewrite_items(result, key, each)
+    if "content" in result and _holds(memoryview(result["content"]), hint):
+        result = rewrite_items(result, "content", rewrite)
+    if "messages" in result and _holds(memoryview(result["messages"]), hint):
+        in_message = partial(rewrite_member, key="content", rewrite=rewrite)
+        result = rewrite_items(result, "messages", in_message)
     return result
 
 
