@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ from transports.link import Unreachable
 from transports.stdio import Command, open_launcher
 from transports.stdio.job import run_job
 from transports.stdio.process import open_process
+from transports.stdio.process_tree import find_marked
 
 
 def shell(script, folder):
@@ -54,6 +56,18 @@ async def test_a_job_takes_its_daemon_with_it(tmp_path):
         daemon = await pid_in(tmp_path / "pid")
         await until(lambda: not alive(daemon))
     assert output == b"out\nerr\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="orphans are found through /proc")
+def test_a_process_is_found_while_it_is_in_exec():
+    script = 'exec /bin/sh -c "$0" "$0"'  # It replaces itself for ever.
+    mark = os.urandom(8).hex()
+    with subprocess.Popen(["/bin/sh", "-c", script, script], env={"MARK": mark}) as process:
+        try:
+            for _ in range(200):
+                assert find_marked(f"MARK={mark}") == [process.pid]
+        finally:
+            process.kill()
 
 
 async def test_a_helper_that_exits_may_leave_a_daemon(tmp_path):

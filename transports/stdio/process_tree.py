@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 _GRACE = 1.5
+# How long one search waits, in all, for processes that are in exec.
+_EXEC_TIMEOUT = 0.5
 
 
 def _read(path: str) -> bytes:
@@ -29,18 +31,41 @@ def _numeric_names(folder: str) -> list[int]:
         return []
 
 
+def _stat(pid: int) -> list[bytes]:
+    """Returns the fields of proc_pid_stat(5) from the third on, or none if the process is gone."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
 def _start_time(pid: int) -> bytes | None:
     """Returns when a living process started. An id may be reused, but not with the same time."""
-    stat = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    stat = _stat(pid)
     return stat[19] if stat and stat[0] != b"Z" else None
+
+
+def _is_whole(environment: bytes, stat: list[bytes]) -> bool:
+    """Says whether all of an environment was read, given the process's state after the read."""
+    if not stat:
+        return True
+    memory_size, start_code, env_start, env_end = (int(stat[i]) for i in (20, 23, 47, 48))
+    if not environment and memory_size and not start_code:
+        return False  # The new program is still being loaded.
+    return len(environment) >= env_end - env_start
+
+
+def _environment(pid: int, deadline: float) -> bytes:
+    """Returns a process's environment. A read that overlaps an exec is cut short, so it retries."""
+    while True:
+        environment = _read(f"/proc/{pid}/environ")
+        if _is_whole(environment, _stat(pid)) or time.monotonic() > deadline:
+            return environment
+        time.sleep(0.001)
 
 
 def find_marked(mark: str) -> list[int]:
     """Returns the processes with an environment entry that starts with `mark`, orphans included."""
     wanted = b"\0" + mark.encode()
-    return [
-        pid for pid in _numeric_names("/proc") if wanted in b"\0" + _read(f"/proc/{pid}/environ")
-    ]
+    deadline = time.monotonic() + _EXEC_TIMEOUT
+    return [pid for pid in _numeric_names("/proc") if wanted in b"\0" + _environment(pid, deadline)]
 
 
 class ProcessTree:
