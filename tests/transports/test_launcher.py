@@ -70,6 +70,21 @@ def test_a_process_is_found_while_it_is_in_exec():
             process.kill()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="orphans are found through /proc")
+def test_an_environment_that_may_not_be_read_is_not_waited_for():
+    script = """if True:
+        import ctypes, math, os, time
+        from transports.stdio.process_tree import _environment
+        if os.getuid() == 0:
+            os.setuid(65534)
+        ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE: now only root may read our environment.
+        del time.sleep
+        print(_environment(os.getpid(), math.inf), flush=True)
+        os._exit(0)  # This user may be unable to save coverage data.
+    """
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"b''\n"
+
+
 async def test_a_helper_that_exits_may_leave_a_daemon(tmp_path):
     async with open_launcher() as launcher:
         await run_job(shell("true", tmp_path), launcher, print)  # Now the watchdog is running.

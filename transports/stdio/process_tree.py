@@ -55,7 +55,11 @@ def _is_whole(environment: bytes, stat: list[bytes]) -> bool:
 def _environment(pid: int, deadline: float) -> bytes:
     """Returns a process's environment. A read that overlaps an exec is cut short, so it retries."""
     while True:
-        environment = _read(f"/proc/{pid}/environ")
+        try:
+            with open(f"/proc/{pid}/environ", "rb") as file:
+                environment = file.read()
+        except OSError:
+            return b""  # It is gone or not ours to read, and waiting changes neither.
         if _is_whole(environment, _stat(pid)) or time.monotonic() > deadline:
             return environment
         time.sleep(0.001)
