@@ -11,6 +11,10 @@ BUSY: Final = -31004
 CANCELLED: Final = -31005
 UNANSWERABLE: Final = -31006
 
+# The limits that `share_used` names in several places.
+MEMORY: Final = "`limits.memory_mb`"
+CONNECTIONS: Final = "the connections (see `ulimit -n`)"
+
 
 class UnknownName(RpcError):
     """No tool or prompt has this name, or the rules hide it. The library raises NotFound for it."""
@@ -34,6 +38,28 @@ def timed_out(server: str, seconds: float) -> RpcError:
 
 def busy(what: str) -> RpcError:
     return RpcError(BUSY, f"{what} is busy. The request did not run; try again shortly.")
+
+
+def server_busy(server: str, reason: str, retry_after: float | None) -> RpcError:
+    when = "shortly" if retry_after is None else f"in {retry_after:g} s"
+    data = None if retry_after is None else {"retryAfterSeconds": retry_after}
+    return RpcError(BUSY, f"Server {server} is busy: {reason}. Try again {when}.", data)
+
+
+def share_used(limit: str) -> RpcError:
+    return RpcError(
+        BUSY,
+        f"The runtime is busy: this client has used its share of {limit}. "
+        "The request did not run; try again when earlier ones have ended.",
+    )
+
+
+def result_dropped() -> RpcError:
+    return RpcError(
+        INTERRUPTED,
+        f"The request ran, but its result does not fit in this client's share of {MEMORY}. "
+        "Read earlier results first, or raise that limit.",
+    )
 
 
 def cancelled() -> RpcError:

@@ -60,6 +60,9 @@ class _Envelope(Struct):
 _decode = msgspec.json.Decoder(_Envelope | list[Raw]).decode
 
 
+_NOT_JSON: Final = Unreadable(RpcError(PARSE_ERROR, "The line is not JSON."))
+
+
 def decode(data: bytes) -> Decoded:
     """Read what a client sent."""
     try:
@@ -72,6 +75,8 @@ def decode(data: bytes) -> Decoded:
 
 def decode_tolerantly(data: bytes) -> Decoded:
     """Read what a server sent, mending broken text with U+FFFD."""
+    if b"{" not in data:  # Plain text, which a server may print a great deal of.
+        return _NOT_JSON
     if not data.isascii():
         data = data.decode("utf-8-sig", "replace").encode()
     decoded = _parse(data, strict=False)
@@ -81,7 +86,7 @@ def decode_tolerantly(data: bytes) -> Decoded:
         start = max(data.find(b"{"), 0)
         decoded = _parse(_ESCAPE.sub(_mend_surrogate, data[start:]), strict=False)
         if data[:start].strip() and not isinstance(decoded, Success):
-            return Unreadable(RpcError(PARSE_ERROR, "The line is not JSON."))
+            return _NOT_JSON
     return decoded
 
 

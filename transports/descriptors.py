@@ -11,7 +11,7 @@ import trio
 
 RECEIVE_SIZE: Final = 1 << 16
 # While a big message flows. Asking for this much costs a small read more than it saves.
-_BULK_SIZE: Final = 1 << 20
+BULK_SIZE: Final = 1 << 20
 
 
 def fileno_of(stream: object) -> Callable[[], int] | None:
@@ -44,7 +44,7 @@ class StreamReader:
         self._size = RECEIVE_SIZE
         self._widened = False
 
-    async def receive(self) -> bytes:
+    async def receive(self, most: int = BULK_SIZE) -> bytes:
         """Returns the next bytes. They are empty once the stream has ended, closed or broken."""
         try:
             if self._fileno is None:
@@ -52,7 +52,7 @@ class StreamReader:
             while self._fileno() >= 0:
                 await trio.lowlevel.wait_readable(self._fileno())
                 try:
-                    data = os.read(self._fileno(), self._size)
+                    data = os.read(self._fileno(), min(self._size, most))
                 except BlockingIOError:
                     continue
                 self._size = self._widen() if len(data) >= RECEIVE_SIZE else RECEIVE_SIZE
@@ -66,5 +66,5 @@ class StreamReader:
         if not self._widened and self._fileno and hasattr(fcntl, "F_SETPIPE_SZ"):
             self._widened = True
             with suppress(OSError):
-                fcntl.fcntl(self._fileno(), fcntl.F_SETPIPE_SZ, _BULK_SIZE)
-        return _BULK_SIZE
+                fcntl.fcntl(self._fileno(), fcntl.F_SETPIPE_SZ, BULK_SIZE)
+        return BULK_SIZE

@@ -63,6 +63,10 @@ def members(fields: Fields, key: str) -> Fields:
     return (key in fields and read(fields, key, Fields)) or {}
 
 
+def size_of(fields: Fields) -> int:
+    return sum(map(len, fields.values()))
+
+
 def without(fields: Fields, *keys: str) -> Fields:
     kept = fields.copy()
     for key in keys:
@@ -146,7 +150,7 @@ def encode(message: Message | list[Response]) -> bytes:
 
 def encode_in_pieces(response: Response | list[Response]) -> list[bytes | memoryview]:
     """Encode a response for an HTTP body, which may span lines. A big result is not copied."""
-    if not isinstance(response, Success) or sum(map(len, response.result.values())) < _BIG:
+    if not isinstance(response, Success) or size_of(response.result) < _BIG:
         return [encode(response)]
     pieces: list[bytes | memoryview] = []
     before = b'{"jsonrpc":"2.0","id":%b,"result":{' % _encode(response.id)

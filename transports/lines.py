@@ -2,7 +2,8 @@
 
 import io
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Final
 
 import trio
 
@@ -11,6 +12,24 @@ from .descriptors import StreamReader
 from .jsonrpc import Message, Response, encode
 from .link import Link, LinkClosed
 from .outbox import Outbox
+from .partial_message import PartialMessage
+from .quota import Share
+
+# A reader lets other tasks run after this many lines, however many one read has brought.
+LINES_PER_TURN: Final = 32
+
+
+def in_steps(data: bytes, line_end: bytes = b"\n") -> Iterator[bytes]:
+    """Cuts data into pieces of a few lines, without copying a piece that is all of it."""
+    start = 0
+    while start < len(data):
+        end = start
+        for _ in range(LINES_PER_TURN):
+            if not (end := data.find(line_end, end) + 1):
+                end = len(data)
+                break
+        yield data[start:end]
+        start = end
 
 
 class MessageBuffer:
@@ -20,6 +39,10 @@ class MessageBuffer:
         self._limit = limit
         self._buffer = io.BytesIO()  # Grows in place, and gives its bytes away without a copy.
         self.size = 0
+
+    @property
+    def held(self) -> int:
+        return self._buffer.tell()
 
     def add(self, piece: bytes) -> None:
         self._buffer.write(piece)
@@ -40,6 +63,10 @@ class LineSplitter:
 
     def __init__(self, limit: int = MAX_MESSAGE_SIZE) -> None:
         self._partial = MessageBuffer(limit)
+
+    @property
+    def held(self) -> int:
+        return self._partial.held
 
     def feed(self, data: bytes) -> list[bytes | Unreadable]:
         """Returns the lines that `data` completes. `data` must be no longer than the limit."""
@@ -68,11 +95,26 @@ class LineLink(Link):
         self._decode = decode
         self._splitter = LineSplitter()
         self._lines: deque[bytes | Unreadable] = deque()
+        self._next_step = b""  # With the next, what is left of the last read.
+        self._steps: Iterator[bytes] = iter(())
+        self._partial = PartialMessage(None)
         self._ended = False
 
     @property
     def congested(self) -> bool:
         return self._outbox.backlog > MAX_MESSAGE_SIZE
+
+    @property
+    def backlog(self) -> int:
+        return self._outbox.backlog
+
+    async def flush(self) -> None:
+        await self._outbox.flush()
+
+    def charge_to(self, memory: Share | None) -> None:
+        self._outbox.charge_to(memory)
+        self._partial.release()
+        self._partial = PartialMessage(memory)
 
     def send(self, message: Message | list[Response], /) -> None:
         if self._outbox.broken:
@@ -81,7 +123,7 @@ class LineLink(Link):
         self._outbox.write(b"\n")
 
     async def receive(self) -> Decoded:
-        # No checkpoint between the lines of one read, so they reach their actor together.
+        # No checkpoint between the lines of one step, so they reach their actor together.
         while True:
             while self._lines:
                 line = self._lines.popleft()
@@ -91,9 +133,22 @@ class LineLink(Link):
                     return self._decode(line)
             if self._ended:
                 raise await self._cause_of_end()
-            data = await self._read()
-            self._ended = not data
-            self._lines += self._splitter.feed(data or b"\n")
+            if self._next_step:
+                await trio.lowlevel.checkpoint()
+            else:
+                await self._read_steps()
+            self._lines += self._splitter.feed(self._next_step)
+            self._next_step = next(self._steps, b"")
+            if self._partial.charged and self._lines:
+                self._partial.release()
+
+    async def _read_steps(self) -> None:
+        if held := self._splitter.held:
+            await self._partial.resize(held)
+        data = await self._read()
+        self._ended = not data
+        self._steps = in_steps(data or b"\n")
+        self._next_step = next(self._steps)
 
     async def _read(self) -> bytes:
         return await self._reader.receive()

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from .decoder import Decoded
 from .jsonrpc import Id, Message, Response
+from .quota import Share
 
 
 class LinkClosed(Exception):
@@ -38,6 +39,8 @@ class Delivery(enum.Enum):
     DID_NOT_RUN = enum.auto()
     # It did not run, and the link is about to close. The next link may send it.
     TURNED_AWAY = enum.auto()
+    # There was no room for it just now, at the server or on the way there.
+    BUSY = enum.auto()
 
 
 class Lost(Struct, frozen=True):
@@ -46,6 +49,8 @@ class Lost(Struct, frozen=True):
     id: Id
     reason: str
     delivery: Delivery = Delivery.MAY_HAVE_RUN
+    retry_after: float | None = None  # Seconds.
+    answered: bool = False  # Whether the server responded, though not in JSON-RPC.
 
 
 Incoming: TypeAlias = Decoded | Lost
@@ -59,6 +64,11 @@ class Link(Protocol):
         """Whether so much is waiting to be sent that new work should be refused."""
 
     @property
+    def backlog(self) -> int:
+        """How many bytes wait to be sent, if the link writes to a stream."""
+        return 0
+
+    @property
     def stderr(self) -> str:
         """The last few kilobytes of the peer's stderr, if it is a child process."""
         return ""
@@ -68,6 +78,14 @@ class Link(Protocol):
 
     async def receive(self) -> Incoming:
         """Wait for the next message. Raises LinkClosed after the last. Safe to cancel."""
+
+    async def flush(self) -> None:
+        """Wait until the `backlog` has been sent, or never will be."""
+        return
+
+    def charge_to(self, memory: Share | None) -> None:
+        """Count the bytes that the link holds in this share. The caller must end with None."""
+        return
 
 
 # Opens a new link each time. Leaving the block releases everything that the link held.

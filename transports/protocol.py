@@ -29,6 +29,7 @@ SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
 
 CANCELLED: Final = "notifications/cancelled"
 PROGRESS: Final = "notifications/progress"
+LOG_MESSAGE: Final = "notifications/message"
 
 RESOURCE_NOT_FOUND: Final = -32002  # Legacy only.
 HEADER_MISMATCH: Final = -32020
@@ -50,6 +51,8 @@ LOG_LEVELS: Final = (
 # The requests that act on one named thing, and the parameter that names it.
 TARGET_KEYS: Final = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
+# The requests that are sent to a server only for a client.
+CLIENT_METHODS: Final = frozenset({*TARGET_KEYS, "completion/complete"})
 UI_EXTENSION: Final = "io.modelcontextprotocol/ui"
 # The lists that can change, and the flag by which a modern client asks to hear of it.
 LIST_FLAGS: Final = {each: f"{each}ListChanged" for each in ("tools", "prompts", "resources")}

@@ -94,7 +94,7 @@ class RpcPeer:
         self, params: Fields, progress: float, total: float | None, message: str | None
     ) -> None:
         """Reports the progress of the incoming request with these params, if it asked for that."""
-        if token := members(params, "_meta").get("progressToken"):
+        if not self._link.congested and (token := members(params, "_meta").get("progressToken")):
             report = {"progressToken": token, "progress": progress, "total": total}
             self.send(Notification(PROGRESS, pack(report | {"message": message})))
 

@@ -10,6 +10,8 @@ import trio
 from actors import errors
 from actors.connection import ChannelNotification, Connected, Pool, StateChanged
 from actors.kernel import Actor, Handle, Mailbox, Published, Reply, Stopped
+from actors.principal import Principal
+from transports.quota import Quota, Share
 
 from . import grants
 from .channels import Channels
@@ -24,6 +26,7 @@ MAX_OPEN: Final = 1000
 @attrs.frozen(eq=False)
 class Ask:
     approval: ApprovalRequest
+    principal: Principal
     caller: Approver | None  # The client that made the call, if it can be asked.
     reply: Reply[ApprovalResult]
 
@@ -71,18 +74,15 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
         self._settings = settings
         self._approvers = approvers
         self._channels = Channels(pool)
-        self._open: dict[Ask, trio.CancelScope] = {}
+        self._open: dict[Ask, tuple[trio.CancelScope, Share]] = {}
+        self._quota = Quota(MAX_OPEN)
 
     def handle(self, message: ApprovalsMessage) -> None:
         match message:
-            case Ask() if len(self._open) >= MAX_OPEN:
-                message.reply.fail(errors.busy("The queue of approvals"))
             case Ask():
-                self._open[message] = scope = trio.CancelScope()
-                self._scheduler.spawn(self._decide, message, scope)
+                self._begin(message)
             case Withdraw():
-                if message.ask in self._open:
-                    self._open.pop(message.ask).cancel()
+                if self._end(message.ask):
                     message.ask.reply.fail(errors.cancelled())
             case AddApprover():
                 self._approvers.publish((*self._approvers.value, message.approver))
@@ -103,13 +103,27 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
         while self._open:
             self._open.popitem()[0].reply.fail(Stopped())
 
+    def _begin(self, ask: Ask) -> None:
+        if not (share := self._quota.share_of(ask.principal)).take():
+            return ask.reply.fail(errors.share_used("the calls that await approval"))
+        self._open[ask] = (scope := trio.CancelScope()), share
+        self._scheduler.spawn(self._decide, ask, scope)
+
+    def _end(self, ask: Ask) -> bool:
+        """Return whether it was still open."""
+        if opened := self._open.pop(ask, None):
+            scope, share = opened
+            scope.cancel()
+            share.give_back()
+        return opened is not None
+
     async def _decide(self, ask: Ask, scope: trio.CancelScope) -> None:
         report = self._scheduler.via_mailbox(partial(self._decided, ask))
         with scope:
             report(await self._result_of(ask))
 
     def _decided(self, ask: Ask, result: ApprovalResult) -> None:
-        if self._open.pop(ask, None):
+        if self._end(ask):
             ask.reply.succeed(result)
 
     async def _result_of(self, ask: Ask) -> ApprovalResult:

@@ -5,6 +5,7 @@ from .entries import Entry, tool_definition
 from .kinds import Kind
 from .listing import Listing, encode_entries
 from .records import ServerList, ServerRecord
+from .section import Section
 from .servers import CatalogServer, catalog_servers
 from .snapshot import Snapshot
 
@@ -15,6 +16,7 @@ __all__ = [
     "Entry",
     "Kind",
     "Listing",
+    "Section",
     "ServerList",
     "ServerRecord",
     "Snapshot",

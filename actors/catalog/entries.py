@@ -1,11 +1,13 @@
 """An entry: one tool, prompt, resource or template, validated once and kept encoded."""
 
+import hashlib
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, Final
 
 import attrs
 import msgspec
+import trio
 from msgspec import Raw
 
 from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschemas
@@ -18,6 +20,10 @@ from .validation import Definition, InvalidDefinition
 logger = logging.getLogger(__name__)
 
 _MAX_WARNINGS: Final = 10
+# Work is counted in bytes to validate. A turn's worth takes about a millisecond.
+_WORK_PER_TURN: Final = 10_000
+_WORK_PER_ITEM: Final = 200
+_KNOWN_IS_CHEAPER_BY: Final = 16
 _NO_MIRRORS: Final[Mirrors] = {}
 
 
@@ -34,27 +40,55 @@ class Entry:
     app: str | None = None  # The ui:// resource that shows a tool's results.
 
 
-def make_entries(server: CatalogServer, kind: Kind, items: Iterable[Raw]) -> tuple[Entry, ...]:
-    entries: dict[str, Entry] = {}
-    warnings = []
-    for item in items:
-        original = None
+class EntryMaker:
+    """Validates one server's list of one kind. An item that has not changed keeps its entry."""
+
+    def __init__(self, server: CatalogServer, kind: Kind) -> None:
+        self.server = server
+        self._kind = kind
+        self._known: dict[bytes, Entry] = {}  # By the digest of the item.
+
+    async def entries_of(self, items: Iterable[Raw]) -> tuple[Entry, ...]:
+        """Let other tasks run every few items."""
+        entries: dict[str, Entry] = {}
+        known: dict[bytes, Entry] = {}
+        warnings: list[str] = []
+        work = 0
+        for item in items:
+            digest = hashlib.blake2b(item, digest_size=16).digest()
+            if entry := self._known.get(digest):
+                work += (len(item) + _WORK_PER_ITEM) // _KNOWN_IS_CHEAPER_BY
+            else:
+                work += len(item) + _WORK_PER_ITEM
+                entry = self._validate(item, entries, warnings)
+            if entry:
+                known[digest] = entry
+                entries.setdefault(entry.original, entry)
+            if work >= _WORK_PER_TURN:
+                work = 0
+                await trio.lowlevel.checkpoint()
+        self._known = known
+        if len(warnings) > _MAX_WARNINGS:
+            warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS} more like these"]
+        for warning in warnings:
+            logger.warning("%s: %s: %s", self.server.spec.name, self._kind.method, warning)
+        # Sorted, so that a server that shuffles its list does not spoil a model's prompt cache.
+        return tuple(entries[original] for original in sorted(entries))
+
+    def _validate(self, item: Raw, earlier: Container[str], warnings: list[str]) -> Entry | None:
+        server, kind = self.server, self._kind
+        entry = original = None
         try:
             definition = _parse(item, kind)
             original = definition[kind.key]
-            if original in entries or (kind is Kind.TOOLS and not server.wants(original)):
-                continue
-            entries[original], repairs = _make_entry(server, kind, definition)
+            if original in earlier or (kind is Kind.TOOLS and not server.wants(original)):
+                return None
+            entry, repairs = _make_entry(server, kind, definition)
         except InvalidDefinition as reason:
             repairs = [f"withheld, because {reason}"]
         if repairs:
             warnings.append(f"{(original or 'an item')[:100]}: {'; '.join(repairs)}")
-    if len(warnings) > _MAX_WARNINGS:
-        warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS} more like these"]
-    for warning in warnings:
-        logger.warning("%s: %s: %s", server.spec.name, kind.method, warning)
-    # Sorted, so that a server that shuffles its list does not spoil a model's prompt cache.
-    return tuple(entries[original] for original in sorted(entries))
+        return entry
 
 
 def tool_definition(entry: Entry) -> dict[str, Any]:

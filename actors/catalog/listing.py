@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from typing import TypeAlias
 
 import attrs
 import msgspec
 from msgspec import Raw
 
-from transports.jsonrpc import Fields, members, read
-from transports.protocol import ALWAYS_LOAD, Era
+from transports.protocol import Era
 
 from . import uris
 from .entries import Entry
 from .kinds import Kind
 from .records import ServerRecord
+from .section import Section, encode_items
 from .servers import CatalogServer
+
+# Returns the part of a server's section that some client may see.
+SectionFilter: TypeAlias = Callable[[CatalogServer, Section], Section]
 
 
 @attrs.frozen(eq=False)
@@ -26,77 +30,97 @@ class Listing:
     """
 
     kind: Kind
-    _records: Mapping[str, ServerRecord]
-    _keep: Callable[[CatalogServer, Entry], bool] | None = None
+    records: Mapping[str, ServerRecord]
+    _narrowed: tuple["Listing", SectionFilter] | None = None
 
-    def filtered(self, keep: Callable[[CatalogServer, Entry], bool]) -> "Listing":
+    def filtered(self, keep: SectionFilter) -> "Listing":
         """Leave out some entries. The others keep the names that they have here."""
-        return Listing(self.kind, self._records, keep)
+        return Listing(self.kind, self.records, (self, keep))
+
+    @cached_property
+    def sections(self) -> Mapping[str, Section]:
+        """Each server's entries, under names that no other has."""
+        if self._narrowed:
+            whole, keep = self._narrowed
+            return {
+                name: keep(self.records[name].server, each) for name, each in whole.sections.items()
+            }
+        sections: dict[str, Section] = {}
+        names: set[str] = set()
+        apps: set[str] = set()
+        for name, record in self.records.items():
+            section = record.lists[self.kind].section
+            distinct = len(section.routes) == len(section.entries)
+            if not (
+                distinct and names.isdisjoint(section.routes) and apps.isdisjoint(section.apps)
+            ):
+                section = _without_clashes(record.server, section, names, apps)
+            sections[name] = section
+            names.update(section.routes)
+            apps.update(section.apps)
+        return sections
 
     @cached_property
     def routes(self) -> Mapping[str, Entry]:
         """The entries, by the name that clients use."""
         routes: dict[str, Entry] = {}
-        apps: dict[str, str] = {}
-        for record in self._records.values():
-            for entry in record.lists[self.kind].entries:
-                if entry.app and apps.setdefault(entry.app, entry.server) != entry.server:
-                    entry = _with_app(entry, entry.app, uris.alias(record.server.slug, entry.app))
-                clashes = 0
-                while entry.exposed in routes:
-                    clashes += 1
-                    exposed = record.server.expose(self.kind, entry.original, clashes)
-                    entry = attrs.evolve(entry, exposed=exposed)
-                routes[entry.exposed] = entry
-        if keep := self._keep:
-            return {name: each for name, each in routes.items() if keep(self._server(each), each)}
+        for section in self.sections.values():
+            routes.update(section.routes)
         return routes
 
     @cached_property
     def by_server(self) -> Mapping[str, tuple[Entry, ...]]:
-        grouped: dict[str, list[Entry]] = {}
-        for entry in self.routes.values():
-            grouped.setdefault(entry.server, []).append(entry)
-        return {server: tuple(entries) for server, entries in grouped.items()}
+        return {name: each.entries for name, each in self.sections.items() if each.entries}
 
     @cached_property
     def always_loaded(self) -> tuple[Entry, ...]:
         """The tools that are listed even in search mode."""
-        return tuple(
-            tool
-            for tool in self.routes.values()
-            if _asks_to_be_loaded(tool) or self._server(tool).always_loads(tool.original)
-        )
+        tools: list[Entry] = []
+        for name, section in self.sections.items():
+            server, asking = self.records[name].server, section.asking_to_be_loaded
+            if asking or server.spec.always_load:
+                tools += (
+                    tool
+                    for tool in section.entries
+                    if tool.exposed in asking or server.always_loads(tool.original)
+                )
+        return tuple(tools)
 
     def encoded(self, era: Era) -> Raw:
         return self._for_modern if era is Era.MODERN else self._for_legacy
 
     @cached_property
     def _for_modern(self) -> Raw:
-        return encode_entries(self.kind, self.routes.values(), Era.MODERN)
+        return self._join(Era.MODERN)
 
     @cached_property
     def _for_legacy(self) -> Raw:
-        return encode_entries(self.kind, self.routes.values(), Era.LEGACY)
+        return self._join(Era.LEGACY)
 
-    def _server(self, entry: Entry) -> CatalogServer:
-        return self._records[entry.server].server
+    def _join(self, era: Era) -> Raw:
+        parts = [section.encoded(era) for section in self.sections.values() if section.entries]
+        return Raw(b"[%b]" % b",".join(parts))
 
 
 def encode_entries(kind: Kind, entries: Iterable[Entry], era: Era) -> Raw:
-    key, items = kind.key.encode(), []
-    for entry in entries:
-        rest = (entry.body if era is Era.MODERN else entry.legacy_body)[1:]
-        comma = b"" if rest == b"}" else b","
-        items.append(b'{"%b":%b%b%b' % (key, msgspec.json.encode(entry.exposed), comma, rest))
-    return Raw(b"[%b]" % b",".join(items))
+    return Raw(b"[%b]" % encode_items(kind, entries, era))
 
 
-def _asks_to_be_loaded(tool: Entry) -> bool:
-    if ALWAYS_LOAD.encode() not in tool.body:
-        return False
-    meta = members(msgspec.json.decode(tool.body, type=Fields), "_meta")
-    return bool(read(meta, ALWAYS_LOAD, bool))
+def _without_clashes(
+    server: CatalogServer, section: Section, names: set[str], apps: set[str]
+) -> Section:
+    """Give other names and app URIs to the entries whose own are taken."""
+    routes: dict[str, Entry] = {}
+    for entry in section.entries:
+        if entry.app and entry.app in apps:
+            entry = _with_app(entry, entry.app, uris.alias(server.slug, entry.app))
+        clashes = 0
+        while entry.exposed in names or entry.exposed in routes:
+            clashes += 1
+            exposed = server.expose(section.kind, entry.original, clashes)
+            entry = attrs.evolve(entry, exposed=exposed)
+        routes[entry.exposed] = entry
+    return Section(section.kind, tuple(routes.values()))
 
 
 def _with_app(entry: Entry, old: str, new: str) -> Entry:

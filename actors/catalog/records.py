@@ -8,6 +8,7 @@ from actors.connection import ServerInfo
 
 from .entries import Entry
 from .kinds import Kind
+from .section import Section
 from .servers import CatalogServer
 
 
@@ -15,11 +16,15 @@ from .servers import CatalogServer
 class ServerList:
     """One server's list of one kind."""
 
-    entries: tuple[Entry, ...] = ()
+    section: Section
     # Whether the open link gave them, and no newer list is due. Entries that are not fresh stay
     # listed, so that a call can reconnect.
     fresh: bool = False
     awaited: bool = True  # Whether a list is on its way that a request should wait for.
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return self.section.entries
 
 
 @attrs.frozen(kw_only=True)

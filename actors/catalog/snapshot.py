@@ -91,8 +91,8 @@ class Snapshot:
 
     @cached_property
     def _apps(self) -> Mapping[str, str]:
-        tools = self.listings[Kind.TOOLS].routes.values()
-        return {tool.app: tool.server for tool in tools if tool.app}
+        sections = self.listings[Kind.TOOLS].sections
+        return {app: server for server, section in sections.items() for app in section.apps}
 
     @cached_property
     def _templates(self) -> list[tuple[Wildcard, str]]:

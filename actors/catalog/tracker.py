@@ -10,15 +10,16 @@ import trio
 
 from actors import errors
 from actors.connection import Connected, Connection, Disabled, LinkState, Pending, ServerInfo
-from actors.kernel import Busy, Scheduler, Stopped
+from actors.kernel import Scheduler, Stopped
 from transports.backoff import Backoff
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 
 from . import pins
-from .entries import Entry, make_entries, renamed
+from .entries import Entry, EntryMaker, renamed
 from .kinds import Kind
 from .pagination import fetch
 from .records import ServerList, ServerRecord
+from .section import Section
 from .servers import CatalogServer
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class _Fetcher:
 
     kind: Kind
     generation: int
+    maker: EntryMaker
     scope: trio.CancelScope | None = None  # Set while a fetch is under way.
     announced: bool = False  # Whether the server has said that the list changed.
     again: bool = False  # Whether it said so during the fetch.
@@ -71,7 +73,9 @@ class ServerTracker:
         observer: ListObserver,
     ) -> None:
         self.connection = connection
-        self.record = ServerRecord(server=server, lists=dict.fromkeys(Kind, ServerList()))
+        self.record = ServerRecord(
+            server=server, lists={kind: ServerList(Section(kind)) for kind in Kind}
+        )
         self._scheduler = scheduler
         self._observer = observer
         self._fetchers: dict[Kind, _Fetcher] = {}
@@ -106,7 +110,9 @@ class ServerTracker:
             self._stop_fetching(kind)
             self._set_flags(kind, fresh=False, awaited=False)
             if isinstance(state, Connected) and state.server_info.offers(kind.capability):
-                self._fetchers[kind] = _Fetcher(kind, state.generation)
+                self._fetchers[kind] = _Fetcher(
+                    kind, state.generation, EntryMaker(self.record.server, kind)
+                )
                 self._start(self._fetchers[kind])
             elif isinstance(state, Connected | Disabled):
                 self._set_entries(kind, ())
@@ -143,12 +149,12 @@ class ServerTracker:
             await trio.sleep(fetcher.delay)
             try:
                 items = await fetch(self.connection, fetcher.generation, kind)
-                entries = make_entries(self.record.server, kind, items)
+                entries = await fetcher.maker.entries_of(items)
                 withheld: tuple[Entry, ...] = ()
                 if kind is Kind.TOOLS and spec.pins:
                     entries, withheld = await trio.to_thread.run_sync(pins.screen, spec, entries)
                 report(_Fetched(entries, withheld=withheld))
-            except (Busy, Stopped):
+            except Stopped:
                 report(_Fetched(None))
             except RpcError as error:
                 text = spec.scrub(f"{kind.method} failed: {error}")
@@ -162,6 +168,9 @@ class ServerTracker:
         kind, entries = fetcher.kind, fetched.entries
         if self._fetchers.get(kind) is not fetcher:
             return  # Its link has since closed.
+        if fetcher.maker.server != (server := self.record.server):  # A reload has renamed it.
+            fetcher.maker = EntryMaker(server, kind)
+            entries = entries and renamed(server, kind, entries)
         fetcher.scope, fetcher.finished_at = None, trio.current_time()
         self._set_flags(kind, fresh=entries is not None, awaited=False)
         if kind is Kind.TOOLS:  # The other lists are optional, so a refusal is not reported.
@@ -202,14 +211,14 @@ class ServerTracker:
         before = self.record.lists[kind]
         if entries == before.entries:
             return False
-        self._set_list(kind, ServerList(entries, before.fresh, before.awaited))
+        self._set_list(kind, ServerList(Section(kind, entries), before.fresh, before.awaited))
         self._observer.entries_changed(kind)
         return True
 
     def _set_flags(self, kind: Kind, *, fresh: bool, awaited: bool) -> None:
         before = self.record.lists[kind]
         if (before.fresh, before.awaited) != (fresh, awaited):
-            self._set_list(kind, ServerList(before.entries, fresh, awaited))
+            self._set_list(kind, ServerList(before.section, fresh, awaited))
 
     def _set_list(self, kind: Kind, server_list: ServerList) -> None:
         self.record = attrs.evolve(self.record, lists={**self.record.lists, kind: server_list})

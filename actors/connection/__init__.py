@@ -13,7 +13,7 @@ from .lifecycle import (
     Pending,
     cause_of,
 )
-from .limits import ConnectionLimits
+from .limits import ConnectLimits
 from .messages import (
     Call,
     Cancel,
@@ -51,9 +51,9 @@ __all__ = [
     "Cause",
     "ChannelNotification",
     "ClientContext",
+    "ConnectLimits",
     "Connected",
     "Connection",
-    "ConnectionLimits",
     "ConnectionStatistics",
     "CredentialsChanged",
     "Disable",

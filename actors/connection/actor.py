@@ -7,6 +7,7 @@ import trio
 
 from actors import errors
 from actors.kernel import Actor, Handle, Mailbox, Published, keep_running
+from actors.quotas import Quotas
 from transports.jsonrpc import Notification, RpcError
 from transports.link import LinkClosed
 from transports.protocol import Era
@@ -22,7 +23,7 @@ from .lifecycle import (
     Trigger,
     cause_of,
 )
-from .limits import ConnectionLimits
+from .limits import ConnectLimits
 from .links import ServerLinks
 from .messages import (
     Call,
@@ -76,12 +77,15 @@ ConnectionMessage: TypeAlias = (
 
 
 class ConnectionActor(Actor[ConnectionMessage]):
+    messages_per_turn = 128  # What is queued beyond that holds up this server alone.
+
     def __init__(
         self,
         mailbox: Mailbox[ConnectionMessage],
         spec: ServerSpec,
         *,
-        limits: ConnectionLimits,
+        limits: ConnectLimits,
+        quotas: Quotas,
         statistics: Published[ConnectionStatistics],
         report: Callable[[Report], None],
         predecessor_gone: trio.Event | None,
@@ -89,7 +93,6 @@ class ConnectionActor(Actor[ConnectionMessage]):
     ) -> None:
         super().__init__(mailbox)
         self._spec = spec
-        self._limits = limits
         self._statistics = statistics
         self._report = report
         self._end = end
@@ -100,7 +103,10 @@ class ConnectionActor(Actor[ConnectionMessage]):
             scheduler=self._scheduler,
             metrics=self._metrics,
             report=report,
-            connect_limiter=limits.connect_limiter(remote=spec.remote),
+            mailbox=mailbox,
+            connect_limits=limits,
+            quotas=quotas,
+            memory=quotas.memory.share_of(spec.name),
             predecessor_gone=predecessor_gone,
         )
         self._links = ServerLinks(services)
@@ -122,8 +128,7 @@ class ConnectionActor(Actor[ConnectionMessage]):
             self._scheduler.call_later(_LAST_MESSAGES, self._end)
 
     def stopped(self, *, crashed: bool) -> None:
-        for slot in self._links:
-            slot.apply(LinkEvent(Trigger.CRASHED, _CRASH) if crashed else LinkEvent(Trigger.STOP))
+        self._links.stop(LinkEvent(Trigger.CRASHED, _CRASH) if crashed else LinkEvent(Trigger.STOP))
         self._publish()
 
     def handle(self, message: ConnectionMessage) -> None:
@@ -132,7 +137,7 @@ class ConnectionActor(Actor[ConnectionMessage]):
             case OwnCall():
                 self._send_own_request(message)
             case Call() | Subscribe():
-                links.submit(message, self._limits.calls_per_server.value)
+                links.submit(message)
             case Cancel():
                 links.cancel(message.request)
             case EnsureConnected():
@@ -166,7 +171,11 @@ class ConnectionActor(Actor[ConnectionMessage]):
 
     def _publish(self) -> None:
         state, published = self._links.main.state, self._statistics.value
-        changed = state is not published.state or self._metrics.calls != published.calls
+        changed = (
+            self._metrics.calls != published.calls
+            or state is not published.state
+            or published.responsive == bool(self._metrics.unresponsive)
+        )
         if changed and not isinstance(state, Closed):
             self._statistics.publish(self._metrics.statistics(state))
 
@@ -201,7 +210,8 @@ class Connection(Handle[ConnectionMessage]):
         self,
         spec: ServerSpec,
         *,
-        limits: ConnectionLimits,
+        limits: ConnectLimits,
+        quotas: Quotas,
         statistics: ConnectionStatistics,
         report: Callable[[Report], None],
         predecessor_gone: trio.Event | None,
@@ -210,6 +220,7 @@ class Connection(Handle[ConnectionMessage]):
         self.spec: Final = spec
         self.gone = trio.Event()  # Set once it has ended for good, and its links have closed.
         self._limits = limits
+        self._quotas = quotas
         self._statistics = Published(statistics)
         self._report = report
         self._predecessor_gone = predecessor_gone
@@ -229,9 +240,10 @@ class Connection(Handle[ConnectionMessage]):
             self.spec.name, cause.reason if cause else "the runtime stopped it"
         )
 
-    def retire(self) -> None:
-        """Have it finish the calls in progress, and end. It then reports nothing more."""
+    def retire(self, timeout: float) -> None:
+        """Give it this long to finish the calls in progress, and end. It reports nothing more."""
         self._retired = True
+        self._lifetime.deadline = trio.current_time() + timeout
         self.mailbox.post(Retire())
 
     async def supervise(self) -> None:
@@ -255,6 +267,7 @@ class Connection(Handle[ConnectionMessage]):
             self.mailbox,
             self.spec,
             limits=self._limits,
+            quotas=self._quotas,
             statistics=self._statistics,
             report=self._report_unless_retired,
             predecessor_gone=self._predecessor_gone,

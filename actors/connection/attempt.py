@@ -1,20 +1,26 @@
 """An attempt: the task that opens one link, shakes hands, reads from it and closes it."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Final, TypeAlias
 
 import attrs
 import trio
 
 from actors.kernel import leaves
+from transports.deadlines import sleep_past
 from transports.link import Incoming, Link, LinkClosed, Redial
 from transports.protocol import Era
 
 from .handshake import HTTP_PROBE_TIMEOUT, PROBE_TIMEOUT, Handshake, HandshakeRefused, ServerInfo
 from .lifecycle import Cause
 from .messages import Owner
+from .services import LinkServices
 from .spec import ServerSpec
+
+# A link that takes longer than this to open stops counting, so that others need not wait for it.
+SLOW_START: Final = 5.0
 
 
 @attrs.frozen
@@ -34,17 +40,23 @@ AttemptReport: TypeAlias = HandshakeDone | Incoming | AttemptEnded
 
 @attrs.define(eq=False, kw_only=True)
 class Attempt:
-    spec: ServerSpec
+    services: LinkServices
     owner: Owner | None
     pinned_era: Era | None
     likely_era: Era | None
     capabilities: Mapping[str, object]
-    connect_limiter: trio.CapacityLimiter
     gone: trio.Event = attrs.field(factory=trio.Event, init=False)
     _report: Callable[[AttemptReport], None] = attrs.field(init=False)
     _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
-    _connecting: bool = attrs.field(default=False, init=False)  # It holds a token of the limiter.
+    _keeping_time: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
+    _step: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)  # Of connecting.
+    _acquired: list[trio.CapacityLimiter] = attrs.field(factory=list, init=False)
+    _connected: bool = attrs.field(default=False, init=False)
     _ended: bool = attrs.field(default=False, init=False)
+
+    @property
+    def spec(self) -> ServerSpec:
+        return self.services.spec
 
     def abandon(self) -> None:
         self._scope.cancel()
@@ -59,33 +71,57 @@ class Attempt:
             if predecessor_gone is not None:
                 await predecessor_gone.wait()
             with self._scope:
-                await self.connect_limiter.acquire_on_behalf_of(self)
-                self._connecting = True
-                deadline = trio.current_time() + self.spec.connect_timeout
-                while not self._ended:
-                    await self._hold_link(deadline)
+                await self._acquire_limiters()
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._keep_time)
+                    while not self._ended:
+                        await self._hold_link()
+                    self._keeping_time.cancel()
         except* Exception as group:
             self._end(next(leaves(group)))
         finally:
-            self._release_limiter()
+            self._release_limiters()
             self.gone.set()
             del self._report  # It refers back to this attempt.
 
-    async def _hold_link(self, deadline: float) -> None:
-        with trio.fail_at(deadline) as opening:
+    async def _keep_time(self) -> None:
+        deadline = trio.current_time() + self.spec.connect_timeout
+        with self._keeping_time:
+            await trio.sleep(min(SLOW_START, self.spec.connect_timeout))
+            self._release_limiters()
+            await sleep_past(deadline)
+            self._step.cancel()
+
+    @contextmanager
+    def _within_connect_timeout(self) -> Iterator[None]:
+        """Raise TooSlowError when the time is up. Only the latest such block is cancelled."""
+        is_up = self._step.cancel_called
+        with trio.fail_at(-math.inf if is_up else math.inf) as self._step:
+            yield
+
+    async def _hold_link(self) -> None:
+        with self._within_connect_timeout():
             async with self.spec.open_link(self.owner) as link:
-                # From here on, trouble is reported before the link's slow clean-up, not after.
-                opening.deadline = math.inf
+                link.charge_to(self.services.memory)
                 try:
-                    with trio.fail_at(deadline):
+                    # From here on, trouble is reported before the link's slow clean-up, not after.
+                    with self._within_connect_timeout():
                         await self._shake_hands(link)
-                    while True:
-                        self._report(await link.receive())
+                    await self._read(link)
                 except (LinkClosed, HandshakeRefused, trio.TooSlowError) as error:
                     if isinstance(error, Redial) or self._exited_on_probe(error):
                         self.likely_era = Era.LEGACY
                     else:
                         self._end(error, link.stderr)
+                finally:
+                    link.charge_to(None)
+
+    async def _read(self, link: Link) -> None:
+        mailbox = self.services.mailbox
+        while True:
+            self._report(await link.receive())
+            while mailbox.is_long:  # The actor takes some each turn.
+                await trio.lowlevel.checkpoint()
 
     async def _shake_hands(self, link: Link) -> None:
         probe_timeout = PROBE_TIMEOUT
@@ -95,25 +131,32 @@ class Attempt:
         server_info = await handshake.run(
             pinned=self.pinned_era, likely=self.likely_era, probe_timeout=probe_timeout
         )
-        self._release_limiter()
+        self._connected = True
+        self._keeping_time.cancel()
+        self._release_limiters()
         self._report(HandshakeDone(link, server_info))
         for request in handshake.early_requests:
             self._report(request)
 
     def _exited_on_probe(self, error: Exception) -> bool:
         probed = self.pinned_era is None and self.likely_era is not Era.LEGACY
-        return probed and self._connecting and type(error) is LinkClosed
+        return probed and not self._connected and type(error) is LinkClosed
 
-    def _release_limiter(self) -> None:
-        if self._connecting:
-            self._connecting = False
-            self.connect_limiter.release_on_behalf_of(self)
+    async def _acquire_limiters(self) -> None:
+        principal = self.owner.principal if self.owner else None
+        for limiter in self.services.connect_limits.limiters(principal, remote=self.spec.remote):
+            await limiter.acquire_on_behalf_of(self)
+            self._acquired.append(limiter)
+
+    def _release_limiters(self) -> None:
+        while self._acquired:
+            self._acquired.pop().release_on_behalf_of(self)
 
     def _end(self, error: BaseException, stderr: str = "") -> None:
         if self._ended:
             return
         self._ended = True
-        self._release_limiter()
+        self._release_limiters()
         match error:
             case LinkClosed() | HandshakeRefused():
                 reason = str(error)

@@ -1,21 +1,42 @@
-"""The limits that all connections share, and that a reload can change."""
+"""The limits on how many links are opened at once. All connections share them."""
+
+from weakref import WeakValueDictionary
 
 import trio
 
-from actors.kernel import Published
+from actors.principal import Principal
 
 
-class ConnectionLimits:
-    def __init__(self, *, local_connects: int, remote_connects: int, calls_per_server: int) -> None:
-        self._local = trio.CapacityLimiter(local_connects)
-        self._remote = trio.CapacityLimiter(remote_connects)
-        self.calls_per_server = Published(calls_per_server)
+class _Limiters:
+    """Clients' own links have limiters of their own, so that they never hold up a shared link."""
 
-    def update(self, *, local_connects: int, remote_connects: int, calls_per_server: int) -> None:
-        self._local.total_tokens = local_connects
-        self._remote.total_tokens = remote_connects
-        self.calls_per_server.publish(calls_per_server)
+    def __init__(self) -> None:
+        self._shared, self._own = trio.CapacityLimiter(1), trio.CapacityLimiter(1)
+        self._of_principal: WeakValueDictionary[Principal, trio.CapacityLimiter]
+        self._of_principal = WeakValueDictionary()
 
-    def connect_limiter(self, *, remote: bool) -> trio.CapacityLimiter:
-        """Limits how many servers connect at once. A slow one holds only its own token."""
-        return self._remote if remote else self._local
+    def update(self, total: int) -> None:
+        self._shared.total_tokens = self._own.total_tokens = total
+
+    def for_link_of(self, principal: Principal | None) -> tuple[trio.CapacityLimiter, ...]:
+        if principal is None:
+            return (self._shared,)
+        share = self._of_principal.setdefault(principal, trio.CapacityLimiter(1))
+        share.total_tokens = max(self._own.total_tokens - 1, 1)  # One is left for the next.
+        return share, self._own
+
+
+class ConnectLimits:
+    def __init__(self, *, local: int, remote: int) -> None:
+        self._local, self._remote = _Limiters(), _Limiters()
+        self.update(local=local, remote=remote)
+
+    def update(self, *, local: int, remote: int) -> None:
+        self._local.update(local)
+        self._remote.update(remote)
+
+    def limiters(
+        self, principal: Principal | None, *, remote: bool
+    ) -> tuple[trio.CapacityLimiter, ...]:
+        """Return the limiters to acquire, in order, for a principal's link or a shared one."""
+        return (self._remote if remote else self._local).for_link_of(principal)

@@ -8,9 +8,11 @@ import trio
 
 from actors import errors
 from actors.kernel import Timer
+from actors.quotas import DESCRIPTORS_PER_LINK
 from transports.backoff import Backoff
 from transports.link import Unauthorized
 from transports.protocol import Era
+from transports.quota import Quota, Share
 
 from .attempt import AttemptEnded
 from .handshake import HandshakeRefused
@@ -47,6 +49,8 @@ class ServerLinks:
         # The catalog lists by the main link, and its state counts as the server's.
         self.main = LinkSlot(services, self, LinkKey(), None if outdated else spec.cached_era)
         self._others: dict[LinkKey, LinkSlot] = {}
+        self._own_links = Quota(MAX_OWN_LINKS)
+        self._taken: dict[LinkSlot, tuple[Share, Share]] = {}  # For each client's own link.
         self._ever_called = False
         self._legacy_failures = 0
         self._legacy_retry_at = -math.inf
@@ -61,14 +65,15 @@ class ServerLinks:
         found = [self._others[key] for key in keys if key in self._others]
         return found if owner else [self.main, *found]
 
-    def submit(self, request: Call | Subscribe, max_calls: int) -> None:
+    def submit(self, request: Call | Subscribe) -> None:
         self._ever_called = True
-        owner = request.owner
-        no_room = len(self._others) >= MAX_OWN_LINKS and not self.of_owner(owner)
-        if no_room or (slot := self.slot_for(request)).load >= max_calls:
-            request.reply.fail(errors.busy(f"Server {self._spec.name}"))
-        else:
-            slot.submit(request)
+        if self._spec.isolated and (owner := request.owner) and not self.of_owner(owner):
+            links, connections = self._shares_of(owner)
+            if not links.has_room():
+                return request.reply.fail(errors.share_used(f"the links to {self._spec.name}"))
+            if not connections.make_room(DESCRIPTORS_PER_LINK):
+                return request.reply.fail(errors.share_used(errors.CONNECTIONS))
+        self.slot_for(request).submit(request)
 
     def cancel(self, request: Call | Subscribe) -> None:
         for owner in {None, request.owner}:
@@ -97,8 +102,12 @@ class ServerLinks:
             slot = LinkSlot(self._services, self, key, main.likely_era, owner_context)
             self._others[key] = slot
             slot.apply(LinkEvent(Trigger.START))
-            if owner and not self._sweep_timer:
-                self._schedule_sweep()
+            if owner:
+                links, connections = self._taken[slot] = self._shares_of(owner)
+                links.add()
+                connections.add(DESCRIPTORS_PER_LINK)
+                if not self._sweep_timer:
+                    self._schedule_sweep()
         slot.mark_used()
         return slot
 
@@ -123,6 +132,21 @@ class ServerLinks:
             self._do_without_legacy_link(slot, ended.error)
         else:
             slot.link_ended(ended)
+
+    def stop(self, event: LinkEvent) -> None:
+        for slot in self:
+            slot.apply(event)
+            self._give_back(slot)
+
+    def _shares_of(self, owner: Owner) -> tuple[Share, Share]:
+        connections = self._services.quotas.connections
+        return self._own_links.share_of(owner.principal), connections.share_of(owner.principal)
+
+    def _give_back(self, slot: LinkSlot) -> None:
+        if slot in self._taken:
+            links, connections = self._taken.pop(slot)
+            links.give_back()
+            connections.give_back(DESCRIPTORS_PER_LINK)
 
     def _wants_legacy_link(self, request: Call | Subscribe) -> bool:
         """Many tools of a server that speaks both eras work only in their caller's era."""
@@ -183,4 +207,5 @@ class ServerLinks:
 
     def _close(self, slot: LinkSlot) -> None:
         del self._others[slot.key]
+        self._give_back(slot)
         slot.apply(LinkEvent(Trigger.STOP))

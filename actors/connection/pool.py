@@ -6,9 +6,11 @@ from typing import Final
 import trio
 from msgspec.structs import replace
 
+from actors.quotas import Quotas
+
 from .actor import Connection
 from .lifecycle import Disabled, Idle, LinkState, Pending
-from .limits import ConnectionLimits
+from .limits import ConnectLimits
 from .messages import CountEarlierCalls, Report
 from .spec import ServerSpec
 from .statistics import ConnectionStatistics
@@ -24,11 +26,15 @@ class Pool:
     name = "pool"
     vital = True
 
-    def __init__(self, limits: ConnectionLimits, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self, limits: ConnectLimits, quotas: Quotas, report: Callable[[Report], None]
+    ) -> None:
         self._limits = limits
+        self._quotas = quotas
         self._report = report
         self._connections: dict[str, Connection] = {}
         self._handovers: dict[str, trio.Event] = {}  # Each is set when a successor may start.
+        self._retiring: dict[Connection, None] = {}  # An ordered set.
         self._nursery: trio.Nursery | None = None
 
     def get(self, name: str) -> Connection | None:
@@ -41,21 +47,28 @@ class Pool:
         """Iterate in the order of the config."""
         return iter(self._connections.values())
 
+    def removed(self) -> list[Connection]:
+        """Return one connection for each server that has left the config, and has yet to end."""
+        by_name = {each.spec.name: each for each in self._retiring}
+        return [each for name, each in by_name.items() if name not in self._connections]
+
     def would_keep(self, spec: ServerSpec) -> bool:
         """Whether `update` would leave this server's connection running."""
         known = self._connections.get(spec.name)
         return known is not None and known.spec == spec and not known.mailbox.closed
 
-    def update(self, specs: Iterable[ServerSpec]) -> None:
+    def update(self, specs: Iterable[ServerSpec], drain_timeout: float) -> None:
         """Start, keep or retire connections, so that there is one for each spec."""
         connections = {}
         for spec in specs:
             if self.would_keep(spec):
                 connections[spec.name] = self._connections[spec.name]
             else:
-                connections[spec.name] = self._replace(self._connections.get(spec.name), spec)
+                connections[spec.name] = self._replace(
+                    self._connections.get(spec.name), spec, drain_timeout
+                )
         for name in self._connections.keys() - connections.keys():
-            self._retire(self._connections[name])
+            self._retire(self._connections[name], drain_timeout)
         self._connections = connections
 
     async def run(self) -> None:
@@ -67,17 +80,22 @@ class Pool:
     def close(self) -> None:
         self._nursery = None
 
-    def _replace(self, old: Connection | None, spec: ServerSpec) -> Connection:
+    def _replace(
+        self, old: Connection | None, spec: ServerSpec, drain_timeout: float
+    ) -> Connection:
         statistics = ConnectionStatistics(_configured_state(spec))
         if old:
-            self._retire(old)
+            self._retire(old, drain_timeout)
             earlier = old.statistics()
-            statistics = replace(earlier, state=statistics.state, restarts=earlier.restarts + 1)
+            statistics = replace(
+                earlier, state=statistics.state, restarts=earlier.restarts + 1, responsive=True
+            )
             if self._nursery:
                 self._nursery.start_soon(self._pass_on_counts, old, earlier)
         connection = Connection(
             spec,
             limits=self._limits,
+            quotas=self._quotas,
             statistics=statistics,
             report=self._report,
             predecessor_gone=self._handovers.get(spec.name),
@@ -91,9 +109,10 @@ class Pool:
         if successor := self._connections.get(old.spec.name):
             successor.mailbox.post(CountEarlierCalls(when_replaced, old.statistics()))
 
-    def _retire(self, connection: Connection) -> None:
-        connection.retire()
+    def _retire(self, connection: Connection, drain_timeout: float) -> None:
+        connection.retire(drain_timeout)
         if self._nursery:
+            self._retiring[connection] = None
             name, done = connection.spec.name, trio.Event()
             self._nursery.start_soon(self._hand_over, connection, self._handovers.get(name), done)
             self._handovers[name] = done
@@ -108,6 +127,8 @@ class Pool:
         done.set()
         if self._handovers.get(connection.spec.name) is done:
             del self._handovers[connection.spec.name]
+        await connection.gone.wait()
+        del self._retiring[connection]
 
 
 def _configured_state(spec: ServerSpec) -> LinkState:

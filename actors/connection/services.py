@@ -1,12 +1,16 @@
 """What a connection gives each of its links."""
 
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import trio
 
-from actors.kernel import Scheduler
+from actors.kernel import Mailbox, Scheduler
+from actors.quotas import Quotas
+from transports.quota import Share
 
+from .limits import ConnectLimits
 from .messages import Report
 from .spec import ServerSpec
 from .statistics import CallMetrics
@@ -18,5 +22,8 @@ class LinkServices:
     scheduler: Scheduler
     metrics: CallMetrics
     report: Callable[[Report], None]
-    connect_limiter: trio.CapacityLimiter  # Shared with the other local, or remote, servers.
+    mailbox: Mailbox[Any]  # Only for readers to see whether it is long.
+    connect_limits: ConnectLimits
+    quotas: Quotas
+    memory: Share  # The server's own, for what its links are reading and writing.
     predecessor_gone: trio.Event | None  # Set once the connection that this one replaces has ended.

@@ -39,6 +39,7 @@ from transports.protocol import (
 from .envelope import wire_params
 from .handshake import ServerInfo, request_number
 from .in_flight import InFlightCall, InFlightCalls
+from .liveness import Liveness
 from .messages import (
     Call,
     ChannelNotification,
@@ -50,7 +51,8 @@ from .messages import (
 )
 from .server_requests import ServerRequests
 from .services import LinkServices
-from .subscriptions import LegacySubscriptions, ModernSubscriptions, Subscribers
+from .subscribers import Subscribers
+from .subscriptions import LegacySubscriptions, ModernSubscriptions
 
 _LIST_CHANGES: Final = {f"notifications/{each}/list_changed": each for each in LIST_FLAGS}
 # One count for all, so that no number comes again after a connection restarts.
@@ -67,6 +69,7 @@ class ServerSession:
         owner: Owner | None,
         subscribers: Subscribers,
         resend: Callable[[Call], bool],
+        replace_link: Callable[[float], None],
     ) -> None:
         """`resend` is offered each call that the server turned away, and says if it takes it."""
         self._services = services
@@ -81,11 +84,15 @@ class ServerSession:
         self.opened_at = self.used_at = trio.current_time()
         self.served = False  # Whether the server has answered a client's call.
         self.in_flight = InFlightCalls()
+        probe = partial(self.request, params={})
+        self.liveness = Liveness(
+            services, server_info, self.in_flight, probe=probe, replace_link=replace_link
+        )
         self._server_requests = ServerRequests(services, owner, self.in_flight, self.notify)
         self.subscriptions = (
             ModernSubscriptions(self, subscribers, services, server_info)
             if server_info.era is Era.MODERN
-            else LegacySubscriptions(self, subscribers)
+            else LegacySubscriptions(self, subscribers, services)
         )
 
     @property
@@ -98,8 +105,10 @@ class ServerSession:
 
     def send(self, call: Call) -> None:
         """Raises LinkClosed if the call could not be sent, and so has not run."""
-        if self._link.congested and call.is_from_client:
-            return call.reply.fail(errors.busy(f"Server {self._spec.name}"))
+        if call.is_from_client:
+            if self._link.congested:
+                return call.reply.fail(errors.busy(f"Server {self._spec.name}"))
+            self.liveness.sending_call()
         if call.client_context.log_level or self._log_level:
             self._lower_log_level(call.client_context)
         id, timeout = self.in_flight.next_id(), self._timeout(call)
@@ -140,10 +149,12 @@ class ServerSession:
 
     def cancel(self, call: Call, error: RpcError) -> None:
         if sent := self.in_flight.by_call.get(call):
-            self.notify(Notification(CANCELLED, pack({"requestId": sent.id})))
+            with suppress(LinkClosed):  # Even on a congested link: there is only one for each call.
+                self._link.send(Notification(CANCELLED, pack({"requestId": sent.id})))
             self._settle(sent, error, may_go_on=True)
 
     def close(self, reason: str) -> None:
+        self.liveness.close()
         self.subscriptions.close()
         self._server_requests.close()
         for sent in list(self.in_flight.by_id.values()):
@@ -165,9 +176,15 @@ class ServerSession:
                 self.notify(Failure(message.id, message.error))
             case Lost():
                 self._lost(message)
+                if not message.answered:
+                    return
             case Batch():
                 for item in message.items:
                     self.receive(item)
+                return
+            case _:
+                return  # Stray output, which another thread of a hung server may print.
+        self.liveness.heard()
 
     def _timeout(self, call: Call) -> float | None:
         if call.is_from_client:
@@ -211,6 +228,8 @@ class ServerSession:
         name, reason = self._spec.name, self._spec.scrub(lost.reason)
         if lost.delivery is Delivery.MAY_HAVE_RUN:
             self.cancel(sent.call, errors.interrupted(name, reason))
+        elif lost.delivery is Delivery.BUSY:
+            self._settle(sent, errors.server_busy(name, reason, lost.retry_after))
         elif lost.delivery is Delivery.TURNED_AWAY and self._resend(sent.call):
             self.in_flight.remove(sent, may_go_on=False)
         else:
@@ -221,6 +240,7 @@ class ServerSession:
     ) -> None:
         self.in_flight.remove(sent, may_go_on=may_go_on)
         if sent.call.is_from_client:
+            self.liveness.call_ended()
             self.used_at = now = trio.current_time()
             self._services.metrics.count_call(now - sent.sent_at, isinstance(answer, RpcError))
         if isinstance(answer, RpcError):

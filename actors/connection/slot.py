@@ -16,11 +16,11 @@ from transports.protocol import Era
 from . import lifecycle
 from .attempt import Attempt, AttemptEnded, AttemptReport, HandshakeDone
 from .envelope import session_capabilities
-from .lifecycle import Effect, LinkEvent, LinkState, Trigger
+from .lifecycle import Cause, Effect, LinkEvent, LinkState, Trigger
 from .messages import Call, ClientContext, EnsureConnected, Owner, Subscribe
 from .services import LinkServices
 from .session import ServerSession
-from .subscriptions import Subscribers
+from .subscribers import Subscribers
 
 # A link that lasts this long has proven itself, even if nobody called.
 STABLE_AFTER: Final = 10.0
@@ -60,7 +60,7 @@ class LinkSlot:
         self.key = key
         self.likely_era = likely_era
         self.session: ServerSession | None = None
-        self.subscribers = Subscribers()
+        self.subscribers = Subscribers(services.scheduler)
         self.owner_left = False
         self._state: LinkState = lifecycle.INITIAL
         self._attempt: Attempt | None = None
@@ -161,12 +161,11 @@ class LinkSlot:
     def _dial(self) -> None:
         spec, scheduler = self._services.spec, self._services.scheduler
         self._attempt = attempt = Attempt(
-            spec=spec,
+            services=self._services,
             owner=self.key.owner,
             pinned_era=self.key.era or spec.era,
             likely_era=self.likely_era,
             capabilities=session_capabilities(spec, self._owner_context),
-            connect_limiter=self._services.connect_limiter,
         )
         report = scheduler.via_mailbox(partial(self._attempt_reported, attempt))
         scheduler.spawn(attempt.run, report, self._last_attempt_gone)
@@ -191,10 +190,17 @@ class LinkSlot:
             owner=self.key.owner,
             subscribers=self.subscribers,
             resend=self._resend,
+            replace_link=self._replace_silent_link,
         )
         self.session.subscriptions.start()
         generation = self.session.generation
         self.apply(LinkEvent(Trigger.CONNECTED, None, done.server_info, generation))
+
+    def _replace_silent_link(self, seconds: float) -> None:
+        assert self.session
+        reason = f"it answered nothing for {seconds:.0f} s, not even a probe"
+        stderr = self._services.spec.scrub(self.session.stderr)
+        self.link_ended(AttemptEnded(Cause(reason, stderr=stderr), LinkClosed(reason)))
 
     def _resend(self, call: Call) -> bool:
         """Keep for the next link a call that surely did not run on this one, but only once."""

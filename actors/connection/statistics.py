@@ -21,6 +21,7 @@ class ConnectionStatistics(Struct, frozen=True):
     seconds: float = 0.0
     histogram: tuple[int, ...] = (0,) * len(BUCKETS)
     recent: tuple[float, ...] = ()  # The durations of the latest calls.
+    responsive: bool = True  # False while one of its links answers nothing.
 
     @property
     def recent_median(self) -> float | None:
@@ -32,6 +33,7 @@ class CallMetrics:
 
     def __init__(self, earlier: ConnectionStatistics) -> None:
         self.restarts = earlier.restarts
+        self.unresponsive: set[object] = set()  # One member for each link that answers nothing.
         self.calls = earlier.calls
         self._errors = earlier.errors
         self._seconds = earlier.seconds
@@ -65,4 +67,5 @@ class CallMetrics:
             self._seconds,
             tuple(self._histogram),
             tuple(self._recent),
+            responsive=not self.unresponsive,
         )

@@ -1,6 +1,9 @@
 """Subscriptions at a server. Many subscribers of one resource share one subscription there."""
 
+import logging
+from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Final, Protocol
 
 import outcome
@@ -13,10 +16,15 @@ from transports.jsonrpc import METHOD_NOT_FOUND, Fields, Notification, RpcError,
 from transports.protocol import LIST_FLAGS
 
 from .handshake import ServerInfo
-from .messages import Call, Recipient, ServerListChanged, ServerMessage, Subscribe
+from .messages import Call, Recipient, ServerListChanged, ServerMessage
 from .services import LinkServices
+from .subscribers import Subscribers
 
-_LISTEN_BACKOFF: Final = Backoff(first=0.5, longest=60.0)
+logger = logging.getLogger(__name__)
+
+URIS_PER_STREAM: Final = 200
+MAX_ASKING: Final = 16  # Over HTTP, each request takes a connection.
+_BACKOFF: Final = Backoff(first=0.5, longest=60.0)
 
 
 class Requester(Protocol):
@@ -33,82 +41,80 @@ class Requester(Protocol):
     def cancel(self, call: Call, error: RpcError) -> None: ...
 
 
-class Subscribers:
-    """The subscribers of each resource. They outlive a link, and the next one subscribes again."""
-
-    def __init__(self) -> None:
-        self.by_uri: dict[str, dict[Subscribe, None]] = {}
-
-    def add(self, subscriber: Subscribe) -> None:
-        self.by_uri.setdefault(subscriber.uri, {})[subscriber] = None
-
-    def remove(self, subscriber: Subscribe) -> bool:
-        """Return whether it was the last subscriber of its resource."""
-        if subscriber not in (subscribers := self.by_uri.get(subscriber.uri, {})):
-            return False
-        del subscribers[subscriber]
-        if not subscriber.reply.settled:
-            subscriber.reply.fail(errors.cancelled())
-        if not subscribers:
-            del self.by_uri[subscriber.uri]
-        return not subscribers
-
-    def confirm(self, uri: str, error: BaseException | None = None) -> None:
-        """Answer those who still wait to hear whether their subscription holds."""
-        for subscriber in [each for each in self.by_uri.get(uri, ()) if not each.reply.settled]:
-            if isinstance(error, Exception):
-                subscriber.reply.fail(error)
-                self.remove(subscriber)
-            else:
-                subscriber.reply.succeed(None)
-
-    def updated(self, notification: Notification) -> None:
-        uri = read(notification.params, "uri", str) or ""
-        # An update may name a part of what was subscribed to.
-        cuts = [n for n, character in enumerate(uri[:4096]) if character in "/#?"]
-        wholes = {uri, *(uri[:n] for n in cuts), *(uri[: n + 1] for n in cuts)}
-        for whole in wholes & self.by_uri.keys():
-            for subscriber in self.by_uri[whole]:
-                subscriber.recipient(notification)
-
-
 class LegacySubscriptions:
     """Sends one `resources/subscribe` for each resource. List changes need no subscription."""
 
-    def __init__(self, session: Requester, subscribers: Subscribers) -> None:
+    def __init__(
+        self, session: Requester, subscribers: Subscribers, services: LinkServices
+    ) -> None:
         self._session = session
         self._subscribers = subscribers
-        self._confirmed: dict[str, bool] = {}
+        self._services = services
+        self._held: set[str] = set()  # By the server.
+        self._asking: set[str] = set()
+        self._to_review: OrderedDict[str, None] = OrderedDict()
+        self._refused: set[str] = set()  # Held by an earlier link, and to be asked for again.
+        self._timer: Timer | None = None
+        self._failures = 0
+        self._closed = False
 
     def start(self) -> None:
-        for uri in list(self._subscribers.by_uri):
-            self.wanted(uri)
+        self._review(*self._subscribers.by_uri)
 
     def wanted(self, uri: str) -> None:
-        def settled(result: outcome.Maybe[Fields]) -> None:
-            error = result.error if isinstance(result, outcome.Error) else None
-            if error:
-                self._confirmed.pop(uri, None)
-            elif uri in self._confirmed:
-                self._confirmed[uri] = True
-            self._subscribers.confirm(uri, error)
-
-        if uri not in self._confirmed:
-            self._confirmed[uri] = False
-            self._session.request("resources/subscribe", pack({"uri": uri}), settled)
-        elif self._confirmed[uri]:
-            self._subscribers.confirm(uri)
+        self._review(uri)
 
     def unwanted(self, uri: str) -> None:
-        if self._confirmed.pop(uri, None) is not None:
-            self._session.request("resources/unsubscribe", pack({"uri": uri}))
+        self._review(uri)
 
     def close(self) -> None:
-        pass
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+
+    def _review(self, *uris: str) -> None:
+        """Have the server hold each of these if, and only if, it has subscribers."""
+        self._to_review.update(dict.fromkeys(uris))
+        while self._to_review and len(self._asking) < MAX_ASKING and not self._closed:
+            uri, _ = self._to_review.popitem(last=False)
+            is_wanted = uri in self._subscribers.by_uri
+            if uri in self._asking:
+                continue  # Its answer brings it back here.
+            if is_wanted and uri in self._held:
+                self._subscribers.confirm(uri)
+            elif is_wanted or uri in self._held:
+                self._held.discard(uri)
+                self._asking.add(uri)
+                method = "resources/subscribe" if is_wanted else "resources/unsubscribe"
+                settled = partial(self._settled, uri, is_wanted)
+                self._session.request(method, pack({"uri": uri}), settled)
+
+    def _settled(self, uri: str, subscribed: bool, result: outcome.Maybe[Fields]) -> None:
+        self._asking.remove(uri)
+        if subscribed and isinstance(result, outcome.Error):
+            self._subscribers.confirm(uri, result.error)
+            if uri in self._subscribers.by_uri and not self._closed:
+                self._ask_again_later(uri, result.error)
+            return self._review()
+        if subscribed:
+            self._held.add(uri)
+        self._review(uri)
+
+    def _ask_again_later(self, uri: str, error: BaseException) -> None:
+        self._refused.add(uri)
+        if not self._timer:
+            _warn_once(self._services, self._failures, error)
+            pause = _BACKOFF.pause(self._failures)
+            self._timer = self._services.scheduler.call_later(pause, self._ask_again)
+            self._failures += 1
+
+    def _ask_again(self) -> None:
+        refused, self._refused, self._timer = self._refused, set(), None
+        self._review(*refused)
 
 
 class ModernSubscriptions:
-    """Keeps one `subscriptions/listen` open. A change opens the next before closing this one."""
+    """Spreads the resources over streams, so that one more costs the same however many it has."""
 
     def __init__(
         self,
@@ -117,10 +123,54 @@ class ModernSubscriptions:
         services: LinkServices,
         server_info: ServerInfo,
     ) -> None:
+        self._subscribers = subscribers
+        self._new_stream = partial(_ListenStream, session, subscribers, services)
+        lists = [each for each in LIST_FLAGS if server_info.offers(each, "listChanged")]
+        self._streams = [self._new_stream(lists)]
+
+    def start(self) -> None:
+        for uri in self._subscribers.by_uri:
+            self._stream_with_room().uris.add(uri)
+        for stream in self._streams:
+            stream.start()
+
+    def wanted(self, uri: str) -> None:
+        (self._stream_of(uri) or self._stream_with_room()).wanted(uri)
+
+    def unwanted(self, uri: str) -> None:
+        if stream := self._stream_of(uri):
+            stream.start()
+
+    def close(self) -> None:
+        for stream in self._streams:
+            stream.close()
+
+    def _stream_of(self, uri: str) -> "_ListenStream | None":
+        return next((each for each in self._streams if uri in each.uris), None)
+
+    def _stream_with_room(self) -> "_ListenStream":
+        for stream in reversed(self._streams):
+            if len(stream.uris) < URIS_PER_STREAM:
+                return stream
+        self._streams.append(self._new_stream([]))
+        return self._streams[-1]
+
+
+class _ListenStream:
+    """Keeps one `subscriptions/listen` open. A change opens the next before closing this one."""
+
+    def __init__(
+        self,
+        session: Requester,
+        subscribers: Subscribers,
+        services: LinkServices,
+        lists: list[str],
+    ) -> None:
         self._services = services
         self._session = session
         self._subscribers = subscribers
-        self._lists = [each for each in LIST_FLAGS if server_info.offers(each, "listChanged")]
+        self._lists = lists
+        self.uris: set[str] = set()
         self._current: Call | None = None
         self._opening: Call | None = None
         self._asked: set[str] = set()
@@ -134,7 +184,8 @@ class ModernSubscriptions:
         if self._opening or self._closed:
             return  # Its acknowledgement will bring us back here.
         self._stop_timer()
-        self._asked = set(self._subscribers.by_uri)
+        self._forget_unwanted()
+        self._asked = set(self.uris)
         wanted: dict[str, object] = {LIST_FLAGS[each]: True for each in self._lists}
         if self._asked:
             wanted["resourceSubscriptions"] = sorted(self._asked)
@@ -148,6 +199,7 @@ class ModernSubscriptions:
         )
 
     def wanted(self, uri: str) -> None:
+        self.uris.add(uri)
         if uri in self._granted and uri in self._asked:
             self._subscribers.confirm(uri)
         else:
@@ -175,8 +227,12 @@ class ModernSubscriptions:
             self._missed = False
             for capability in self._lists:
                 self._services.report(ServerListChanged(self._services.spec.name, capability))
-        if self._asked != self._subscribers.by_uri.keys():
+        self._forget_unwanted()
+        if self._asked != self.uris:
             self.start()
+        elif self._asked - self._granted:  # An earlier stream had those.
+            _warn_once(self._services, self._failures, declined)
+            self._start_later()
 
     def _not_acknowledged(self) -> None:
         assert self._opening
@@ -192,22 +248,37 @@ class ModernSubscriptions:
         error = result.error if isinstance(result, outcome.Error) else errors.cancelled()
         if self._current and self._current.reply.settled:
             self._current, self._granted, self._missed = None, set(), True
-            if trio.current_time() - self._opened_at > _LISTEN_BACKOFF.longest:
+            if trio.current_time() - self._opened_at > _BACKOFF.longest:
                 self._failures = 0
         elif self._opening and self._opening.reply.settled:
             self._opening = None
-            for uri in list(self._subscribers.by_uri):
+            for uri in self.uris:
                 self._subscribers.confirm(uri, error)
         else:
             return
         if not self._opening:
             self._stop_timer()
             if not self._closed and getattr(error, "code", None) != METHOD_NOT_FOUND:
-                pause = _LISTEN_BACKOFF.pause(self._failures)
-                self._timer = self._services.scheduler.call_later(pause, self.start)
-                self._failures += 1
+                self._start_later()
+
+    def _forget_unwanted(self) -> None:
+        self.uris = {uri for uri in self.uris if uri in self._subscribers.by_uri}
+
+    def _start_later(self) -> None:
+        self._timer = self._services.scheduler.call_later(
+            _BACKOFF.pause(self._failures), self.start
+        )
+        self._failures += 1
 
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+
+def _warn_once(services: LinkServices, earlier_failures: int, error: BaseException) -> None:
+    if not earlier_failures:
+        reason = services.spec.scrub(str(error))
+        logger.warning(
+            "%s: a subscription is refused, and is tried again: %s", services.spec.name, reason
+        )

@@ -8,12 +8,12 @@ in either becomes that request's answer, and touches no other.
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVarTuple
+from typing import Any, Final, TypeAlias, TypeVarTuple
 
 import trio
 
 from actors import errors
-from actors.kernel import Busy, Scheduler, Stopped
+from actors.kernel import Scheduler, Stopped
 from transports.jsonrpc import RpcError, internal_error
 
 from .request import ClientRequest
@@ -26,6 +26,15 @@ Args = TypeVarTuple("Args")
 Waiting: TypeAlias = Coroutine[Any, Any, None]
 
 
+# About what the objects that track one request take.
+_OVERHEAD: Final = 4096
+
+
+def memory_for(size: int) -> int:
+    """Return what a request of this size counts for. It is held as received, and as sent on."""
+    return 2 * size + _OVERHEAD
+
+
 class ActiveRequests:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -35,12 +44,22 @@ class ActiveRequests:
     def __len__(self) -> int:
         return len(self._active)
 
-    def add(self, request: ClientRequest) -> None:
+    def admit(self, request: ClientRequest) -> None:
+        """Count a request in its principal's shares until it ends. Raises RpcError."""
+        shares = request.shares
+        if not shares.calls.take():
+            raise errors.share_used("`limits.calls`")
+        if not shares.memory.take(memory_for(request.size)):
+            shares.calls.give_back()
+            raise errors.share_used(errors.MEMORY)
         self._active.add(request)
-        request.when_ended(self.discard)
+        request.when_ended(self._ended)
 
     def discard(self, request: ClientRequest) -> None:
-        self._active.discard(request)
+        """Stop counting a request as a call. Its memory still counts."""
+        if request in self._active:
+            self._active.remove(request)
+            request.shares.calls.give_back()
         if self._waiters:
             self.wake_waiters()
 
@@ -53,6 +72,7 @@ class ActiveRequests:
         finally:
             if not request.status.has_ended:
                 self._active.add(request)
+                request.shares.calls.add()
 
     def wake_waiters(self) -> None:
         self._waiters.unpark_all()
@@ -81,6 +101,10 @@ class ActiveRequests:
         for request in list(self._active):
             request.answer(errors.busy("The endpoint"))
 
+    def _ended(self, request: ClientRequest) -> None:
+        request.shares.memory.give_back(memory_for(request.size))
+        self.discard(request)
+
 
 async def _finish(request: ClientRequest, waiting: Waiting, scope: trio.CancelScope) -> None:
     try:
@@ -94,7 +118,7 @@ def _as_rpc_error(error: Exception, request: ClientRequest) -> RpcError:
     if isinstance(error, RpcError):
         # Its traceback holds the request, which is about to hold it.
         return error.with_traceback(None)
-    if isinstance(error, Busy | Stopped):
+    if isinstance(error, Stopped):
         return errors.busy("The server")
     logger.error("A %s request failed", request.method[:100], exc_info=error)
     return internal_error()

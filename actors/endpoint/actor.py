@@ -1,28 +1,35 @@
 """The endpoint actor, which owns every client, session and unanswered request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Final, assert_never
 
+from actors import errors
 from actors.approvals import Approvals
 from actors.audit import AuditLog
 from actors.catalog import Catalog, CatalogChanged
 from actors.connection import ChannelNotification, Pool, SubscriptionsLost
 from actors.kernel import Actor, Mailbox, Published, Reply, Stopped
+from actors.principal import LOCAL
+from actors.quotas import Quotas, Shares
 from transports.protocol import LIST_FLAGS
 
 from .dispatcher import Dispatcher
+from .http.errors import HttpError
+from .http.fair_queue import FairQueue
 from .http.health import Health
 from .http.routes import Routes
 from .http.streamable import StreamableHttp
 from .link_sessions import LinkSessions
 from .messages import (
     AwaitAnswers,
+    BodyAnnounced,
     Drain,
     EndpointMessage,
     FromHttp,
     FromLink,
     HttpDisconnected,
+    Interrupt,
     LinkEnded,
     Reconfigure,
 )
@@ -34,6 +41,14 @@ from .settings import EndpointSettings
 TICK: Final = 5.0
 
 
+def _caller_of(message: FromHttp) -> Hashable:
+    """Return whose turn a request waits for. Without tokens, only sessions tell callers apart."""
+    shares = message.response.peer.shares
+    if isinstance(shares, Shares) and shares.principal is LOCAL:
+        return message.request.headers.get("mcp-session-id")
+    return shares
+
+
 class EndpointActor(Actor[EndpointMessage]):
     def __init__(
         self,
@@ -41,6 +56,7 @@ class EndpointActor(Actor[EndpointMessage]):
         settings: Published[EndpointSettings],
         *,
         pool: Pool,
+        quotas: Quotas,
         catalog: Catalog,
         approvals: Approvals,
         audit_log: AuditLog,
@@ -48,17 +64,27 @@ class EndpointActor(Actor[EndpointMessage]):
         super().__init__(mailbox)
         self._settings = settings
         self._parts = parts = make_parts(
-            self._scheduler, settings, pool, catalog, approvals, audit_log
+            self._scheduler, settings, pool, quotas, catalog, approvals, audit_log
         )
         handlers = method_handlers(parts, settings.value)
-        self._dispatcher = Dispatcher(parts.requests, parts.input_requests, settings, handlers)
-        self._links = LinkSessions(self._dispatcher, parts.clients, parts.notifier, settings)
-        self._http = StreamableHttp(self._dispatcher, parts.clients, settings)
+        self._dispatcher = Dispatcher(parts.requests, parts.input_requests, handlers)
+        self._links = LinkSessions(
+            self._scheduler, self._dispatcher, parts.clients, parts.notifier, settings
+        )
+        self._http = StreamableHttp(self._scheduler, self._dispatcher, parts.clients, settings)
         mailboxes = {each.name: each.mailbox for each in (catalog, approvals, audit_log)}
         health = Health(
-            catalog, pool, self._dispatcher, parts.forwarder, {"endpoint": mailbox, **mailboxes}
+            catalog,
+            pool,
+            quotas,
+            self._dispatcher,
+            parts.forwarder,
+            {"endpoint": mailbox, **mailboxes},
         )
-        self._routes = Routes(self._scheduler, self._http, health, parts.views, settings.value)
+        self._routes = Routes(
+            self._scheduler, self._http, health, parts.views, quotas, settings.value
+        )
+        self._http_queue = FairQueue(self._scheduler, self._handle_http)
 
     def started(self) -> None:
         self._scheduler.call_later(TICK, self._tick)
@@ -69,9 +95,11 @@ class EndpointActor(Actor[EndpointMessage]):
             case FromLink():
                 self._links.receive(message.sender, message.message)
             case FromHttp():
-                self._routes.handle(message.request, message.response)
+                self._http_queue.submit(_caller_of(message), message)
+            case BodyAnnounced():
+                self._routes.admit(message.head, message.size, message.response, message.reply)
             case HttpDisconnected():
-                self._http.disconnected(message.connection)
+                self._routes.disconnected(message.connection)
             case AwaitAnswers():
                 requests = self._links.requests_on(message.link)
                 self._reply_when(partial(parts.requests.have_ended, requests), message.reply)
@@ -89,23 +117,43 @@ class EndpointActor(Actor[EndpointMessage]):
             case Drain():
                 self._dispatcher.draining = True
                 self._reply_when(lambda: not parts.requests, message.reply)
+            case Interrupt():
+                self._answer_all()
+                message.reply.succeed(None)
             case _:
                 assert_never(message)
 
+    def turn_ended(self) -> None:
+        self._http_queue.turn_ended()
+
     def stopped(self, *, crashed: bool) -> None:
-        # Each step answers some requests, with what is true of them.
-        self._parts.notifier.stop()
-        self._parts.forwarder.stop()
-        self._parts.requests.stop()
+        self._answer_all()
         # No later run will know these clients, so what others keep for them must go.
         self._links.end_all()
         self._http.end_clients(lambda name: True)
         self._parts.lifetimes.end(lambda name: True)
+        self._parts.input_requests.stop()
+        self._parts.result_pages.stop()
+        self._routes.stop()
+
+    def _answer_all(self) -> None:
+        # Each step answers some requests, with what is true of them.
+        self._parts.notifier.stop()
+        self._parts.forwarder.stop()
+        self._parts.requests.stop()
+        for message in self._http_queue.take_all():
+            HttpError(503, errors.busy("The endpoint")).send(message.response)
+
+    def _handle_http(self, message: FromHttp) -> None:
+        self._routes.handle(message.request, message.response)
+        if (peer := message.response.peer).gone:  # Word of that may have overtaken the request.
+            self._routes.disconnected(peer)
 
     def _tick(self) -> None:
         parts, settings = self._parts, self._settings.value
         self._http.tick()
         parts.input_requests.expire()
+        parts.subscriptions.retry_failed()
         parts.result_pages.expire()
         parts.lifetimes.expire(settings.session_timeout, settings.max_sessions)
         self._scheduler.call_later(TICK, self._tick)

@@ -5,11 +5,15 @@ from typing import Final, Protocol
 import attrs
 
 from actors.connection import ClientContext, Connection, Owner
+from actors.kernel import Scheduler
 from actors.permissions import ClientLifetime
 from actors.principal import Principal
+from actors.quotas import Shares
 from transports.jsonrpc import Id, Notification, Request, Response
+from transports.protocol import LOG_MESSAGE
 
 from . import eras
+from .notification_relay import NotificationRelay
 
 MAX_UNDELIVERED: Final = 1000
 
@@ -31,6 +35,8 @@ class Cancellable(Protocol):
 @attrs.define(eq=False, kw_only=True)
 class Client:
     principal: Principal
+    shares: Shares
+    _scheduler: Scheduler
     owner: Owner = attrs.field(init=False)  # How connections know it.
     # The connections that hold a link for it alone. None if its links belong to its principal.
     isolated_on: set[Connection] | None
@@ -38,16 +44,26 @@ class Client:
     context: ClientContext | None = None  # Set by `initialize`.
     stream: Responder | None = None  # For messages that belong to no request.
     requests: dict[Id, Cancellable] = attrs.field(factory=dict)  # Whose responses it awaits.
+    batches: set[Cancellable] = attrs.field(factory=set)  # Whose requests have not all begun.
     _undelivered: dict[str, Notification] = attrs.field(factory=dict)
+    _logs: NotificationRelay | None = None
 
     def emit(self, message: Notification | Request) -> bool:
         return self.stream is not None and self.stream.emit(message)
 
     def relay(self, notification: Notification) -> None:
         """Pass on a server's notification outside any request, as only the legacy era allows."""
-        is_log = notification.method == "notifications/message"
-        if self.context and (not is_log or eras.wants_log(self.context, notification)):
+        if not self.context:
+            return
+        if notification.method != LOG_MESSAGE:
             self.emit(notification)
+        elif eras.wants_log(self.context, notification):
+            self._logs = self._logs or NotificationRelay(self._scheduler, self.emit)
+            self._logs.send(notification)
+
+    def emit_log(self, notification: Notification) -> bool:
+        """Send a log message that cannot go with its request, if the era has another way."""
+        return self.context is not None and self.emit(notification)
 
     def notify(self, topic: str, notification: Notification) -> None:
         """Send a notification. With no stream open, keep the latest of each topic for the next."""

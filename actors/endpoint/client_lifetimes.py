@@ -2,12 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import trio
 
 from actors.permissions import ClientLifetime
 from actors.principal import LOCAL
 from transports.jsonrpc import read
+from transports.quota import Quota, Share
 
 from .request import ClientRequest
 
@@ -19,28 +22,49 @@ def client_name(request: ClientRequest) -> str:
     return f"local:{(read(request.client_context.info, 'name', str) or '')[:100]}"
 
 
+class _Kept(NamedTuple):
+    lifetime: ClientLifetime
+    seen_at: float
+    share: Share
+
+
 class ClientLifetimes:
-    def __init__(self) -> None:
-        # By principal and client name, with the time of the last request. Longest idle first.
-        self._stateless: OrderedDict[tuple[str, str], tuple[ClientLifetime, float]] = OrderedDict()
+    """There is room for as many as for sessions, and they give way as sessions do."""
+
+    def __init__(self, room: int) -> None:
+        self._quota = Quota(room)
+        # By principal and client name. Longest idle first.
+        self._stateless: OrderedDict[tuple[str, str], _Kept] = OrderedDict()
 
     def of(self, request: ClientRequest) -> ClientLifetime:
         if request.client.lifetime:
             return request.client.lifetime
-        key = request.client.principal.name, client_name(request)
-        lifetime = self._stateless.pop(key)[0] if key in self._stateless else ClientLifetime()
-        self._stateless[key] = lifetime, trio.current_time()
+        principal = request.client.principal
+        if kept := self._stateless.pop(key := (principal.name, client_name(request)), None):
+            lifetime, _, share = kept
+        else:
+            lifetime, share = ClientLifetime(), self._quota.share_of(principal)
+            share.make_room()
+            share.add()
+        self._stateless[key] = _Kept(lifetime, trio.current_time(), share)
+        share.mark_idle(key, partial(self._end, key))
         return lifetime
 
     def end(self, is_chosen: Callable[[str], bool]) -> None:
         """End those whose principal's name is chosen."""
         for key in [key for key in self._stateless if is_chosen(key[0])]:
-            self._stateless.pop(key)[0].left.set()
+            self._end(key)
 
     def expire(self, timeout: float, room: int) -> None:
+        self._quota.total = room
         while self._stateless:
-            key, (lifetime, seen_at) = next(iter(self._stateless.items()))
-            if trio.current_time() - seen_at < timeout and len(self._stateless) <= room:
+            key, kept = next(iter(self._stateless.items()))
+            if trio.current_time() - kept.seen_at < timeout:
                 return
-            del self._stateless[key]
-            lifetime.left.set()
+            self._end(key)
+
+    def _end(self, key: tuple[str, str]) -> None:
+        lifetime, _, share = self._stateless.pop(key)
+        share.give_back()
+        share.mark_in_use(key)
+        lifetime.left.set()

@@ -15,6 +15,7 @@ from actors.connection import (
 from actors.kernel import Scheduler
 from actors.permissions import ClientLifetime
 from actors.principal import LOCAL, Principal
+from actors.quotas import Quotas
 from transports.jsonrpc import Notification, Response, read_id
 from transports.protocol import CANCELLED
 
@@ -29,11 +30,13 @@ class Clients:
     def __init__(
         self,
         scheduler: Scheduler,
+        quotas: Quotas,
         input_requests: InputRequests,
         subscriptions: Subscriptions,
         notifier: Notifier,
     ) -> None:
         self._scheduler = scheduler
+        self._quotas = quotas
         self._input_requests = input_requests
         self._subscriptions = subscriptions
         self._notifier = notifier
@@ -42,7 +45,12 @@ class Clients:
     def create(self, principal: Principal, context: ClientContext | None = None) -> Client:
         """Make the client of a link or of a legacy HTTP session."""
         client = Client(
-            principal=principal, isolated_on=set(), lifetime=ClientLifetime(), context=context
+            scheduler=self._scheduler,
+            principal=principal,
+            shares=self._quotas.shares_of(principal),
+            isolated_on=set(),
+            lifetime=ClientLifetime(),
+            context=context,
         )
         recipient = make_recipient(self._scheduler, partial(self._from_server, client))
         client.owner = Owner(principal, recipient)
@@ -58,7 +66,14 @@ class Clients:
             client = self.create(principal)
             client.lifetime = None
             return client
-        client = Client(principal=principal, isolated_on=None, lifetime=None)
+        shares = self._quotas.shares_of(principal)
+        client = Client(
+            scheduler=self._scheduler,
+            principal=principal,
+            shares=shares,
+            isolated_on=None,
+            lifetime=None,
+        )
         client.owner = self._principals.get(principal) or self.create(principal).owner
         self._principals[principal] = client.owner
         return client
@@ -77,8 +92,8 @@ class Clients:
 
     def end(self, client: Client, *, may_retry: bool = True) -> None:
         """Release all that is kept for a client. Parked requests stay if it `may_retry` them."""
-        for request in list(client.requests.values()):
-            request.cancel()
+        for each in [*client.batches, *client.requests.values()]:
+            each.cancel()
         if not may_retry:
             self._input_requests.cancel_parked(client)
         self._input_requests.forget(client)

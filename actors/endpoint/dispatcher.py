@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from actors import errors
-from actors.kernel import Published
 from transports.jsonrpc import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
@@ -19,7 +18,6 @@ from transports.protocol import TARGET_KEYS, Era
 from .active_requests import ActiveRequests, Waiting
 from .input_requests import InputRequests
 from .request import ClientRequest
-from .settings import EndpointSettings
 
 # A handler sees to it that the request is answered, or raises RpcError.
 MethodHandler: TypeAlias = Callable[[ClientRequest], Waiting | None]
@@ -31,12 +29,10 @@ class Dispatcher:
         self,
         requests: ActiveRequests,
         input_requests: InputRequests,
-        settings: Published[EndpointSettings],
         handlers: MethodTable,
     ) -> None:
         self._requests = requests
         self._input_requests = input_requests
-        self._settings = settings
         self.handlers = handlers
         self.draining = False  # Whether the runtime is stopping.
 
@@ -45,11 +41,8 @@ class Dispatcher:
             error = RpcError(INVALID_REQUEST, "A request with this id is still in progress.")
             return request.responder.finish(Failure(request.id, error))
         request.client.requests[request.id] = request
-        if len(self._requests) >= self._settings.value.max_calls:
-            return request.answer(errors.busy("The endpoint"))
         if self.draining and request.method in TARGET_KEYS and "requestState" not in request.params:
             return request.answer(errors.busy("The runtime is stopping, and"))
-        self._requests.add(request)
         self._requests.run(request, self._dispatch, request)
 
     def _dispatch(self, request: ClientRequest) -> Waiting | None:
@@ -67,4 +60,7 @@ class Dispatcher:
                 of_server = state.of_server
             without_ours = without(request.params, "requestState")
             request.params = without_ours | pack({"requestState": of_server})
+        # A retry that was resumed above has its room already, and a ping needs none.
+        if request.method != "ping":
+            self._requests.admit(request)
         return handler(request)

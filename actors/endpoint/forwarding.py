@@ -16,13 +16,16 @@ from actors.connection import (
     ServerSpec,
     Subscribe,
 )
-from actors.kernel import Busy, Reply, Scheduler, Stopped
+from actors.kernel import Reply, Scheduler, Stopped
+from actors.quotas import Quotas
 from transports.jsonrpc import Fields, Notification, RpcError, without
 from transports.protocol import PROGRESS
+from transports.quota import Share
 
 from . import eras
 from .client import Client
 from .input_requests import InputRequests
+from .notification_relay import NotificationRelay
 from .recipients import make_recipient
 from .request import ClientRequest
 
@@ -33,8 +36,6 @@ def offer(pool: Pool, server: str, message: Call | Subscribe, client: Client) ->
         raise errors.unavailable(server, "it was removed")
     try:
         connection.mailbox.offer(message)
-    except Busy:
-        raise errors.busy(f"Server {server}") from None
     except Stopped:
         raise connection.stopped_error() from None
     if connection.spec.isolated and client.isolated_on is not None:
@@ -52,6 +53,7 @@ class ForwardedRequest:
         self,
         scheduler: Scheduler,
         pool: Pool,
+        quotas: Quotas,
         input_requests: InputRequests,
         request: ClientRequest,
         server: str,
@@ -60,6 +62,7 @@ class ForwardedRequest:
     ) -> None:
         self._scheduler = scheduler
         self._pool = pool
+        self._quotas = quotas
         self._input_requests = input_requests
         self.request = request
         self.server = server
@@ -67,7 +70,9 @@ class ForwardedRequest:
         self._caller = caller
         self._owner = request.client.owner  # A retry may come on another connection.
         self._in_flight: tuple[Connection, Call] | None = None
+        self._taken: tuple[Share, ...] = ()  # One of each, while it is in flight.
         self._waiter: Callable[[], object] | None = None
+        self._relay: NotificationRelay | None = None
 
     @property
     def is_in_flight(self) -> bool:
@@ -91,7 +96,13 @@ class ForwardedRequest:
             caller=self._caller,
             reply=Reply(scheduler.via_mailbox(self._responded)),
         )
-        connection = offer(self._pool, self.server, call, request.client)
+        if known := self._pool.get(self.server):
+            self._take_room(known.spec)
+        try:
+            connection = offer(self._pool, self.server, call, request.client)
+        except RpcError:
+            self._give_back_room()
+            raise
         self.spec, self._in_flight = connection.spec, (connection, call)
 
     def on_response(self, action: Callable[[], object]) -> None:
@@ -105,12 +116,34 @@ class ForwardedRequest:
         if self._in_flight or self.request.status.has_ended:  # Else it is here already.
             await responded.wait()
 
-    def cancel(self) -> None:
+    def end(self) -> None:
+        """Send the client what was held back, and cancel what is still at the server."""
+        if self._relay:
+            self._relay.close()
         if self._in_flight:
+            self._give_back_room()
             (connection, call), self._in_flight, self._waiter = self._in_flight, None, None
             connection.mailbox.post(Cancel(call))
 
+    def _take_room(self, spec: ServerSpec) -> None:
+        shares = self.request.shares
+        if not (calls := self._quotas.calls_at(spec.name, shares)).take():
+            raise errors.share_used(f"`limits.calls_per_server` at {spec.name}")
+        if not spec.remote:
+            self._taken = (calls,)
+        elif shares.connections.take():  # Over HTTP, each request has a connection to itself.
+            self._taken = calls, shares.connections
+        else:
+            calls.give_back()
+            raise errors.share_used(errors.CONNECTIONS)
+
+    def _give_back_room(self) -> None:
+        for share in self._taken:
+            share.give_back()
+        self._taken = ()
+
     def _responded(self, result: outcome.Maybe[Fields]) -> None:
+        self._give_back_room()
         if isinstance(result, outcome.Value):
             self.response = result.value
         elif isinstance(result.error, RpcError):
@@ -126,16 +159,34 @@ class ForwardedRequest:
         if not isinstance(message, Notification):
             self._input_requests.receive(request, message)
         elif message.method == PROGRESS:
-            if token := request.meta.get("progressToken"):
-                params = message.params | {"progressToken": token}
-                request.emit(Notification(message.method, params))
-        elif eras.wants_log(request.client_context, message) and not request.emit(message):
-            request.client.relay(message)
+            if (token := request.meta.get("progressToken")) and not request.status.has_ended:
+                self._pass_on(
+                    Notification(message.method, message.params | {"progressToken": token})
+                )
+        elif eras.wants_log(request.client_context, message):
+            if request.status.has_ended:
+                request.client.relay(message)
+            else:
+                self._pass_on(message)
+
+    def _pass_on(self, notification: Notification) -> None:
+        if not self._relay:
+            self._relay = NotificationRelay(self._scheduler, partial(_emit, self.request))
+        self._relay.send(notification)
+
+
+def _emit(request: ClientRequest, notification: Notification) -> bool:
+    # Past `request.emit`, because what was held back is sent as the request ends.
+    if request.is_awaited and request.responder.emit(notification):
+        return True
+    return notification.method != PROGRESS and request.client.emit_log(notification)
 
 
 class Forwarder:
-    def __init__(self, scheduler: Scheduler, pool: Pool, input_requests: InputRequests) -> None:
-        self._create = partial(ForwardedRequest, scheduler, pool, input_requests)
+    def __init__(
+        self, scheduler: Scheduler, pool: Pool, quotas: Quotas, input_requests: InputRequests
+    ) -> None:
+        self._create = partial(ForwardedRequest, scheduler, pool, quotas, input_requests)
         self._forwarded: dict[ClientRequest, ForwardedRequest] = {}
 
     def count_in_flight(self) -> int:
@@ -162,4 +213,4 @@ class Forwarder:
             request.answer(errors.interrupted(forwarded.server, "the runtime stopped"))
 
     def _request_ended(self, request: ClientRequest) -> None:
-        self._forwarded.pop(request).cancel()
+        self._forwarded.pop(request).end()

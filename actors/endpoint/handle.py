@@ -13,9 +13,12 @@ from actors.approvals import Approvals
 from actors.audit import AuditLog
 from actors.catalog import Catalog
 from actors.connection import Pool
-from actors.kernel import Busy, Handle, Published, Stopped
-from transports.http.listener import ClientConnection, HttpResponse, serve_http
+from actors.kernel import Handle, Published, Stopped
+from actors.principal import LOCAL
+from actors.quotas import Quotas
+from transports.http.listener import HttpServer, Listener
 from transports.http.parser import HttpRequest
+from transports.http.response import HttpPeer, HttpResponse
 from transports.jsonrpc import Request
 from transports.link import Link, LinkClosed
 
@@ -23,11 +26,13 @@ from .actor import EndpointActor
 from .http.errors import HttpError
 from .messages import (
     AwaitAnswers,
+    BodyAnnounced,
     Drain,
     EndpointMessage,
     FromHttp,
     FromLink,
     HttpDisconnected,
+    Interrupt,
     LinkClient,
     LinkEnded,
 )
@@ -35,7 +40,7 @@ from .settings import EndpointSettings
 
 # A client that closes its input, as a shell pipeline does, still gets answers for this long.
 CLOSING_GRACE: Final = 3.0
-_LAST_WRITES: Final = 0.05
+_LAST_WRITES: Final = 0.5
 
 
 class Endpoint(Handle[EndpointMessage]):
@@ -44,14 +49,23 @@ class Endpoint(Handle[EndpointMessage]):
         settings: EndpointSettings,
         *,
         pool: Pool,
+        quotas: Quotas,
         catalog: Catalog,
         approvals: Approvals,
         audit_log: AuditLog,
     ) -> None:
         super().__init__("endpoint")
         self._settings = Published(settings)
+        self._quotas = quotas
+        self._http_server = HttpServer(self, quotas.connections)
+        self._links: set[Link] = set()
         self._create = partial(
-            EndpointActor, pool=pool, catalog=catalog, approvals=approvals, audit_log=audit_log
+            EndpointActor,
+            pool=pool,
+            quotas=quotas,
+            catalog=catalog,
+            approvals=approvals,
+            audit_log=audit_log,
         )
 
     @property
@@ -64,36 +78,55 @@ class Endpoint(Handle[EndpointMessage]):
     async def serve_link(self, link: Link, *, native: bool = False) -> None:
         """Serve one client until it leaves."""
         sender = LinkClient(link, native)
+        link.charge_to(self._quotas.shares_of(LOCAL).memory)
+        self._links.add(link)
         try:
             with suppress(LinkClosed):
                 while True:
                     message = await link.receive()
-                    # No offer: a link gives one read a turn, and each turn empties the mailbox.
+                    # A link gives a few messages a turn, and each turn empties the mailbox.
                     self.mailbox.post(FromLink(sender, message))
                     if type(message) is Request and message.method == "initialize":
                         sender = attrs.evolve(sender, initialized_with=message.params)
             with trio.move_on_after(CLOSING_GRACE), suppress(Stopped):
                 await self.mailbox.tell(partial(AwaitAnswers, link)).wait()
         finally:
+            self._links.remove(link)
+            link.charge_to(None)
             self.mailbox.post(LinkEnded(link))
 
-    async def serve_http(self, listeners: Sequence[trio.abc.Listener[trio.abc.Stream]]) -> None:
+    async def serve_http(self, listeners: Sequence[Listener]) -> None:
         """Serve HTTP clients until cancelled."""
-        await serve_http(listeners, self)
+        await self._http_server.serve(listeners)
 
-    async def drain(self) -> None:
-        """Refuse new calls, and wait until those in progress have been answered."""
+    async def drain(self, timeout: float) -> None:
+        """Refuse new calls, and wait until those in progress are answered and the answers sent."""
         with suppress(Stopped):  # A crash answers them all.
-            await self.mailbox.tell(Drain).wait()
-        await trio.sleep(_LAST_WRITES)
+            with trio.move_on_after(timeout):
+                await self.mailbox.tell(Drain).wait()
+                await self._flush_output()
+            await self.mailbox.tell(Interrupt).wait()
+        with trio.move_on_after(_LAST_WRITES):
+            await self._flush_output()
 
-    # The HTTP listener calls these two.
+    async def _flush_output(self) -> None:
+        await self._http_server.flush()
+        for link in list(self._links):
+            await link.flush()
+
+    # The HTTP server calls these three.
+
+    async def admit(self, head: HttpRequest, size: int, response: HttpResponse) -> None:
+        try:
+            await self.mailbox.ask(partial(BodyAnnounced, head, size, response))
+        except Stopped:
+            HttpError(503, errors.busy("The endpoint")).send(response)
 
     def requested(self, request: HttpRequest, response: HttpResponse) -> None:
         try:
-            self.mailbox.offer(FromHttp(request, response))
-        except (Busy, Stopped):
+            self.mailbox.offer(FromHttp(request, response))  # Each connection sends one at a time.
+        except Stopped:
             HttpError(503, errors.busy("The endpoint")).send(response)
 
-    def disconnected(self, connection: ClientConnection) -> None:
-        self.mailbox.post(HttpDisconnected(connection))
+    def disconnected(self, peer: HttpPeer) -> None:
+        self.mailbox.post(HttpDisconnected(peer))

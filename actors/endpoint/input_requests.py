@@ -9,8 +9,9 @@ import math
 import secrets
 from collections.abc import Mapping
 from functools import partial
-from typing import Final, NamedTuple
+from typing import Final
 
+import attrs
 import outcome
 import trio
 
@@ -41,20 +42,20 @@ from transports.jsonrpc import (
 from transports.protocol import CANCELLED, TARGET_KEYS, Era
 
 from . import request_state
-from .active_requests import ActiveRequests
+from .active_requests import ActiveRequests, memory_for
 from .client import Client
 from .recipients import make_recipient
-from .request import ClientRequest, RequestStatus
-
-MAX_PARKED: Final = 10_000
+from .request import ClientRequest, RequestStatus, size_of_answer
 
 # One count for all, so that a late response matches nothing after the endpoint restarts.
 _keys: Final = (f"q{number}" for number in itertools.count(1))
 
 
-class _Parked(NamedTuple):
+@attrs.define
+class _Parked:
     request: ClientRequest
     expires: float
+    memory: int = 0  # What it holds once it has ended, and waits to be claimed.
 
 
 def can_answer(client: ClientContext, method: str, params: Fields) -> bool:
@@ -137,7 +138,7 @@ class InputRequests:
         """Take a modern client's retry of a parked request. Raises RpcError."""
         if key not in self._parked:
             raise request_state.invalid_state()
-        request = self._parked.pop(key).request
+        request = self._unpark(key)
         request.resume(retry)
         responses = members(retry.params, "inputResponses")
         for name, input_request in self._unanswered(request).items():
@@ -165,20 +166,24 @@ class InputRequests:
 
     def cancel_parked(self, client: Client) -> None:
         for key in [key for key, each in self._parked.items() if each.request.client is client]:
-            self._parked.pop(key).request.cancel()
+            self._unpark(key).cancel()
 
     def expire(self) -> None:
         now, parked = trio.current_time(), self._parked
         for key in list(itertools.takewhile(lambda each: parked[each].expires <= now, parked)):
-            parked.pop(key).request.cancel()
+            self._unpark(key).cancel()
+
+    def stop(self) -> None:
+        for key in list(self._parked):
+            self._unpark(key).cancel()
 
     def _check(self, request: ClientRequest, method: str, params: Fields) -> None:
         """Raise RpcError unless the client can be asked this now."""
         modern = request.client_context.era is Era.MODERN
         if request.status.has_ended:
             raise errors.cancelled()
-        if modern and len(self._parked) >= MAX_PARKED:
-            raise errors.busy("The endpoint")
+        if modern and not request.shares.parked.has_room():
+            raise errors.share_used("the requests that await its input")
         can_retry = request.method in TARGET_KEYS
         if not can_answer(request.client_context, method, params) or (modern and not can_retry):
             raise _unsupported(method)
@@ -223,10 +228,23 @@ class InputRequests:
         if wanted:
             key = secrets.token_urlsafe(16)
             self._parked[key] = _Parked(request, trio.current_time() + request_state.LIFETIME)
+            request.shares.parked.add()
+            request.when_ended(partial(self._ended_while_parked, key))
             state = self.sealer.seal(request_state.RequestState(parked=key), request)
             result = {"resultType": "input_required", "inputRequests": wanted}
             request.park(pack(result | {"requestState": state}))
             self._requests.wake_waiters()
+
+    def _ended_while_parked(self, key: str, request: ClientRequest) -> None:
+        if parked := self._parked.get(key):
+            parked.memory = memory_for(request.size) + size_of_answer(request.answered_with or {})
+            request.shares.memory.add(parked.memory)
+
+    def _unpark(self, key: str) -> ClientRequest:
+        parked = self._parked.pop(key)
+        parked.request.shares.parked.give_back()
+        parked.request.shares.memory.give_back(parked.memory)
+        return parked.request
 
 
 def _unsupported(method: str) -> RpcError:

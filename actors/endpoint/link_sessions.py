@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import attrs
 
 from actors.connection import ClientContext
-from actors.kernel import Published
+from actors.kernel import Published, Scheduler
 from actors.principal import LOCAL
 from transports.decoder import Batch, Unreadable
 from transports.jsonrpc import (
@@ -21,9 +21,10 @@ from transports.jsonrpc import (
     RpcError,
     internal_error,
     members,
+    size_of,
 )
 from transports.link import Incoming, Link, LinkClosed, Lost
-from transports.protocol import LATEST_LEGACY_VERSION
+from transports.protocol import LATEST_LEGACY_VERSION, LOG_MESSAGE, PROGRESS
 
 from . import eras
 from .batches import BatchResponder, check_batch
@@ -37,12 +38,20 @@ from .settings import EndpointSettings
 
 logger = logging.getLogger(__name__)
 
+_MAX_NOTIFICATION_BACKLOG: Final = 256 << 10
+
 
 @attrs.frozen
 class LinkResponder:
     link: Link
 
     def emit(self, message: Notification | Request, /) -> bool:
+        # Responses share this link, and must not queue behind what the client can do without.
+        if (
+            message.method in (PROGRESS, LOG_MESSAGE)
+            and self.link.backlog > _MAX_NOTIFICATION_BACKLOG
+        ):
+            return False
         return not self.link.congested and self._send(message)
 
     def finish(self, response: Response | list[Response] | None, /) -> None:
@@ -66,11 +75,13 @@ class LinkSession(NamedTuple):
 class LinkSessions:
     def __init__(
         self,
+        scheduler: Scheduler,
         dispatcher: Dispatcher,
         clients: Clients,
         notifier: Notifier,
         settings: Published[EndpointSettings],
     ) -> None:
+        self._scheduler = scheduler
         self._dispatcher = dispatcher
         self._clients = clients
         self._notifier = notifier
@@ -120,13 +131,16 @@ class LinkSessions:
             case Request():
                 meta = members(message.params, "_meta")
                 context = self._context_of(session, message, meta)
-                self._dispatcher.begin(ClientRequest(client, message, meta, context, responder))
+                size = size_of(message.params)
+                self._dispatcher.begin(
+                    ClientRequest(client, message, meta, context, responder, size)
+                )
             case Unreadable():
                 responder.finish(Failure(message.id, message.error))
             case Batch():
                 check_batch(client)
-                batch = BatchResponder(message, responder.emit, responder.finish)
-                batch.begin(client, self._clients, self._dispatcher)
+                batch = BatchResponder(message, 0, client, responder.emit, responder.finish)
+                batch.begin(self._scheduler, self._clients, self._dispatcher)
             case Lost():
                 pass
             case _:

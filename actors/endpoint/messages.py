@@ -8,8 +8,8 @@ from msgspec import Struct
 from actors.catalog import CatalogChanged
 from actors.connection import ChannelNotification, SubscriptionsLost
 from actors.kernel import Reply
-from transports.http.listener import ClientConnection, HttpResponse
 from transports.http.parser import HttpRequest
+from transports.http.response import HttpPeer, HttpResponse
 from transports.jsonrpc import Fields
 from transports.link import Incoming, Link
 
@@ -51,8 +51,18 @@ class FromHttp(Struct, frozen=True):
 
 
 @attrs.frozen
+class BodyAnnounced:
+    """The head of an HTTP request has come. Its body is left unread until the reply."""
+
+    head: HttpRequest
+    size: int
+    response: HttpResponse
+    reply: Reply[None]
+
+
+@attrs.frozen
 class HttpDisconnected:
-    connection: ClientConnection
+    connection: HttpPeer
 
 
 @attrs.frozen
@@ -68,9 +78,17 @@ class Drain:
     reply: Reply[None]
 
 
+@attrs.frozen
+class Interrupt:
+    """Answer every request that is still in progress, as the runtime is about to stop."""
+
+    reply: Reply[None]
+
+
 EndpointMessage: TypeAlias = (
     FromLink
     | FromHttp
+    | BodyAnnounced
     | AwaitAnswers
     | LinkEnded
     | HttpDisconnected
@@ -79,4 +97,5 @@ EndpointMessage: TypeAlias = (
     | SubscriptionsLost
     | Reconfigure
     | Drain
+    | Interrupt
 )

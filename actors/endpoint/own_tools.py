@@ -38,13 +38,19 @@ def listed_tools(settings: EndpointSettings, listing: Listing, era: Era) -> Raw:
     elif settings.max_result_chars:
         about = "Read on in a result that was too long to show whole."
         ours = [_definition(READ, about, read_only=True, uri={"type": "string"})]
+        if READ not in listing.routes:
+            return _joined(raw(ours), listing.encoded(era))
         theirs = listing.routes.values()
     else:
         return listing.encoded(era)
     taken = names(settings)
     theirs = [entry for entry in theirs if entry.exposed not in taken]
-    rest = bytes(encode_entries(Kind.TOOLS, theirs, era))[1:]
-    return Raw(bytes(raw(ours))[:-1] + (b"," if theirs else b"") + rest)
+    return _joined(raw(ours), encode_entries(Kind.TOOLS, theirs, era))
+
+
+def _joined(ours: Raw, theirs: Raw) -> Raw:
+    comma = b"" if len(theirs) == len(b"[]") else b","
+    return Raw(b"".join([memoryview(ours)[:-1], comma, memoryview(theirs)[1:]]))
 
 
 def _search_tools(listing: Listing) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from actors.audit import AuditLog
 from actors.catalog import Catalog
 from actors.connection import Pool
 from actors.kernel import Published, Scheduler
+from actors.quotas import Quotas
 
 from .active_requests import ActiveRequests
 from .client_lifetimes import ClientLifetimes
@@ -48,6 +49,7 @@ def make_parts(
     scheduler: Scheduler,
     settings: Published[EndpointSettings],
     pool: Pool,
+    quotas: Quotas,
     catalog: Catalog,
     approvals: Approvals,
     audit_log: AuditLog,
@@ -59,11 +61,11 @@ def make_parts(
     notifier = Notifier(scheduler, views)
     return EndpointParts(
         requests=requests,
-        clients=Clients(scheduler, input_requests, subscriptions, notifier),
-        lifetimes=ClientLifetimes(),
+        clients=Clients(scheduler, quotas, input_requests, subscriptions, notifier),
+        lifetimes=ClientLifetimes(settings.value.max_sessions),
         views=views,
         routing=Routing(catalog, pool, views),
-        forwarder=Forwarder(scheduler, pool, input_requests),
+        forwarder=Forwarder(scheduler, pool, quotas, input_requests),
         input_requests=input_requests,
         input_rounds=InputRounds(input_requests),
         subscriptions=subscriptions,

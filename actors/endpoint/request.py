@@ -17,7 +17,9 @@ import enum
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Final
 
+from actors import errors
 from actors.connection import ClientContext
 from transports.jsonrpc import (
     Failure,
@@ -28,12 +30,21 @@ from transports.jsonrpc import (
     RpcError,
     Success,
     internal_error,
+    size_of,
 )
+from transports.protocol import TARGET_KEYS
 
 from . import eras
 from .client import Client, Responder
 
 logger = logging.getLogger(__name__)
+
+# A smaller answer is always sent. A client that does not read those is served no further.
+_BIG_ANSWER: Final = 64 << 10
+
+
+def size_of_answer(answer: Fields | RpcError) -> int:
+    return size_of(answer.fields if isinstance(answer, RpcError) else answer)
 
 
 class RequestStatus(enum.Enum):
@@ -56,9 +67,12 @@ class ClientRequest:
         meta: Fields,
         client_context: ClientContext,
         responder: Responder,
+        size: int,
         headers: dict[str, str] | None = None,
     ) -> None:
         self.client = client
+        self.shares = client.shares
+        self.size = size  # In bytes, as it arrived.
         self.id = message.id
         self.method = message.method
         self.params = message.params
@@ -69,6 +83,11 @@ class ClientRequest:
         self.status = RequestStatus.OPEN
         self.answered_with: Fields | RpcError | None = None
         self._clean_ups: list[Callable[[ClientRequest], object]] = []
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the client is yet to be sent a response, which is still so during clean-ups."""
+        return self.client.requests.get(self.id) is self
 
     def when_ended(self, clean_up: Callable[["ClientRequest"], object]) -> None:
         """Have a function called once this is answered or cancelled, before the client hears."""
@@ -83,6 +102,11 @@ class ClientRequest:
     def answer(self, answer: Fields | RpcError) -> None:
         if self.status.has_ended:
             return
+        if (size := size_of_answer(answer)) > _BIG_ANSWER and not self.shares.memory.make_room(
+            size
+        ):
+            acted = self.method in TARGET_KEYS
+            answer = errors.result_dropped() if acted else errors.share_used(errors.MEMORY)
         self.answered_with = answer
         if self.status is RequestStatus.PARKED:
             self._end(RequestStatus.UNCLAIMED)

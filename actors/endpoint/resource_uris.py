@@ -39,6 +39,11 @@ class ResourceUris:
         )
         return ResourceRoute(server, uri) if server else None
 
+    def forget_hidden(self) -> None:
+        """Forget the links to servers that new rules have hidden."""
+        seen = self._visible().records
+        self._linked = OrderedDict(each for each in self._linked.items() if each[1] in seen)
+
     def rewrite_links(self, server: str, result: Fields) -> Fields:
         """Make each URI in the result of a tool or prompt lead back to this server."""
 

@@ -2,19 +2,23 @@
 
 import re
 import secrets
+import sys
 from collections import OrderedDict
+from functools import partial
 from typing import Final
 
 import attrs
 import trio
 
+from actors import errors
 from actors.permissions import ClientLifetime
-from transports.jsonrpc import Fields, members, pack, raw, read, without
+from transports.jsonrpc import Fields, members, pack, raw, read, size_of, without
+from transports.quota import Share
 
 PREFIX: Final = "mcp://result/"
 LIFETIME: Final = 900.0
-MAX_CHARACTERS: Final = 200_000_000
-MAX_KEPT: Final = 10_000
+# About what the objects that keep one result take.
+_OVERHEAD: Final = 1024
 GONE: Final = "This result has expired, or is not yours. Call the tool again."
 _ROOM_FOR_NOTE: Final = 300
 _PAGE = re.compile(r"mcp://result/(\w+)(?:\?offset=(\d{1,12}))?")
@@ -26,21 +30,33 @@ class _PagedResult:
     limit: int
     owner: ClientLifetime
     expires: float
+    memory: Share
+
+    @property
+    def size(self) -> int:
+        return sys.getsizeof(self.text) + _OVERHEAD
 
 
 class ResultPages:
     def __init__(self) -> None:
         self._kept: OrderedDict[str, _PagedResult] = OrderedDict()  # Oldest first.
-        self._characters = 0
 
     def shorten(
-        self, result: Fields, limit: int, owner: ClientLifetime, how: str, *, typed: bool
+        self,
+        result: Fields,
+        limit: int,
+        owner: ClientLifetime,
+        memory: Share,
+        how: str,
+        *,
+        typed: bool,
     ) -> Fields:
         """Replace a long result's text with its first page, and keep the rest.
 
         A `typed` result keeps its structured content, which a client checks against a schema.
+        Raises RpcError.
         """
-        if sum(map(len, result.values())) <= limit:
+        if size_of(result) <= limit:
             return result
         blocks = read(result, "content", list[Fields]) or []
         texts = [_text_of(block) for block in blocks]
@@ -52,9 +68,11 @@ class ResultPages:
         if len(text) <= limit:
             return result
         id = secrets.token_hex(16)
-        self._kept[id] = _PagedResult(text, limit, owner, trio.current_time() + LIFETIME)
-        self._characters += len(text)
-        self.expire()
+        kept = _PagedResult(text, limit, owner, trio.current_time() + LIFETIME, memory)
+        if not memory.take(kept.size):
+            raise errors.result_dropped()
+        self._kept[id] = kept
+        memory.mark_idle(id, partial(self._forget, id))  # It expires early if room is needed.
         preview, following = _page(id, text, 0, limit, how)
         link = {
             "type": "resource_link",
@@ -74,12 +92,18 @@ class ResultPages:
         return None
 
     def expire(self) -> None:
-        while self._kept:
-            oldest = next(iter(self._kept.values()))
-            crowded = self._characters > MAX_CHARACTERS or len(self._kept) > MAX_KEPT
-            if not crowded and oldest.expires > trio.current_time():
-                return
-            self._characters -= len(self._kept.popitem(last=False)[1].text)
+        now = trio.current_time()
+        while self._kept and self._kept[oldest := next(iter(self._kept))].expires <= now:
+            self._forget(oldest)
+
+    def stop(self) -> None:
+        for id in list(self._kept):
+            self._forget(id)
+
+    def _forget(self, id: str) -> None:
+        kept = self._kept.pop(id)
+        kept.memory.give_back(kept.size)
+        kept.memory.mark_in_use(id)
 
 
 def _text_of(block: Fields) -> str | None:

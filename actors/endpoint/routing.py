@@ -14,11 +14,12 @@ from actors import errors
 from actors.catalog import Catalog, Entry, Kind, Snapshot
 from actors.connection import Connected, EnsureConnected, Pool
 from actors.kernel import Stopped
+from actors.token_bucket import TokenBucket
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import RESOURCE_NOT_FOUND
 
 from .request import ClientRequest
-from .resource_uris import ResourceRoute
+from .resource_uris import ResourceRoute, ResourceUris
 from .views import View, Views
 
 # How long requests wait for servers that are still connecting.
@@ -32,6 +33,7 @@ class Routing:
         self._catalog = catalog
         self._pool = pool
         self._views = views
+        self._suggestions = TokenBucket(burst=10, per_second=2)  # Each takes milliseconds.
         self.reconfigured()
 
     def reconfigured(self) -> None:
@@ -52,16 +54,19 @@ class Routing:
 
     def lookup(self, view: View, kind: Kind, name: str) -> Entry | None:
         """Return a tool or prompt that can be used at once."""
-        entry = view.snapshot.listings[kind].routes.get(name)
+        entry = view.entry(kind, name)
         return entry if entry and not _pins_unchecked(self._catalog.snapshot, kind, entry) else None
 
-    def lookup_resources(self, view: View, uris: list[str]) -> dict[str, ResourceRoute] | None:
+    def lookup_resources(
+        self, request: ClientRequest, uris: list[str]
+    ) -> dict[str, ResourceRoute] | None:
         """Return the routes of those that exist, or None if that cannot be known yet."""
-        return _routes(view, uris) if _can_route(self._catalog.snapshot, view, uris) else None
+        known = self._uris_of(request)
+        return _routes(known, uris) if _can_route(self._catalog.snapshot, known, uris) else None
 
-    def lookup_resource(self, view: View, uri: str) -> ResourceRoute | None:
+    def lookup_resource(self, request: ClientRequest, uri: str) -> ResourceRoute | None:
         """Return a resource's route, if that is known at once."""
-        return (self.lookup_resources(view, [uri]) or {}).get(uri)
+        return (self.lookup_resources(request, [uri]) or {}).get(uri)
 
     def lookup_hidden(self, kind: Kind, name: str) -> Entry | None:
         """Return a tool or prompt, whatever the rules say of it."""
@@ -72,7 +77,7 @@ class Routing:
         view = self._view_of(request)
         if entry := self.lookup(view, kind, name):
             return entry
-        entry = view.snapshot.listings[kind].routes.get(name)
+        entry = view.entry(kind, name)
         server = entry.server if entry else self._catalog.snapshot.server_with_prefix_of(name)
 
         def is_settled(snapshot: Snapshot) -> bool:
@@ -89,8 +94,10 @@ class Routing:
         view = self._view_of(request)  # The rules may have changed meanwhile.
         if entry := self.lookup(view, kind, name):
             return entry
-        if entry := view.snapshot.listings[kind].routes.get(name):
+        if entry := view.entry(kind, name):
             raise errors.unavailable(entry.server, "its pinned tools cannot be checked")
+        if kind is Kind.TOOLS and view.has_many_unfiltered_tools():
+            await view.filter_tools()
         hint = self._hint(view, kind, name, server)
         raise errors.UnknownName(INVALID_PARAMS, f"Unknown {kind.member[:-1]}: {name[:200]}.{hint}")
 
@@ -106,13 +113,16 @@ class Routing:
         """Return the routes of those that can be found."""
 
         def is_settled(snapshot: Snapshot) -> bool:
-            return _can_route(snapshot, self._view_of(request), uris)
+            return _can_route(snapshot, self._uris_of(request), uris)
 
         await self.wait_until(is_settled, trio.current_time() + LISTING_WAIT)
-        return _routes(self._view_of(request), uris)
+        return _routes(self._uris_of(request), uris)
 
     def _view_of(self, request: ClientRequest) -> View:
         return self._views.of(request.client.principal)
+
+    def _uris_of(self, request: ClientRequest) -> ResourceUris:
+        return self._views.uris_of(request.client.principal)
 
     async def _ensure_connected(self, server: str | None) -> None:
         connection = self._pool.get(server) if server else None
@@ -131,6 +141,8 @@ class Routing:
             return " It is new or changed, and withheld until the user runs `runtime trust`."
         if not self._catalog.snapshot.is_listed(kind, server):
             return " Its server may still be connecting; try again shortly."
+        if not self._suggestions.take():
+            return ""
         routes = view.snapshot.listings[kind].routes
         if len(routes) > _MAX_NAMES_TO_SUGGEST_FROM:
             return ""
@@ -146,13 +158,13 @@ def required(request: ClientRequest, key: str, value: str | None) -> str:
     return value
 
 
-def _can_route(snapshot: Snapshot, view: View, uris: list[str]) -> bool:
+def _can_route(snapshot: Snapshot, known: ResourceUris, uris: list[str]) -> bool:
     listed = snapshot.is_listed(Kind.RESOURCES) and snapshot.is_listed(Kind.TEMPLATES)
-    return listed or all(map(view.uris.resolve, uris))
+    return listed or all(map(known.resolve, uris))
 
 
-def _routes(view: View, uris: list[str]) -> dict[str, ResourceRoute]:
-    return {uri: route for uri in uris if (route := view.uris.resolve(uri, guess=True))}
+def _routes(known: ResourceUris, uris: list[str]) -> dict[str, ResourceRoute]:
+    return {uri: route for uri in uris if (route := known.resolve(uri, guess=True))}
 
 
 def _pins_unchecked(snapshot: Snapshot, kind: Kind, entry: Entry) -> bool:

@@ -23,7 +23,6 @@ class EndpointSettings:
     allowed_origins: tuple[str, ...]
     max_sessions: int
     session_timeout: float
-    max_calls: int
     tls: bool
     search: bool
     max_result_chars: int | None

@@ -1,5 +1,6 @@
 """Clients' subscriptions to resources, each passed on to the connection of its server."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,6 +13,7 @@ import trio
 from actors import errors
 from actors.connection import Cancel, ClientContext, Connection, Pool, ServerMessage, Subscribe
 from actors.kernel import Reply, Scheduler
+from transports.backoff import Backoff
 from transports.jsonrpc import INVALID_PARAMS, Fields, Notification, RpcError, without
 
 from .client import Client
@@ -22,6 +24,9 @@ from .resource_uris import ResourceRoute
 from .views import Views
 
 MAX_SUBSCRIPTIONS: Final = 10_000
+# About what the objects of one subscription take, and how many copies of its URI they hold.
+_OVERHEAD, _COPIES = 3072, 4
+_RETRY_BACKOFF: Final = Backoff(first=1.0, longest=60.0)
 
 
 @attrs.define(eq=False)
@@ -34,6 +39,12 @@ class Subscription:
     settled: trio.Event = attrs.field(factory=trio.Event)  # Set once the server has responded.
     error: RpcError | None = None
     times_sent: int = 0
+    failures: int = 0  # In a row.
+    retry_at: float = 0.0
+
+    @property
+    def memory(self) -> int:
+        return _OVERHEAD + _COPIES * sys.getsizeof(self.uri)
 
 
 def check_count(count: int) -> None:
@@ -48,6 +59,7 @@ class Subscriptions:
         self._pool = pool
         self._views = views
         self._open: dict[Subscription, tuple[Connection, Subscribe]] = {}
+        self._failed: set[Subscription] = set()  # Their clients believe that they hold.
         self._of_session: dict[Client, dict[str, Subscription]] = {}
 
     def open(
@@ -59,12 +71,23 @@ class Subscriptions:
     ) -> Subscription:
         """Raises RpcError."""
         subscription = Subscription(request.client, request.client_context, uri, route, deliver)
+        shares = request.client.shares
+        if not shares.subscriptions.has_room():
+            raise errors.share_used("the subscriptions")
+        if not shares.memory.make_room(subscription.memory):
+            raise errors.share_used(errors.MEMORY)
         self._send(subscription)
+        shares.subscriptions.add()
+        shares.memory.add(subscription.memory)
         return subscription
 
     def close(self, subscription: Subscription) -> None:
-        connection, message = self._open.pop(subscription)
-        connection.mailbox.post(Cancel(message))
+        if subscription in self._open:
+            connection, message = self._open.pop(subscription)
+            connection.mailbox.post(Cancel(message))
+            self._failed.discard(subscription)
+            subscription.client.shares.subscriptions.give_back()
+            subscription.client.shares.memory.give_back(subscription.memory)
 
     # A legacy client's subscriptions belong to its session.
 
@@ -103,10 +126,16 @@ class Subscriptions:
         for subscription in [each for each in self._open if each.route.server == server]:
             self._send_again(subscription)
 
+    def retry_failed(self) -> None:
+        now = trio.current_time()
+        for subscription in [each for each in self._failed if each.retry_at <= now]:
+            self._send_again(subscription)
+
     def _send_again(self, subscription: Subscription) -> None:
         connection, message = self._open[subscription]
         connection.mailbox.post(Cancel(message))
-        with suppress(RpcError):
+        self._failed.discard(subscription)
+        with suppress(RpcError):  # It was removed or given up, and only a reload brings it back.
             self._send(subscription)
 
     def _send(self, subscription: Subscription) -> None:
@@ -117,7 +146,7 @@ class Subscriptions:
             recipient=make_recipient(self._scheduler, partial(self._updated, subscription)),
             owner=client.owner,
             client_context=subscription.context,
-            reply=Reply(via_mailbox(partial(_settle, subscription, subscription.times_sent))),
+            reply=Reply(via_mailbox(partial(self._settle, subscription, subscription.times_sent))),
         )
         connection = offer(self._pool, subscription.route.server, message, client)
         self._open[subscription] = connection, message
@@ -127,15 +156,26 @@ class Subscriptions:
         if isinstance(message, Notification) and subscription in self._open:
             params = without(message.params, "_meta")
             if subscription.uri != route.original:
-                params = view.uris.with_alias(route.server, params)
+                params = self._views.uris_of(subscription.client.principal).with_alias(
+                    route.server, params
+                )
             if view.sees(route.server):
                 subscription.deliver(params)
 
-
-def _settle(subscription: Subscription, times_sent: int, result: outcome.Maybe[None]) -> None:
-    if times_sent != subscription.times_sent:
-        return
-    if isinstance(result, outcome.Error):
-        error = result.error
-        subscription.error = error if isinstance(error, RpcError) else errors.cancelled()
-    subscription.settled.set()
+    def _settle(
+        self, subscription: Subscription, times_sent: int, result: outcome.Maybe[None]
+    ) -> None:
+        if times_sent != subscription.times_sent:
+            return
+        if isinstance(result, outcome.Error):
+            error = result.error
+            subscription.error = error if isinstance(error, RpcError) else errors.cancelled()
+            subscription.retry_at = trio.current_time() + _RETRY_BACKOFF.pause(
+                subscription.failures
+            )
+            subscription.failures += 1
+            if subscription in self._open:
+                self._failed.add(subscription)
+        else:
+            subscription.error, subscription.failures = None, 0
+        subscription.settled.set()

@@ -1,7 +1,7 @@
 """What every actor is made of. Nothing here knows of MCP."""
 
 from .actor import Actor, Handle
-from .mailbox import Busy, Mailbox, Stopped
+from .mailbox import Mailbox, Stopped
 from .published import Published
 from .reply import PendingReply, Reply
 from .scheduler import Scheduler, Timer
@@ -9,7 +9,6 @@ from .supervisor import Child, GaveUp, RestartPolicy, background, keep_running, 
 
 __all__ = [
     "Actor",
-    "Busy",
     "Child",
     "GaveUp",
     "Handle",

@@ -28,6 +28,8 @@ class Actor(abc.ABC, Generic[M]):
     A message that wants an answer carries a `Reply` in a field named `reply`.
     """
 
+    messages_per_turn: int | None = None  # None: all that are queued.
+
     def __init__(self, mailbox: Mailbox[M]) -> None:
         self._mailbox = mailbox
         untyped: Mailbox[Any] = mailbox  # The kernel adds messages of its own.
@@ -55,7 +57,7 @@ class Actor(abc.ABC, Generic[M]):
                     self.turn_ended()
                     message = None  # It may be large, and the next may be long in coming.
                     self._dispatch(message := await self._mailbox.receive())
-                    for message in self._mailbox.drain():
+                    for message in self._mailbox.drain(self.messages_per_turn):
                         self._dispatch(message)
             except BaseException as error:
                 # A child task that crashes cancels the nursery, and so arrives as Cancelled.
@@ -84,9 +86,9 @@ class Handle(abc.ABC, Generic[M]):
 
     vital = True
 
-    def __init__(self, name: str, *, capacity: int = 4096) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.mailbox: Mailbox[M] = Mailbox(capacity)
+        self.mailbox: Mailbox[M] = Mailbox()
 
     @abc.abstractmethod
     def create_actor(self) -> Actor[M]: ...

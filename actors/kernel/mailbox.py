@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 import trio
 
@@ -11,9 +11,7 @@ from .reply import PendingReply, Reply
 M = TypeVar("M")
 T = TypeVar("T")
 
-
-class Busy(Exception):
-    """There is no room for new work just now."""
+HIGH_WATERMARK: Final = 128
 
 
 class Stopped(Exception):
@@ -21,26 +19,28 @@ class Stopped(Exception):
 
 
 class Mailbox(Generic[M]):
-    """A queue that refuses new work when it is full, but never a reply or a cancellation.
+    """A queue that refuses nothing for lack of room, so that no sender can crowd out another.
 
-    The channel itself is unbounded, so that replies and cancellations are never refused. Each of
-    those stands for work that was admitted earlier, which is what bounds them.
+    What bounds it comes before it. New work has been admitted within its caller's share, replies
+    and cancellations stand for such work, and a task that reads from a peer waits while the
+    mailbox `is_long`.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self) -> None:
         self._sender, self._receiver = trio.open_memory_channel[M](math.inf)
-        self._capacity = capacity
         self._reader = trio.lowlevel.ParkingLot()
         self._asleep = False
         self.depth = 0
         self.closed = False
 
+    @property
+    def is_long(self) -> bool:
+        return self.depth >= HIGH_WATERMARK
+
     def offer(self, message: M) -> None:
-        """Submit new work. Raises Busy or Stopped."""
+        """Submit new work. Raises Stopped."""
         if self.closed:
             raise Stopped
-        if self.depth >= self._capacity:
-            raise Busy
         self.post(message)
 
     def post(self, message: M) -> None:
@@ -66,7 +66,7 @@ class Mailbox(Generic[M]):
             raise
 
     def tell(self, build: Callable[[Reply[T]], M]) -> PendingReply[T]:
-        """Post a request that is never refused for lack of room. Its reply may be Stopped."""
+        """Post a request, whose reply is waited for later. That reply may be Stopped."""
         pending = PendingReply[T]()
         if self.closed:
             pending.reply.fail(Stopped())
@@ -84,9 +84,9 @@ class Mailbox(Generic[M]):
         self.depth -= 1
         return self._receiver.receive_nowait()
 
-    def drain(self) -> Iterator[M]:
+    def drain(self, most: int | None = None) -> Iterator[M]:
         """Yield what is queued now. Messages posted meanwhile wait for the next turn."""
-        for _ in range(self.depth):
+        for _ in range(self.depth if most is None else min(self.depth, most)):
             self.depth -= 1
             yield self._receiver.receive_nowait()
 

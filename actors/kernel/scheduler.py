@@ -1,11 +1,14 @@
 """The scheduler, through which the parts of an actor start tasks and get called back."""
 
+import operator
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 import trio
 from msgspec import Struct
+
+from transports.deadlines import allow_for_lateness
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -27,7 +30,7 @@ class Timer:
         self._action: Callable[[], object] | None = action
 
     def advance_to(self, deadline: float) -> None:
-        self._sleep.deadline = min(self._sleep.deadline, deadline)
+        self._sleep.deadline = min(self._sleep.deadline, max(deadline, trio.current_time()))
 
     def cancel(self) -> None:
         self._action = None
@@ -37,6 +40,7 @@ class Timer:
         with self._sleep:
             await trio.sleep_forever()
         if self._action:
+            await allow_for_lateness(self._sleep.deadline)
             report(self)
 
     def _fire(self) -> None:
@@ -62,6 +66,10 @@ class Scheduler:
         timer = Timer(delay, action)
         self.spawn(timer._wait, self.via_mailbox(Timer._fire))
         return timer
+
+    def call_soon(self, action: Callable[[], object]) -> None:
+        """Call a function in a later turn, which is how long work goes on in steps."""
+        self._post_callback(operator.call, action)
 
     def via_mailbox(self, function: Callable[[T], object]) -> Callable[[T], None]:
         """Wrap one of the actor's functions, so that it can be handed to another actor.

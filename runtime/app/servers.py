@@ -127,7 +127,10 @@ def _dial(
     if isinstance(server.instance, Hosted):
         return server.instance.dial
     url = server.url.replace("{id}", quote(server.id, safe="")) if server.id else server.url
-    remote = Remote(url, server.headers, request_timeout=server.request_timeout)
+    patient = (server.call_timeout or 0) > server.request_timeout
+    remote = Remote(
+        url, server.headers, request_timeout=server.request_timeout, patient_calls=patient
+    )
     settings = DialSettings(
         command=Command([server.command, *server.args], _environment(server, config), server.cwd),
         launcher=launcher,

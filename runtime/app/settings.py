@@ -10,6 +10,7 @@ from actors.audit import AuditSettings
 from actors.endpoint import EndpointSettings, JwtSettings
 from actors.permissions import Decision, Policy, Workspace
 from actors.principal import LOCAL
+from actors.quotas import QuotaSettings
 from runtime.config import Config
 from runtime.config.permissions import rules_of
 from runtime.library.results import MAX_TEXT
@@ -45,7 +46,6 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
         allowed_origins=endpoint.allowed_origins,
         max_sessions=limits.sessions,
         session_timeout=limits.session_timeout,
-        max_calls=limits.calls,
         tls=endpoint.tls_cert is not None,
         search=endpoint.mode == "search",
         max_result_chars=endpoint.max_result_chars
@@ -59,9 +59,19 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
     )
 
 
-def connection_limits(config: Config) -> dict[str, int]:
-    keys = "local_connects", "remote_connects", "calls_per_server"
-    return {key: getattr(config.limits, key) for key in keys}
+def quota_settings(config: Config) -> QuotaSettings:
+    limits = config.limits
+    return QuotaSettings(
+        memory=limits.memory_mb << 20,
+        calls=limits.calls,
+        calls_per_server=limits.calls_per_server,
+        sessions=limits.sessions,
+        servers=len(config.servers),
+    )
+
+
+def connect_limits(config: Config) -> dict[str, int]:
+    return {"local": config.limits.local_connects, "remote": config.limits.remote_connects}
 
 
 def approval_settings(config: Config) -> ApprovalSettings:

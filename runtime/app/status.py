@@ -30,6 +30,7 @@ COLOURS: Final = {
     "connected": "green",
     "idle": "blue",
     "disabled": "dim",
+    "removed": "dim",
 }
 
 
@@ -50,6 +51,7 @@ class ServerStatus:
     calls: int = 0
     errors: int = 0
     latency_ms: float | None = None  # The median of the last 200 calls.
+    responsive: bool = True  # False while it has calls to answer, and answers nothing.
 
     @property
     def latency(self) -> str:
@@ -61,7 +63,8 @@ class ServerStatus:
             f"attempt {self.attempt} of {self.max_attempts}" if self.error and self.attempt else ""
         )
         withheld = f"{self.withheld} withheld until `runtime trust`" if self.withheld else ""
-        return "; ".join(filter(None, [self.error or self.protocol, retry, withheld]))
+        silent = "" if self.responsive else "not responsive"
+        return "; ".join(filter(None, [silent, self.error or self.protocol, retry, withheld]))
 
     @property
     def explanation(self) -> str:
@@ -85,7 +88,9 @@ def describe(name: str, state: LinkState) -> ServerStatus:
 
 def statuses(pool: Pool, catalog: Catalog) -> list[ServerStatus]:
     records = catalog.snapshot.records
-    return [_status(connection, records.get(connection.spec.name)) for connection in pool]
+    configured = [_status(connection, records.get(connection.spec.name)) for connection in pool]
+    removed = [attrs.evolve(_status(each, None), state="removed") for each in pool.removed()]
+    return configured + removed
 
 
 def _status(connection: Connection, record: ServerRecord | None) -> ServerStatus:
@@ -94,6 +99,7 @@ def _status(connection: Connection, record: ServerRecord | None) -> ServerStatus
     status = attrs.evolve(
         describe(connection.spec.name, statistics.state),
         restarts=statistics.restarts,
+        responsive=statistics.responsive,
         calls=statistics.calls,
         errors=statistics.errors,
         latency_ms=None if median is None else round(median * 1000, 2),

@@ -14,7 +14,7 @@ from actors.audit import AuditLog, ConfigureAudit, open_log
 from actors.catalog import Catalog, CatalogChanged, Kind, Listing, UpdateServers, disk_cache
 from actors.connection import (
     ChannelNotification,
-    ConnectionLimits,
+    ConnectLimits,
     Pool,
     Recipient,
     Report,
@@ -26,6 +26,7 @@ from actors.connection import (
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure, View
 from actors.kernel import Stopped, background, supervise
 from actors.principal import LOCAL
+from actors.quotas import Quotas
 from runtime import logs
 from runtime.config import Config, ConfigError
 from runtime.errors import Error
@@ -36,7 +37,13 @@ from transports.stdio import open_launcher
 from .credentials import ServerCredentials
 from .events import ChannelMessage, Events, ListChanged, ServerChanged
 from .server_specs import ServerSpecs
-from .settings import approval_settings, audit_settings, connection_limits, endpoint_settings
+from .settings import (
+    approval_settings,
+    audit_settings,
+    connect_limits,
+    endpoint_settings,
+    quota_settings,
+)
 from .status import ServerStatus, describe, statuses
 
 # Which servers are listed from the disk cache until they connect.
@@ -62,15 +69,17 @@ class Actors:
         self._use_cache = use_cache
         self._observe = observe
         self._applying = trio.Lock()
-        self._limits = ConnectionLimits(**connection_limits(config))
+        self._connect_limits = ConnectLimits(**connect_limits(config))
+        self.quotas = Quotas(quota_settings(config))
         self.events = Events()
-        self.pool = Pool(self._limits, self._connection_reported)
+        self.pool = Pool(self._connect_limits, self.quotas, self._connection_reported)
         self.catalog = Catalog(self.pool, self._catalog_changed)
         self.approvals = Approvals(self.pool, approval_settings(config))
         self.audit_log = AuditLog()
         self.endpoint = Endpoint(
             self._endpoint_settings(config),
             pool=self.pool,
+            quotas=self.quotas,
             catalog=self.catalog,
             approvals=self.approvals,
             audit_log=self.audit_log,
@@ -101,8 +110,10 @@ class Actors:
         settings = self._endpoint_settings(config)
         # From here to the last message nothing waits, so no call meets half of a config.
         self.config = config
-        self._limits.update(**connection_limits(config))
-        self.pool.update(attrs.evolve(spec, cached_era=eras.get(spec.name)) for spec in specs)
+        self._connect_limits.update(**connect_limits(config))
+        self.quotas.update(quota_settings(config))
+        specs = [attrs.evolve(spec, cached_era=eras.get(spec.name)) for spec in specs]
+        self.pool.update(specs, config.limits.drain_timeout)
         self.approvals.mailbox.post(ConfigureApprovals(approval_settings(config)))
         self.audit_log.mailbox.post(ConfigureAudit(audit_settings(config)))
         max_name_length = config.endpoint.max_name_length

@@ -71,7 +71,8 @@ def _table(servers: list[ServerStatus]) -> str:
     rows = [["SERVER", "STATE", "ERA", "TOOLS", "RESTARTS", "CALLS", "LATENCY", ""]]
     for each in servers:
         counts = map(str, (each.tools, each.restarts, each.calls))
-        cause = one_line(each.detail, 300) if each.error or each.withheld else ""
+        has_trouble = each.error or each.withheld or not each.responsive
+        cause = one_line(each.detail, 300) if has_trouble else ""
         rows.append(
             [one_line(each.name, 60), each.state, each.era or "-", *counts, each.latency, cause]
         )

@@ -43,6 +43,8 @@ logger = logging.getLogger(__name__)
 # Calls in flight hold more than the default 700 objects, and would be swept again and again.
 # Calls leave no cycles, so sweeps are rare, and must soon reach what a closed link has left.
 _GC_THRESHOLDS: Final = 3000, 1, 1
+# While a thread computes, the event loop waits this long after each of its system calls.
+_SWITCH_INTERVAL: Final = 0.0005
 DEFAULT_ADDRESS: Final = Address("127.0.0.1", DEFAULT_PORT)
 
 
@@ -160,6 +162,7 @@ class _Service:
             # What start-up made is here to stay, and the collector need not look at it again.
             gc.freeze()
             gc.set_threshold(*_GC_THRESHOLDS)
+            sys.setswitchinterval(_SWITCH_INTERVAL)
             yield actors
 
     async def _serve_until_terminated(
@@ -167,8 +170,7 @@ class _Service:
     ) -> None:
         async def drain() -> None:
             await self._terminated.wait()
-            with trio.move_on_after(actors.config.limits.drain_timeout):
-                await actors.endpoint.drain()
+            await actors.endpoint.drain(actors.config.limits.drain_timeout)
             nursery.cancel_scope.cancel()
 
         async with background() as nursery:

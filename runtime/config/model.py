@@ -141,6 +141,7 @@ class LimitsConfig:
     remote_connects: int = 20
     sessions: int = 2000
     session_timeout: float = 3600.0
+    memory_mb: int = 512
     calls: int = 10_000
     calls_per_server: int = 2000
     drain_timeout: float = 20.0

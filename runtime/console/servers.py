@@ -16,6 +16,7 @@ from .text import paragraph, plain
 
 _REFRESH = 1.0
 _LOG_LINES = 200
+_NOT_RESPONSIVE = "not responsive", "red"
 
 
 class Servers(Vertical):
@@ -62,9 +63,8 @@ class Servers(Vertical):
         self._table.clear()
         for each in servers:
             facts = each.era or "-", each.tools, each.calls, each.latency, each.restarts
-            self._table.add_row(
-                plain(each.name), plain(each.state, COLOURS[each.state]), *map(plain, facts)
-            )
+            state = (each.state, COLOURS[each.state]) if each.responsive else _NOT_RESPONSIVE
+            self._table.add_row(plain(each.name), plain(*state), *map(plain, facts))
         self._table.move_cursor(row=row)
 
     @work(group="reconnect")

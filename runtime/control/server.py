@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from actors.approvals import AddApprover, ApprovalAnswer, ApprovalRequest, Approver, RemoveApprover
-from actors.kernel import Busy, Stopped, background
+from actors.kernel import Stopped, background
 from runtime.app.events import Watcher
 from transports.decoder import decode
 from transports.jsonrpc import (
@@ -94,8 +94,8 @@ class _ControlSession:
     async def _perform(self, request: Request) -> Fields:
         try:
             return pack(await self._operations.perform(request.method, request.params))
-        except (Busy, Stopped):
-            reason = "The server is busy or was just replaced; try again."
+        except Stopped:
+            reason = "The server was just replaced; try again."
             raise RpcError(INTERNAL_ERROR, reason) from None
 
     async def _watch(self, task_status: trio.TaskStatus[None]) -> None:

@@ -406,7 +406,7 @@ async def _run_at_once(function, *args, **options):
 
 @asynccontextmanager
 async def open_rig(*servers, folder=None, expected_error=None, **sections):
-    """Fails if an unexpected error is logged, or if a test waits for what never comes."""
+    """Fails if an unexpected error is logged, a quota leaks, or a test waits in vain."""
     assert isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
     with tempfile.TemporaryDirectory() as scratch:
         folder = folder or Path(scratch)
@@ -423,3 +423,5 @@ async def open_rig(*servers, folder=None, expected_error=None, **sections):
                     async with open_actors(rig.config(), observe=rig.observe) as rig.actors:
                         yield rig
                 await settle()  # The clients hear the last answers.
+            held = {name: quota.used for name, quota in rig.actors.quotas.by_name().items()}
+            assert not any(held.values()), f"not given back: {held}"

@@ -50,13 +50,15 @@ async def test_the_windows_slide_and_a_slow_server_holds_only_its_own_slot(autoj
     assert sorted(each.dialled_at[0] for each in remote) == [0] * 20 + [1]
 
 
-async def test_the_connect_timeout_starts_with_the_slot(autojump_clock):
+async def test_the_connect_timeout_starts_with_the_slot_which_a_slow_server_gives_up(
+    autojump_clock,
+):
     servers = [FakeServer(name, start_delay=1000) for name in "ab"]
     async with open_rig(*servers, limits={"local_connects": 1}) as rig:
         tickets = [rig.call(server) for server in servers]
         for ticket in tickets:
             assert "did not connect within 30 s" in str(await ticket.error())
-    assert sorted(ticket.settled_at for ticket in tickets) == [30, 60]
+    assert sorted(ticket.settled_at for ticket in tickets) == [30, 35]
 
 
 async def test_a_failure_carries_its_cause_without_secrets(autojump_clock):
@@ -177,13 +179,13 @@ async def test_a_call_cancelled_while_it_waits_is_never_sent(autojump_clock):
 
 async def test_a_server_at_its_limit_is_busy_until_a_call_ends(autojump_clock):
     async with open_rig(server := FakeServer(), limits={"calls_per_server": 2}) as rig:
-        await rig.listed()
-        first, _, third = (rig.call(server, "hold") for _ in range(3))
-        assert (await third.error()).code == errors.BUSY
+        await (client := rig.client()).tool_names()
+        first, _, third = (client.send("tools/call", name="mcp__s__hold") for _ in range(3))
+        assert (await client.response(third))["error"]["code"] == errors.BUSY
         await settle()
         server.held[0].answer()
-        await first.result()
-        await rig.call(server).result()
+        await client.response(first)
+        assert "result" in await client.ask("tools/call", name=ECHO)
     assert len(server.held) == 2
 
 
@@ -211,13 +213,13 @@ async def test_a_server_that_has_stopped_reading_is_busy(autojump_clock, monkeyp
         assert (await tickets[3].error()).code == errors.BUSY
 
 
-async def test_past_200_own_links_only_a_client_that_has_one_is_served(autojump_clock):
+async def test_past_its_share_of_own_links_only_a_client_that_has_one_is_served(autojump_clock):
     async with open_rig(server := FakeServer(isolation="client")) as rig:
-        first, *others, last = (rig.client() for _ in range(201))
+        first, *others, last = (rig.client() for _ in range(191))
         for client in first, *others, first:
             assert "result" in await client.ask("tools/call", name=ECHO)
         assert (await last.ask("tools/call", name=ECHO))["error"]["code"] == errors.BUSY
-        assert len(server.peers) == 201  # With the main link.
+        assert len(server.peers) == 191  # With the main link.
         first.link.close()
         await settle()
         assert "result" in await last.ask("tools/call", name=ECHO)

@@ -4,12 +4,14 @@ import json
 import re
 
 import pytest
+import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp_types.methods import parse_server_result
 
 from actors.catalog import Kind, Listing, ServerList, ServerRecord, catalog_servers
-from actors.catalog.entries import make_entries
+from actors.catalog.entries import EntryMaker
+from actors.catalog.section import Section
 from tests.support.specs import spec_of
 from transports.jsonrpc import raw
 from transports.protocol import LATEST_LEGACY_VERSION, MODERN_VERSION, Era
@@ -23,8 +25,10 @@ def listing(lists, kind=Kind.TOOLS, max_length=50, **spec):
     sources = catalog_servers([spec_of(name, **spec) for name in lists], max_length)
     records = {}
     for name, server in sources.items():
-        entries = make_entries(server, kind, map(raw, lists[name]))
-        records[name] = ServerRecord(server=server, lists={kind: ServerList(entries)})
+        entries = trio.run(EntryMaker(server, kind).entries_of, map(raw, lists[name]))
+        records[name] = ServerRecord(
+            server=server, lists={kind: ServerList(Section(kind, entries))}
+        )
     return Listing(kind, records)
 
 

@@ -198,6 +198,7 @@ async def test_a_plain_call_has_no_task_even_with_auditing_and_paging(autojump_c
     sections = {"audit": {"path": "audit"}, "endpoint": {"max_result_chars": 1000}}
     async with open_rig(FakeServer(), **sections) as rig:
         await (client := rig.client()).tool_names()
+        await client.ask("tools/call", name=ECHO)  # The first starts the link's liveness timer.
         await trio.sleep(1)
         spawned = []
         trio.lowlevel.add_instrument(Spawns())
@@ -265,7 +266,7 @@ async def test_a_call_cancelled_as_its_server_is_listed_is_not_left_running(turn
 
 async def test_draining_refuses_new_calls_and_waits_for_old_ones_but_not_listeners(autojump_clock):
     async def drain():
-        await rig.endpoint.drain()
+        await rig.endpoint.drain(1000)
         drained.append(trio.current_time())
 
     async with open_rig(server := FakeServer()) as rig:

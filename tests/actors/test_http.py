@@ -13,17 +13,17 @@ from .http_rig import HttpClient
 from .rig import OPENING, FakeServer, open_rig, settle
 
 
-async def test_at_the_cap_only_a_session_idle_for_a_minute_makes_room(autojump_clock):
+async def test_at_the_cap_the_longest_idle_session_gives_way(autojump_clock):
     async with open_rig(limits={"sessions": 2}) as rig:
         http = HttpClient(rig)
         active, idle = await http.join(), await http.join()
-        await trio.sleep(59)
-        refusal = await http.post("initialize", OPENING)
-        assert (refusal.status, refusal.headers["retry-after"]) == (503, "1")
         await http.ping(active)
-        await trio.sleep(1)
         new = await http.join()
         assert [await http.ping(each) for each in (active, idle, new)] == [200, 404, 200]
+        for session in active, new:
+            await http.send("GET", mcp_session_id=session)
+        refusal = await http.post("initialize", OPENING)
+        assert (refusal.status, refusal.headers["retry-after"]) == (503, "1")
 
 
 async def test_a_session_expires_unless_it_is_used_or_has_a_stream_open(autojump_clock):

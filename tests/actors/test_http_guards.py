@@ -132,15 +132,6 @@ async def test_a_batch_of_notifications_is_accepted_and_a_later_revisions_refuse
         assert (await batch(http, PING, version="2025-06-18")).status == 400
 
 
-async def test_a_full_mailbox_is_a_503_that_costs_no_session(autojump_clock, monkeypatch):
-    async with open_rig() as rig:
-        session = await (http := HttpClient(rig)).join()
-        with monkeypatch.context() as patch:
-            patch.setattr(rig.endpoint.mailbox, "_capacity", 0)
-            assert await http.ping(session) == 503
-        assert await http.ping(session) == 200
-
-
 async def test_readiness_comes_with_the_tools_and_goes_with_the_drain(autojump_clock):
     async with open_rig(FakeServer(start_delay=1)) as rig:
         http = HttpClient(rig)
@@ -151,7 +142,7 @@ async def test_readiness_comes_with_the_tools_and_goes_with_the_drain(autojump_c
         assert await probes() == [200, 503]
         await rig.listed()
         assert await probes() == [200, 200]
-        await rig.endpoint.drain()
+        await rig.endpoint.drain(1000)
         assert await probes() == [200, 503]
 
 

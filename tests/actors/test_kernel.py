@@ -8,7 +8,6 @@ import trio
 
 from actors.kernel import (
     Actor,
-    Busy,
     GaveUp,
     Handle,
     Mailbox,
@@ -78,14 +77,11 @@ class SlowToStop:
         self.stopped_at[self.name] = trio.current_time()
 
 
-async def test_a_full_mailbox_refuses_new_work_but_not_reports(autojump_clock):
-    mailbox = Mailbox(2)
+async def test_a_closed_mailbox_refuses_new_work_and_drops_reports(autojump_clock):
+    mailbox = Mailbox()
     mailbox.offer(1)
-    mailbox.offer(2)
-    with pytest.raises(Busy):
-        mailbox.offer(3)
-    mailbox.post(4)
-    assert [await mailbox.receive(), *mailbox.drain()] == [1, 2, 4]
+    mailbox.post(2)
+    assert [await mailbox.receive(), *mailbox.drain()] == [1, 2]
     mailbox.offer(5)
     assert mailbox.close() == [5]
     with pytest.raises(Stopped):
@@ -95,7 +91,7 @@ async def test_a_full_mailbox_refuses_new_work_but_not_reports(autojump_clock):
 
 
 async def test_what_is_posted_while_draining_waits_for_the_next_turn(autojump_clock):
-    mailbox = Mailbox(2)
+    mailbox = Mailbox()
     mailbox.post(1)
     for message in mailbox.drain():
         mailbox.post(message + 1)
@@ -103,7 +99,7 @@ async def test_what_is_posted_while_draining_waits_for_the_next_turn(autojump_cl
 
 
 async def test_a_cancelled_ask_is_withdrawn_and_may_still_be_answered(autojump_clock):
-    mailbox = Mailbox(1)
+    mailbox = Mailbox()
     with trio.move_on_after(1):
         await mailbox.ask(lambda reply: Ask("x", reply), withdraw=lambda ask: ("withdraw", ask))
     ask, withdrawal = mailbox.drain()

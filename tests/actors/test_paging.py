@@ -3,7 +3,6 @@
 import pytest
 import trio
 
-from actors.endpoint import result_pages
 from transports.protocol import CLIENT_INFO, Era
 
 from .http_rig import HttpClient
@@ -62,10 +61,9 @@ async def test_a_big_result_can_be_read_for_fifteen_minutes(autojump_clock):
         assert not await can_read(client, uri)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_KEPT", 2), ("MAX_CHARACTERS", 2 * len(LONG))])
-async def test_past_a_limit_the_oldest_result_expires(autojump_clock, monkeypatch, limit, value):
-    monkeypatch.setattr(result_pages, limit, value)
-    async with open_rig(verbose(), endpoint=PAGED) as rig:
+async def test_when_memory_is_short_the_oldest_result_expires(autojump_clock):
+    server = verbose(content=[{"type": "text", "text": "x" * (3 << 20)}])
+    async with open_rig(server, endpoint=PAGED, limits={"memory_mb": 8}) as rig:
         client = rig.client()
         uris = [await link(client) for _ in range(3)]
         assert [await can_read(client, uri) for uri in uris] == [False, True, True]

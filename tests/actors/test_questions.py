@@ -3,9 +3,8 @@
 import pytest
 import trio
 
-from actors import errors
+from actors import errors, quotas
 from actors.connection import server_requests
-from actors.endpoint import input_requests
 from transports.jsonrpc import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
@@ -36,7 +35,7 @@ def questions(client):
 
 
 async def test_past_the_limit_of_parked_calls_a_question_is_busy(autojump_clock, monkeypatch):
-    monkeypatch.setattr(input_requests, "MAX_PARKED", 1)
+    monkeypatch.setattr(quotas, "MAX_PARKED", 1)
     async with open_rig(server := FakeServer(speaks=Era.LEGACY)) as rig:
         first = await hold(client := await join(rig, Era.MODERN))
         await ask(server, "x")

@@ -1,4 +1,4 @@
-"""Endless lists, names after a reload, and a server with no room for a call."""
+"""Endless lists, names after a reload, and a server that a reload removes."""
 
 import pytest
 
@@ -33,17 +33,6 @@ async def test_a_reload_renames_tools_without_asking_their_server(autojump_clock
         assert "error" in await client.ask("tools/call", name=before)
         await client.ask("tools/call", name=after)
         assert [each.params["name"] for each in server.asked("tools/call")] == [original]
-
-
-async def test_a_server_with_a_full_mailbox_is_busy_and_the_others_are_not(
-    autojump_clock, monkeypatch
-):
-    async with open_rig(FakeServer(), FakeServer("other")) as rig:
-        await (client := rig.client()).tool_names()
-        monkeypatch.setattr(rig.pool["s"].mailbox, "_capacity", 0)
-        error = (await client.ask("tools/call", name="mcp__s__echo"))["error"]
-        assert error["code"] == errors.BUSY and "Server s " in error["message"]
-        assert "result" in await client.ask("tools/call", name="mcp__other__echo")
 
 
 async def test_a_call_is_not_sent_again_to_a_server_that_a_reload_removed(autojump_clock):

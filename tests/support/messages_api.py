@@ -4,10 +4,11 @@ import json
 
 import trio
 
+from transports.http.connection import HttpHandler
 from transports.http.listener import serve_http
 
 
-class MessagesApi:
+class MessagesApi(HttpHandler):
     def __init__(self, tool, arguments):
         self._use = {"type": "tool_use", "id": "use_1", "name": tool, "input": arguments}
         self.requests = []

@@ -12,6 +12,7 @@ import trio
 import trio_websocket
 
 from tests.support.gateway import PUPPET, free_port, listening, until
+from transports.http.connection import HttpHandler
 from transports.http.listener import serve_http
 from transports.lines import LineSplitter
 
@@ -82,7 +83,7 @@ async def start_authority(gateway):
     return authority
 
 
-class Scripted:
+class Scripted(HttpHandler):
     """A legacy HTTP server with one tool. `on[what]` takes over a method, a verb or a path."""
 
     def __init__(self, **on):
@@ -119,9 +120,6 @@ class Scripted:
             response.send(200, reply(message, result))
         else:
             response.send(202 if message and "id" not in message else 405)
-
-    def disconnected(self, peer):
-        pass
 
 
 def reply(message, result):

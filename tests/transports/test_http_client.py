@@ -95,7 +95,7 @@ async def server(request, nursery, monkeypatch):
 
 async def post(client, **headers):
     async with await client.request("POST", headers, b"sent") as answer:
-        return answer.status, await answer.read(TIMEOUT)
+        return answer.status, await answer.read()
 
 
 @pytest.mark.parametrize("value", ["a\r\nb: c", "a\nb: c", "a\rb", "é"])
@@ -121,7 +121,12 @@ async def test_a_compressed_body_expands_in_bounded_pieces(server, size):
     body = gzip.compress(bytes(size)) + b"stray"
     server.responses, sizes = [response(body=body, content_encoding="gzip")], []
     async with server.client() as client, await client.request("GET", {}) as answer:
-        await answer.stream_to(lambda piece: sizes.append(len(piece)))
+
+        async def note(piece):
+            sizes.append(len(piece))
+            return 0
+
+        await answer.stream_to(note)
     assert sum(sizes) == size and max(sizes) <= MAX_PIECE_SIZE
 
 
@@ -254,7 +259,7 @@ async def test_a_response_that_stalls_times_out(mock_clock, server):
     async with server.client() as client, await client.request("GET", {}) as answer:
         mock_clock.autojump_threshold = 0
         with pytest.raises(ConnectionFailed, match="stopped halfway"):
-            await answer.read(TIMEOUT)
+            await answer.read()
 
 
 async def test_an_idle_connection_is_reused_until_it_expires(mock_clock, server):

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from tests.support.gateway import PATIENCE
 from tests.support.splitting import cuts, pieces
 from transports.decoder import MAX_MESSAGE_SIZE
-from transports.http.listener import IDLE_TIMEOUT, STALL_TIMEOUT, ClientConnection, serve_http
+from transports.http.connection import IDLE_TIMEOUT, STALL_TIMEOUT, ClientConnection, HttpHandler
+from transports.http.listener import serve_http
 from transports.http.parser import BadRequest, RequestParser
+from transports.http.shares import ConnectionShares
+from transports.quota import Quota
 
 UPGRADE = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
 
@@ -64,7 +67,7 @@ def test_what_is_refused(data, status):
     assert refusal.value.status == status
 
 
-class Echo:
+class Echo(HttpHandler):
     gone_at = None
 
     def requested(self, request, response):
@@ -75,11 +78,17 @@ class Echo:
         self.gone_at = trio.current_time()
 
 
+def connection(stream, handler):
+    shares = ConnectionShares.anonymous(Quota(1))
+    shares.connections.add()
+    return ClientConnection(stream, handler, shares)
+
+
 async def converse(*sent, handler=None):
     ours, theirs = trio.testing.memory_stream_pair()
     handler, peer_stream = handler or Echo(), theirs
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(ClientConnection(peer_stream, handler).serve)
+        nursery.start_soon(connection(peer_stream, handler).serve)
         for each in sent:
             if isinstance(each, bytes):
                 await ours.send_all(each)
@@ -249,12 +258,12 @@ async def test_a_client_that_reads_nothing_is_served_no_more(autojump_clock, pip
     class Big(Echo):
         def requested(self, request, response):
             response.send(200, bytes(5 << 20))
-            congested.append(response.congested)
+            congested.append(not response.has_room(0))
 
     congested, (ours, theirs) = [], trio.testing.lockstep_stream_pair()
     with trio.fail_after(2 * STALL_TIMEOUT):
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(ClientConnection(theirs, Big()).serve)
+            nursery.start_soon(connection(theirs, Big()).serve)
             for data in [post(b"") * 2] if pipelined else [post(b"")] * 2:
                 await ours.send_all(data)
                 await trio.sleep(1)
@@ -263,11 +272,12 @@ async def test_a_client_that_reads_nothing_is_served_no_more(autojump_clock, pip
 
 
 async def test_a_connection_over_the_limit_gets_503(nursery, monkeypatch):
-    monkeypatch.setattr("transports.http.listener.MAX_CONNECTIONS", 1)
+    monkeypatch.setattr("transports.http.listener._FEW_CONNECTIONS", 1)
     connect = await listen(nursery, Echo())
     async with await connect() as first:
-        await first.send_all(post(b"first"))
+        await first.send_all(post(b"first") + post(b"hold"))
         assert (await first.receive_some()).endswith(b"first")
+        await trio.testing.wait_all_tasks_blocked()
         async with await connect() as second:
             with trio.fail_after(PATIENCE):
                 assert (await second.receive_some()).startswith(b"HTTP/1.1 503")

@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Final
+from typing import Any, Final, Self
 
 import httpx
 import jwt
@@ -40,6 +40,15 @@ class JwtVerifier:
         self._fetching: trio.Event | None = None
         self._verified: OrderedDict[str, Mapping[str, Any]] = OrderedDict()
         self.trouble: str | None = None
+
+    def inherit_keys(self, earlier: Self) -> None:
+        """Start with the keys that an earlier verifier fetched, if their source is the same."""
+        if (earlier._issuer, earlier._jwks_url) == (self._issuer, self._jwks_url):
+            self._keys, self._tried_at, self.trouble = (
+                earlier._keys,
+                earlier._tried_at,
+                earlier.trouble,
+            )
 
     def claims(self, token: str) -> Mapping[str, Any] | None:
         """Return None if the token is not valid. Raises KeysNeeded."""

@@ -8,8 +8,10 @@ from urllib.parse import parse_qs, urlsplit
 import trio
 from mcp.client import oauth as sdk
 
-from ..http.listener import ClientConnection, HttpResponse, serve_http
+from ..http.connection import HttpHandler
+from ..http.listener import serve_http
 from ..http.parser import HttpRequest
+from ..http.response import HttpResponse
 from . import oauth, records
 from .settings import ProtectedResource
 from .token_store import TokenStore
@@ -70,7 +72,7 @@ async def set_account_token(url: str, token_store: TokenStore, token: str | None
         await token_store.store.compare_and_set(key, old, token, None)
 
 
-class _RedirectHandler:
+class _RedirectHandler(HttpHandler):
     """Receives the OAuth redirect, either from the browser or as an address that was pasted."""
 
     def __init__(self, origin: str, state: str) -> None:
@@ -84,9 +86,6 @@ class _RedirectHandler:
             return response.send(404)
         response.send(200, b"You can close this tab and return to the terminal.", "text/plain")
         self.arrive(f"{self._origin}{request.path}?{request.query}")
-
-    def disconnected(self, peer: ClientConnection) -> None:
-        pass
 
     def arrive(self, url: str | None) -> None:
         if url and not self.url:

@@ -1,5 +1,6 @@
 """The parser from a connection's bytes to HTTP/1.1 requests, with limits on their size."""
 
+import io
 from collections import deque
 from http import HTTPStatus
 from typing import Final
@@ -21,6 +22,7 @@ class HttpRequest(Struct, frozen=True):
     body: bytes
     keep_alive: bool
     can_chunk: bool
+    size: int  # Of the head and the body.
 
 
 class BadRequest(Exception):
@@ -43,10 +45,25 @@ class RequestParser:
     def _reset(self) -> None:
         self._url = b""
         self._headers: dict[str, str] = {}
-        self._body = bytearray()
+        self._body = io.BytesIO()  # It gives its bytes away without a copy.
         self._unparsed = 0  # Bytes fed since the last sign of progress.
         self._head_size = 0
-        self.in_body = False
+        self.in_request = self.in_body = False
+        self.declared_size: int | None = None  # Of the body.
+
+    @property
+    def size(self) -> int:
+        """How much of the unfinished request has been parsed."""
+        return self._head_size + self._body.tell()
+
+    @property
+    def missing(self) -> int:
+        """How much of the unfinished request's body is still to come, as far as is known."""
+        return self.declared_size - self._body.tell() if self.declared_size else 0
+
+    def head(self) -> HttpRequest:
+        """Returns the unfinished request without its body, as its connection's last."""
+        return self._request(b"", keep_alive=False)
 
     def feed(self, data: bytes) -> None:
         """Parses more bytes. Raises BadRequest, after which the parser cannot be used."""
@@ -80,8 +97,12 @@ class RequestParser:
         self._reset()
         return head + lines.encode("latin-1") + b"\r\n"
 
+    def on_message_begin(self) -> None:
+        self.in_request = True
+
     def on_url(self, url: bytes) -> None:
         self._url += url
+        self._head_size += len(url)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._head_size += len(name) + len(value)
@@ -93,37 +114,41 @@ class RequestParser:
 
     def on_headers_complete(self) -> None:
         self.in_body = True
-        if int(self._headers.get("content-length", "0").lstrip("0") or 0) > MAX_MESSAGE_SIZE:
-            raise _body_too_large()
+        if length := self._headers.get("content-length"):
+            self.declared_size = int(length.lstrip("0") or 0)
+            if self.declared_size > MAX_MESSAGE_SIZE:
+                raise _body_too_large()
         self.wants_continue = self._headers.get("expect", "").lower() == "100-continue"
 
     def on_body(self, data: bytes) -> None:
         self._unparsed = 0
-        self._body += data
-        if len(self._body) > MAX_MESSAGE_SIZE:
+        self._body.write(data)
+        if self._body.tell() > MAX_MESSAGE_SIZE:
             raise _body_too_large()
 
     def on_message_complete(self) -> None:
-        if self._parser.should_upgrade():
-            return
+        if not self._parser.should_upgrade():
+            body, keep_alive = self._body.getvalue(), self._parser.should_keep_alive()
+            self.requests.append(self._request(body, keep_alive=keep_alive))
+            self.wants_continue = False
+            self._reset()
+
+    def _request(self, body: bytes, *, keep_alive: bool) -> HttpRequest:
         try:
             url = httptools.parse_url(self._url)
         except httptools.HttpParserInvalidURLError:
             raise BadRequest(HTTPStatus.BAD_REQUEST, "Malformed request target.") from None
         can_chunk = self._parser.get_http_version() == "1.1"
-        self.requests.append(
-            HttpRequest(
-                self._parser.get_method().decode(),
-                (url.path or b"/").decode("latin-1"),
-                (url.query or b"").decode("latin-1"),
-                self._headers,
-                bytes(self._body),
-                keep_alive=can_chunk and self._parser.should_keep_alive(),
-                can_chunk=can_chunk,
-            )
+        return HttpRequest(
+            self._parser.get_method().decode(),
+            (url.path or b"/").decode("latin-1"),
+            (url.query or b"").decode("latin-1"),
+            self._headers,
+            body,
+            keep_alive=can_chunk and keep_alive,
+            can_chunk=can_chunk,
+            size=self._head_size + len(body),
         )
-        self.wants_continue = False
-        self._reset()
 
 
 def _head_too_large() -> BadRequest:

@@ -10,18 +10,26 @@ import trio
 from ..faults import link_failure, run_link_task
 from ..jsonrpc import Message, Request, Response
 from ..link import Delivery, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
-from .client import Forbidden, HttpClient
-from .connection import ConnectionFailed
+from ..protocol import CANCELLED, CLIENT_METHODS
+from ..quota import Share
+from .client import Forbidden, HttpClient, RemoteResponse
+from .connection import ConnectionFailed, NoDescriptors
+from .inbox import Inbox
 from .target import Remote
 
 MAX_ERRORS_IN_A_ROW: Final = 3
 _CONGESTED_AT: Final = 10_000
+BUSY_STATUSES: Final = 429, 503
+# Thousands of calls may be cancelled at once, and each POST takes a connection.
+_ONE_WAY_POSTS: Final = 16
 # When a link must end, the requests in flight get this long to receive their responses.
 _DRAIN_TIMEOUT: Final = 2.0
 _CLOSE_TIMEOUT: Final = 1.0
 # POSTs can overtake each other. Messages sent after one of these wait for it, for a limited time.
 _BARRIERS: Final = frozenset({"notifications/initialized", "logging/setLevel"})
 _BARRIER_WAIT: Final = 2.0
+# These follow each time-out, so a response to one must not reset the count of errors.
+_AFTER_SILENCE: Final = CANCELLED, "ping", "server/discover"
 
 Outgoing = Message | list[Response]
 
@@ -37,11 +45,14 @@ class HttpLink(Link):
         self._remote = remote
         self._nursery = nursery
         self._http = HttpClient(remote, self._start_task)
-        self._inbox_sender, self._inbox_receiver = trio.open_memory_channel[Incoming](math.inf)
+        self._inbox = Inbox()
+        self._deliver = self._inbox.deliver
+        self._one_way_posts = trio.Semaphore(_ONE_WAY_POSTS)
         self._end: LinkClosed | None = None
-        self._closed = False
         self._in_flight = 0
-        self._errors = 0
+        self._calls = 0  # The clients' requests among those in flight.
+        self._errors = 0  # In a row.
+        self._last_error: tuple[float, ConnectionFailed | None] = -math.inf, None
         self._reached = False
         self._barrier: trio.Event | None = None
 
@@ -87,29 +98,30 @@ class HttpLink(Link):
             self._barrier = passed
 
     async def receive(self) -> Incoming:
-        try:
-            return await self._inbox_receiver.receive()
-        except trio.EndOfChannel:
-            assert self._end
-            raise self._end from None
+        return await self._inbox.receive()
+
+    def charge_to(self, memory: Share | None) -> None:
+        self._http.memory = memory
 
     async def _send_in_order(
         self, message: Outgoing, barrier: trio.Event | None, passed: trio.Event | None
     ) -> None:
         """Posts a message once `barrier` is set, and sets `passed` afterwards."""
+        is_call, began = _is_call(message), trio.current_time()
+        self._calls += is_call
         try:
             if barrier is not None and not barrier.is_set():
                 with trio.move_on_after(_BARRIER_WAIT):
                     await barrier.wait()
-            await self._post(message)
+            if isinstance(message, Request):
+                await self._post(message)
+            else:
+                async with self._one_way_posts:
+                    await self._post(message)
         except ConnectionFailed as error:
             if self._reached:
-                self._report_lost(
-                    message,
-                    str(error),
-                    Delivery.MAY_HAVE_RUN if error.sent else Delivery.DID_NOT_RUN,
-                )
-            self._note_error(error)
+                self._report_lost(message, str(error), _delivery_after(error))
+            self._note_error(error, began)
         except (Forbidden, Unreachable) as error:
             if isinstance(error, Unreachable) and not self._reached:
                 self._close(error)
@@ -122,14 +134,23 @@ class HttpLink(Link):
             self._close(link_failure(error))
         finally:
             self._in_flight -= 1
+            self._calls -= is_call
+            self._close_if_failing()
             if passed is not None:
                 passed.set()
             if self._end and not self._in_flight:
                 self._close(self._end)
 
-    def _deliver(self, incoming: Incoming) -> None:
-        if not self._closed:
-            self._inbox_sender.send_nowait(incoming)
+    def _is_patient(self, message: Outgoing) -> bool:
+        return self._remote.patient_calls and _is_call(message)
+
+    def _report_status(self, message: Outgoing, response: RemoteResponse, reason: str) -> None:
+        """Reports a request whose HTTP response is no JSON-RPC response, or says "busy"."""
+        if isinstance(message, Request):
+            busy = response.status in BUSY_STATUSES
+            delivery = Delivery.BUSY if busy else Delivery.MAY_HAVE_RUN
+            retry_after = response.retry_after if busy else None
+            self._deliver(Lost(message.id, reason, delivery, retry_after, answered=True))
 
     def _report_lost(
         self, message: Outgoing, reason: str, delivery: Delivery = Delivery.MAY_HAVE_RUN
@@ -137,13 +158,24 @@ class HttpLink(Link):
         if isinstance(message, Request):
             self._deliver(Lost(message.id, reason, delivery))
 
-    def _note_response(self) -> None:
-        self._reached, self._errors = True, 0
+    def _note_response(self, to: Outgoing | None = None) -> None:
+        self._reached = True
+        if getattr(to, "method", None) not in _AFTER_SILENCE:
+            self._errors = 0
 
-    def _note_error(self, error: ConnectionFailed) -> None:
-        self._errors += 1
-        if not self._reached or self._errors >= MAX_ERRORS_IN_A_ROW:
-            self._close((LinkClosed if error.sent else Unreachable)(str(error)))
+    def _note_error(self, error: ConnectionFailed, began: float) -> None:
+        """Counts the error of a request that `began` after the last. Others share its cause."""
+        if not self._reached:
+            self._close(_end_after(error))
+        elif began >= self._last_error[0] and not isinstance(error, NoDescriptors):
+            self._errors += 1
+            self._last_error = trio.current_time(), error
+            self._close_if_failing()
+
+    def _close_if_failing(self) -> None:
+        """Calls on connections that work are left to finish, and a response resets the count."""
+        if self._errors >= MAX_ERRORS_IN_A_ROW and not self._calls and self._last_error[1]:
+            self._close(_end_after(self._last_error[1]))
 
     def _close_when_drained(self, end: LinkClosed) -> None:
         """Refuses new messages at once, and closes the link when those in flight have ended."""
@@ -157,5 +189,19 @@ class HttpLink(Link):
             self._start_task(close_soon)
 
     def _close(self, end: LinkClosed) -> None:
-        self._end, self._closed = self._end or end, True
-        self._inbox_sender.close()
+        self._end = self._end or end
+        self._inbox.close(self._end)
+
+
+def _is_call(message: Outgoing) -> bool:
+    return isinstance(message, Request) and message.method in CLIENT_METHODS
+
+
+def _delivery_after(error: ConnectionFailed) -> Delivery:
+    if isinstance(error, NoDescriptors):
+        return Delivery.BUSY
+    return Delivery.MAY_HAVE_RUN if error.sent else Delivery.DID_NOT_RUN
+
+
+def _end_after(error: ConnectionFailed) -> LinkClosed:
+    return (LinkClosed if error.sent else Unreachable)(str(error))

@@ -5,17 +5,24 @@ limits the time and the size of a response, and reuses idle connections. No requ
 another: if no connection is idle, it opens one.
 """
 
+import math
 import re
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Final
 
 import trio
 
+from ..deadlines import TimeLimit
 from ..decoder import Unreadable
 from ..lines import MessageBuffer
 from ..link import Unreachable
+from ..partial_message import PartialMessage
+from ..quota import Share
+from ..sockets import descriptor_limit
 from . import network
 from .compression import Decompressor, is_compressed
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
@@ -28,6 +35,9 @@ _MAX_REDIRECTS: Final = 5
 # Not 303, which says that the request has run, and is not to be sent anywhere else.
 _REDIRECTS: Final = 301, 302, 307, 308
 _HEADER_LINES = re.compile(r"(?:[!-9;-~]+: [\t -~]*\n)*")
+_SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
+# Idle connections to one server may take this part of the descriptors.
+_IDLE_FRACTION: Final = 1 / 32
 _PHRASES: Final = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -38,8 +48,9 @@ class Forbidden(Exception):
 class RemoteResponse:
     """A response whose body is yet to be read. Leaving its block frees the connection."""
 
-    def __init__(self, client: "HttpClient", connection: HttpConnection) -> None:
+    def __init__(self, client: "HttpClient", connection: HttpConnection, *, patient: bool) -> None:
         self._client = client
+        self._patient = patient
         self._connection = connection
         self.status, self.headers = connection.status, connection.headers
         self._decompressor = (
@@ -55,28 +66,56 @@ class RemoteResponse:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        if self._connection.finished and not self._client.closed:
+        if self._connection.finished and self._client.wants_idle:
             self._client.keep_idle(self._connection)
         else:
             await self._connection.aclose()
 
-    async def stream_to(self, sink: Callable[[bytes], object]) -> None:
-        """Passes each piece of the body to `sink` as it arrives."""
-        source = self._decompressor or self._connection
-        while chunk := await source.receive():
-            sink(chunk)
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that Retry-After asks for, whether it gives them or a date."""
+        text = self.headers.get("retry-after", "")
+        if _SECONDS.fullmatch(text):
+            return float(text) if "." in text else int(text)
+        from email.utils import mktime_tz, parsedate_tz
 
-    async def read(self, stall_timeout: float) -> bytes | Unreadable:
+        with suppress(ValueError, OverflowError):
+            if date := parsedate_tz(text):
+                return max(math.ceil(mktime_tz(date) - time.time()), 0)
+        return None
+
+    async def stream_to(self, sink: Callable[[bytes], Awaitable[int]]) -> None:
+        """Passes each piece of the body to `sink`, which returns how many bytes it still holds."""
+        source, held = self._decompressor or self._connection, 0
+        partial = PartialMessage(self._client.memory)
+        try:
+            while chunk := await source.receive():
+                await partial.resize(held + len(chunk))
+                held = await sink(chunk)
+                del chunk  # The next may be hours in coming.
+                await partial.resize(held)
+        finally:
+            partial.release()
+
+    async def read(self) -> bytes | Unreadable:
         """Returns the whole body, or Unreadable if it is over the size limit."""
-        source = self._decompressor or self._connection
         if self._connection.finished and not self._decompressor:  # It came with the head.
             return await self._connection.receive()
-        body = MessageBuffer()
-        with trio.move_on_after(stall_timeout) as stall:
-            while chunk := await source.receive():
-                body.add(chunk)
-                stall.relative_deadline = stall_timeout
-            return body.take()
+        source, body = self._decompressor or self._connection, MessageBuffer()
+        partial, time_limit = PartialMessage(self._client.memory), self._client.time_limit
+        with trio.CancelScope() as stall:
+            try:
+                while True:
+                    if body.size or not self._patient:
+                        time_limit.start(stall)
+                    if not (chunk := await source.receive()):
+                        return body.take()
+                    time_limit.stop(stall)  # Our own wait for room is not the server's stall.
+                    body.add(chunk)
+                    await partial.resize(body.held)
+            finally:
+                time_limit.stop(stall)
+                partial.release()
         raise ConnectionFailed("its response stopped halfway")
 
 
@@ -100,8 +139,15 @@ class HttpClient:
             network.proxy_for(self.url.scheme, self.url.netloc) if remote.use_proxy else None
         )
         self._idle: deque[tuple[HttpConnection, float]] = deque()
-        self._closing_expired = self._ever_accepted = self.closed = False
+        self._max_idle = descriptor_limit() * _IDLE_FRACTION
+        self._closing_expired = self._ever_accepted = self._closed = False
+        self.time_limit = TimeLimit(remote.request_timeout, start_task)
+        self.memory: Share | None = None
         remote.credentials.link_opening()
+
+    @property
+    def wants_idle(self) -> bool:
+        return not self._closed and len(self._idle) < self._max_idle
 
     def within_origin(self, reference: str, base: Url) -> Url | None:
         """Resolves a reference against `base`. Returns None if it leaves the server's origin."""
@@ -117,9 +163,12 @@ class HttpClient:
         headers: Mapping[str, str],
         body: bytes | None = None,
         url: Url | None = None,
+        *,
+        patient: bool = False,
     ) -> RemoteResponse:
         """Sends a request, and returns its response once the head has arrived.
 
+        The time for that is `request_timeout`, unless the request is `patient`.
         Raises ConnectionFailed, Forbidden, Unauthorized or Unreachable.
         """
         connection = self._idle.pop()[0] if self._idle else self._new_connection()
@@ -127,9 +176,20 @@ class HttpClient:
         async def send(credentials: Mapping[str, str]) -> tuple[int, str] | None:
             all_headers = {**self._headers, **credentials, **headers}
             _check_headers(all_headers)
-            await self._send_following_redirects(
-                connection, method, url or self.url, all_headers, body
-            )
+            with trio.CancelScope() as waiting:
+                if not patient:
+                    self.time_limit.start(waiting)
+                try:
+                    await self._send_following_redirects(
+                        connection, method, url or self.url, all_headers, body
+                    )
+                finally:
+                    self.time_limit.stop(waiting)
+            if waiting.cancelled_caught:
+                raise ConnectionFailed(
+                    f"it did not start answering within {self._remote.request_timeout:g} s; "
+                    "if it is only slow, set a longer `call_timeout` or `request_timeout`"
+                )
             if connection.status in REJECTED:
                 return connection.status, connection.headers.get("www-authenticate", "")
             return None
@@ -138,7 +198,7 @@ class HttpClient:
             rejection = await send_with_credentials(self._remote.credentials, send)
             if rejection is None:
                 self._ever_accepted = True
-                return RemoteResponse(self, connection)
+                return RemoteResponse(self, connection, patient=patient)
             if rejection.status == 401 or (rejection.challenge and not self._ever_accepted):
                 raise self._remote.unauthorized(rejection)
             raise Forbidden(self._remote.refusal(rejection))
@@ -153,7 +213,7 @@ class HttpClient:
             self._start_task(self._close_expired)
 
     async def aclose(self) -> None:
-        self.closed = True
+        self._closed = True
         while self._idle:
             await self._idle.pop()[0].aclose()
 
@@ -165,23 +225,16 @@ class HttpClient:
         headers: Mapping[str, str],
         body: bytes | None,
     ) -> None:
-        timeout = self._remote.request_timeout
-        with trio.CancelScope(relative_deadline=timeout):
-            for _ in range(_MAX_REDIRECTS + 1):
-                await connection.send_request(method, url, headers, body)
-                if connection.status not in _REDIRECTS or "location" not in connection.headers:
-                    return
-                if not (moved := self.within_origin(connection.headers["location"], url)):
-                    raise Forbidden(
-                        "it redirects to another origin; if you trust that, use its url"
-                    )
-                if url is self.url and moved.target.rstrip("/") == url.target.rstrip("/"):
-                    self.url = moved  # Later requests then need no redirect.
-                url = moved
-            raise Forbidden("it redirects in a loop")
-        raise ConnectionFailed(
-            f"it did not start answering within {timeout:g} s (`request_timeout`)"
-        )
+        for _ in range(_MAX_REDIRECTS + 1):
+            await connection.send_request(method, url, headers, body)
+            if connection.status not in _REDIRECTS or "location" not in connection.headers:
+                return
+            if not (moved := self.within_origin(connection.headers["location"], url)):
+                raise Forbidden("it redirects to another origin; if you trust that, use its url")
+            if url is self.url and moved.target.rstrip("/") == url.target.rstrip("/"):
+                self.url = moved  # Later requests then need no redirect.
+            url = moved
+        raise Forbidden("it redirects in a loop")
 
     def _new_connection(self) -> HttpConnection:
         if self.url.scheme == "http" and not self._proxy:

@@ -15,7 +15,7 @@ _NO_HEADER: Final = -zlib.MAX_WBITS
 
 
 def is_compressed(headers: Mapping[str, str]) -> bool:
-    return headers.get("content-encoding", "").lower() in ("gzip", "deflate")
+    return headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
 
 
 class Decompressor:

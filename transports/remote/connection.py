@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from typing import Final, NamedTuple, Protocol, Self
 from urllib.parse import quote, urljoin, urlsplit
 
+from ..sockets import lacks_descriptors
+from .network import explain
+
 # Node and uvicorn close an idle connection after 5 s. A call sent just then would be lost.
 KEEP_ALIVE: Final = 4.0
 _PORTS: Final = {"http": 80, "https": 443}
@@ -19,12 +22,20 @@ class ConnectionFailed(Exception):
         self.sent = sent
 
     @classmethod
-    def cannot_reach(cls, address: str, cause: str) -> Self:
-        return cls(f"cannot reach {address}: {cause}", sent=False)
+    def cannot_reach(cls, address: str, error: Exception) -> "ConnectionFailed":
+        if lacks_descriptors(error):
+            return NoDescriptors(
+                "the runtime has too many open files; raise `ulimit -n`", sent=False
+            )
+        return cls(f"cannot reach {address}: {explain(error)}", sent=False)
 
     @classmethod
     def broke(cls, cause: str) -> Self:
         return cls(f"the connection broke: {cause}")
+
+
+class NoDescriptors(ConnectionFailed):
+    """We could not open a connection, which says nothing of the server."""
 
 
 class Url(NamedTuple):

@@ -37,6 +37,10 @@ class EventParser:
         self._after_cr = self._in_data = self._has_data = False
         self._at_start = True
 
+    @property
+    def held(self) -> int:
+        return self._data.held
+
     def feed(self, data: bytes) -> list[ServerSentEvent]:
         if not data:
             return []

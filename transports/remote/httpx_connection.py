@@ -8,8 +8,8 @@ from typing import Final
 import httpx
 
 from ..link import Unreachable
+from ..sockets import KEEPALIVE_OPTIONS
 from . import network
-from .compression import is_compressed
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 
 _ONE_CONNECTION: Final = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
@@ -23,7 +23,9 @@ class HttpxConnection(HttpConnection):
         self.finished = False
         try:
             context = network.tls_context()
-            self._transport = httpx.AsyncHTTPTransport(context, limits=_ONE_CONNECTION, proxy=proxy)
+            self._transport = httpx.AsyncHTTPTransport(
+                context, limits=_ONE_CONNECTION, proxy=proxy, socket_options=KEEPALIVE_OPTIONS
+            )
         except (ValueError, ImportError, httpx.InvalidURL):
             raise Unreachable("the proxy in the environment must be an http(s) URL") from None
 
@@ -37,10 +39,7 @@ class HttpxConnection(HttpConnection):
             request = httpx.Request(method, str(url), headers=headers, content=body)
             self._response = response = await self._transport.handle_async_request(request)
         self.status, self.headers = response.status_code, response.headers
-        # The client undoes gzip and deflate. httpx knows more codings if their packages are there.
-        self._chunks = (
-            response.aiter_raw() if is_compressed(self.headers) else response.aiter_bytes()
-        )
+        self._chunks = response.aiter_raw()  # httpx would decompress without a bound.
 
     async def receive(self) -> bytes:
         assert self._chunks
@@ -60,7 +59,7 @@ class HttpxConnection(HttpConnection):
         try:
             yield
         except (httpx.ConnectError, httpx.ProxyError) as error:
-            raise ConnectionFailed.cannot_reach(self._address, network.explain(error)) from None
+            raise ConnectionFailed.cannot_reach(self._address, error) from None
         except (httpx.LocalProtocolError, httpx.InvalidURL):  # Their text would quote it.
             raise ConnectionFailed(
                 "a header or the url cannot be sent as it is", sent=False

@@ -11,6 +11,7 @@ import trio
 
 from ..descriptors import StreamReader, try_to_send
 from ..http.parser import MAX_HEAD_SIZE
+from ..sockets import enable_keepalive
 from .connection import ConnectionFailed, HttpConnection, Url
 from .network import explain
 
@@ -59,7 +60,8 @@ class PlainConnection(HttpConnection):
         try:
             self._stream = await trio.open_tcp_stream(url.host, url.port)
         except (OSError, UnicodeError) as error:
-            raise ConnectionFailed.cannot_reach(self._address, explain(error)) from None
+            raise ConnectionFailed.cannot_reach(self._address, error) from None
+        enable_keepalive(self._stream)
         self._reader, self._parser = StreamReader(self._stream), httptools.HttpResponseParser(self)
         self._poll = select.poll()  # An idle connection that is readable has been closed.
         self._poll.register(self._stream.socket, select.POLLIN)

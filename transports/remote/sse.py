@@ -10,10 +10,10 @@ from ..decoder import decode_tolerantly
 from ..dial_settings import DialSettings
 from ..jsonrpc import Failure, Request, encode
 from ..link import Dial, Link, LinkClosed, Redial, Unreachable
-from .base import HttpLink, Outgoing, SessionExpired
+from .base import BUSY_STATUSES, HttpLink, Outgoing, SessionExpired
 from .client import EVENT_STREAM, Forbidden
 from .connection import ConnectionFailed, Url
-from .events import EventParser
+from .events import EventParser, ServerSentEvent
 from .streamable import NotStreamable, StreamableLink
 from .target import Remote
 
@@ -37,14 +37,11 @@ class SseLink(HttpLink):
             raise self._end
 
     async def _listen(self) -> None:
-        events = EventParser()
-
-        def feed(chunk: bytes) -> None:
-            for event in events.feed(chunk):
-                if event.name == b"endpoint" and isinstance(event.data, bytes):
-                    self._set_endpoint(event.data.decode(errors="replace").strip())
-                elif decoded := event.message():
-                    self._deliver(decoded)
+        def handle(event: ServerSentEvent) -> None:
+            if event.name == b"endpoint" and isinstance(event.data, bytes):
+                self._set_endpoint(event.data.decode(errors="replace").strip())
+            elif decoded := event.message():
+                self._deliver(decoded)
 
         try:
             async with await self._http.request("GET", {"accept": EVENT_STREAM}) as response:
@@ -53,7 +50,7 @@ class SseLink(HttpLink):
                         f"{response}, with no event stream; check its `url` and `type`"
                     )
                 self._note_response()
-                await response.stream_to(feed)
+                await self._inbox.read_events(response, EventParser(), handle)
             self._close(LinkClosed("its event stream ended"))
         except (ConnectionFailed, Forbidden) as error:
             self._close((LinkClosed if self._reached else Unreachable)(str(error)))
@@ -71,17 +68,18 @@ class SseLink(HttpLink):
     async def _post(self, message: Outgoing) -> None:
         headers = {"content-type": "application/json"}
         async with await self._http.request(
-            "POST", headers, encode(message), self._endpoint
+            "POST", headers, encode(message), self._endpoint, patient=self._is_patient(message)
         ) as response:
-            self._note_response()
-            body = await response.read(self._remote.request_timeout)
+            self._note_response(message)
+            body = await response.read()
         if response.status in (404, 410):
             raise SessionExpired("its session has ended")
         if response.status >= 300 and isinstance(message, Request):
-            if isinstance(body, bytes) and isinstance(failure := decode_tolerantly(body), Failure):
+            failure = decode_tolerantly(body) if isinstance(body, bytes) else None
+            if isinstance(failure, Failure) and response.status not in BUSY_STATUSES:
                 self._deliver(Failure(message.id, failure.error))
             else:
-                self._report_lost(message, str(response))
+                self._report_status(message, response, str(response))
 
 
 class EitherHttp:

@@ -35,10 +35,10 @@ from ..protocol import (
     TRACE_KEYS,
     UNSUPPORTED_VERSION,
 )
-from .base import HttpLink, Outgoing, SessionExpired
+from .base import BUSY_STATUSES, HttpLink, Outgoing, SessionExpired
 from .client import EVENT_STREAM, Forbidden, RemoteResponse
 from .connection import ConnectionFailed
-from .events import EventParser
+from .events import EventParser, ServerSentEvent
 from .target import Remote
 
 _POST_HEADERS: Final = {
@@ -119,12 +119,8 @@ class StreamableLink(HttpLink):
             async with await self._http.request(
                 "POST", _POST_HEADERS | self._session, encode(message)
             ) as response:
-                # A cancellation follows each time-out, so it must not reset the count of errors.
-                if getattr(message, "method", None) != CANCELLED:
-                    self._note_response()
-                body = (
-                    b"" if response.is_stream else await response.read(self._remote.request_timeout)
-                )
+                self._note_response(message)
+                body = b"" if response.is_stream else await response.read()
         finally:
             if post := self._cancelled_by(message):
                 post.scope.cancel()
@@ -145,14 +141,16 @@ class StreamableLink(HttpLink):
             | (_modern_headers(request) if post.modern else self._session)
         )
         try:
-            async with await self._http.request("POST", headers, encode(request)) as response:
-                self._note_response()
+            async with await self._http.request(
+                "POST", headers, encode(request), patient=self._is_patient(request)
+            ) as response:
+                self._note_response(request)
                 if request.method == "initialize" and (
                     id := response.headers.get("mcp-session-id")
                 ):
                     self._session["mcp-session-id"] = id
                 if not response.is_stream:
-                    body = await response.read(self._remote.request_timeout)
+                    body = await response.read()
                     return self._handle_body(post, response, body)
                 await self._handle_events(response, events, post)
         except ConnectionFailed:
@@ -173,13 +171,18 @@ class StreamableLink(HttpLink):
             and not (isinstance(decoded, Failure) and _refers_to(decoded, post.request))
         ):
             return self._close(NotStreamable(f"{response}; check its `url` and `type`"))
+        if response.status in BUSY_STATUSES:
+            said = f" ({str(decoded.error)[:500]})" if isinstance(decoded, Failure) else ""
+            return self._report_status(post.request, response, f"{response}{said}")
         if isinstance(decoded, Failure) or (response.status < 300 and isinstance(decoded, Success)):
             decoded = replace(decoded, id=post.request.id)  # It answers this POST, whatever its id.
         elif response.status >= 300 or (isinstance(decoded, Unreadable) and decoded is not body):
-            return self._report_lost(post.request, f"{response}, with no JSON-RPC response")
+            return self._report_status(
+                post.request, response, f"{response}, with no JSON-RPC response"
+            )
         self._handle_message(decoded, post)
         if not post.answered:
-            self._report_lost(post.request, f"{response}, with no JSON-RPC response")
+            self._report_status(post.request, response, f"{response}, with no JSON-RPC response")
 
     def _check_session(self, response: RemoteResponse, body: bytes | Unreadable) -> None:
         if "mcp-session-id" in self._session and (
@@ -191,17 +194,15 @@ class StreamableLink(HttpLink):
     async def _handle_events(
         self, response: RemoteResponse, events: EventParser, post: _Post | None
     ) -> None:
-        def feed(chunk: bytes) -> None:
-            for event in events.feed(chunk):
-                if decoded := event.message():
-                    self._handle_message(decoded, post)
-                    if post and post.answered:
-                        post.scope.deadline = min(
-                            post.scope.deadline, trio.current_time() + _TAIL_WAIT
-                        )
+        def handle(event: ServerSentEvent) -> None:
+            if decoded := event.message():
+                self._handle_message(decoded, post)
+                if post and post.answered:
+                    deadline = trio.current_time() + _TAIL_WAIT
+                    post.scope.deadline = min(post.scope.deadline, deadline)
 
         events.restart()
-        await response.stream_to(feed)
+        await self._inbox.read_events(response, events, handle)
 
     def _handle_message(self, decoded: Decoded, post: _Post | None) -> None:
         if isinstance(decoded, Batch):
@@ -268,7 +269,7 @@ class StreamableLink(HttpLink):
         except ConnectionFailed as error:
             # Some servers send no head until they have an event, and that is no fault.
             if status or trio.current_time() - began < self._remote.request_timeout:
-                self._note_error(error)
+                self._note_error(error, began)
         except (Forbidden, Unauthorized):  # If the credentials are at fault, a call will show it.
             status = 403
         except Unreachable:

@@ -57,6 +57,8 @@ class Remote:
     credentials: Credentials = attrs.field(factory=_OnlyHeaders)
     request_timeout: float = attrs.field(kw_only=True)
     use_proxy: bool = True
+    # Whether a longer `call_timeout` governs how long a call may take to start answering.
+    patient_calls: bool = False
 
     @property
     def address(self) -> str:

@@ -22,6 +22,7 @@ from ..dial_settings import DialSettings
 from ..faults import link_failure, run_link_task
 from ..jsonrpc import Message, Response, encode
 from ..link import Dial, Incoming, Link, LinkClosed, Unreachable
+from ..sockets import enable_keepalive
 from . import network
 from .renewal import REJECTED, send_with_credentials
 from .target import Remote
@@ -184,10 +185,12 @@ async def _connect(url: httpx.URL, address: str) -> trio.abc.Stream:
     host = url.raw_host.decode()
     try:
         if url.scheme == "ws":
-            return await trio.open_tcp_stream(host, url.port or 80)
+            enable_keepalive(plain := await trio.open_tcp_stream(host, url.port or 80))
+            return plain
         stream = await trio.open_ssl_over_tcp_stream(
             host, url.port or 443, ssl_context=network.tls_context(), https_compatible=True
         )
+        enable_keepalive(stream)
         try:
             await stream.do_handshake()
         except BaseException:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from actors.principal import LOCAL, Principal
 
@@ -29,7 +29,8 @@ class KeysNotFetched(Exception):
 
 
 class Authenticator:
-    def __init__(self, settings: EndpointSettings) -> None:
+    def __init__(self, settings: EndpointSettings, earlier: Self | None = None) -> None:
+        """It keeps the issuer's keys that `earlier` has, as the issuer may be down just now."""
         self._settings = settings
         # Looking up a digest takes the same time however much of a token is right.
         self._by_digest = {
@@ -40,6 +41,8 @@ class Authenticator:
             from transports.credentials import jwt_verifier
 
             self._verifier = jwt_verifier.JwtVerifier(jwt.issuer, jwt.audience, jwt.jwks_url)
+            if earlier and earlier._verifier:
+                self._verifier.inherit_keys(earlier._verifier)
 
     def identify(self, headers: Mapping[str, str]) -> Principal:
         """Raises AuthenticationFailed or KeysNotFetched."""

@@ -1,6 +1,6 @@
 """The refusal of an HTTP request, with a JSON-RPC error as its body."""
 
-from transports.http.listener import HttpResponse
+from transports.http.response import HttpResponse
 from transports.jsonrpc import INVALID_REQUEST, Failure, Id, RpcError, encode
 
 

@@ -12,7 +12,8 @@ from actors.catalog import Catalog, Kind
 from actors.connection import Pool
 from actors.connection.statistics import BUCKETS
 from actors.kernel import Mailbox
-from transports.http.listener import HttpResponse
+from actors.quotas import Quotas
+from transports.http.response import HttpResponse
 
 from ..dispatcher import Dispatcher
 from ..forwarding import Forwarder
@@ -24,12 +25,14 @@ class Health:
         self,
         catalog: Catalog,
         pool: Pool,
+        quotas: Quotas,
         dispatcher: Dispatcher,
         forwarder: Forwarder,
         mailboxes: Mapping[str, Mailbox[Any]],
     ) -> None:
         self._catalog = catalog
         self._pool = pool
+        self._quotas = quotas
         self._dispatcher = dispatcher
         self._forwarder = forwarder
         self._mailboxes = mailboxes
@@ -63,6 +66,7 @@ class Health:
         restarts = Counter("runtime_server_restarts", "Links lost or replaced.", labels=by)
         latency = Histogram("runtime_call_seconds", "From sending to the answer.", labels=by)
         states = Gauge("runtime_server_state", "1 for its state.", labels=[*by, "state"])
+        responsive = Gauge("runtime_server_responsive", "0 while it answers nothing.", labels=by)
         depth = Gauge("runtime_mailbox_depth", "Messages not yet handled.", labels=["actor"])
         for actor, mailbox in self._mailboxes.items():
             depth.add_metric([actor], mailbox.depth)
@@ -74,12 +78,19 @@ class Health:
             errors.add_metric([name], statistics.errors)
             restarts.add_metric([name], statistics.restarts)
             states.add_metric([name, statistics.state.label], 1)
+            responsive.add_metric([name], statistics.responsive)
             depth.add_metric([connection.name], connection.mailbox.depth)
             if statistics.calls:
                 bounds = [*map(str, BUCKETS[:-1]), "+Inf"]
                 counts = list(zip(bounds, accumulate(statistics.histogram), strict=True))
                 latency.add_metric([name], counts, statistics.seconds)
-        yield from (calls, errors, restarts, latency, states, depth)
+        yield from (calls, errors, restarts, latency, states, responsive, depth)
+        used = Gauge("runtime_quota_used", "Held by all clients and servers.", labels=["quota"])
+        total = Gauge("runtime_quota_total", "What they share.", labels=["quota"])
+        for name, quota in self._quotas.by_name().items():
+            used.add_metric([name], quota.used)
+            total.add_metric([name], quota.total)
+        yield from (used, total)
         tasks = trio.lowlevel.current_statistics().tasks_living
         yield Gauge("runtime_tasks", "Living tasks.", tasks)
         yield Gauge("runtime_memory_blocks", "Allocated by Python.", sys.getallocatedblocks())

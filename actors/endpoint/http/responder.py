@@ -5,7 +5,7 @@ from typing import Final
 
 import trio
 
-from transports.http.listener import HttpResponse
+from transports.http.response import HttpResponse
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
     Failure,
@@ -15,6 +15,7 @@ from transports.jsonrpc import (
     Response,
     encode,
     encode_in_pieces,
+    size_of,
 )
 from transports.protocol import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 
@@ -53,7 +54,9 @@ class HttpResponder:
         self.request: ClientRequest | None = None
 
     def emit(self, message: Notification | Request, /) -> bool:
-        if not self.open or self.response.congested or not accepts(self._accept, EVENT_STREAM):
+        if not (self.open and accepts(self._accept, EVENT_STREAM)):
+            return False
+        if not self.response.has_room(size_of(message.params)):
             return False
         self._event(message)
         return True

@@ -4,12 +4,15 @@ import logging
 from typing import Final
 
 import msgspec
+import trio
 
 from actors import errors
-from actors.kernel import Scheduler
+from actors.kernel import Reply, Scheduler
 from actors.principal import Principal
-from transports.http.listener import HttpResponse
+from actors.quotas import Quotas
+from transports.http.connection import FREE_INPUT
 from transports.http.parser import HttpRequest
+from transports.http.response import HttpPeer, HttpResponse
 
 from ..settings import EndpointSettings
 from ..views import Views
@@ -18,6 +21,7 @@ from .errors import HttpError
 from .health import Health
 from .origins import Origins
 from .streamable import METHODS, StreamableHttp
+from .uploads import Uploads
 
 logger = logging.getLogger(__name__)
 
@@ -31,20 +35,31 @@ class Routes:
         mcp: StreamableHttp,
         health: Health,
         views: Views,
+        quotas: Quotas,
         settings: EndpointSettings,
     ) -> None:
         self._scheduler = scheduler
         self._mcp = mcp
         self._health = health
         self._views = views
+        self._quotas = quotas
+        self._uploads = Uploads()
+        self._authenticator = Authenticator(settings)
         self.reconfigure(settings)
 
     def reconfigure(self, settings: EndpointSettings) -> None:
         self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
-        self._authenticator = Authenticator(settings)
+        self._authenticator = Authenticator(settings, self._authenticator)
+
+    def admit(
+        self, head: HttpRequest, size: int, response: HttpResponse, reply: Reply[None]
+    ) -> None:
+        """Reply once a request's body may be read, or once it has been refused."""
+        self._scheduler.spawn(self._admit, head, size, response, reply)
 
     def handle(self, request: HttpRequest, response: HttpResponse) -> None:
         """See to it that the request gets a response, whatever goes wrong."""
+        self._uploads.release(response.peer)  # If the request is taken, it counts for itself.
         try:
             self._check_origin(request, response)
             self._route(request, response)
@@ -55,6 +70,41 @@ class Routes:
         except Exception:  # One odd request must not cost the other clients their sessions.
             logger.exception("An HTTP request failed")
             response.abort()
+
+    def disconnected(self, peer: HttpPeer) -> None:
+        self._uploads.release(peer)
+        self._mcp.disconnected(peer)
+
+    def stop(self) -> None:
+        self._uploads.stop()
+
+    async def _admit(
+        self, head: HttpRequest, size: int, response: HttpResponse, reply: Reply[None]
+    ) -> None:
+        try:
+            self._check_origin(head, response)
+            if head.path.rstrip("/") == PATH:
+                await self._identify_with_keys(head, response)
+                await self._uploads.reserve(response.peer, size)
+            elif size > FREE_INPUT:
+                raise HttpError(404, f"The MCP endpoint is at {PATH}.")
+        except HttpError as error:
+            error.send(response)
+        except trio.Cancelled:
+            HttpError(503, errors.busy("The endpoint")).send(response)
+            raise
+        except Exception:  # One odd request must not cost the other clients their sessions.
+            logger.exception("An HTTP request failed")
+            response.abort()
+        finally:
+            reply.succeed(None)
+
+    async def _identify_with_keys(self, head: HttpRequest, response: HttpResponse) -> Principal:
+        while True:
+            try:
+                return self._identify(head, response)
+            except KeysNotFetched:
+                await self._authenticator.fetch_keys()
 
     async def _handle_with_keys(self, request: HttpRequest, response: HttpResponse) -> None:
         try:
@@ -101,9 +151,12 @@ class Routes:
 
     def _identify(self, request: HttpRequest, response: HttpResponse) -> Principal:
         try:
-            return self._authenticator.identify(request.headers)
+            principal = self._authenticator.identify(request.headers)
         except AuthenticationFailed as failure:
             if failure.status == 401:
                 challenge = self._authenticator.challenge(request.headers["host"], failure.error)
                 response.headers["www-authenticate"] = challenge
             raise HttpError(failure.status, str(failure)) from None
+        if not response.peer.charge_to(self._quotas.shares_of(principal)):
+            response.keep_alive = False
+        return principal

@@ -6,13 +6,13 @@ from typing import Final
 import trio
 
 from actors import errors
-from actors.kernel import Published
+from actors.kernel import Published, Scheduler
 from actors.principal import Principal
 from transports.decoder import Batch, Unreadable, decode
-from transports.http.listener import ClientConnection, HttpResponse
 from transports.http.mirrors import unwrap
 from transports.http.parser import HttpRequest
-from transports.jsonrpc import Fields, Request, RpcError, members, pack, read
+from transports.http.response import HttpPeer, HttpResponse
+from transports.jsonrpc import Fields, Id, Request, RpcError, members, pack, read
 from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS, TRACE_KEYS
 
 from .. import eras
@@ -31,14 +31,19 @@ METHODS: Final = "GET, POST, DELETE"
 
 class StreamableHttp:
     def __init__(
-        self, dispatcher: Dispatcher, clients: Clients, settings: Published[EndpointSettings]
+        self,
+        scheduler: Scheduler,
+        dispatcher: Dispatcher,
+        clients: Clients,
+        settings: Published[EndpointSettings],
     ) -> None:
+        self._scheduler = scheduler
         self._dispatcher = dispatcher
         self._clients = clients
         self._settings = settings
         self._sessions = HttpSessions(settings, clients.end)
-        self._responders: dict[ClientConnection, HttpResponder] = {}
-        self._modern_clients: dict[ClientConnection, Client] = {}
+        self._responders: dict[HttpPeer, HttpResponder] = {}
+        self._modern_clients: dict[HttpPeer, Client] = {}
 
     def handle(self, request: HttpRequest, response: HttpResponse, principal: Principal) -> None:
         """Raises HttpError."""
@@ -46,6 +51,7 @@ class StreamableHttp:
             case "POST":
                 self._post(request, response, principal)
             case "GET" if "mcp-session-id" in request.headers:
+                _check_connection(response)
                 self._open_stream(request, response, principal)
             case "DELETE" if "mcp-session-id" in request.headers:
                 self._sessions.end(self._session(request, principal))
@@ -54,7 +60,7 @@ class StreamableHttp:
                 response.headers["allow"] = METHODS
                 raise HttpError(405, "This is an MCP endpoint (Streamable HTTP). POST to it.")
 
-    def disconnected(self, connection: ClientConnection) -> None:
+    def disconnected(self, connection: HttpPeer) -> None:
         # A modern client cancels by hanging up. A legacy one's call goes on, once it is approved.
         if responder := self._responders.get(connection):
             request = responder.request
@@ -87,14 +93,18 @@ class StreamableHttp:
             raise HttpError(415, "Send the body uncompressed.")
         match message := decode(request.body):
             case Request():
+                if message.method != "ping":
+                    _check_connection(response, message.id)
                 self._take_request(message, request, response, principal)
             case Unreadable():
                 raise HttpError(400, message.error, message.id)
             case Batch():
+                _check_connection(response)
                 self._take_batch(message, request, response, principal)
             case _:
                 if "mcp-session-id" in headers or not self._header_is_modern(headers):
-                    self._clients.receive(self._session(request, principal).client, message)
+                    self._sessions.mark_used(session := self._session(request, principal))
+                    self._clients.receive(session.client, message)
                 response.send(202)
 
     def _take_request(
@@ -110,7 +120,7 @@ class StreamableHttp:
                 client = self._modern_client(response.peer, principal)
             else:
                 if message.method == "initialize":
-                    session = self._create_session(message, response, principal)
+                    session = self._create_session(message, request.size, response, principal)
                 else:
                     session = self._session(request, principal)
                 client = session.client
@@ -122,7 +132,7 @@ class StreamableHttp:
             raise HttpError(error.status, error.error, message.id) from None
         responder = self._responder(request, response, session)
         responder.request = ClientRequest(
-            client, message, meta, context, responder, None if session else headers
+            client, message, meta, context, responder, request.size, None if session else headers
         )
         self._dispatcher.begin(responder.request)
 
@@ -134,13 +144,17 @@ class StreamableHttp:
             check_batch(session.client)
         except RpcError as error:
             raise HttpError(400, error) from None
+        client = session.client
+        if not client.shares.memory.make_room(request.size):
+            raise HttpError(503, errors.share_used(errors.MEMORY))
         if responses_due(batch):
             http = self._responder(request, response, session)
-            responder = BatchResponder(batch, http.emit, http.finish)
+            responder = BatchResponder(batch, request.size, client, http.emit, http.finish)
         else:
-            responder = BatchResponder(batch, session.client.emit, lambda _: None)
+            self._sessions.mark_used(session)
+            responder = BatchResponder(batch, request.size, client, client.emit, lambda _: None)
             response.send(202)
-        responder.begin(session.client, self._clients, self._dispatcher)
+        responder.begin(self._scheduler, self._clients, self._dispatcher)
 
     def _is_modern(self, message: Request, meta: Fields, headers: Mapping[str, str]) -> bool:
         if self._settings.value.modern and eras.claims_modern(meta):
@@ -152,7 +166,7 @@ class StreamableHttp:
         version = headers.get("mcp-protocol-version")
         return self._settings.value.modern and version not in (None, *LEGACY_VERSIONS)
 
-    def _modern_client(self, connection: ClientConnection, principal: Principal) -> Client:
+    def _modern_client(self, connection: HttpPeer, principal: Principal) -> Client:
         client = self._modern_clients.get(connection)
         if client is None or client.principal != principal:
             if client:
@@ -161,18 +175,20 @@ class StreamableHttp:
         return client
 
     def _create_session(
-        self, initialize: Request, response: HttpResponse, principal: Principal
+        self, initialize: Request, size: int, response: HttpResponse, principal: Principal
     ) -> HttpSession:
         client = self._clients.create(principal, eras.legacy_context(initialize.params))
-        if (session := self._sessions.create(client)) is None:
-            raise HttpError(503, errors.busy("The endpoint has no room for another session and"))
+        try:
+            session = self._sessions.create(client, size)
+        except RpcError as error:
+            raise HttpError(503, error) from None
         response.headers["mcp-session-id"] = session.id
         return session
 
     def _session(self, request: HttpRequest, principal: Principal) -> HttpSession:
         if (id := request.headers.get("mcp-session-id")) is None:
             raise HttpError(400, "Send `initialize` first, then its Mcp-Session-Id header.")
-        if (session := self._sessions.find(id)) is None or session.client.principal != principal:
+        if (session := self._sessions.get(id)) is None or session.client.principal != principal:
             raise HttpError(404, "This session has ended. Send `initialize` to start another.")
         if request.headers.get("mcp-protocol-version", LEGACY_VERSIONS[0]) not in LEGACY_VERSIONS:
             raise HttpError(400, f"A session's protocol is one of {', '.join(LEGACY_VERSIONS)}.")
@@ -203,6 +219,12 @@ class StreamableHttp:
         responder = HttpResponder(response, _accept(request), statuses, ended)
         self._responders[response.peer] = responder
         return responder
+
+
+def _check_connection(response: HttpResponse, id: Id | None = None) -> None:
+    """Refuse new work on a connection that its principal had no room for."""
+    if response.peer.shares.is_anonymous:
+        raise HttpError(503, errors.share_used(errors.CONNECTIONS), id)
 
 
 def _accept(request: HttpRequest) -> str:

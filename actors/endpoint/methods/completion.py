@@ -32,7 +32,7 @@ class CompletionMethod:
         given = required(request, key, read(reference, key, str))
         view = self._views.of(request.client.principal)
         if key == "uri":
-            target: Entry | ResourceRoute | None = self._routing.lookup_resource(view, given)
+            target: Entry | ResourceRoute | None = self._routing.lookup_resource(request, given)
         else:
             target = self._routing.lookup(view, Kind.PROMPTS, given)
         if target:

@@ -14,7 +14,7 @@ from ..notifier import Notifier
 from ..request import ClientRequest
 from ..routing import Routing
 from ..settings import EndpointSettings
-from ..views import Views
+from ..views import View, Views
 
 
 @attrs.frozen
@@ -27,7 +27,8 @@ class ListMethods:
     def list(self, kind: Kind, request: ClientRequest) -> Waiting | None:
         if read(request.params, "cursor", object) not in (None, ""):
             raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list comes in one page.")
-        if self._routing.must_wait(partial(Snapshot.is_listable, kind=kind)):
+        is_listable = partial(Snapshot.is_listable, kind=kind)
+        if self._routing.must_wait(is_listable) or self._view_to_filter(kind, request):
             return self._wait_and_answer(kind, request)
         self._answer(kind, request)
         return None
@@ -35,7 +36,13 @@ class ListMethods:
     async def _wait_and_answer(self, kind: Kind, request: ClientRequest) -> None:
         is_listable = partial(Snapshot.is_listable, kind=kind)
         await self._routing.wait_until(is_listable, self._routing.listing_deadline)
+        if view := self._view_to_filter(kind, request):
+            await view.filter_tools()
         self._answer(kind, request)
+
+    def _view_to_filter(self, kind: Kind, request: ClientRequest) -> View | None:
+        view = self._views.of(request.client.principal)
+        return view if kind is Kind.TOOLS and view.has_many_unfiltered_tools() else None
 
     def _answer(self, kind: Kind, request: ClientRequest) -> None:
         self._notifier.add_reader(request.client)

@@ -45,5 +45,5 @@ class PromptMethods:
 
     async def _answer(self, forwarded: ForwardedRequest) -> None:
         result, request = await self._rounds.result_of(forwarded), forwarded.request
-        uris = self._views.of(request.client.principal).uris
+        uris = self._views.uris_of(request.client.principal)
         request.answer(uris.rewrite_links(forwarded.server, result))

@@ -34,7 +34,7 @@ class ResourceMethods:
         if uri.startswith(result_pages.PREFIX):
             request.answer(self._read_page(request, uri))
             return None
-        if route := self._routing.lookup_resource(self._views.of(request.client.principal), uri):
+        if route := self._routing.lookup_resource(request, uri):
             return self._answer(self._forward(request, route), is_alias=uri != route.original)
         return self._find_and_read(request, uri)
 
@@ -49,7 +49,7 @@ class ResourceMethods:
     async def _answer(self, forwarded: ForwardedRequest, *, is_alias: bool) -> None:
         result, request = await self._rounds.result_of(forwarded), forwarded.request
         if is_alias:
-            uris = self._views.of(request.client.principal).uris
+            uris = self._views.uris_of(request.client.principal)
             with_alias = partial(uris.with_alias, forwarded.server)
             result = content.rewrite_items(result, "contents", with_alias)
         request.answer(result)

@@ -15,15 +15,14 @@ from ..request import ClientRequest, RequestStatus
 from ..resource_uris import ResourceRoute
 from ..routing import Routing, required
 from ..subscriptions import Subscription, Subscriptions, check_count
-from ..views import Views
 
 # A server that is slower than this to take a subscription is assumed to be about to.
 _CONFIRMATION_WAIT: Final = 5.0
+_OPENED_PER_TURN: Final = 32
 
 
 @attrs.frozen
 class SubscriptionMethods:
-    _views: Views
     _routing: Routing
     _subscriptions: Subscriptions
     _notifier: Notifier
@@ -31,7 +30,7 @@ class SubscriptionMethods:
 
     def subscribe(self, request: ClientRequest) -> Waiting:
         uri = required(request, "uri", read(request.params, "uri", str))
-        if route := self._routing.lookup_resource(self._views.of(request.client.principal), uri):
+        if route := self._routing.lookup_resource(request, uri):
             return self._confirm(request, self._subscriptions.subscribe(request, uri, route))
         return self._find_and_subscribe(request, uri)
 
@@ -43,11 +42,11 @@ class SubscriptionMethods:
         if (wanted := read(request.params, "notifications", Fields)) is None:
             raise RpcError(INVALID_PARAMS, "subscriptions/listen needs a notifications filter.")
         uris = read(wanted, "resourceSubscriptions", list[str]) or []
-        routes = self._routing.lookup_resources(self._views.of(request.client.principal), uris)
+        routes = self._routing.lookup_resources(request, uris)
         if routes is None:
             return self._find_and_listen(request, wanted, uris)
         if routes:
-            return self._confirm_listening(request, wanted, self._open(request, routes))
+            return self._open_and_listen(request, wanted, routes)
         self._acknowledge(request, wanted, [])
         return None
 
@@ -67,15 +66,18 @@ class SubscriptionMethods:
         self, request: ClientRequest, wanted: Fields, uris: list[str]
     ) -> None:
         routes = await self._routing.find_resources(request, uris)
-        await self._confirm_listening(request, wanted, self._open(request, routes))
+        await self._open_and_listen(request, wanted, routes)
 
-    async def _confirm_listening(
-        self, request: ClientRequest, wanted: Fields, subscriptions: list[Subscription]
+    async def _open_and_listen(
+        self, request: ClientRequest, wanted: Fields, routes: Mapping[str, ResourceRoute]
     ) -> None:
-        await _wait_for_servers(subscriptions)
+        await _wait_for_servers(subscriptions := await self._open(request, routes))
+        for subscription in subscriptions:
+            if subscription.error:
+                self._subscriptions.close(subscription)
         self._acknowledge(request, wanted, [each.uri for each in subscriptions if not each.error])
 
-    def _open(
+    async def _open(
         self, request: ClientRequest, routes: Mapping[str, ResourceRoute]
     ) -> list[Subscription]:
         """Open subscriptions that last as long as the request."""
@@ -91,7 +93,9 @@ class SubscriptionMethods:
                 self._subscriptions.close(subscription)
 
         request.when_ended(close)
-        for uri, route in routes.items():
+        for number, (uri, route) in enumerate(routes.items()):
+            if number % _OPENED_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
             opened.append(self._subscriptions.open(request, uri, route, deliver))
         return opened
 

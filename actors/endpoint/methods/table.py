@@ -27,9 +27,7 @@ def method_handlers(parts: EndpointParts, settings: EndpointSettings) -> MethodT
         views, routing, forwarder, rounds, parts.result_pages, lifetimes, settings
     )
     completion = CompletionMethod(views, routing, forwarder, rounds)
-    subscriptions = SubscriptionMethods(
-        views, routing, parts.subscriptions, notifier, parts.requests
-    )
+    subscriptions = SubscriptionMethods(routing, parts.subscriptions, notifier, parts.requests)
     common: dict[str, MethodHandler] = {
         **{kind.method: partial(lists.list, kind) for kind in Kind},
         "tools/call": CallPath(parts.requests, list(stages(parts, settings))),

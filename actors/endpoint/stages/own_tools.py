@@ -67,6 +67,7 @@ class OwnToolsStage:
             advice = f"Give a query, and perhaps a limit from 1 to {most}."
             return call.request.answer(failure(advice))
         await self._routing.wait_until(_tools_are_listable, self._routing.listing_deadline)
+        await self._views.of(call.principal).filter_tools()
         index = await self._index_of(self._views.of(call.principal).snapshot.listings[Kind.TOOLS])
         found = encode_entries(Kind.TOOLS, index.search(query, int(min(limit, most))), Era.MODERN)
         call.request.answer(text_result(bytes(raw({"tools": found})).decode()))

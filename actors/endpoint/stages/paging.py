@@ -20,5 +20,10 @@ class PagingStage:
         typed = call.is_direct and b'"outputSchema"' in call.tool.body
         reader = self._lifetimes.of(call.request)
         call.result = self._pages.shorten(
-            call.result, self._limit, reader, self._how_to_page, typed=typed
+            call.result,
+            self._limit,
+            reader,
+            call.request.shares.memory,
+            self._how_to_page,
+            typed=typed,
         )

@@ -95,7 +95,7 @@ class PermissionStage:
             caller = client_approver(self._input_requests.recipient_for(request))
         with request.awaiting_approval():
             return await self._approvals.mailbox.ask(
-                partial(Ask, approval, caller), withdraw=Withdraw
+                partial(Ask, approval, call.principal, caller), withdraw=Withdraw
             )
 
     async def _check_again_if_reloaded(

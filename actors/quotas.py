@@ -1,0 +1,91 @@
+"""The quotas of one runtime, and each principal's shares of them."""
+
+from typing import Final
+from weakref import WeakValueDictionary
+
+import attrs
+
+from transports.http.shares import ConnectionShares
+from transports.quota import Quota, Share
+from transports.sockets import RESERVED_DESCRIPTORS, descriptor_limit
+
+from .principal import Principal
+
+MAX_CONNECTIONS: Final = 20_000
+MAX_SUBSCRIPTIONS: Final = 50_000
+MAX_PARKED: Final = 10_000
+# A process has three pipes, and a descriptor by which its exit is seen.
+DESCRIPTORS_PER_LINK: Final = 4
+_MEMORY_FLOOR: Final = 1 << 20
+_CONNECTIONS_FLOOR: Final = 8
+
+
+@attrs.frozen(kw_only=True)
+class QuotaSettings:
+    memory: int  # Bytes.
+    calls: int
+    calls_per_server: int
+    sessions: int
+    servers: int  # How many are configured.
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Shares(ConnectionShares):
+    """What one principal holds. `connections` also counts its requests and links to servers."""
+
+    principal: Principal
+    calls: Share
+    sessions: Share
+    subscriptions: Share
+    parked: Share
+    calls_by_server: dict[str, Share] = attrs.field(factory=dict)
+
+
+class Quotas:
+    """They outlive any actor, so an actor that stops gives back all that it took."""
+
+    def __init__(self, settings: QuotaSettings) -> None:
+        self.memory = Quota(0, floor=_MEMORY_FLOOR)
+        self.connections = Quota(0, floor=_CONNECTIONS_FLOOR)
+        self.calls = Quota(0)
+        self.sessions = Quota(0)
+        self.subscriptions = Quota(MAX_SUBSCRIPTIONS)
+        self.parked = Quota(MAX_PARKED)
+        self._by_server: WeakValueDictionary[str, Quota] = WeakValueDictionary()
+        self._shares: WeakValueDictionary[Principal, Shares] = WeakValueDictionary()
+        self.update(settings)
+
+    def update(self, settings: QuotaSettings) -> None:
+        """Apply new totals. What is held beyond them stays until it is given back."""
+        self._calls_per_server = settings.calls_per_server
+        self.memory.total = settings.memory
+        self.calls.total = settings.calls
+        self.sessions.total = settings.sessions
+        limit = descriptor_limit()
+        spare = limit - RESERVED_DESCRIPTORS - DESCRIPTORS_PER_LINK * settings.servers
+        self.connections.total = min(max(spare, limit // 4), MAX_CONNECTIONS)
+        for quota in self._by_server.values():
+            quota.total = settings.calls_per_server
+
+    def by_name(self) -> dict[str, Quota]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, Quota)}
+
+    def shares_of(self, principal: Principal) -> Shares:
+        if (shares := self._shares.get(principal)) is None:
+            shares = self._shares[principal] = Shares(
+                principal=principal,
+                memory=self.memory.share_of(principal),
+                connections=self.connections.share_of(principal),
+                calls=self.calls.share_of(principal),
+                sessions=self.sessions.share_of(principal),
+                subscriptions=self.subscriptions.share_of(principal),
+                parked=self.parked.share_of(principal),
+            )
+        return shares
+
+    def calls_at(self, server: str, shares: Shares) -> Share:
+        """Return a principal's share of the requests in progress at one server."""
+        if (share := shares.calls_by_server.get(server)) is None:
+            quota = self._by_server.setdefault(server, Quota(self._calls_per_server))
+            share = shares.calls_by_server[server] = quota.share_of(shares.principal)
+        return share

@@ -1,0 +1,26 @@
+"""The heads of HTTP responses, and the refusals that end a connection."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Final
+
+_STATUS_LINES: Final = {
+    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
+}
+
+
+def encode_head(status: int, headers: Mapping[str, str]) -> bytes:
+    """Raises KeyError or ValueError for what HTTP cannot carry."""
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    if not lines.count("\r") == lines.count("\n") == len(headers):
+        raise ValueError("a header holds a line break")
+    return b"%b%b\r\n" % (_STATUS_LINES[status], lines.encode("latin-1"))
+
+
+def encode_refusal(status: int, reason: str) -> tuple[bytes, bytes]:
+    """Returns the head and the body of a connection's last response."""
+    body = f"{reason}\n".encode()
+    headers = {"content-type": "text/plain", "content-length": str(len(body))}
+    if status == HTTPStatus.SERVICE_UNAVAILABLE:
+        headers["retry-after"] = "1"
+    return encode_head(status, headers | {"connection": "close"}), body

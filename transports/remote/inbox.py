@@ -1,0 +1,71 @@
+"""The inbox of an HTTP link, into which all its responses and event streams deliver."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+import trio
+
+from ..lines import LINES_PER_TURN, in_steps
+from ..link import Incoming, LinkClosed
+from .client import RemoteResponse
+from .events import EventParser, ServerSentEvent
+
+# With this many messages undelivered, event streams are read no further.
+HIGH_WATERMARK: Final = 32
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._messages: deque[Incoming] = deque()
+        self._receiver = trio.lowlevel.ParkingLot()
+        self._streams = trio.lowlevel.ParkingLot()
+        self._taken = 0  # Since the receiver last let other tasks run.
+        self._end: LinkClosed | None = None
+
+    def deliver(self, message: Incoming) -> None:
+        if not self._end:
+            self._messages.append(message)
+            if self._receiver:
+                self._receiver.unpark()
+
+    def close(self, end: LinkClosed) -> None:
+        """What has been delivered is still received, and then `end` is raised."""
+        self._end = self._end or end
+        self._receiver.unpark_all()
+
+    async def receive(self) -> Incoming:
+        if self._messages and self._taken >= LINES_PER_TURN:
+            self._taken = 0
+            await trio.lowlevel.checkpoint()
+        while not self._messages:
+            if self._end:
+                raise self._end
+            self._taken = 0
+            self._streams.unpark_all()
+            await self._receiver.park()
+        self._taken += 1
+        return self._messages.popleft()
+
+    async def read_events(
+        self,
+        response: RemoteResponse,
+        parser: EventParser,
+        handle: Callable[[ServerSentEvent], None],
+    ) -> None:
+        """Reads a stream to its end, no faster than its messages are received."""
+
+        async def feed(chunk: bytes) -> int:
+            # A line may also end with a carriage return alone.
+            line_end = b"\r" if b"\r" in chunk else b"\n"
+            for number, step in enumerate(in_steps(chunk, line_end)):
+                if number:
+                    await trio.lowlevel.checkpoint()
+                for event in parser.feed(step):
+                    handle(event)
+                # Afterwards, so that one stream's flood does not hold up another's response.
+                while len(self._messages) >= HIGH_WATERMARK:
+                    await self._streams.park()
+            return parser.held
+
+        await response.stream_to(feed)

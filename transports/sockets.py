@@ -1,0 +1,65 @@
+"""What the runtime asks of the system for sockets: keepalive, and descriptors to spare."""
+
+import errno
+import resource
+import socket
+from contextlib import suppress
+from typing import Final
+
+import trio
+
+# A peer that has vanished is noticed after about a minute: 30 s of silence, then three probes.
+_KEEPALIVE_TIMES: Final = {
+    "TCP_KEEPIDLE": 30,
+    "TCP_KEEPALIVE": 30,  # The same option, on macOS.
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+}
+KEEPALIVE_OPTIONS: Final = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), value)
+        for name, value in _KEEPALIVE_TIMES.items()
+        if hasattr(socket, name)
+    ),
+]
+# Sockets leave these free, for files, imports and the start of a server.
+RESERVED_DESCRIPTORS: Final = 64
+_UNLIMITED: Final = 1 << 20
+
+
+def socket_of(stream: object) -> trio.socket.SocketType | None:
+    """Returns the socket under a plain or a TLS stream."""
+    if isinstance(stream, trio.SSLStream):
+        stream = stream.transport_stream
+    return stream.socket if isinstance(stream, trio.SocketStream) else None
+
+
+def enable_keepalive(stream: object) -> None:
+    if sock := socket_of(stream):
+        with suppress(OSError):  # It has already been reset, and the next read will say so.
+            for option in KEEPALIVE_OPTIONS:
+                sock.setsockopt(*option)
+
+
+def descriptor_limit() -> int:
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return _UNLIMITED if soft == resource.RLIM_INFINITY else soft
+
+
+def is_in_reserve(stream: object) -> bool:
+    """Says whether a new socket has taken one of the last descriptors.
+
+    The system hands out the lowest free number, so all those below this socket's are in use.
+    """
+    limit, sock = descriptor_limit(), socket_of(stream)
+    return sock is not None and sock.fileno() >= limit - min(RESERVED_DESCRIPTORS // 2, limit // 4)
+
+
+def lacks_descriptors(error: BaseException | None) -> bool:
+    """Says whether an error, or one that caused it, is this machine's lack of descriptors."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(lacks_descriptors, error.exceptions))
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return True
+    return error is not None and lacks_descriptors(error.__cause__ or error.__context__)
