@@ -12,8 +12,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Final
 
-from actors.connection import scrub
 from actors.display import printable
+from actors.scrubbing import scrub
 
 _BACKLOG: Final = 1000
 _MAX_RECORD: Final = 16_000

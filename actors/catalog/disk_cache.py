@@ -3,7 +3,6 @@
 Nothing depends on it. A file that is damaged or out of date is ignored, and written again.
 """
 
-import json
 import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ import trio
 
 from actors.connection import ServerInfo, ServerSpec
 from actors.kernel import Scheduler
+from actors.scrubbing import scrub, spellings_in_json
 from transports import storage
 
 from . import pins
@@ -58,7 +58,7 @@ def _marks(spec: ServerSpec, key: str) -> list[tuple[str, str]]:
 
     A value that is only suspected of being secret may be part of a name, so it has to be restored.
     """
-    spellings = {json.dumps(each, ensure_ascii=False)[1:-1] for each in list(spec.secrets)}
+    spellings = {text for secret in spec.secrets for text in spellings_in_json(secret)}
     longest_first = sorted(spellings, key=lambda text: (-len(text), text))
     return [(text, f"\0{storage.digest(key, text)}\0") for text in longest_first]
 
@@ -117,6 +117,9 @@ def _write(spec: ServerSpec, path: Path, key: str, cached: CachedServer) -> None
     checksum = storage.digest(text)
     for secret, mark in _marks(spec, key):
         text = text.replace(secret, mark)
+    if scrub(text, spec.secrets) != text:
+        path.unlink(missing_ok=True)
+        raise ValueError("it spells a secret in a way that could not be restored")
     storage.save(path, _File(key=key, checksum=checksum, offer=text), durable=False)
 
 

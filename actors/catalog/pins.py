@@ -8,7 +8,8 @@ from typing import Literal
 
 import msgspec
 
-from actors.connection import ServerSpec, scrub
+from actors.connection import ServerSpec
+from actors.scrubbing import scrub
 from transports import storage
 
 from .entries import Entry
@@ -37,8 +38,7 @@ def digest(entry: Entry) -> str:
 
 def _pin(spec: ServerSpec, entry: Entry) -> _Pin:
     text = json.dumps(msgspec.json.decode(entry.body), indent=2, sort_keys=True, ensure_ascii=False)
-    secrets = [json.dumps(each, ensure_ascii=False)[1:-1] for each in list(spec.secrets)]
-    return _Pin(digest(entry), scrub(text, secrets))
+    return _Pin(digest(entry), scrub(text, spec.secrets))
 
 
 def _load(path: Path) -> dict[str, _Pin] | None:
@@ -74,7 +74,8 @@ def screen(
 
 def differences(spec: ServerSpec, withheld: Iterable[Entry]) -> list[Difference]:
     assert spec.pins
-    before = {name: pin.text for name, pin in (_load(spec.pins) or {}).items()}
+    # Scrubbed again, since a secret may not have been known when the pin was stored.
+    before = {name: scrub(pin.text, spec.secrets) for name, pin in (_load(spec.pins) or {}).items()}
     now = {entry.original: _pin(spec, entry) for entry in withheld}
     return [Difference(name, pin.digest, before.get(name), pin.text) for name, pin in now.items()]
 

@@ -1,5 +1,7 @@
 """One actor for each server: it connects, stays connected, and carries the calls."""
 
+from actors.scrubbing import scrub
+
 from .actor import Connection
 from .handshake import ServerInfo
 from .lifecycle import (
@@ -42,7 +44,7 @@ from .messages import (
 )
 from .pool import Pool
 from .server_requests import configured_roots
-from .spec import OpenLink, ServerSpec, scrub
+from .spec import OpenLink, ServerSpec
 from .statistics import ConnectionStatistics
 
 __all__ = [

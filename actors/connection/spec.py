@@ -1,27 +1,20 @@
 """The spec of a server: all that the actors need to know of it. Defaults are in the config."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TypeAlias
 
 import attrs
 
+from actors.scrubbing import scrub
 from transports.link import Link
 from transports.protocol import Era
 
 from .messages import Owner, Recipient
 
-_REDACTED = "[redacted]"
-
 # Opens a new link for this owner or, with None, one that all clients share.
 OpenLink: TypeAlias = Callable[[Owner | None], AbstractAsyncContextManager[Link]]
-
-
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, _REDACTED)
-    return text
 
 
 @attrs.frozen(kw_only=True)
@@ -49,7 +42,7 @@ class ServerSpec:
     pins: Path | None  # The file, if its tools are pinned.
     cache: tuple[Path, str] | None = attrs.field(eq=False)  # The file of its lists, and its key.
     # Tokens join these as they are fetched.
-    secrets: Collection[str] = attrs.field(eq=False, repr=False)
+    secrets: Iterable[str] = attrs.field(eq=False, repr=False)
     # With no `roots`, a host program may answer for them. It stands for the user, as a config does.
     roots_from: Recipient | None = attrs.field(default=None, eq=False)
     # The era that an earlier run found. With it, a lazy server need not start.
