@@ -13,20 +13,29 @@ from datetime import UTC, datetime
 from typing import Final
 
 from actors.display import printable
-from actors.scrubbing import scrub
+from actors.scrubbing import RecentSecrets, scrub
 
 _BACKLOG: Final = 1000
 _MAX_RECORD: Final = 16_000
+_MAX_FORMER_SECRETS: Final = 1000
 _FLUSH_TIMEOUT: Final = 1.0
 
 
 class _Formatter(logging.Formatter):
     def __init__(self, secrets: Iterable[str]) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
-        self.secrets = set(secrets)
+        self._secrets = secrets
+        self._former_secrets = RecentSecrets(_MAX_FORMER_SECRETS)
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        self._former_secrets.add(set(self._secrets).difference(secrets))
+        self._secrets = secrets
+
+    def _scrub(self, text: str) -> str:
+        return scrub(text, [*self._secrets, *self._former_secrets])[:_MAX_RECORD]
 
     def format(self, record: logging.LogRecord) -> str:
-        text = printable(scrub(super().format(record), self.secrets)[:_MAX_RECORD])
+        text = printable(self._scrub(super().format(record)))
         return text.replace("\n", "\n    ")  # So that no text can pass for a record of its own.
 
 
@@ -39,7 +48,7 @@ class _JsonFormatter(_Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": scrub(message, self.secrets)[:_MAX_RECORD],
+            "message": self._scrub(message),
         }
         return json.dumps(line | getattr(record, "facts", {}))
 
@@ -83,10 +92,13 @@ def set_up(level: int, secrets: Iterable[str], *, as_json: bool = False) -> None
 
 
 def hide(secrets: Iterable[str]) -> None:
-    """Adds secrets that are to be removed from all later records."""
+    """Has a collection of secrets, which may change, removed from all later records.
+
+    It replaces the one before, of which a bounded number stay hidden: an old server may still run.
+    """
     for handler in logging.getLogger().handlers:
         if isinstance(handler.formatter, _Formatter):
-            handler.formatter.secrets.update(secrets)
+            handler.formatter.hide(secrets)
 
 
 def flush() -> None:

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 class AuditSettings:
     path: Path
     arguments: bool
-    secrets: Collection[str] = attrs.field(repr=False)
+    secrets: Iterable[str] = attrs.field(repr=False)
 
 
 class AuditRecord(msgspec.Struct, frozen=True, kw_only=True):

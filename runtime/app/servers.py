@@ -1,7 +1,7 @@
 """The spec of one server, made from its entry in the config."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from fnmatch import fnmatchcase
 from functools import partial
@@ -13,9 +13,8 @@ from weakref import WeakKeyDictionary
 import attrs
 
 from actors.connection import OpenLink, Owner, ServerSpec
-from runtime import logs
+from actors.scrubbing import Secrets
 from runtime.config import Config, ServerConfig
-from runtime.config.secrets import with_parts
 from transports import identity, storage
 from transports.dial_settings import DialSettings
 from transports.link import Dial, Link, Unreachable
@@ -25,6 +24,7 @@ from transports.stdio import Command, Launcher, server_environment
 from transports.table import TRANSPORTS
 
 from .credentials import ServerCredentials
+from .secrets import server_secrets, token_collector
 from .settings import own_folder, own_name
 
 # The configs of the runtimes above a process. One that found its own there would never end.
@@ -41,17 +41,12 @@ class Hosted:
 def make_spec(
     server: ServerConfig, config: Config, launcher: Launcher, credentials: ServerCredentials
 ) -> ServerSpec:
-    secrets = set(server.secrets)
-
-    def note_secret(value: str) -> None:
-        secrets.update(parts := [each for each in with_parts(value) if len(each) >= 8])
-        logs.hide(parts)
-
+    secrets = server_secrets(server)
     channel = server.plugin in config.channels.allow
     era = _era(server) or (Era.LEGACY if channel else None)
     return ServerSpec(
         name=server.name,
-        open_link=_link_opener(server, config, launcher, credentials, note_secret),
+        open_link=_link_opener(server, config, launcher, credentials, secrets),
         origin=server,
         remote=TRANSPORTS[server.type].remote,
         disabled=server.disabled,
@@ -103,10 +98,11 @@ def _link_opener(
     config: Config,
     launcher: Launcher,
     credentials: ServerCredentials,
-    note_secret: Callable[[str], None],
+    secrets: Secrets,
 ) -> OpenLink:
     if server.problem:
         return partial(_refuse, server.problem)
+    note_secret = token_collector(secrets)
     shared = _dial(server, config, launcher, credentials.shared(server, config, note_secret))
     of_owner: WeakKeyDictionary[Owner, Dial] = WeakKeyDictionary()
 
@@ -114,7 +110,7 @@ def _link_opener(
         if owner is None:
             return shared()
         if owner not in of_owner:
-            own = credentials.for_one_owner(server, note_secret)
+            own = credentials.for_one_owner(server, token_collector(secrets))
             of_owner[owner] = _dial(server, config, launcher, own) if own else shared
         return of_owner[owner]()
 

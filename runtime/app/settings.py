@@ -16,6 +16,8 @@ from runtime.config.permissions import rules_of
 from runtime.library.results import MAX_TEXT
 from transports import storage
 
+from .secrets import all_secrets
+
 
 @lru_cache(maxsize=32)
 def _name_for(path: Path) -> str:
@@ -84,4 +86,4 @@ def approval_settings(config: Config) -> ApprovalSettings:
 
 def audit_settings(config: Config) -> AuditSettings | None:
     audit = config.audit
-    return AuditSettings(audit.path, audit.arguments, config.secrets) if audit else None
+    return AuditSettings(audit.path, audit.arguments, all_secrets(config)) if audit else None

@@ -36,6 +36,7 @@ from transports.stdio import open_launcher
 
 from .credentials import ServerCredentials
 from .events import ChannelMessage, Events, ListChanged, ServerChanged
+from .secrets import all_secrets
 from .server_specs import ServerSpecs
 from .settings import (
     approval_settings,
@@ -102,7 +103,7 @@ class Actors:
         return view.snapshot.listings[Kind.TOOLS]
 
     async def _apply(self, config: Config) -> None:
-        logs.hide(config.secrets)
+        logs.hide(all_secrets(config))
         specs = self._specs.for_config(config)
         new = [spec for spec in specs if not self.pool.would_keep(spec)]
         cached = await trio.to_thread.run_sync(self._load_cached, new)

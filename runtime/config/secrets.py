@@ -1,9 +1,12 @@
-"""Finds the values in a server's entry that must never be shown. A doubtful value is hidden."""
+"""Finds the values given to a server that must never be shown. A doubtful one is hidden."""
 
 import itertools
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from urllib.parse import parse_qsl, unquote
+
+from transports.stdio import server_environment
 
 from .model import ServerConfig
 
@@ -14,9 +17,29 @@ _PATH = re.compile(r"(?:~|\.{0,2})/")
 _SHORTEST = 4
 _SHORTEST_UNNAMED = 12
 
+# An environment is full of harmless names such as GIT_AUTHOR_NAME, so here a whole word must match.
+_SECRET_VARIABLE = re.compile(
+    r"(token|key|secret|pass(word|wd|phrase)?|pwd|auth(orization)?|cred(ential)?|cookie|webhook"
+    r"|(?<![a-z])(pat|pw|dsn))s?(?![a-z])",
+    re.IGNORECASE,
+)
+_SWITCH = re.compile(r"true|false|none|null|auto|(en|dis)abled?|\d{1,5}", re.IGNORECASE)
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
+
 
 def find_secrets(server: ServerConfig, variables: Mapping[str, str]) -> frozenset[str]:
-    found = (part for value in _candidates(server, variables) for part in with_parts(value))
+    return _worth_scrubbing(_candidates(server, variables))
+
+
+def find_inherited_secrets(
+    environ: Mapping[str, str], inherit: bool | Collection[str]
+) -> frozenset[str]:
+    """Finds the secrets among the variables that a process gets with this `inherit_env`."""
+    return _worth_scrubbing(_inherited_candidates(environ, inherit))
+
+
+def _worth_scrubbing(values: Iterable[str]) -> frozenset[str]:
+    found = (part for value in values for part in with_parts(value))
     return frozenset(each for each in found if len(each) >= _SHORTEST)
 
 
@@ -25,17 +48,48 @@ def _candidates(server: ServerConfig, variables: Mapping[str, str]) -> Iterator[
         yield server.oauth.client_secret
     query = parse_qsl(server.url.partition("?")[2])
     for name, value in [*server.env.items(), *variables.items(), *server.headers.items(), *query]:
-        if _SECRET_NAME.search(name) or (
-            len(value) >= _SHORTEST_UNNAMED and not _PATH.match(value)
-        ):
+        if _might_be_secret(name, value):
             yield value
     for flag, following in itertools.pairwise([*server.args, ""]):
         name, *inline = re.split(r"[=:]\s*", flag, maxsplit=1)
         if _SECRET_NAME.search(name) and (inline or name.startswith("-")):
             yield inline[0] if inline else following
     for text in server.url, *server.args, *server.env.values():
-        for password in _PASSWORD_IN_URL.findall(text):
-            yield from (password, unquote(password))
+        yield from _passwords_in(text)
+
+
+def _inherited_candidates(
+    environ: Mapping[str, str], inherit: bool | Collection[str]
+) -> Iterator[str]:
+    safe = server_environment(environ, False, {})
+    for name, value in (server_environment(environ, inherit, {}) if inherit else safe).items():
+        yield from _passwords_in(value)  # Even a proxy's URL may have one.
+        if name in safe or _SWITCH.fullmatch(value):
+            continue
+        is_suspect = _looks_secret(name, value) or (
+            inherit is not True and _might_be_secret(name, value)
+        )
+        # SSH_AUTH_SOCK only says where something is, but a key in base64 may begin with a slash.
+        if is_suspect and not (_PATH.match(value) and os.path.exists(value)):
+            yield value
+
+
+def _might_be_secret(name: str, value: str) -> bool:
+    """The test for a value that the config names."""
+    return bool(_SECRET_NAME.search(name)) or (
+        len(value) >= _SHORTEST_UNNAMED and not _PATH.match(value)
+    )
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    """The stricter test for a variable that is passed on with all the others."""
+    is_random = any(not (word.isalpha() or word.isdigit()) for word in _LONG_WORD.findall(value))
+    return bool(_SECRET_VARIABLE.search(name)) or (is_random and not _PATH.match(value))
+
+
+def _passwords_in(text: str) -> Iterator[str]:
+    for password in _PASSWORD_IN_URL.findall(text):
+        yield from (password, unquote(password))
 
 
 def with_parts(value: str) -> Iterator[str]:

@@ -99,3 +99,12 @@ def test_the_log_goes_on_after_a_failed_write():
         logger.info("unwritable")
         logger.info("next")
     assert len(stderr.records) == 1
+
+
+def test_only_the_latest_of_the_secrets_that_reloads_replaced_are_kept(monkeypatch):
+    monkeypatch.setattr(logs, "_MAX_FORMER_SECRETS", 2)
+    with open_log() as stderr:
+        for number in range(4):
+            logs.hide(["lasting", f"token-{number}"])
+        logger.info("lasting token-0 token-1 token-2 token-3")
+    assert stderr.records[0].endswith("[redacted] token-0 [redacted] [redacted] [redacted]\n")

@@ -1,0 +1,47 @@
+"""The secrets of a running runtime: those in its config, inherited ones, and fetched tokens."""
+
+import os
+from collections.abc import Callable
+from typing import Final
+
+from actors.scrubbing import RecentSecrets, Secrets
+from runtime.config import Config, ServerConfig
+from runtime.config.secrets import find_inherited_secrets, with_parts
+
+# Of one set of credentials. A server may still quote a token soon after it was replaced.
+MAX_FETCHED: Final = 64
+_SHORTEST_FETCHED: Final = 8
+
+_fetched: Final = Secrets()  # By all the credentials in this process, which has one log.
+
+
+def all_secrets(config: Config) -> Secrets:
+    """Return what is scrubbed from the log and the audit log."""
+    heirs = {each.inherit_env for each in config.servers.values() if each.command}
+    if config.builtin:
+        heirs.add(config.builtin.inherit_env)
+    inherited = (find_inherited_secrets(os.environ, each) for each in heirs)
+    secrets = Secrets(config.secrets.union(*inherited))
+    secrets.include(_fetched)
+    return secrets
+
+
+def server_secrets(server: ServerConfig) -> Secrets:
+    """Return what is scrubbed from all that one server says about itself."""
+    inherited = find_inherited_secrets(os.environ, server.inherit_env) if server.command else ()
+    return Secrets(server.secrets.union(inherited))
+
+
+def token_collector(secrets: Secrets) -> Callable[[str], None]:
+    """Return the function by which one set of credentials adds its tokens to a server's secrets.
+
+    They are kept for as long as the function is, and never push out the tokens of other sets.
+    """
+    recent = RecentSecrets(MAX_FETCHED)
+
+    def note_secret(value: str) -> None:
+        recent.add(each for each in with_parts(value) if len(each) >= _SHORTEST_FETCHED)
+        secrets.include(recent)
+        _fetched.include(recent)
+
+    return note_secret
