@@ -144,7 +144,8 @@ def _pattern_of(part: str) -> str:
     if part[0] == "\\":  # As one repeat, since several in a row would backtrack without end.
         return rf"(?:\\u005[cC]|\\|%(?:25)?5[cC]){{{len(part)},{16 * len(part)}}}"
     utf8 = part.encode(errors="surrogatepass")
-    utf16 = part.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    # Not with the codec, whose first use needs a descriptor for its import.
+    utf16 = re.findall(r"u(....)", json.dumps(part)) or [f"{ord(part):04x}"]
     numbered = [
         _ESCAPE.join(f"(?:%(?:25)?{byte:02x}|x{byte:02x}|{byte:03o})" for byte in utf8),
         _ESCAPE.join(f"u{unit}" for unit in utf16),
