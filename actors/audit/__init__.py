@@ -1,6 +1,17 @@
 """The audit log: one line of JSON for each call of a tool."""
 
-from .actor import AuditLog, ConfigureAudit
-from .records import AuditRecord, AuditSettings, open_log
+from .actor import RETRY_PAUSE, AppendRecord, AuditLog, CheckWritable, ConfigureAudit, WithdrawCheck
+from .file import open_log
+from .records import AuditRecord, AuditSettings
 
-__all__ = ["AuditLog", "AuditRecord", "AuditSettings", "ConfigureAudit", "open_log"]
+__all__ = [
+    "RETRY_PAUSE",
+    "AppendRecord",
+    "AuditLog",
+    "AuditRecord",
+    "AuditSettings",
+    "CheckWritable",
+    "ConfigureAudit",
+    "WithdrawCheck",
+    "open_log",
+]

@@ -23,6 +23,7 @@ from .parts import EndpointParts
 from .request import ClientRequest
 from .settings import EndpointSettings
 from .stages.audit import AuditStage
+from .stages.audit_required import AuditRequiredStage
 from .stages.context import CallContext
 from .stages.forward import ForwardStage
 from .stages.input_required import InputRequiredStage
@@ -41,7 +42,7 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     """Yield the stages in order. One that is not configured is left out, and costs nothing."""
     if settings.audit:
         # First, so that it sees the end of a call that any later stage refuses.
-        yield AuditStage(parts.audit_log)
+        yield AuditStage(parts.audit_log, settings.audit_required)
     if own_tools.names(settings):
         yield OwnToolsStage(
             parts.views, parts.routing, parts.result_pages, parts.lifetimes, settings
@@ -50,6 +51,9 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     yield PermissionStage(
         parts.views, parts.routing, parts.approvals, parts.input_requests, parts.lifetimes
     )
+    if settings.audit_required:
+        # After any approval, during which the log may have stopped.
+        yield AuditRequiredStage(parts.audit_log, parts.routing)
     yield ForwardStage(parts.forwarder)
     yield InputRequiredStage(parts.input_rounds)
     yield ResourceLinksStage(parts.views)

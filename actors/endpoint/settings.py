@@ -28,6 +28,7 @@ class EndpointSettings:
     max_result_chars: int | None
     channels: bool
     audit: bool = attrs.field(eq=False)
+    audit_required: bool = attrs.field(eq=False)
     policies: Mapping[str, Policy]  # By the name of the principal.
     # Each leads to a principal's name. With neither, anyone who can connect is let in.
     tokens: Mapping[str, str] = attrs.field(repr=False)

@@ -54,6 +54,7 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
         or (MAX_TEXT if endpoint.mode == "search" else None),
         channels=bool(config.channels.allow),
         audit=config.audit is not None,
+        audit_required=config.audit is not None and config.audit.required,
         policies=policies,
         tokens={each.token: name for name, each in clients.items() if each.token},
         subjects={each.subject: name for name, each in clients.items() if each.subject},

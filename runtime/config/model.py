@@ -126,6 +126,7 @@ class ChannelsConfig:
 class AuditConfig:
     path: Path
     arguments: bool = False
+    required: bool = False
 
 
 @attrs.frozen(kw_only=True)

@@ -1,28 +1,21 @@
 """The audit log: what it records, what it leaves out, and a file that cannot be written."""
 
 import json
+import math
+import os
+import resource
 
 import pytest
 import trio
 from msgspec import Raw
 
-from actors.audit import actor
+from actors.audit import actor, backlog
 from runtime.config import ConfigError
 
+from .audit_rig import AUDIT, ECHO, HOLD, LARGE, broken, call, limited, records, stalled
 from .rig import FakeServer, open_rig, settle
 
-ECHO, HOLD = "mcp__s__echo", "mcp__s__hold"
-AUDIT = {"path": "audit"}
-
-
-def records(rig):
-    return [json.loads(line) for line in (rig.folder / "audit").read_text().splitlines()]
-
-
-async def call(rig, name=ECHO, **params):
-    response = await rig.client().ask("tools/call", name=name, **params)
-    await settle()
-    return response
+WITH_ARGUMENTS = AUDIT | {"arguments": True}
 
 
 async def test_each_ending_of_a_call_has_its_outcome(autojump_clock):
@@ -63,7 +56,7 @@ async def test_call_tool_is_logged_as_the_tool_that_it_names_even_a_hidden_one(a
     ],
 )
 async def test_a_secret_is_scrubbed_however_it_is_spelled(autojump_clock, secret, spelling):
-    sections = {"audit": AUDIT | {"arguments": True}, "clients": {"a": {"token": secret}}}
+    sections = {"audit": WITH_ARGUMENTS, "clients": {"a": {"token": secret}}}
     async with open_rig(FakeServer(), **sections) as rig:
         await call(rig, arguments=Raw(b'{"kept": [1,\n2], "key": %b}' % spelling))
         (record,) = records(rig)
@@ -85,33 +78,111 @@ async def test_a_record_never_continues_a_torn_line(autojump_clock):
         assert json.loads((rig.folder / "audit").read_text().splitlines()[-1])["tool"] == ECHO
 
 
-async def test_a_log_that_cannot_be_written_loses_only_those_records(autojump_clock):
-    async with open_rig(FakeServer(), audit=AUDIT, expected_error="1 records were lost") as rig:
-        (log := rig.folder / "audit").unlink()
-        log.mkdir()
-        assert "result" in await call(rig)
-        log.rmdir()
+async def test_a_log_that_was_copied_and_truncated_begins_again(autojump_clock):
+    async with open_rig(FakeServer(), audit=AUDIT) as rig:
+        await call(rig)
+        os.truncate(rig.folder / "audit", 0)
         await call(rig)
         assert len(records(rig)) == 1
 
 
-async def test_a_stalled_disk_holds_up_no_call_and_its_backlog_is_bounded(
-    autojump_clock, monkeypatch
-):
-    async def stalled(function, *arguments):
-        await trio.sleep(10)
-        return function(*arguments)
+async def test_even_the_first_call_is_recorded_with_no_descriptor_to_spare(autojump_clock):
+    async with open_rig(FakeServer(), audit=AUDIT) as rig:
+        await trio.sleep(1)
+        with limited(resource.RLIMIT_NOFILE, 0):
+            await call(rig)
+        assert len(records(rig)) == 1
 
-    monkeypatch.setattr(actor, "MAX_UNWRITTEN", 2)
-    async with open_rig(FakeServer(), audit=AUDIT, expected_error="a record was lost") as rig:
+
+async def test_records_wait_for_a_log_that_cannot_be_written(autojump_clock):
+    async with open_rig(FakeServer(), audit=AUDIT, expected_error="cannot be written") as rig:
+        with broken(rig):
+            assert "result" in await call(rig)
+            await trio.sleep(100)
+        await trio.sleep(2)
+        assert len(records(rig)) == 1
+
+
+async def test_records_that_are_unwritten_at_the_end_are_reported(autojump_clock, caplog):
+    async with open_rig(FakeServer(), audit={"path": "/dev/full"}, expected_error="space") as rig:
+        await call(rig)
+    assert "1 records were lost" in caplog.text
+
+
+async def test_a_reload_sends_unwritten_records_to_the_new_path(autojump_clock):
+    async with open_rig(FakeServer(), audit={"path": "/dev/full"}, expected_error="space") as rig:
+        await call(rig)
+        await rig.reload(audit=AUDIT)
+        await settle()
+        assert len(records(rig)) == 1
+
+
+async def test_a_restart_keeps_the_records_that_could_not_be_written(autojump_clock):
+    async with open_rig(FakeServer(), audit=AUDIT, expected_error="audit") as rig:
+        with broken(rig):
+            await call(rig)
+            rig.actors.audit_log.mailbox.post("not a message")
+            await trio.sleep(5)
+        await trio.sleep(2)
+        assert len(records(rig)) == 1
+
+
+async def test_a_stalled_disk_holds_up_no_call_and_its_backlog_is_bounded(
+    autojump_clock, monkeypatch, caplog
+):
+    monkeypatch.setattr(backlog, "MAX_RECORDS", 2)
+    async with open_rig(FakeServer(), audit=AUDIT, expected_error="audit log") as rig:
         await rig.listed()
-        with monkeypatch.context() as patch:
-            patch.setattr(trio.to_thread, "run_sync", stalled)
+        with stalled():
             for _ in range(5):
                 assert "result" in await call(rig)
             assert not records(rig)
             await trio.sleep(30)
-        assert len(records(rig)) == 3  # One was being written.
+        assert len(records(rig)) == 2 and "lost 3 records" in caplog.text
+
+
+async def test_past_its_bytes_the_backlog_omits_large_arguments(
+    autojump_clock, monkeypatch, caplog
+):
+    monkeypatch.setattr(backlog, "MAX_BYTES", 15_000)
+    monkeypatch.setattr(actor, "_ENCODING_STEP", math.inf)
+    async with open_rig(FakeServer(), audit=WITH_ARGUMENTS, expected_error="audit log") as rig:
+        with broken(rig):
+            for arguments in LARGE, LARGE, {"small": 1}:
+                await call(rig, arguments=arguments)
+        await trio.sleep(2)
+        await call(rig, arguments=LARGE)
+        omitted = "[omitted: the audit log was too far behind]"
+        assert [each["arguments"] for each in records(rig)] == [LARGE, omitted, {"small": 1}, LARGE]
+        assert "the arguments of 1 others" in caplog.text
+
+
+async def test_a_small_call_is_served_while_a_large_record_is_encoded(autojump_clock, monkeypatch):
+    monkeypatch.setattr(actor, "_ENCODING_STEP", 0)
+    async with open_rig(FakeServer(), audit=WITH_ARGUMENTS) as rig:
+        large = {"text": "x" * 2_000_000}
+        await rig.client().ask("tools/call", name=ECHO, arguments=large)
+        await call(rig)
+        assert len(records(rig)) == 1
+        await trio.sleep(10)
+        assert [each["arguments"] for each in records(rig)] == [{}, large]
+
+
+async def test_a_large_record_that_is_half_encoded_at_the_end_is_written(
+    autojump_clock, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(actor, "_ENCODING_STEP", 0)
+    async with open_rig(FakeServer(), folder=tmp_path, audit=WITH_ARGUMENTS) as rig:
+        large = {"text": "x" * 2_000_000}
+        await rig.client().ask("tools/call", name=ECHO, arguments=large)
+    assert [each["arguments"] for each in records(rig)] == [large]
+
+
+@pytest.mark.parametrize("arguments", [None, Raw(b"null"), [1]])
+async def test_the_arguments_are_logged_as_an_object(autojump_clock, arguments):
+    async with open_rig(FakeServer(), audit=WITH_ARGUMENTS) as rig:
+        await call(rig, arguments=arguments)
+        assert records(rig)[0]["arguments"] == {}
 
 
 async def test_a_config_whose_log_cannot_be_written_changes_nothing(autojump_clock):
@@ -122,8 +193,8 @@ async def test_a_config_whose_log_cannot_be_written_changes_nothing(autojump_clo
 
 
 async def test_arguments_that_cannot_be_decoded_are_scrubbed_too(autojump_clock):
-    sections = {"audit": AUDIT | {"arguments": True}, "clients": {"a": {"token": "s" * 16}}}
+    sections = {"audit": WITH_ARGUMENTS, "clients": {"a": {"token": "s" * 16}}}
     async with open_rig(FakeServer(), **sections) as rig:
         await call(rig, arguments=Raw(b'{"too big": 1e999, "key": "%b"}' % (b"s" * 16)))
         (record,) = records(rig)
-        assert "[redacted]" in record["arguments"] and "s" * 16 not in str(record)
+        assert record["arguments"] == {"too big": "1e999", "key": "[redacted]"}
