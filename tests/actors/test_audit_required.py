@@ -1,10 +1,20 @@
 """With `audit.required`, a call reaches its server only if it can be recorded."""
 
+from functools import partial
+
 import trio
 
 from actors import errors
 from actors.approvals import ApprovalAnswer
-from actors.audit import backlog
+from actors.audit import (
+    AuditLog,
+    AuditSettings,
+    CheckWritable,
+    ConfigureAudit,
+    WithdrawCheck,
+    backlog,
+)
+from actors.kernel import Reply, supervise
 
 from .audit_rig import AUDIT, ECHO, HOLD, LARGE, broken, call, records, stalled
 from .rig import FakeServer, open_rig, settle, tool
@@ -105,3 +115,37 @@ async def test_a_crash_refuses_the_call_that_was_being_checked(autojump_clock):
             rig.actors.audit_log.mailbox.post("not a message")
             assert refusal(await client.response(id)) and trio.current_time() == 1
         assert not server.asked("tools/call")
+
+
+async def test_a_log_that_a_reload_switched_off_stops_no_call(autojump_clock):
+    sections = {"audit": REQUIRED, "permissions": {"ask": [ECHO]}}
+    async with open_rig(FakeServer(), **sections) as rig:
+        rig.add_approver(ApprovalAnswer.ONCE, after=5)
+        id = (client := rig.client()).send("tools/call", name=ECHO)
+        await trio.sleep(1)
+        del rig.sections["audit"]
+        await rig.reload()
+        await settle()
+        with broken(rig):
+            assert "result" in await client.response(id)
+
+
+async def test_a_check_that_was_withdrawn_is_not_kept(autojump_clock):
+    async with open_rig(FakeServer(), audit=REQUIRED) as rig:
+        rig.actors.audit_log.mailbox.post(check := CheckWritable(0, Reply(lambda _: None)))
+        rig.actors.audit_log.mailbox.post(WithdrawCheck(check))
+        await trio.sleep(1)
+        assert not check.reply.settled
+
+
+async def test_a_check_needs_none_of_the_threads_that_tools_share(tmp_path):
+    shared = trio.to_thread.current_default_thread_limiter()
+    for borrower in range(shared.total_tokens):
+        shared.acquire_on_behalf_of_nowait(borrower)
+    async with supervise([log := AuditLog()]):
+        log.mailbox.post(ConfigureAudit(AuditSettings(tmp_path / "audit", False, ())))
+        try:
+            with trio.fail_after(30):
+                assert await log.mailbox.ask(partial(CheckWritable, 0)) is None
+        finally:
+            shared.total_tokens += 1  # So that a failure does not hang.
