@@ -10,7 +10,7 @@ import trio
 from actors import errors
 from actors.audit import RETRY_PAUSE, AuditLog, CheckWritable, WithdrawCheck
 from actors.catalog import Kind
-from actors.kernel import Busy, Stopped
+from actors.kernel import Stopped
 from transports.jsonrpc import RpcError
 from transports.protocol import failure
 
@@ -46,6 +46,6 @@ class AuditRequiredStage:
         """Ask for each call, since a disk may have filled up since the last record."""
         settings = self._log.settings
         size = len(call.params.get("arguments", b"")) if settings and settings.arguments else 0
-        with trio.move_on_after(CHECK_TIMEOUT), suppress(Busy, Stopped):
+        with trio.move_on_after(CHECK_TIMEOUT), suppress(Stopped):
             return await self._log.mailbox.ask(partial(CheckWritable, size), withdraw=WithdrawCheck)
         return "it is too far behind"
