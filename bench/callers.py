@@ -23,9 +23,9 @@ class Refused(Exception):
 
 
 class Caller:
-    def __init__(self, *, modern=False):
+    def __init__(self, *, modern=False, version=LEGACY):
         self._ids = itertools.count(1)
-        self.modern = modern
+        self.modern, self.version = modern, version
 
     def message(self, method, params):
         params = params | TERMS if self.modern else params
@@ -40,7 +40,7 @@ class Caller:
 
     async def open(self):
         if not self.modern:
-            await self.request("initialize", OPENING)
+            await self.request("initialize", OPENING | {"protocolVersion": self.version})
             await self.exchange({"jsonrpc": "2.0", "method": "notifications/initialized"})
         return self
 
@@ -89,13 +89,14 @@ class LineCaller(Caller):
 
 
 class HttpCaller(Caller):
-    def __init__(self, port, **options):
+    def __init__(self, port, token=None, **options):
         super().__init__(**options)
         self._port, self._idle, self._writers = port, [], []
         self._head = (
             f"/mcp HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n"
             "accept: application/json, text/event-stream\r\n"
         )
+        self._head += f"authorization: Bearer {token}\r\n" if token else ""
 
     async def send(self, message, verb="POST"):
         """Returns the connection, with the response unread."""
@@ -105,12 +106,15 @@ class HttpCaller(Caller):
             self._idle.append(await asyncio.open_connection("127.0.0.1", self._port, limit=LIMIT))
             self._writers.append(self._idle[-1][1])
         reader, writer = self._idle.pop()
+        writer.write(self.encode(message, verb))
+        return reader, writer
+
+    def encode(self, message, verb="POST"):
         body, head = json.dumps(message).encode() if message else b"", self._head
         if self.modern:
             head += f"mcp-protocol-version: {MODERN}\r\nmcp-method: {message['method']}\r\n"
             head += f"mcp-name: {message['params'].get('name')}\r\n"
-        writer.write(f"{verb} {head}content-length: {len(body)}\r\n\r\n".encode() + body)
-        return reader, writer
+        return f"{verb} {head}content-length: {len(body)}\r\n\r\n".encode() + body
 
     async def exchange(self, message):
         reader, writer = await self.send(message)
@@ -118,7 +122,7 @@ class HttpCaller(Caller):
         headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
         if message["method"] == "initialize" and "mcp-session-id" in headers:
             self._head += f"mcp-session-id: {headers['mcp-session-id']}\r\n"
-            self._head += f"mcp-protocol-version: {LEGACY}\r\n"
+            self._head += f"mcp-protocol-version: {self.version}\r\n"
         body = await _body(reader, headers)
         self._idle.append((reader, writer))
         if headers.get("content-type", "").startswith("text/event-stream"):

@@ -61,7 +61,7 @@ class Rig(contextlib.AsyncExitStack):
     def write(self, servers, **sections):
         self.config.write_text(json.dumps({"mcpServers": servers, **sections}))
 
-    async def start(self, servers, *, http=True, **sections):
+    async def start(self, servers, *, http=True, token=None, **sections):
         self.write(servers, **sections)
         self.port = free_port() if http else None
         if not (argv := self._gateway(self.config, self.port)):
@@ -69,7 +69,7 @@ class Rig(contextlib.AsyncExitStack):
         self._launched_at = time.perf_counter()
         self.process = await self.launch(*argv, port=self.port)
         self.listening_after = self.age()
-        return await self.caller()
+        return await self.caller(**({"token": token} if token else {}))
 
     async def caller(self, **options):
         pipes = self.process.stdout, self.process.stdin

@@ -1,4 +1,4 @@
-"""A seeded load under faults: `python -m bench.soak [CALLS] [SEED]`."""
+"""A seeded load under faults, and then overload: `python -m bench.soak [CALLS] [SEED]`."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ from collections import Counter
 import httpx
 import psutil
 
+from bench import overload
 from bench.callers import LIMIT, LineCaller, Refused
 from bench.faults import Faults
 from bench.rig import Rig, stop
@@ -136,6 +137,7 @@ def by_quarter(samples):
 async def main(calls=1_000_000, seed=1):
     async with Rig() as rig:
         await Soak(rig, calls, seed).run()
+    await overload.run(seconds=10 if calls >= 1_000_000 else 4)
 
 
 if __name__ == "__main__":
