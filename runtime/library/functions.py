@@ -5,12 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
+from typing import Any, Final, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
 import msgspec
 import trio
 
 from actors.kernel import leaves
+from actors.kernel.threads import MAX_THREADS, Threads
 from runtime.errors import ToolError
 from transports.in_process import InProcessHandler, Invocation, constant, open_hosted
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, pack, raw, read
@@ -27,6 +28,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 # Awaits a function of the user's, on the event loop that it was written for.
 Runner: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
+_DIRECT_CALLS: Final = Threads("direct calls of tools")
 
 
 class Context:
@@ -83,10 +86,14 @@ class FunctionTool(Tool, Generic[P, R]):
         self, arguments: Mapping[str, Any], progress: OnProgress | None
     ) -> Result:
         context = Context(lambda *values: progress and progress(Progress(*values)), None)
-        return Result._of(await self._run(raw(arguments), lambda: context, None))
+        return Result._of(await self._run(raw(arguments), lambda: context))
 
     async def _run(
-        self, data: bytes | msgspec.Raw, context: Callable[[], Context], runner: Runner | None
+        self,
+        data: bytes | msgspec.Raw,
+        context: Callable[[], Context],
+        runner: Runner | None = None,
+        limiter: trio.CapacityLimiter | None = None,
     ) -> Fields:
         try:
             arguments = self._signature.arguments(data)
@@ -99,7 +106,9 @@ class FunctionTool(Tool, Generic[P, R]):
             if self._is_async:
                 value = await (runner(call) if runner else call())
             elif trio.lowlevel.in_trio_run():
-                value = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+                value = await trio.to_thread.run_sync(
+                    call, abandon_on_cancel=True, limiter=limiter or _DIRECT_CALLS.limiter
+                )
             else:  # Called by an asyncio program, with no runtime between.
                 import asyncio
 
@@ -196,13 +205,16 @@ class InProcessServer:
     def _open(
         self, runner: Runner | None = None, more: Mapping[str, InProcessHandler] = {}
     ) -> AbstractAsyncContextManager[Link]:
+        # Its own, so that this server's slow functions hold up nothing else.
+        limiter = trio.CapacityLimiter(MAX_THREADS)
+
         async def call(invocation: Invocation) -> Fields:
             if not (found := self._tools.get(read(invocation.params, "name", str))):
                 raise RpcError(INVALID_PARAMS, "Unknown tool.")
             arguments = invocation.params.get("arguments")
             context = partial(Context, invocation.progress, invocation.context)
             given = b"{}" if arguments is None or arguments == _NULL else arguments
-            return await found._run(given, context, runner)
+            return await found._run(given, context, runner, limiter)
 
         listing = constant({"tools": [each.definition for each in self._tools.values()]})
         return open_hosted({"tools/list": listing, "tools/call": call, **more}, self._instructions)

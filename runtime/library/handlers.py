@@ -14,6 +14,7 @@ import trio
 
 from actors.approvals import ApprovalAnswer, ApprovalRequest
 from actors.connection import InputRequest, ServerMessage
+from actors.kernel.threads import MAX_THREADS
 from transports.jsonrpc import INTERNAL_ERROR, Fields, RpcError, pack, raw
 
 from .functions import Runner
@@ -52,6 +53,8 @@ class Handlers:
         self, given: Mapping[str, Any], runner: Runner | None, nursery: trio.Nursery
     ) -> None:
         self.given = {name.removeprefix("on_"): each for name, each in given.items() if each}
+        # One each, so that approvals that wait for a person do not hold up a request for roots.
+        self._limiters = {name: trio.CapacityLimiter(MAX_THREADS) for name in self.given}
         self._runner = runner
         self._nursery = nursery
 
@@ -59,28 +62,31 @@ class Handlers:
     def capabilities(self) -> dict[str, object]:
         return {name: offer for name, offer in _CAPABILITIES.items() if name in self.given}
 
-    async def run(self, function: Callable[..., Any], *arguments: object) -> Any:
+    async def run(self, name: str, *arguments: object) -> Any:
         """Call a handler. A plain function runs in a thread, where it may block on a person."""
+        function = self.given[name]
         call = partial(function, *arguments)
         if inspect.iscoroutinefunction(function):
             return await (self._runner(call) if self._runner else call())
-        value = await trio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=True)
+        value = await trio.to_thread.run_sync(
+            lambda: [call()], abandon_on_cancel=True, limiter=self._limiters[name]
+        )
         if inspect.isawaitable(pending := value[0]):
             return await (self._runner(lambda: pending) if self._runner else pending)
         return pending
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer | None:
         approval = Approval(request.client, request.tool, msgspec.json.decode(request.arguments))
-        answer = await self.run(self.given["approval"], approval)
+        answer = await self.run("approval", approval)
         if isinstance(answer, bool):
             return ApprovalAnswer.ONCE if answer else ApprovalAnswer.DENY
         return None if answer is None else ApprovalAnswer(answer)
 
     async def answer(self, method: str, params: Fields) -> Fields:
-        handler = self.given[method.partition("/")[0]]
+        name = method.partition("/")[0]
         if method == "roots/list":
-            return pack({"roots": [{"uri": _uri(each)} for each in await self.run(handler)]})
-        return pack(await self.run(handler, msgspec.json.decode(raw(params))))
+            return pack({"roots": [{"uri": _uri(each)} for each in await self.run(name)]})
+        return pack(await self.run(name, msgspec.json.decode(raw(params))))
 
     def receive(self, message: ServerMessage) -> None:
         """Take a shared server's request for roots, which belongs to no call."""
