@@ -1,11 +1,19 @@
 """The permission rules: their syntax, and the decision that they give for a call."""
 
-from .checks import CallerPermissions, ClientLifetime, PermissionCheck, check_call, path_checker
+from .checks import (
+    CHECK_THREADS,
+    CallerPermissions,
+    ClientLifetime,
+    PermissionCheck,
+    check_call,
+    path_checker,
+)
 from .policy import BUILTIN, Policy, RuleMatch, ToolRules, Workspace
 from .syntax import Decision, Rule, parse_rule
 
 __all__ = [
     "BUILTIN",
+    "CHECK_THREADS",
     "CallerPermissions",
     "ClientLifetime",
     "Decision",

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
+from actors.kernel.threads import Threads
 from transports.jsonrpc import Fields, read
 
 from .paths import PathPattern
@@ -26,6 +27,8 @@ from .syntax import (
 
 if TYPE_CHECKING:
     from .shell import SimpleCommand
+
+CHECK_THREADS: Final = Threads("permission checks")
 
 _PATH_ARGUMENTS: Final = {"Glob": "path", "Grep": "path", "NotebookEdit": "notebook_path"}
 # A folder is checked as a file within it would be. This name stands for any such file.

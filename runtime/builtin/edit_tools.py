@@ -14,7 +14,7 @@ from runtime.library.functions import Context
 from transports.storage import write_atomically
 
 from . import notebooks
-from .environment import ToolEnvironment
+from .environment import ToolEnvironment, in_thread
 from .read_history import FileVersion, ReadHistory
 from .read_tool import FilePath, open_regular
 
@@ -104,7 +104,7 @@ class EditTools:
                 raise ToolError(f"{path} cannot be written: {error.strerror}.") from None
 
         async with self._lock:
-            path, version, summary = await trio.to_thread.run_sync(work)
+            path, version, summary = await in_thread(work)
             history.remember(path, version)
         return f"{summary} {path}."
 

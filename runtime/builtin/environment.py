@@ -1,13 +1,14 @@
 """What the built-in tools share: the root, a way to run programs, and each client's own state."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeVar
 
 import attrs
 import trio
 
+from actors.kernel.threads import Threads
 from actors.permissions import CallerPermissions, ClientLifetime
 from runtime.errors import ToolError
 from runtime.library.functions import Context
@@ -16,6 +17,9 @@ from transports.stdio.job import run_job
 
 from .read_history import ReadHistory
 
+T = TypeVar("T")
+
+_FILE_THREADS: Final = Threads("built-in file tools")
 _CAPTURE_TIMEOUT: Final = 60.0
 _MAX_CAPTURE: Final = 32 << 20
 
@@ -38,6 +42,11 @@ class Captured:
     code: int | None = None  # None: it was cut short.
     out: bytearray = attrs.field(factory=bytearray)
     err: str = ""
+
+
+async def in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """Runs a tool's work on files, in a thread that the runtime's own work does not need."""
+    return await trio.to_thread.run_sync(work, *arguments, limiter=_FILE_THREADS.limiter)
 
 
 def caller_of(context: Context) -> CallerPermissions:

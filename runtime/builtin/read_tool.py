@@ -16,7 +16,7 @@ from runtime.errors import ToolError
 from runtime.library.functions import Context
 from runtime.library.results import Result
 
-from .environment import ToolEnvironment
+from .environment import ToolEnvironment, in_thread
 from .read_history import MAX_KEPT, FileVersion
 
 MAX_LINE: Final = 2000
@@ -74,7 +74,7 @@ class ReadTool:
                     _content_block(file, head[:8192], max(offset, 1), limit, pages),
                 )
 
-        path, version, block = await trio.to_thread.run_sync(read_file)
+        path, version, block = await in_thread(read_file)
         client.read_history.remember(path, version)
         return Result([block])
 

@@ -4,14 +4,12 @@ import os
 import re
 from typing import Final
 
-import trio
-
 from actors.permissions import CallerPermissions, path_checker
 from runtime.errors import ToolError
 from transports.in_process import Invocation
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, pack, read
 
-from .environment import ToolEnvironment
+from .environment import ToolEnvironment, in_thread
 from .read_tool import MAX_TEXT
 
 DEFINITION: Final = {
@@ -55,7 +53,7 @@ async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields
                 if not caller.covers(check_path(f"./{name}").rule_match)
             }
 
-        hidden = await trio.to_thread.run_sync(denied)
+        hidden = await in_thread(denied)
         excluded = [f":(exclude,literal){name}" for name in changed if name in hidden]
         diff = (await _git(environment, *_DIFF, revisions, "--", ".", *excluded)).decode(
             errors="replace"

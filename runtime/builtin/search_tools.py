@@ -16,7 +16,7 @@ from actors.permissions import path_checker
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 
-from .environment import Captured, ToolEnvironment, caller_of
+from .environment import Captured, ToolEnvironment, caller_of, in_thread
 from .read_tool import MAX_TEXT
 
 MAX_FILES: Final = 1000
@@ -51,8 +51,8 @@ class SearchTools:
         path: Folder = "",
     ) -> str:
         """Find files by name, newest first. Those in ignore files are left out."""
-        target = await trio.to_thread.run_sync(self._locate, context, path)
-        if not await trio.Path(target).is_dir():
+        target = await in_thread(self._locate, context, path)
+        if not await in_thread(target.is_dir):
             raise ToolError(f"{target} is not a folder.")
         relative = pattern.removeprefix(f"{target}/").removeprefix("./")
         if relative.startswith(("/", "../", "~")):
@@ -65,7 +65,7 @@ class SearchTools:
             names = filter(shown, _file_names(found))
             return _page(map(os.fsdecode, names), 0, MAX_FILES, found, "Narrow the pattern.")
 
-        return await trio.to_thread.run_sync(report)
+        return await in_thread(report)
 
     async def grep(
         self,
@@ -87,7 +87,7 @@ class SearchTools:
         multiline: Annotated[bool, "Let a match span lines."] = False,
     ) -> str:
         """Search the contents of files. Those in ignore files are left out."""
-        target = await trio.to_thread.run_sync(self._locate, caller, path)
+        target = await in_thread(self._locate, caller, path)
         around = around or context
         content = output_mode == "content"
         options = {
@@ -120,7 +120,7 @@ class SearchTools:
             texts = (line.decode(errors="replace").rstrip("\r") for line in lines)
             return _page(texts, offset, head_limit, found, "Go on with offset={}.")
 
-        return await trio.to_thread.run_sync(report)
+        return await in_thread(report)
 
     def _locate(self, context: Context, path: str) -> Path:
         target = self._environment.locate(context, path)
@@ -129,7 +129,7 @@ class SearchTools:
         return target
 
     async def _run(self, target: Path, *options: str) -> Captured:
-        folder = target if await trio.Path(target).is_dir() else target.parent
+        folder = target if await in_thread(target.is_dir) else target.parent
         argv = [_ripgrep(), *_COMMON_OPTIONS, *options, "--glob=!.git", "--", str(target)]
         found = await self._environment.capture(argv, folder)
         if found.code == 2 and found.err and not found.out:

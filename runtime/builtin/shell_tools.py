@@ -5,12 +5,12 @@ import os
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Annotated, Final
 
 import trio
 from msgspec import Meta
 
+from actors.kernel.threads import Threads
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 from transports.stdio import Command
@@ -25,6 +25,8 @@ MAX_JOBS: Final = 16
 MAX_JOB_OUTPUT: Final = 10_000_000
 _KEPT_JOBS: Final = 100
 _SPOOL_INTERVAL: Final = 0.05
+# Stopping a job waits for its last write, which must not wait for slow reads and searches.
+_JOB_THREADS: Final = Threads("output of background jobs")
 
 
 class _HeadAndTail:
@@ -121,7 +123,7 @@ class ShellTools:
                 path.unlink(missing_ok=True)
 
         try:
-            await trio.to_thread.run_sync(prepare)
+            await trio.to_thread.run_sync(prepare, limiter=_JOB_THREADS.limiter)
         except BaseException:
             del jobs[id]
             raise
@@ -133,7 +135,7 @@ class ShellTools:
 
         async def spool(data: bytes) -> None:
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(partial(_append, job, data))
+                await trio.to_thread.run_sync(_append, job, data, limiter=_JOB_THREADS.limiter)
 
         async def spool_periodically() -> None:
             while True:

@@ -2,11 +2,13 @@
 
 import ipaddress
 import socket
+from collections.abc import Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import TYPE_CHECKING, Annotated, Final, TypeVar
 
 import trio
 
+from actors.kernel.threads import Threads
 from actors.permissions import CallerPermissions, Decision
 from actors.permissions.checks import check_host, names_host
 from actors.permissions.syntax import host_name
@@ -20,6 +22,8 @@ from .read_tool import MAX_TEXT
 if TYPE_CHECKING:
     import httpx
 
+T = TypeVar("T")
+
 TIMEOUT: Final = 60.0
 MAX_DOWNLOAD: Final = 2_000_000
 MAX_REDIRECTS: Final = 10
@@ -30,6 +34,7 @@ _HEADERS: Final = {
 }
 _TEXTUAL: Final = "text/", "json", "xml", "javascript", "yaml"
 _NAT64: Final = ipaddress.ip_network("64:ff9b::/96")
+_THREADS: Final = Threads("WebFetch")
 
 
 async def fetch(
@@ -49,14 +54,18 @@ async def fetch(
             for _ in range(MAX_REDIRECTS + 1):
                 response, body = await _get(address, caller)
                 if not response.has_redirect_location:
-                    return await trio.to_thread.run_sync(
-                        _response_text, response, body, abandon_on_cancel=True
-                    )
+                    return await _in_thread(_response_text, response, body)
                 address = address.join(response.headers["location"])
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise ToolError(f"The page cannot be fetched: {network.explain(error)}") from None
         raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
     raise ToolError(f"The page did not arrive within {TIMEOUT:g} s.")
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    return await trio.to_thread.run_sync(
+        work, *arguments, abandon_on_cancel=True, limiter=_THREADS.limiter
+    )
 
 
 async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Response", bytes]:
@@ -72,7 +81,7 @@ async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Resp
         _check_redirect(url, host, caller)
     addresses = await _resolve(host, caller, optional=proxy is not None)
     headers = _HEADERS | {"host": url.netloc.decode()}
-    context = await trio.to_thread.run_sync(network.tls_context)
+    context = await _in_thread(network.tls_context)
     async with httpx.AsyncHTTPTransport(context, proxy=proxy) as transport:
         # Connect to the addresses that were checked, as a second DNS lookup might give others.
         targets = [url] if proxy else [url.copy_with(host=each) for each in addresses]
@@ -105,8 +114,8 @@ def _check_redirect(url: "httpx.URL", host: str, caller: CallerPermissions) -> N
 
 async def _resolve(host: str, caller: CallerPermissions, *, optional: bool) -> list[str]:
     """Looks up a host's addresses, and refuses private ones unless a rule names the host."""
-    try:
-        found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    try:  # trio's own lookup would take a thread from the default limiter.
+        found = await _in_thread(socket.getaddrinfo, host.encode(), None, 0, socket.SOCK_STREAM)
     except socket.gaierror:
         if optional:  # Behind a proxy, often only the proxy can look names up.
             return []

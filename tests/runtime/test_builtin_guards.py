@@ -325,30 +325,25 @@ async def test_a_review_runs_no_program_that_the_repository_names(root, tmp_path
     assert not (tmp_path / "ran").exists()
 
 
-class Resolver(trio.abc.HostnameResolver):
-    """Stands in for DNS. It knows one name, which leads to loopback."""
+@pytest.fixture
+def lookups(monkeypatch):
+    """Stands in for DNS, and lists what was looked up. Its one name leads to loopback."""
+    names, look_up = [], socket.getaddrinfo
 
-    def __init__(self):
-        self.lookups = 0
+    def getaddrinfo(host, port, family=0, type=0, proto=0, flags=0):
+        if not flags & socket.AI_NUMERICHOST and os.fsdecode(host) != "127.0.0.1":
+            names.append(host)
+            if host != b"site.test":
+                raise socket.gaierror(socket.EAI_NONAME, "No such name")
+            host = "127.0.0.1"
+        return look_up(host, port, family, type, proto, flags)
 
-    async def getaddrinfo(self, host, port, family=0, type=0, proto=0, flags=0):
-        self.lookups += 1
-        if host != b"site.test":
-            raise socket.gaierror(socket.EAI_NONAME, "No such name")
-        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", port or 0))]
-
-    async def getnameinfo(self, sockaddr, flags):
-        raise NotImplementedError
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return names
 
 
 @pytest.fixture
-async def resolver():
-    trio.socket.set_custom_hostname_resolver(resolver := Resolver())
-    return resolver
-
-
-@pytest.fixture
-async def site(nursery, resolver):
+async def site(nursery, lookups):
     def answer(message, request, response):
         if request.query or request.path == "/loop":
             response.headers["location"] = request.query or "/loop"
@@ -421,10 +416,10 @@ async def test_a_wildcard_rule_opens_no_private_address(root, site):
     assert not site.seen
 
 
-async def test_web_fetch_connects_to_the_address_that_it_checked(root, site, resolver):
+async def test_web_fetch_connects_to_the_address_that_it_checked(root, site, lookups):
     async with open_tools(root, allow=["WebFetch(domain:site.test)"]) as use:
         assert await fetch(use, site.by_name) == "page"
-    assert resolver.lookups == 1
+    assert lookups == [b"site.test"]
     assert site.seen[0][1].headers["host"] == site.by_name.removeprefix("http://")
 
 
@@ -439,3 +434,19 @@ async def test_a_proxy_gets_unknown_names_but_no_private_ones(root, site, monkey
 @pytest.mark.parametrize("address", ["224.0.0.1", "ff0e::1", "2002:a00:1::", "::ffff:100.64.0.1"])
 def test_multicast_and_wrapped_private_addresses_are_not_public(address):
     assert not web.is_public(address)
+
+
+async def test_the_tools_take_no_thread_from_the_default_limiter(root, site):
+    commit_one_file(root)
+    allow = ["Edit", "Bash", "WebFetch(domain:site.test)"]
+    async with open_tools(root, allow=allow) as use:
+        await use.host.tools()
+        default = trio.to_thread.current_default_thread_limiter()
+        default.total_tokens, before = 0, default.total_tokens
+        try:
+            with trio.fail_after(PATIENCE):
+                assert "Created" in await use("Write", file_path="note", content="text")
+                assert "text" in await use("Read", file_path="note")
+                assert await fetch(use, site.by_name) == "page"
+        finally:
+            default.total_tokens = before

@@ -16,6 +16,7 @@ from actors.approvals import (
 from actors.approvals.requests import NOBODY, TIMED_OUT
 from actors.catalog import Kind
 from actors.permissions import (
+    CHECK_THREADS,
     CallerPermissions,
     Decision,
     PermissionCheck,
@@ -117,7 +118,12 @@ async def _check(policy: Policy, rules: ToolRules, arguments: Fields) -> Permiss
         return check_call(policy, rules, arguments)
     try:  # The rules of a built-in tool look at the file system.
         return await trio.to_thread.run_sync(
-            check_call, policy, rules, arguments, abandon_on_cancel=True
+            check_call,
+            policy,
+            rules,
+            arguments,
+            abandon_on_cancel=True,
+            limiter=CHECK_THREADS.limiter,
         )
     except (OSError, ValueError, RuntimeError):  # A NUL in a path, or a loop of links.
         return PermissionCheck(RuleMatch(Decision.DENY, "(a path that cannot be resolved)"))
