@@ -33,6 +33,8 @@ _HEADERS: Final = {
     "accept-encoding": "identity",
 }
 _TEXTUAL: Final = "text/", "json", "xml", "javascript", "yaml"
+# Servers also put such things as a charset in `Content-Encoding`, and those are ignored.
+_CODINGS: Final = "gzip", "x-gzip", "deflate", "br", "zstd", "compress"
 _NAT64: Final = ipaddress.ip_network("64:ff9b::/96")
 _THREADS: Final = Threads("WebFetch")
 
@@ -94,14 +96,35 @@ async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Resp
             except (httpx.ConnectError, httpx.ConnectTimeout):
                 if target is targets[-1]:
                     raise
-        body = bytearray()
-        async with aclosing(response.aiter_bytes()) as chunks:  # type: ignore[type-var]
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > MAX_DOWNLOAD:
-                    break
-        await response.aclose()
-    return response, bytes(body[: MAX_DOWNLOAD + 1])
+        async with aclosing(response):
+            return response, b"" if response.has_redirect_location else await _body(response)
+
+
+async def _body(response: "httpx.Response") -> bytes:
+    """Reads a body up to one byte past the limit. httpx would decompress it without a bound."""
+    from transports.remote.compression import Decompressor
+    from transports.remote.connection import ConnectionFailed
+
+    named = response.headers.get_list("content-encoding", split_commas=True)
+    codings = [each for each in map(str.lower, named) if each in _CODINGS]
+    if codings not in ([], ["gzip"], ["x-gzip"], ["deflate"]):
+        raise ToolError(f"The page is encoded as {', '.join(codings)[:100]}, which is not read.")
+    body = bytearray()
+    async with aclosing(response.aiter_raw()) as chunks:  # type: ignore[type-var]
+
+        async def receive_raw() -> bytes:
+            # What is compressed can also be endless, and expand to nothing.
+            if response.num_bytes_downloaded > 2 * MAX_DOWNLOAD:
+                raise ToolError("The page is too big, even compressed.")
+            return await anext(chunks, b"")
+
+        receive = Decompressor(receive_raw).receive if codings else receive_raw
+        try:
+            while len(body) <= MAX_DOWNLOAD and (piece := await receive()):
+                body += piece
+        except ConnectionFailed:
+            raise ToolError(f"The page is not valid {codings[0]}.") from None
+    return bytes(body[: MAX_DOWNLOAD + 1])
 
 
 def _check_redirect(url: "httpx.URL", host: str, caller: CallerPermissions) -> None:

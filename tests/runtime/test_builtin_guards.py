@@ -3,11 +3,14 @@
 The runtime is in this process, so a test can lower a limit or move the clock.
 """
 
+import gzip
 import json
 import os
 import re
 import socket
 import subprocess
+import tracemalloc
+import zlib
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -390,6 +393,42 @@ async def test_web_fetch_stops_reading_an_endless_page(root, nursery):
         with trio.fail_after(PATIENCE):
             page = await fetch(use, f"http://127.0.0.1:{listener.socket.getsockname()[1]}")
     assert page.endswith("[The page goes on.]")
+
+
+def serve_encoded(site, coding, body):
+    def answer(message, request, response):
+        response.headers["content-encoding"] = coding
+        response.send(200, body, "text/plain")
+
+    site.on["GET"] = answer
+
+
+async def test_web_fetch_undoes_one_layer_of_compression(root, site):
+    page = gzip.compress(b"page")
+    async with open_tools(root, allow=[LOOPBACK]) as use:
+        for coding, body, wanted in [
+            ("GZIP", page, "page"),
+            ("identity, deflate", zlib.compress(b"page"), "page"),
+            ("utf-8", b"page", "page"),
+            ("gzip, gzip", gzip.compress(page), "error: The page is encoded as gzip, gzip"),
+            ("br", b"", "error: The page is encoded as br"),
+            ("gzip", b"\xff" * 9, "error: The page is not valid gzip"),
+            ("gzip", page.ljust(3 * web.MAX_DOWNLOAD), "error: The page is too big"),
+        ]:
+            serve_encoded(site, coding, body)
+            assert (await fetch(use, site.origin)).startswith(wanted)
+
+
+async def test_web_fetch_decompresses_no_more_than_it_keeps(root, site):
+    serve_encoded(site, "gzip", gzip.compress(b"x" * 60_000_000))
+    async with open_tools(root, allow=[LOOPBACK]) as use:
+        await fetch(use, site.origin)  # The first call imports modules.
+        tracemalloc.start()
+        try:
+            assert (await fetch(use, site.origin)).endswith("x\n[The page goes on.]")
+            assert tracemalloc.get_traced_memory()[1] < 10 * web.MAX_DOWNLOAD
+        finally:
+            tracemalloc.stop()
 
 
 async def test_web_fetch_gives_up_on_a_silent_server(root, clock, site):
