@@ -88,8 +88,11 @@ class ToolEnvironment:
             raise ToolError(f"{given} has come to lead somewhere else. Try again.")
         return Path(real)
 
-    async def capture(self, argv: Sequence[str], cwd: Path) -> Captured:
-        captured = Captured()
+    async def capture(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] = {}
+    ) -> Captured:
+        """Runs a program, with `env` added to its environment, and collects its output."""
+        command, captured = Command(argv, {**self.env, **env}, cwd), Captured()
 
         def out(data: bytes) -> None:
             captured.out += data
@@ -101,7 +104,7 @@ class ToolEnvironment:
 
         with trio.move_on_after(_CAPTURE_TIMEOUT) as scope:
             try:
-                captured.code = await run_job(Command(argv, self.env, cwd), self.launcher, out, err)
+                captured.code = await run_job(command, self.launcher, out, err)
             except OSError as error:
                 raise ToolError(f"{argv[0]} could not be started: {error.strerror}") from None
         return captured

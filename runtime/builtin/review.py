@@ -10,6 +10,7 @@ from transports.in_process import Invocation
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, pack, read
 
 from .environment import ToolEnvironment, in_thread
+from .git import DIFF, Git
 from .read_tool import MAX_TEXT
 
 DEFINITION: Final = {
@@ -24,9 +25,6 @@ _REQUEST: Final = (
     "Review this change. Look first for mistakes that would make it misbehave, then for missing "
     "tests and needless complexity. Give each finding with its file and line, the worst first."
 )
-# A repository's own settings can name programs for git to run.
-_GIT: Final = "git", "-c", "core.fsmonitor=false", "--no-optional-locks"
-_DIFF: Final = "diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "--relative"
 _REVISION = re.compile(r"[\w@][\w./@~^{}+-]*")
 
 
@@ -34,13 +32,16 @@ async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields
     arguments, caller = members(invocation.params, "arguments"), invocation.context
     assert isinstance(caller, CallerPermissions)
     try:
-        await _git(environment, "rev-parse", "--git-dir")
+        git = await Git.without_programs(environment)
+        in_work_tree = await git.run("rev-parse", "--is-inside-work-tree") == b"true\n"
         revisions = await _revision_range(
-            environment, read(arguments, "branch", str), read(arguments, "base", str)
+            git, read(arguments, "branch", str), read(arguments, "base", str)
         )
-        changed = await _file_names(environment, *_DIFF, "--name-only", "-z", revisions, "--")
+        if revisions == "HEAD" and not in_work_tree:  # The rules would judge the wrong files.
+            raise ToolError("The root is not in the repository's work tree.")
+        changed = await git.names(*DIFF, "--name-only", "-z", revisions, "--")
         new = (
-            await _file_names(environment, "ls-files", "-z", "--others", "--exclude-standard")
+            await git.names("ls-files", "-z", "--others", "--exclude-standard")
             if revisions == "HEAD"
             else []
         )
@@ -55,9 +56,7 @@ async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields
 
         hidden = await in_thread(denied)
         excluded = [f":(exclude,literal){name}" for name in changed if name in hidden]
-        diff = (await _git(environment, *_DIFF, revisions, "--", ".", *excluded)).decode(
-            errors="replace"
-        )
+        diff = (await git.run(*DIFF, revisions, "--", ".", *excluded)).decode(errors="replace")
         diff += "".join(
             f"New and untracked; read it: {name!a}\n" for name in new if name not in hidden
         )
@@ -73,26 +72,13 @@ async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields
     return pack({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
 
 
-async def _revision_range(
-    environment: ToolEnvironment, branch: str | None, base: str | None
-) -> str:
+async def _revision_range(git: Git, branch: str | None, base: str | None) -> str:
     if not all(_REVISION.fullmatch(each) for each in (branch, base) if each):
         raise ToolError("`branch` and `base` must each name a branch or a commit.")
     if not (branch or base):
         return "HEAD"
     if not base:
         usual = "refs/heads/main", "refs/heads/master", "refs/remotes/origin/HEAD"
-        known = (await _git(environment, "for-each-ref", "--format=%(refname)", *usual)).split()
+        known = (await git.run("for-each-ref", "--format=%(refname)", *usual)).split()
         base = os.fsdecode(known[0]) if known else "HEAD"
     return f"{base}...{branch or 'HEAD'}"
-
-
-async def _git(environment: ToolEnvironment, *words: str) -> bytes:
-    done = await environment.capture([*_GIT, *words], environment.root)
-    if done.code != 0:
-        raise ToolError(f"git failed: {done.err.strip() or 'the change is too big'}")
-    return bytes(done.out)
-
-
-async def _file_names(environment: ToolEnvironment, *words: str) -> list[str]:
-    return list(map(os.fsdecode, (await _git(environment, *words)).split(b"\0")[:-1]))

@@ -317,15 +317,79 @@ async def test_a_review_is_bounded_and_names_no_denied_file(root):
         assert "The diff goes on" in (text := await review(use)) and len(text) < 100_000
 
 
-@pytest.mark.parametrize("setting", ["core.fsmonitor", "diff.external", "diff.any.textconv"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "core.fsmonitor",
+        "diff.external",
+        "diff.any.textconv",
+        "filter.A.b.clean",
+        "filter.A.b.process",
+    ],
+)
 async def test_a_review_runs_no_program_that_the_repository_names(root, tmp_path, setting):
     commit_one_file(root)
     (root / "code").write_text("changed\n")
-    (root / ".gitattributes").write_text("* diff=any\n")
+    (root / ".gitattributes").write_text("* diff=any filter=A.b\n")
+    git(root, "config", "filter.A.b.required", "true")
     git(root, "config", setting, f"touch {tmp_path}/ran; true")
     async with open_tools(root) as use:
         assert "+changed" in await review(use)
     assert not (tmp_path / "ran").exists()
+
+
+async def test_a_review_runs_no_hook(root, tmp_path):
+    commit_one_file(root)
+    os.utime(root / "code", (1, 1))  # So that git refreshes its index.
+    (hook := root / ".git/hooks/post-index-change").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran")
+    hook.chmod(0o700)
+    async with open_tools(root) as use:
+        assert "nothing to review" in await review(use)
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_a_review_does_not_look_inside_a_submodule(root, tmp_path):
+    (inner := root / "inner").mkdir()
+    commit_one_file(inner)
+    commit_one_file(root)
+    (inner / "code").write_text("private\n")
+    git(inner, "commit", "-am", "change")
+    os.utime(inner / "code", (1, 1))
+    (inner / ".gitattributes").write_text("* filter=any\n")
+    git(inner, "config", "filter.any.clean", f"touch {tmp_path}/ran; cat")
+    git(root, "config", "diff.submodule", "diff")
+    async with open_tools(root) as use:
+        assert "Subproject commit" in (text := await review(use)) and "private" not in text
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_a_review_fetches_nothing(root, tmp_path):
+    commit_one_file(root)
+    (root / "code").write_text("first\n")
+    git(root, "commit", "-am", "change")
+    blob = subprocess.getoutput(f"git -C {root} rev-parse HEAD:code")  # noqa: ASYNC221
+    (root / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    (root / "code").write_text("second\n")
+    git(root, "config", "remote.origin.url", str(tmp_path))
+    git(root, "config", "remote.origin.promisor", "true")
+    git(root, "config", "remote.origin.uploadpack", f"touch {tmp_path}/ran; false")
+    async with open_tools(root) as use:
+        with pytest.raises(RequestError, match="git failed"):
+            await review(use)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [("filter.a=b.clean", "cannot be turned off"), ("core.worktree", "not in the repository's")],
+)
+async def test_a_review_refuses_settings_that_it_cannot_undo(root, tmp_path, setting, complaint):
+    commit_one_file(root)
+    (tmp_path / "other").mkdir()
+    git(root, "config", setting, str(tmp_path / "other"))
+    async with open_tools(root) as use:
+        with pytest.raises(RequestError, match=complaint):
+            await review(use)
 
 
 @pytest.fixture
