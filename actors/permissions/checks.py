@@ -169,7 +169,14 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
     script = shell.parse(command)
     matches = [_check_simple_command(tool_rules, part) for part in script.parts]
     matches = matches or [tool_rules.general_match]
-    matches += [match for part in script.nested for match in _restrictions(tool_rules, part)]
+    matches += [
+        match for part in dict.fromkeys(script.nested) for match in _restrictions(tool_rules, part)
+    ]
+    matches += [
+        match if match.decision is Decision.ASK else _may_apply(match.rule)
+        for part in dict.fromkeys(script.possible)
+        for match in _restrictions(tool_rules, part)
+    ]
     allows_any_command = tool_rules.general_match.decision is Decision.ALLOW
     for tool, files in ("Read", script.reads), ("Edit", script.writes):
         rules, check_path = policy.builtin_rules(tool), path_checker(policy, tool)
@@ -188,14 +195,12 @@ def _check_unknown(tool_rules: ToolRules) -> RuleMatch:
     scoped = [
         rule for rule in tool_rules.rules if isinstance(rule.scope, CommandPattern | PathPattern)
     ]
-    possible = [_may_apply(rule) for rule in scoped if rule.decision is not Decision.ALLOW]
+    possible = [_may_apply(rule.text) for rule in scoped if rule.decision is not Decision.ALLOW]
     return _strictest([*possible[:1], tool_rules.general_match])
 
 
-def _may_apply(rule: Rule) -> RuleMatch:
-    return RuleMatch(
-        Decision.ASK, ask_reason=f"its syntax does not show whether {rule.text} applies"
-    )
+def _may_apply(rule: str | None) -> RuleMatch:
+    return RuleMatch(Decision.ASK, ask_reason=f"its syntax does not show whether {rule} applies")
 
 
 def _check_simple_command(tool_rules: ToolRules, part: "SimpleCommand") -> RuleMatch:
@@ -218,4 +223,4 @@ def _restrictions(tool_rules: ToolRules, part: "SimpleCommand") -> Iterator[Rule
         if any(map(pattern.matches, [part.text.lower(), *spellings])):
             yield RuleMatch(rule.decision, rule.text)
         elif not part.complete and any(pattern.could_match(f"{s} ".lstrip()) for s in spellings):
-            yield _may_apply(rule)
+            yield _may_apply(rule.text)
