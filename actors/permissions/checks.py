@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Final
 from urllib.parse import urlsplit
 
@@ -26,7 +27,7 @@ from .syntax import (
 )
 
 if TYPE_CHECKING:
-    from .shell import SimpleCommand
+    from .shell import Script, SimpleCommand
 
 CHECK_THREADS: Final = Threads("permission checks")
 
@@ -80,7 +81,7 @@ def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> Perm
         check = PermissionCheck(check_host(policy, host), host)
     elif tool in (*READERS, *WRITERS):
         path = read(arguments, _PATH_ARGUMENTS.get(tool, "file_path"), str) or "."
-        check = path_checker(policy, tool)(path)
+        check = path_checker(policy, tool, checks_job_owner=tool in READERS)(path)
     by_argument = [
         RuleMatch(rule.decision, rule.text) for rule in tool_rules.rules if applies(rule)
     ]
@@ -121,10 +122,13 @@ def names_host(policy: Policy, host: str) -> bool:
     )
 
 
-def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
+def path_checker(
+    policy: Policy, tool: str, *, checks_job_owner: bool = False
+) -> Callable[[str], PermissionCheck]:
     """Returns a function that checks a path against the rules for `tool`.
 
-    A symlink and its target must both be allowed, and a denial of either denies the path.
+    A symlink and its target must both be allowed, and a denial of either denies the path. The
+    output of jobs is protected, unless the tool itself `checks_job_owner`.
     """
     workspace, tool_rules = policy.workspace, policy.builtin_rules(tool)
     assert workspace
@@ -135,7 +139,7 @@ def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
         if isinstance(rule.scope, PathPattern)
     }
     readable = [workspace.root, workspace.root.resolve(), workspace.job_folder] if reading else []
-    guarded = [each.resolve() for each in (workspace.secret if reading else workspace.guarded)]
+    protected = workspace.protected(reading=reading)
 
     def match_path(path: str) -> RuleMatch:
         inside = any(os.path.commonpath([path, each]) == str(each) for each in readable)
@@ -150,10 +154,10 @@ def path_checker(policy: Policy, tool: str) -> Callable[[str], PermissionCheck]:
         below = _ANY_FILE if os.path.isdir(real) else "."
         paths = {os.path.normpath(os.path.join(each, below)) for each in (real, joined)}
         matches = sorted(map(match_path, paths), key=lambda match: match.rule or "")
-        if any(os.path.commonpath([real, each]) == str(each) for each in guarded):
-            matches.append(
-                RuleMatch(Decision.ASK, ask_reason="it is one of the runtime's own files")
-            )
+        if protected.includes(real) and not (
+            checks_job_owner and Path(real).is_relative_to(workspace.job_folder)
+        ):
+            matches.append(_ask("it is one of the runtime's own files"))
         suggested_rule = f"{'Read' if reading else 'Edit'}(/{real})"
         return PermissionCheck(
             attrs.evolve(_strictest(matches), suggested_rule=suggested_rule), real
@@ -185,9 +189,27 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
             # A client that may run any command may also redirect, unless a rule restricts the file.
             if rule_match.rule or rule_match.ask_reason or not allows_any_command:
                 matches.append(rule_match)
+        if None in files and not allows_any_command:
+            matches.append(_ask("it redirects to a file that is known only when it runs"))
     if not script.understood:
         matches.append(_check_unknown(tool_rules))
-    return _strictest(matches)
+    return _strictest([*matches, *_check_operands(policy, script)])
+
+
+def _check_operands(policy: Policy, script: "Script") -> Iterator[RuleMatch]:
+    from . import shell
+
+    workspace = policy.workspace
+    assert workspace
+    try:
+        if shell.names_protected_file(script, workspace.root, workspace.protected(reading=True)):
+            yield _ask("it may read one of the runtime's own files")
+    except shell.TooManyPaths:
+        yield _ask("it names too many files to check")
+
+
+def _ask(reason: str) -> RuleMatch:
+    return RuleMatch(Decision.ASK, ask_reason=reason)
 
 
 def _check_unknown(tool_rules: ToolRules) -> RuleMatch:
@@ -200,7 +222,7 @@ def _check_unknown(tool_rules: ToolRules) -> RuleMatch:
 
 
 def _may_apply(rule: str | None) -> RuleMatch:
-    return RuleMatch(Decision.ASK, ask_reason=f"its syntax does not show whether {rule} applies")
+    return _ask(f"its syntax does not show whether {rule} applies")
 
 
 def _check_simple_command(tool_rules: ToolRules, part: "SimpleCommand") -> RuleMatch:

@@ -11,6 +11,7 @@ from actors.catalog import CatalogServer, Entry
 from actors.catalog.names import safe
 from actors.wildcard import Wildcard
 
+from .protected import ProtectedFiles
 from .syntax import BUILTIN_TOOLS, READERS, WRITERS, Decision, Rule
 
 BUILTIN: Final = "builtin"
@@ -40,12 +41,18 @@ class Workspace:
     job_folder: Path  # The output of background jobs.
     guarded: tuple[Path, ...] = ()  # Changing these changes the rules, so it always asks.
     secret: tuple[Path, ...] = ()  # Reading these always asks.
+    audit_log: Path | None = None  # It and its rotated copies are both guarded and secret.
     # Given a tool's name and arguments, says why the arguments are invalid, if they are.
     validation_error: Callable[[str, bytes], str | None] = attrs.field(eq=False)
 
     @property
     def anchors(self) -> Mapping[str, Path]:
         return {"//": Path("/"), "~": Path.home(), "/": self.config_folder, "": self.root}
+
+    def protected(self, *, reading: bool) -> ProtectedFiles:
+        """Returns the files that it always asks to read, or to change. Blocks."""
+        paths = self.secret if reading else self.guarded
+        return ProtectedFiles((*paths, self.job_folder), self.audit_log)
 
 
 @attrs.frozen

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from runtime.builtin import BuiltinServer
 
 _OUR_SECRETS = "RUNTIME_TOKEN_KEY", "RUNTIME_CLAUDEAI_TOKEN"
+# Where Linux shows this process's environment, which holds those.
+_ENVIRON = Path("/proc/self/environ"), Path("/proc/self/task")
 
 
 class ServerSpecs:
@@ -50,14 +52,15 @@ class ServerSpecs:
     def workspace(self, config: Config) -> Workspace | None:
         if not config.builtin:
             return None
-        env_files = [each.env_file for each in config.servers.values() if each.env_file]
-        secret = (storage.state_folder(), *env_files)
+        # The folder above ours holds the jobs of the user's other instances.
+        secret = (storage.state_folder(), self.job_folder.parent, *_key_files(config), *_ENVIRON)
         return Workspace(
             root=Path(os.path.abspath(config.builtin.root)),
             config_folder=base_folder(config.path),
             job_folder=self.job_folder,
-            guarded=(config.path, *secret, *_audit_log(config)),
+            guarded=(config.path, *secret),
             secret=(config.path, *secret) if config.secrets else secret,
+            audit_log=config.audit.path if config.audit else None,
             validation_error=self._builtin_server(config.builtin).validation_error,
         )
 
@@ -84,5 +87,10 @@ class ServerSpecs:
         return self._builtin[1]
 
 
-def _audit_log(config: Config) -> list[Path]:
-    return [config.audit.path] if config.audit else []
+def _key_files(config: Config) -> Iterator[Path]:
+    """Returns each file that the config names and that holds a secret."""
+    # With no `tls_key`, the key is in the certificate's file.
+    files = [config.endpoint.tls_key or config.endpoint.tls_cert]
+    for server in config.servers.values():
+        files += server.env_file, server.oauth.private_key_file if server.oauth else None
+    return filter(None, files)

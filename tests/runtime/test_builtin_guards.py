@@ -280,6 +280,63 @@ async def test_a_jobs_output_is_bounded_private_and_never_searched(root, monkeyp
         assert await use("Grep", pattern="1", path=str(output.parent)) == "Nothing was found."
 
 
+async def test_only_read_gives_out_a_jobs_output(root):
+    async with open_tools(root, allow=["Bash", "Read", "Edit"]) as use:
+        _, output = await start_job(use, "echo private")
+        (elsewhere := output.parent.with_name("other-instance")).mkdir()
+        (elsewhere / "job.output").write_text("private")
+        for tool, arguments in [
+            ("Read", {"file_path": f"{elsewhere}/job.output"}),
+            ("Write", {"file_path": str(output), "content": ""}),
+            ("Bash", {"command": f"cat {output}"}),
+            ("Bash", {"command": f"cat < {output}"}),
+            ("Bash", {"command": f"cat {output.parent.parent}/*/*"}),
+        ]:
+            assert "own files" in await use(tool, **arguments)
+        above = str(output.parents[2])
+        assert await use("Grep", pattern="private", path=above) == "Nothing was found."
+
+
+async def test_no_tool_gives_out_a_file_that_holds_a_secret(root):
+    names = "tls.pem", "oauth.pem", "vars", "audit.jsonl", "audit.jsonl.1"
+    for name in names:
+        (root / name).touch()
+    commit_one_file(root)
+    for name in names:
+        (root / name).write_text("A=private\n")
+    oauth = {"grant": "client_credentials", "client_id": "a", "private_key_file": root / names[1]}
+    oauth["issuer"] = "http://127.0.0.1"
+    servers = {
+        "local": {"command": "true", "env_file": root / "vars", "disabled": True},
+        "remote": {"url": "http://127.0.0.1/mcp", "oauth": oauth, "disabled": True},
+    }
+    settings = {
+        "builtin": {"root": root},
+        "endpoint": {"tls_cert": root / "code", "tls_key": root / "tls.pem"},
+        "audit": {"path": root / "audit.jsonl"},
+        "permissions": {"allow": ["Bash", "Read", "Edit"]},
+    }
+    async with open_runtime(servers=servers, settings=settings) as host:
+        for name in *names, f"/proc/{os.getpid()}/environ":
+            for tool, arguments in [
+                ("Read", {"file_path": name}),
+                ("Grep", {"pattern": "A", "path": name}),
+                ("Edit", {"file_path": name, "old_string": "A", "new_string": "B"}),
+                ("NotebookEdit", {"notebook_path": name, "new_source": ""}),
+                ("Bash", {"command": f"cat {name}"}),
+            ]:
+                assert "own files" in (await host.call(tool, arguments)).text, (tool, name)
+        assert (await host.call("Grep", {"pattern": "private"})).text == "Nothing was found."
+        assert (await host.call("Glob", {"pattern": "*"})).text == str(root / "code")
+        assert "nothing to review" in json.dumps(await host.get_prompt("review"))
+
+
+async def test_a_certificate_with_no_key_file_is_taken_to_hold_its_key(root):
+    settings = {"builtin": {"root": root}, "endpoint": {"tls_cert": root / "both.pem"}}
+    async with open_runtime(settings=settings) as host:
+        assert "own files" in (await host.call("Read", {"file_path": "both.pem"})).text
+
+
 async def test_a_removed_output_file_is_not_made_again(root):
     async with open_tools(root, allow=["Bash"]) as use:
         id, output = await start_job(use, "sleep 999")
