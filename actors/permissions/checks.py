@@ -193,6 +193,8 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
             matches.append(_ask("it redirects to a file that is known only when it runs"))
     if not script.understood:
         matches.append(_check_unknown(tool_rules))
+    if script.over_limit:
+        matches.append(_ask("it is too long or too deeply nested to check"))
     return _strictest([*matches, *_check_operands(policy, script)])
 
 

@@ -114,6 +114,19 @@ def test_an_unknown_redirection_asks_unless_any_command_is_allowed(root, command
     assert on_builtin(protecting(root), "Bash", command=command) is ALLOW
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param("ls" + " " * 100_000, id="too long"),
+        pytest.param("ls|" * 2001 + "ls", id="too many pipes"),
+        pytest.param("( " * 100 + "ls" + " )" * 100, id="too deep"),
+        pytest.param("eval eval eval ls", id="too many shells"),
+    ],
+)
+def test_a_command_over_a_limit_asks_though_no_rule_restricts_it(root, command):
+    assert on_builtin(protecting(root), "Bash", command=command) is ASK
+
+
 def test_a_command_with_too_many_files_to_check_asks(root, monkeypatch):
     assert on_builtin(protecting(root), "Bash", command="cat " + "{a,b}" * 40) is ASK
     monkeypatch.setattr(files, "MAX_PATHS", 2)

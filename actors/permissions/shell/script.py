@@ -14,6 +14,8 @@ from .grammar import AMBIGUOUS, REDIRECTS, is_understood
 from .words import Word, text_of
 
 MAX_LENGTH: Final = 100_000
+# The parser holds the GIL, and its time grows with the square of a broken pipeline's length.
+_MAX_PIPES: Final = 2000
 _MAX_DEPTH: Final = 100
 _MAX_SHELLS: Final = 3
 _MAX_TEXTS: Final = 256
@@ -48,6 +50,7 @@ class Script:
     # The words outside any command: values of variables, and sources of redirections.
     values: list[Word] = attrs.field(factory=list)
     understood: bool = True
+    over_limit: bool = False  # Whether some of it was not even looked at.
 
 
 def parse(command: str) -> Script:
@@ -68,8 +71,8 @@ class _Parse:
         self.script = script = Script()
         self._shells, self._is_code, self._texts_left = shells, is_code, _MAX_TEXTS
         self._inputs: list[str] = []
-        if len(text) > MAX_LENGTH or not shells:
-            script.understood = False
+        if len(text) > MAX_LENGTH or text.count("|") > _MAX_PIPES or not shells:
+            script.understood, script.over_limit = False, True
             return
         source = text.encode()
         root = Parser(_BASH).parse(source).root_node
@@ -78,6 +81,7 @@ class _Parse:
         while pending:
             node, depth = pending.pop()
             script.understood &= depth < _MAX_DEPTH and is_understood(node, source)
+            script.over_limit |= depth == _MAX_DEPTH
             self._visit(node)
             if not node.named_child_count or node.type == "heredoc_body":
                 leaves.append(node)
@@ -181,9 +185,11 @@ class _Parse:
     def _parse(self, text: str, *, is_code: bool) -> Script:
         self._texts_left -= 1
         if self._texts_left < 0:
-            self.script.understood = False
+            self.script.over_limit = True
             return Script(understood=False)
-        return _Parse(text, self._shells - 1, is_code=is_code).script
+        inner = _Parse(text, self._shells - 1, is_code=is_code).script
+        self.script.over_limit |= is_code and inner.over_limit
+        return inner
 
     def _add_redirect(self, node: Node) -> None:
         script = self.script
