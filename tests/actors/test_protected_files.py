@@ -48,6 +48,7 @@ def protecting(root, allow=("Bash", "Read", "Edit"), log="audit.jsonl"):
         "cat links/s*",
         "cat */*.p[[:alpha:]]m",
         "cat .v*",
+        "cat *$none",
         "cat {src/a.py,keys/{a,tls}.pem}",
         "cat keys/tl{r..t}.pem",
         "cat < keys/tls.pe?",

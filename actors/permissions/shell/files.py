@@ -70,9 +70,12 @@ class _Expansion:
             pending += [each[: found.start()] + choice + each[found.end() :] for choice in choices]
 
     def _matches(self, pattern: str, is_literal: bool) -> list[str]:
-        # A bare `$file` or `$folder/*` could be anything, and asking about those would never end.
+        # `$file` or `$folder/*` could be anything, and asking about those would never end. So an
+        # expansion with so little around it is taken to be empty.
         if UNKNOWN in pattern and not (re.search(r"\w", pattern) and re.search(r"[./]", pattern)):
-            return []
+            pattern = pattern.replace(UNKNOWN, "")
+            if not pattern or pattern.startswith("/"):
+                return []
         folders = self._working_folders
         if found := _UNKNOWN_FOLDER.match(pattern):
             folders, pattern = folders | self._unknown_folders, pattern[found.end() :]
