@@ -8,7 +8,7 @@ from typing import Final
 import trio
 
 from .decoder import EDGE, MAX_MESSAGE_SIZE, Decoded, Unreadable, oversized
-from .descriptors import StreamReader
+from .descriptors import RECEIVE_SIZE, StreamReader
 from .jsonrpc import Message, Response, encode
 from .link import Link, LinkClosed
 from .outbox import Outbox
@@ -21,6 +21,9 @@ LINES_PER_TURN: Final = 32
 
 def in_steps(data: bytes, line_end: bytes = b"\n") -> Iterator[bytes]:
     """Cuts data into pieces of a few lines, without copying a piece that is all of it."""
+    if len(data) <= RECEIVE_SIZE and data.count(line_end) <= LINES_PER_TURN:
+        yield data
+        return
     start = 0
     while start < len(data):
         end = start

@@ -8,6 +8,7 @@
 Like trio's `CapacityLimiter`, a quota is shared by tasks that own nothing else in common.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Final
@@ -71,10 +72,12 @@ class Share:
 
     def take(self, amount: int = 1) -> bool:
         """Takes the amount if room can be made for it, and returns whether it did."""
-        if not (self.has_room(amount) or self.make_room(amount)):
+        quota = self.quota
+        # While under half is in use there is room for anybody. Each call takes this way.
+        if 2 * (quota.used + amount) > quota.total and not self.make_room(amount):
             return False
         self.held += amount
-        self.quota.used += amount
+        quota.used += amount
         return True
 
     def add(self, amount: int = 1) -> None:
@@ -88,7 +91,7 @@ class Share:
 
     def mark_idle(self, thing: Hashable, give_up: Callable[[], object], after: float = 0) -> None:
         """Offers a thing for reclaiming, some seconds from now. `give_up` gives back its amount."""
-        self._idle[thing] = trio.current_time() + after, give_up
+        self._idle[thing] = trio.current_time() + after if after else -math.inf, give_up
         self._idle.move_to_end(thing)
 
     def mark_in_use(self, thing: Hashable) -> None:

@@ -30,7 +30,6 @@ from transports.jsonrpc import (
     RpcError,
     Success,
     internal_error,
-    size_of,
 )
 from transports.protocol import TARGET_KEYS
 
@@ -44,7 +43,7 @@ _BIG_ANSWER: Final = 64 << 10
 
 
 def size_of_answer(answer: Fields | RpcError) -> int:
-    return size_of(answer.fields if isinstance(answer, RpcError) else answer)
+    return sum(map(len, (answer.fields if isinstance(answer, RpcError) else answer).values()))
 
 
 class RequestStatus(enum.Enum):

@@ -136,7 +136,7 @@ class ClientConnection(HttpPeer):
                     BadRequest(HTTPStatus.INTERNAL_SERVER_ERROR, INTERNAL_ERROR_TEXT)
                 )
         finally:
-            self._parser.requests.clear()
+            self._parser.close()
             self.gone, self._response = True, None
             self._handler.disconnected(self)
 
@@ -217,7 +217,7 @@ class ClientConnection(HttpPeer):
             await self._linger()
 
     async def _linger(self) -> None:
-        self._parser = RequestParser()  # The old one may hold much.
+        self._parser.close()
         with trio.move_on_after(LINGER):
             while await self._reader.receive():
                 pass

@@ -61,6 +61,12 @@ class RequestParser:
         """How much of the unfinished request's body is still to come, as far as is known."""
         return self.declared_size - self._body.tell() if self.declared_size else 0
 
+    def close(self) -> None:
+        """Lets go of all that it holds, without waiting for the garbage collector."""
+        self.requests.clear()
+        self._reset()
+        vars(self).pop("_parser", None)  # It refers back to us.
+
     def head(self) -> HttpRequest:
         """Returns the unfinished request without its body, as its connection's last."""
         return self._request(b"", keep_alive=False)

@@ -11,7 +11,10 @@ from actors.kernel import Scheduler
 
 T = TypeVar("T")
 
-PER_TURN: Final = 8
+PER_TURN: Final = 4
+# Longer turns get more done, and a caller that has been alone for a while holds up nobody.
+PER_TURN_ALONE: Final = 32
+_ALONE_AFTER: Final = 1000  # Requests in a row.
 
 
 class FairQueue(Generic[T]):
@@ -20,16 +23,23 @@ class FairQueue(Generic[T]):
         self._handle = handle
         self._handled: dict[Hashable, int] = {}  # In this turn.
         self._queued: dict[Hashable, deque[T]] = {}
+        self._last_caller: Hashable = None
+        self._in_a_row = 0
 
     def submit(self, caller: Hashable, item: T) -> None:
         """Handle an item now or in a later turn, after the caller's earlier ones."""
-        handled = self._handled.get(caller, 0)
-        if handled < PER_TURN and caller not in self._queued:
+        self._in_a_row = self._in_a_row + 1 if caller == self._last_caller else 0
+        self._last_caller, handled = caller, self._handled.get(caller, 0)
+        if handled < self._per_turn and caller not in self._queued:
             self._handled[caller] = handled + 1
             return self._handle(item)
         if not self._queued:
             self._scheduler.call_soon(self._handle_queued)
         self._queued.setdefault(caller, deque()).append(item)
+
+    @property
+    def _per_turn(self) -> int:
+        return PER_TURN_ALONE if self._in_a_row >= _ALONE_AFTER else PER_TURN
 
     def turn_ended(self) -> None:
         self._handled.clear()
@@ -40,8 +50,8 @@ class FairQueue(Generic[T]):
 
     def _handle_queued(self) -> None:
         for caller, items in list(self._queued.items()):
-            self._handled[caller] = PER_TURN
-            for _ in range(min(len(items), PER_TURN)):
+            self._handled[caller] = self._per_turn
+            for _ in range(min(len(items), self._per_turn)):
                 self._handle(items.popleft())
             if not items:
                 del self._queued[caller]
