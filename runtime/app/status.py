@@ -88,9 +88,12 @@ def describe(name: str, state: LinkState) -> ServerStatus:
 
 def statuses(pool: Pool, catalog: Catalog) -> list[ServerStatus]:
     records = catalog.snapshot.records
-    configured = [_status(connection, records.get(connection.spec.name)) for connection in pool]
-    removed = [attrs.evolve(_status(each, None), state="removed") for each in pool.removed()]
-    return configured + removed
+    return [_status(connection, records.get(connection.spec.name)) for connection in pool]
+
+
+def removed_statuses(pool: Pool) -> list[ServerStatus]:
+    """Those of the servers that have left the config, and have yet to end."""
+    return [attrs.evolve(_status(each, None), state="removed") for each in pool.removed()]
 
 
 def _status(connection: Connection, record: ServerRecord | None) -> ServerStatus:

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from actors.display import printable
-from runtime.app.status import COLOURS, ServerStatus
+from runtime.app.status import COLOURS, ServerStatus, removed_statuses
 from runtime.app.wiring import Actors
 
 _REFRESH: Final = 0.25
@@ -25,7 +25,7 @@ async def show_live(actors: Actors, url: str, config: Path) -> None:
     shown = None
     with Live(console=console, auto_refresh=False) as live:
         while True:
-            if (rows := actors.statuses()) != shown:
+            if (rows := actors.statuses() + removed_statuses(actors.pool)) != shown:
                 shown = rows
                 live.update(_table(rows, room=max(console.height - 4, 1)))
                 # A paused terminal blocks its writer, which must not be the event loop.

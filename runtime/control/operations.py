@@ -19,7 +19,7 @@ from actors.connection import (
     ServerListChanged,
 )
 from runtime.app.reloader import Reloader
-from runtime.app.status import StateLog
+from runtime.app.status import StateLog, removed_statuses
 from runtime.app.wiring import Actors
 from runtime.config.mistakes import closest
 from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fields, RpcError, read
@@ -41,7 +41,8 @@ class Operations:
     async def perform(self, method: str, params: Fields) -> dict[str, Any]:
         """Raises RpcError."""
         if method == "status":
-            return {"servers": self.actors.statuses(), "config_error": self.reloader.error}
+            servers = self.actors.statuses() + removed_statuses(self.actors.pool)
+            return {"servers": servers, "config_error": self.reloader.error}
         connection = self._connection(read(params, "server", str) or "")
         if method in _SWITCHES:
             return await self._switch(connection, method)
@@ -59,6 +60,10 @@ class Operations:
     def _connection(self, name: str) -> Connection:
         if connection := self.actors.pool.get(name):
             return connection
+        if any(each.spec.name == name for each in self.actors.pool.removed()):
+            raise RpcError(
+                INVALID_PARAMS, f"{name} was removed, and ends within `limits.drain_timeout`"
+            )
         guess = closest(name, self.actors.config.server_names)
         hint = f"did you mean `{guess}`?" if guess else "`runtime status` lists them"
         raise RpcError(INVALID_PARAMS, f"No server is named `{name}`; {hint}")
