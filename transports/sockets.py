@@ -1,6 +1,7 @@
 """What the runtime asks of the system for sockets: keepalive, and descriptors to spare."""
 
 import errno
+import os
 import resource
 import socket
 from contextlib import suppress
@@ -28,18 +29,14 @@ RESERVED_DESCRIPTORS: Final = 64
 _UNLIMITED: Final = 1 << 20
 
 
-def socket_of(stream: object) -> trio.socket.SocketType | None:
-    """Returns the socket under a plain or a TLS stream."""
+def enable_keepalive(stream: object) -> None:
+    """Does nothing unless there is a socket under the stream."""
     if isinstance(stream, trio.SSLStream):
         stream = stream.transport_stream
-    return stream.socket if isinstance(stream, trio.SocketStream) else None
-
-
-def enable_keepalive(stream: object) -> None:
-    if sock := socket_of(stream):
+    if isinstance(stream, trio.SocketStream):
         with suppress(OSError):  # It has already been reset, and the next read will say so.
             for option in KEEPALIVE_OPTIONS:
-                sock.setsockopt(*option)
+                stream.socket.setsockopt(*option)
 
 
 def descriptor_limit() -> int:
@@ -47,13 +44,14 @@ def descriptor_limit() -> int:
     return _UNLIMITED if soft == resource.RLIM_INFINITY else soft
 
 
-def is_in_reserve(stream: object) -> bool:
-    """Says whether a new socket has taken one of the last descriptors.
-
-    The system hands out the lowest free number, so all those below this socket's are in use.
-    """
-    limit, sock = descriptor_limit(), socket_of(stream)
-    return sock is not None and sock.fileno() >= limit - min(RESERVED_DESCRIPTORS // 2, limit // 4)
+def descriptors_are_short() -> bool:
+    """The system hands out the lowest free number, so a high one means that few are left."""
+    try:
+        os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return lacks_descriptors(error)
+    limit = descriptor_limit()
+    return lowest_free >= limit - min(RESERVED_DESCRIPTORS // 2, limit // 4)
 
 
 def lacks_descriptors(error: BaseException | None) -> bool:

@@ -194,9 +194,12 @@ class ClientConnection(HttpPeer):
         if parser.declared_size is None:
             size = max(min(2 * size, MAX_MESSAGE_SIZE), size)
         self._reading.deadline = math.inf
-        await self._handler.admit(head, size, refusal := HttpResponse(self, head))
-        self._refused_body = refusal.ended
-        await trio.lowlevel.checkpoint_if_cancelled()  # A refusal has ended the reading.
+        refusal = HttpResponse(self, head)
+        try:
+            await self._handler.admit(head, size, refusal)
+            await trio.lowlevel.checkpoint_if_cancelled()
+        finally:  # A refusal cancels the reading.
+            self._refused_body = refusal.ended
         self._admitted = size
         self._charge_input(0)
 

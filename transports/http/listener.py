@@ -11,7 +11,7 @@ from typing import Final, TypeAlias
 import trio
 
 from ..quota import Quota
-from ..sockets import descriptor_limit, enable_keepalive, is_in_reserve
+from ..sockets import descriptor_limit, descriptors_are_short, enable_keepalive
 from .connection import ClientConnection, HttpHandler
 from .heads import encode_refusal
 from .shares import ConnectionShares
@@ -66,7 +66,8 @@ class HttpServer:
     async def _serve_or_refuse(self, stream: trio.abc.Stream) -> None:
         share = self._anonymous.connections
         try:
-            if (not is_in_reserve(stream) or share.quota.reclaim()) and share.take():
+            # While descriptors are short, a connection is taken only in place of another.
+            if (not descriptors_are_short() or share.quota.reclaim()) and share.take():
                 await self._serve(stream)
             else:
                 await self._refuse(stream)
