@@ -23,6 +23,18 @@ class Answer:
         return json.loads(self.body)
 
 
+def head(verb="POST", path="/mcp", **headers):
+    headers = {"host": "localhost", "content_type": "application/json"} | headers
+    lines = [f"{name.replace('_', '-')}: {value}" for name, value in headers.items()]
+    return "\r\n".join([f"{verb} {path} HTTP/1.1", *lines, "", ""]).encode()
+
+
+async def answer_on(stream):
+    lines, _, body = (await stream.receive_some()).decode().partition("\r\n\r\n")
+    status, *lines = lines.splitlines()
+    return Answer(int(status.split()[1]), dict(line.split(": ", 1) for line in lines), body, stream)
+
+
 class HttpClient(trio.abc.Listener):
     """Also the listener through which it reaches the endpoint, with a connection each request."""
 
@@ -37,20 +49,16 @@ class HttpClient(trio.abc.Listener):
     async def aclose(self):
         await self._arrivals.aclose()
 
+    async def connect(self):
+        ours, theirs = self._make_streams()
+        await self._connects.send(theirs)
+        return ours
+
     async def send(self, verb, body="", path="/mcp", on=None, **headers):
         """`on` is the stream of an earlier answer, to use its connection again."""
-        if not (ours := on):
-            ours, theirs = self._make_streams()
-            await self._connects.send(theirs)
-        usual = {"host": "localhost", "content_type": "application/json"}
-        headers = usual | headers | {"content_length": len(body)}
-        lines = [f"{name.replace('_', '-')}: {value}" for name, value in headers.items()]
-        await ours.send_all("\r\n".join([f"{verb} {path} HTTP/1.1", *lines, "", body]).encode())
-        head, _, body = (await ours.receive_some()).decode().partition("\r\n\r\n")
-        status, *head = head.splitlines()
-        return Answer(
-            int(status.split()[1]), dict(line.split(": ", 1) for line in head), body, ours
-        )
+        ours = on or await self.connect()
+        await ours.send_all(head(verb, path, content_length=len(body), **headers) + body.encode())
+        return await answer_on(ours)
 
     async def post(self, method, params, **headers):
         message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}

@@ -161,3 +161,22 @@ async def test_a_request_that_awaits_the_keys_is_answered_after_a_crash(autojump
     async with open_rig(expected_error="crashed", **SECTIONS) as rig:
         rig.nursery.start_soon(crash)
         assert await status(HttpClient(rig), issuer.sign()) == 503
+
+
+@pytest.mark.parametrize(("auth", "expected"), [({}, 200), ({"jwks_url": f"{ISSUER}/new"}, 401)])
+async def test_a_reload_keeps_the_keys_unless_their_source_changes(
+    autojump_clock, issuer, auth, expected
+):
+    async with open_rig(**SECTIONS) as rig:
+        assert await status(http := HttpClient(rig), issuer.sign()) == 200
+        issuer.is_up = False
+        await rig.reload(auth=SECTIONS["auth"] | auth)
+        assert await status(http, issuer.sign()) == expected
+
+
+async def test_a_body_waits_for_the_keys_that_its_token_needs(autojump_clock, issuer):
+    async with open_rig(**SECTIONS) as rig:
+        opening, token = OPENING | {"padding": "x" * 200_000}, f"Bearer {issuer.sign()}"
+        assert (
+            await HttpClient(rig).post("initialize", opening, authorization=token)
+        ).status == 200

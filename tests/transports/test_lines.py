@@ -1,11 +1,14 @@
+import pytest
 import trio
 import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.splitting import cuts, pieces
-from transports.lines import LineSplitter
+from transports.decoder import Unreadable, decode_tolerantly
+from transports.lines import LINES_PER_TURN, LineLink, LineSplitter, in_steps
 from transports.outbox import Outbox
+from transports.quota import Quota
 
 
 @given(st.lists(st.binary(max_size=60).filter(lambda line: b"\n" not in line)), cuts)
@@ -42,3 +45,53 @@ async def test_a_stalled_reader_breaks_the_outbox(autojump_clock):
     outbox.write(b"unread")
     await outbox.run()
     assert (trio.current_time(), outbox.broken, outbox.backlog) == (60, True, 0)
+
+
+async def test_a_big_chunk_counts_until_the_last_of_it_has_been_read(nursery):
+    sending, receiving = trio.testing.lockstep_stream_one_way_pair()
+    outbox, share = Outbox(sending), Quota(1 << 30).share_of("client")
+    outbox.charge_to(share)
+    nursery.start_soon(outbox.run)
+    outbox.write(bytes(size := 3 << 20))
+    for _ in range(3):
+        assert share.held == size
+        await receiving.receive_some(1 << 20)
+        await trio.testing.wait_all_tasks_blocked()
+    assert share.held == 0
+
+
+@given(st.binary().map(lambda data: data.replace(b"\0", b"\n" * 50)))
+def test_steps_lose_nothing_and_hold_few_lines(data):
+    steps = list(in_steps(data))
+    assert b"".join(steps) == data and all(s.count(b"\n") <= LINES_PER_TURN for s in steps)
+
+
+@pytest.mark.parametrize("line", [b"\n", b"plain text\n"])
+async def test_a_reader_lets_others_run_within_one_read(nursery, line):
+    async def count_turns():
+        while True:
+            turns.append(await trio.lowlevel.checkpoint())
+
+    (sending, receiving), turns = trio.testing.memory_stream_one_way_pair(), []
+    await sending.send_all(line * 100 * LINES_PER_TURN + b'{"id":1,"result":{}}\n')
+    link = LineLink(receiving, Outbox(sending), decode_tolerantly)
+    nursery.start_soon(count_turns)
+    while isinstance(await link.receive(), Unreadable):
+        pass
+    assert len(turns) >= 99
+
+
+async def test_an_unfinished_line_counts_in_its_senders_share():
+    sending, receiving = trio.testing.memory_stream_one_way_pair()
+    link, share = (
+        LineLink(receiving, Outbox(sending), decode_tolerantly),
+        Quota(1 << 30).share_of("s"),
+    )
+    link.charge_to(share)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(link.receive)
+        await sending.send_all(bytes(3 << 20))
+        await trio.testing.wait_all_tasks_blocked()
+        assert share.held >= 3 << 20
+        await sending.send_all(b"\n")
+    assert share.held == 0
