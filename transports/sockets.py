@@ -29,14 +29,17 @@ RESERVED_DESCRIPTORS: Final = 64
 _UNLIMITED: Final = 1 << 20
 
 
-def enable_keepalive(stream: object) -> None:
-    """Does nothing unless there is a socket under the stream."""
+def _socket_of(stream: object) -> trio.socket.SocketType | None:
     if isinstance(stream, trio.SSLStream):
         stream = stream.transport_stream
-    if isinstance(stream, trio.SocketStream):
+    return stream.socket if isinstance(stream, trio.SocketStream) else None
+
+
+def enable_keepalive(stream: object) -> None:
+    if sock := _socket_of(stream):
         with suppress(OSError):  # It has already been reset, and the next read will say so.
             for option in KEEPALIVE_OPTIONS:
-                stream.socket.setsockopt(*option)
+                sock.setsockopt(*option)
 
 
 def descriptor_limit() -> int:
@@ -50,8 +53,17 @@ def descriptors_are_short() -> bool:
         os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
     except OSError as error:
         return lacks_descriptors(error)
+    return lowest_free >= _first_reserved()
+
+
+def is_in_reserve(stream: object) -> bool:
+    """Says whether a stream's socket has one of the last descriptors."""
+    return (sock := _socket_of(stream)) is not None and sock.fileno() >= _first_reserved()
+
+
+def _first_reserved() -> int:
     limit = descriptor_limit()
-    return lowest_free >= limit - min(RESERVED_DESCRIPTORS // 2, limit // 4)
+    return limit - min(RESERVED_DESCRIPTORS // 2, limit // 4)
 
 
 def lacks_descriptors(error: BaseException | None) -> bool:

@@ -29,6 +29,7 @@ from transports.jsonrpc import (
     read,
     read_id,
     respond,
+    size_of,
 )
 from transports.protocol import URL_ELICITATION_REQUIRED
 
@@ -68,6 +69,7 @@ class ServerRequests:
     ) -> None:
         self._spec = services.spec
         self._scheduler = services.scheduler
+        self._memory = services.memory
         self._owner = owner
         self._in_flight = in_flight
         self._send = send
@@ -102,8 +104,9 @@ class ServerRequests:
                 self._note_url_elicitation(each, sent.call.owner)
 
     def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].cancel()
+        for id, opened in list(self._open.items()):
+            self._take(id)
+            opened.cancel()
 
     def _own_result(self, request: Request) -> Fields | None:
         if request.method == "ping":
@@ -130,6 +133,8 @@ class ServerRequests:
             refusal = errors.unattributable(self._spec.name)
             logger.warning("%s", refusal)
             raise refusal
+        if not self._memory.take(size_of(request.params)):
+            raise errors.busy("The client")
         reply = Reply[Fields](self._scheduler.via_mailbox(partial(self._answered, request.id)))
         input_request = InputRequest(request.method, request.params, reply)
         self._open[request.id] = _OpenRequest(input_request, recipient, during)
@@ -163,7 +168,9 @@ class ServerRequests:
                 self._url_elicitations.popitem(last=False)
 
     def _take(self, id: Id | None) -> _OpenRequest | None:
-        if (opened := self._open.pop(id, None)) and opened.during:
+        if opened := self._open.pop(id, None):
+            self._memory.give_back(size_of(opened.input_request.params))
+        if opened and opened.during:
             opened.during.open_input_requests -= 1
             opened.during.active_at = trio.current_time()
         return opened

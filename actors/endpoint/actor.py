@@ -63,6 +63,7 @@ class EndpointActor(Actor[EndpointMessage]):
     ) -> None:
         super().__init__(mailbox)
         self._settings = settings
+        self._pool = pool
         self._parts = parts = make_parts(
             self._scheduler, settings, pool, quotas, catalog, approvals, audit_log
         )
@@ -130,8 +131,7 @@ class EndpointActor(Actor[EndpointMessage]):
         self._answer_all()
         # No later run will know these clients, so what others keep for them must go.
         self._links.end_all()
-        self._http.end_clients(lambda name: True)
-        self._parts.lifetimes.end(lambda name: True)
+        self._end_principals(lambda name: True)
         self._parts.input_requests.stop()
         self._parts.result_pages.stop()
         self._routes.stop()
@@ -143,6 +143,11 @@ class EndpointActor(Actor[EndpointMessage]):
         self._parts.requests.stop()
         for message in self._http_queue.take_all():
             HttpError(503, errors.busy("The endpoint")).send(message.response)
+
+    def _end_principals(self, is_chosen: Callable[[str], bool]) -> None:
+        self._http.end_clients(is_chosen)
+        self._parts.lifetimes.end(is_chosen)
+        self._parts.clients.end_stateless_owners(is_chosen, self._pool)
 
     def _handle_http(self, message: FromHttp) -> None:
         self._routes.handle(message.request, message.response)
@@ -168,8 +173,7 @@ class EndpointActor(Actor[EndpointMessage]):
         parts.routing.reconfigured()
         parts.subscriptions.follow_pool()
         revoked = cache(lambda name: before.credentials_of(name) != settings.credentials_of(name))
-        self._http.end_clients(revoked)
-        parts.lifetimes.end(revoked)
+        self._end_principals(revoked)
         if settings != before:
             for capability in LIST_FLAGS:
                 parts.notifier.list_changed(capability)

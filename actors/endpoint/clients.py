@@ -1,5 +1,6 @@
 """The beginning and the end of a client, and the messages that belong to none of its requests."""
 
+from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -9,6 +10,7 @@ from actors.connection import (
     InputRequestCancelled,
     Owner,
     OwnerLeft,
+    Pool,
     RootsChanged,
     ServerMessage,
 )
@@ -104,6 +106,15 @@ class Clients:
             client.lifetime.left.set()
         for connection in client.isolated_on or ():
             connection.mailbox.post(OwnerLeft(client.owner))
+
+    def end_stateless_owners(self, is_chosen: Callable[[str], bool], pool: Pool) -> None:
+        """Close the own links of the modern clients whose principal's name is chosen."""
+        for principal, owner in list(self._principals.items()):
+            if is_chosen(principal.name):
+                del self._principals[principal]
+                for connection in pool:
+                    if connection.spec.isolated:
+                        connection.mailbox.post(OwnerLeft(owner))
 
     def _from_server(self, client: Client, message: ServerMessage) -> None:
         if isinstance(message, InputRequest):

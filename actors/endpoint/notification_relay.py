@@ -10,12 +10,13 @@ from typing import Final
 from actors.kernel import Scheduler, Timer
 from actors.token_bucket import TokenBucket
 from transports import identity
-from transports.jsonrpc import Notification, pack
+from transports.jsonrpc import Notification, pack, size_of
 from transports.protocol import LOG_MESSAGE, PROGRESS
 
 BURST: Final = 1000
 PER_SECOND: Final = 200
 _CATCH_UP_AFTER: Final = 0.1
+_MAX_KEPT: Final = 8192  # Bytes. No share counts what is kept here.
 
 
 class NotificationRelay:
@@ -31,7 +32,9 @@ class NotificationRelay:
     def send(self, notification: Notification) -> None:
         sent = self._allowance.take() and self._emit(notification)
         if notification.method == PROGRESS:
-            self._progress = None if sent else notification
+            self._progress = (
+                None if sent or size_of(notification.params) > _MAX_KEPT else notification
+            )
         elif not sent:
             self._dropped += 1
             # The count has the level of a message that the client asked for.

@@ -213,3 +213,14 @@ async def test_a_flood_of_wrong_names_gets_few_suggestions(autojump_clock):
         client = await join(rig, Era.MODERN)
         answers = [str(await client.ask("tools/call", name="mcp__s__ecko")) for _ in range(50)]
         assert "Did you mean" in answers[0] and "Did you mean" not in answers[-1]
+
+
+async def test_big_progress_is_not_kept_for_later(autojump_clock):
+    async with open_rig(server := FakeServer()) as rig:
+        await hold(client := await join(rig, Era.MODERN), meta={"progressToken": 1})
+        for progress in range(notification_relay.BURST):
+            server.held[0].progress(progress)
+        token = server.held[0].params["_meta"]["progressToken"]
+        server.peer.notify("progress", progressToken=token, progress=5000, message="x" * 10_000)
+        await trio.sleep(1)
+        assert len(client.notified("progress")) == notification_relay.BURST

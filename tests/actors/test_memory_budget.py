@@ -190,3 +190,11 @@ async def test_a_drain_waits_for_an_answer_to_be_read_but_not_for_ever(autojump_
             assert sum(map(len, received)) > 8 * MIB and trio.current_time() < 20
         else:
             assert 20 <= trio.current_time() < 21
+
+
+async def test_a_servers_open_questions_count_in_its_share(autojump_clock):
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY), **BUDGET) as rig:
+        await hold(await join(rig, Era.LEGACY))
+        for id in "xyz":
+            await ask(server, id, params={"message": "x" * 8 * MIB})
+        assert list(server.peer.answers) == ["z"] and server.peer.answers["z"].code == errors.BUSY

@@ -192,3 +192,12 @@ async def test_a_caller_with_many_requests_at_once_lets_another_go_first(autojum
         await settle()
         order = [each.params["arguments"]["n"] for each in server.held]
         assert len(order) == 101 and order.index(100) < 50
+
+
+async def test_a_revoked_token_takes_a_modern_clients_own_link_with_it(autojump_clock):
+    async with open_rig(server := FakeServer(isolation="client"), clients=CLIENTS) as rig:
+        for token in GREEDY, MODEST:
+            await HttpClient(rig).post_modern("tools/call", ECHO, **token)
+        await rig.reload(clients={"b": CLIENTS["b"]})
+        await settle()
+        assert [peer.released for peer in server.peers] == [False, True, False]

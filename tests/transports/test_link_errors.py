@@ -170,3 +170,14 @@ async def test_both_ends_of_our_connections_have_tcp_keepalive(nursery):
                 assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
                 assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 30
         assert len(ends) == 2
+
+
+async def test_a_cancelled_call_frees_its_connection_though_the_server_hangs(mock_clock, nursery):
+    async with open_server(nursery, patient_calls=True) as server:
+        response = await server.call(1)
+        server.link.send(Notification("notifications/cancelled", pack({"requestId": 1})))
+        server.on["notifications/cancelled"] = lambda *_: None
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        mock_clock.jump(3)
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        assert response.peer.gone

@@ -11,7 +11,7 @@ from typing import Final, TypeAlias
 import trio
 
 from ..quota import Quota
-from ..sockets import descriptor_limit, descriptors_are_short, enable_keepalive
+from ..sockets import descriptor_limit, descriptors_are_short, enable_keepalive, is_in_reserve
 from .connection import ClientConnection, HttpHandler
 from .heads import encode_refusal
 from .shares import ConnectionShares
@@ -22,6 +22,7 @@ Listener: TypeAlias = trio.abc.Listener[trio.abc.Stream]
 
 _SHORTAGES: Final = errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS
 _PAUSE_AFTER_SHORTAGE: Final = 0.1
+_TIME_TO_CLOSE: Final = 0.002
 _WARNING_INTERVAL: Final = 60.0
 # A refusal holds a descriptor that we lack, so it waits only briefly for the request to arrive.
 _REFUSAL_TIMEOUT: Final = 0.25
@@ -52,13 +53,14 @@ class HttpServer:
         share = self._anonymous.connections
         async with listener:
             while True:
+                while descriptors_are_short() and share.quota.reclaim():
+                    await trio.sleep(_TIME_TO_CLOSE)
                 try:
                     stream = await listener.accept()
                 except OSError as error:
                     if error.errno not in _SHORTAGES:
                         raise
                     self._warn()
-                    share.quota.reclaim()
                     await trio.sleep(_PAUSE_AFTER_SHORTAGE)
                 else:
                     nursery.start_soon(self._serve_or_refuse, stream)
@@ -66,8 +68,7 @@ class HttpServer:
     async def _serve_or_refuse(self, stream: trio.abc.Stream) -> None:
         share = self._anonymous.connections
         try:
-            # While descriptors are short, a connection is taken only in place of another.
-            if (not descriptors_are_short() or share.quota.reclaim()) and share.take():
+            if not is_in_reserve(stream) and share.take():
                 await self._serve(stream)
             else:
                 await self._refuse(stream)

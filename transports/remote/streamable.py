@@ -55,6 +55,8 @@ _MAX_FAILED_RESUMES: Final = 3
 _TAIL_WAIT: Final = 1.0
 # A server drops its own requests while it has no GET stream, so the first call waits for that.
 _STREAM_WAIT: Final = 2.0
+# A cancelled request keeps its connection until the server has been told, but only for this long.
+_CANCEL_WAIT: Final = 2.0
 _HEADER_VALUE = re.compile(r"[!-~](?:[ -~]*[!-~])?")
 # The specification says 404 for an unknown session. Many servers say 400, in words like these.
 _SESSION_GONE = re.compile(
@@ -90,8 +92,10 @@ class StreamableLink(HttpLink):
         self._posts: dict[Id | None, _Post] = {}
 
     def send(self, message: Outgoing, /) -> None:
-        if (post := self._cancelled_by(message)) and post.modern:
-            return post.scope.cancel()  # The modern era cancels by closing the connection.
+        if post := self._cancelled_by(message):
+            if post.modern:
+                return post.scope.cancel()  # The modern era cancels by closing the connection.
+            post.scope.deadline = min(post.scope.deadline, trio.current_time() + _CANCEL_WAIT)
         super().send(message)
         if isinstance(message, Request):
             meta = members(message.params, "_meta")
