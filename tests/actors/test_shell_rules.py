@@ -55,6 +55,8 @@ EVALUATED = [
     "shopt -s expand_aliases\nalias t=touch\nt made",
     "f() { touch $1; }; f made",
     "hash -p /usr/bin/touch ls; ls made",
+    "HOME=touch; ~ made",
+    "PWD=-v; test ~+ @",
     "BASH_CMDS=/usr/bin/touch; 0 made",
     "BASH_ENV='$(touch made)' bash -c :",
     "env 'BASH_FUNC_ls%%=() { touch made; }' bash -c ls",

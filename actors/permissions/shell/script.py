@@ -25,6 +25,7 @@ _COMMANDS: Final = "command", "declaration_command", "unset_command", "test_comm
 _HARMLESS_FILES: Final = "/dev/null", "/dev/stdout", "/dev/stderr"
 # These lead elsewhere for bash than for the runtime, or to the network.
 _DEPENDS_ON_PROCESS = re.compile(r"(?:^|/)(?:proc/+(?:thread-)?self|dev/+(?:fd|tcp|udp))/")
+_TILDE_VARIABLE = re.compile(r"(?<!\$)(?<!\$\{)\b(?:HOME|PWD|OLDPWD|DIRSTACK)\b")
 _SUBSTITUTION = re.compile(r"(?:\$\(|`).*", re.DOTALL)
 
 
@@ -61,6 +62,11 @@ def parse(command: str) -> Script:
     return script
 
 
+def _steers_tilde(text: str) -> bool:
+    """Whether it may set a variable that `~` then expands to, which would pass for a plain word."""
+    return "~" in text and bool(_TILDE_VARIABLE.search(re.sub(r"['\"\\]", "", text)))
+
+
 class _Parse:
     """One text's parse. `shells` limits how deep it follows `sh -c` and the like.
 
@@ -76,7 +82,7 @@ class _Parse:
             return
         source = text.encode()
         root = Parser(_BASH).parse(source).root_node
-        script.understood = not (root.has_error or AMBIGUOUS.search(text))
+        script.understood = not (root.has_error or AMBIGUOUS.search(text) or _steers_tilde(text))
         pending, leaves = [(root, 0)], []
         while pending:
             node, depth = pending.pop()
