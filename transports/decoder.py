@@ -3,6 +3,7 @@
 It is strict with clients, which can be told of a mistake, and tolerant with servers, which cannot.
 """
 
+import functools
 import re
 from typing import Final, TypeAlias
 
@@ -22,6 +23,7 @@ from .jsonrpc import (
     Success,
     read_id,
 )
+from .members import SMALL, CountedKey, key_counter, with_plain_keys
 
 # 64 MiB of content, and room for the envelope around it.
 MAX_MESSAGE_SIZE: Final = (64 << 20) + (64 << 10)
@@ -57,7 +59,33 @@ class _Envelope(Struct):
     error: Raw = Raw()
 
 
-_decode = msgspec.json.Decoder(_Envelope | list[Raw]).decode
+class _CountedEnvelope(_Envelope):
+    params: dict[CountedKey, Raw] | None = None  # type: ignore[assignment]
+    result: dict[CountedKey, Raw] | None = None  # type: ignore[assignment]
+
+
+_decode_small = msgspec.json.Decoder(_Envelope | list[Raw]).decode
+
+
+@functools.cache
+def _start_of_batch() -> type[Struct]:
+    """Returns a type that takes an array's first items, and skips the rest without keeping them."""
+    fields = [(f"item{number}", Raw, Raw()) for number in range(MAX_BATCH_LENGTH + 1)]
+    return msgspec.defstruct("_StartOfBatch", fields, array_like=True)
+
+
+def _decode_big(data: bytes) -> _Envelope | list[Raw]:
+    """Decodes a message that is big enough to hold millions of members or items."""
+    if _OPENS_ARRAY.match(data):
+        start = msgspec.json.decode(data, type=_start_of_batch())
+        return [item for item in msgspec.structs.astuple(start) if item]
+    envelope: _Envelope = msgspec.json.decode(data, type=_CountedEnvelope, dec_hook=key_counter())
+    envelope.params = envelope.params and with_plain_keys(envelope.params)
+    envelope.result = envelope.result and with_plain_keys(envelope.result)
+    return envelope
+
+
+_OPENS_ARRAY = re.compile(rb"\s*+\[")
 
 
 _NOT_JSON: Final = Unreadable(RpcError(PARSE_ERROR, "The line is not JSON."))
@@ -107,7 +135,7 @@ def _mend_surrogate(escape: re.Match[bytes]) -> bytes:
 
 def _parse(data: bytes, *, strict: bool) -> Decoded:
     try:
-        envelope = _decode(data)
+        envelope = _decode_small(data) if len(data) <= SMALL else _decode_big(data)
     except msgspec.ValidationError as error:
         return _unreadable(data, INVALID_REQUEST, f"Not a JSON-RPC message: {error}.")
     except msgspec.DecodeError as error:

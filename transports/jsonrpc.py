@@ -10,6 +10,8 @@ from typing import Any, Final, TypeAlias, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from .members import decode_members
+
 T = TypeVar("T")
 
 Id: TypeAlias = int | float | str
@@ -30,7 +32,7 @@ class _Decoders(dict[Any, Callable[[Raw], Any]]):
         return self.setdefault(kind, msgspec.json.Decoder(kind).decode)
 
 
-_decoders = _Decoders()
+_decoders = _Decoders({Fields: decode_members})
 
 
 def raw(value: object) -> Raw:

@@ -1,11 +1,13 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from transports.decoder import Batch, Unreadable, decode, decode_tolerantly
-from transports.jsonrpc import Failure, Notification, Request, Success, encode, read
+from transports.jsonrpc import Failure, Notification, Request, Success, encode, members, pack, read
+from transports.members import MAX_MEMBERS
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e9, 1e9),
@@ -92,3 +94,34 @@ def test_sloppy_servers_are_understood(line, kind):
 def test_an_error_keeps_its_unknown_fields():
     sent = {"jsonrpc": "2.0", "id": 1, "error": {"code": 5, "message": "m", "data": None, "x": 1}}
     assert json.loads(encode(decode_tolerantly(json.dumps(sent).encode()))) == sent
+
+
+@pytest.mark.parametrize("count", [MAX_MEMBERS, MAX_MEMBERS + 1])
+def test_an_object_that_is_decoded_has_a_limit_on_its_members(count):
+    many = {f"k{number}": number for number in range(count)}
+    message = decode(
+        json.dumps({"jsonrpc": "2.0", "id": 1, "method": "m", "params": many}).encode()
+    )
+    if count > MAX_MEMBERS:
+        assert message.id == 1 and "over 1000 members" in str(message.error)
+        assert members(pack({"_meta": many}), "_meta") == {}
+    else:
+        assert json.loads(encode(message))["params"] == many
+        assert members(pack({"_meta": many}), "_meta") == message.params
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"[%b0]" % (b"0," * 1_000_000),
+        b'{"params":{%b"":0}}' % b"".join(b'"%d":0,' % n for n in range(200_000)),
+    ],
+    ids=["batch", "params"],
+)
+def test_too_many_parts_are_refused_without_being_kept(data):
+    tracemalloc.start()
+    try:
+        assert isinstance(decode(data), Unreadable)
+        assert tracemalloc.get_traced_memory()[1] < 2 << 20
+    finally:
+        tracemalloc.stop()

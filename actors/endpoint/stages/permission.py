@@ -1,5 +1,6 @@
 """The permission stage, which checks a call against the rules, and may ask a person."""
 
+import re
 from functools import partial
 
 import attrs
@@ -25,7 +26,8 @@ from actors.permissions import (
     ToolRules,
     check_call,
 )
-from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, raw, read
+from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, raw
+from transports.members import MAX_MEMBERS
 from transports.protocol import failure
 
 from ..active_requests import Waiting
@@ -35,6 +37,8 @@ from ..input_requests import InputRequests
 from ..routing import Routing
 from ..views import Views
 from .context import CallContext
+
+_EMPTY = re.compile(rb"null|\{\s*\}")
 
 
 @attrs.frozen
@@ -50,8 +54,9 @@ class PermissionStage:
             call.is_allowed = True
             return None
         arguments, policy = call.arguments, self._views.of(call.principal).policy
-        if not arguments and read(call.params, "arguments", object) not in (None, {}):
-            raise RpcError(INVALID_PARAMS, "The arguments must be an object.")
+        if not arguments and not _EMPTY.fullmatch(call.params.get("arguments", b"null")):
+            reason = f"The arguments must be an object, of up to {MAX_MEMBERS} members."
+            raise RpcError(INVALID_PARAMS, reason)
         # Encoded afresh: of a key given twice, the server must get the value that is checked.
         encoded = raw(arguments)
         call.params = call.params | {"arguments": encoded}
