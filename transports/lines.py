@@ -17,6 +17,7 @@ from .quota import Share
 
 # A reader lets other tasks run after this many lines, however many one read has brought.
 LINES_PER_TURN: Final = 32
+_MAX_BACKLOG: Final = 4 * MAX_MESSAGE_SIZE
 
 
 def in_steps(data: bytes, line_end: bytes = b"\n") -> Iterator[bytes]:
@@ -105,7 +106,11 @@ class LineLink(Link):
 
     @property
     def congested(self) -> bool:
-        return self._outbox.backlog > MAX_MESSAGE_SIZE
+        # A peer that is reading will catch up, and one client's big calls must not bar the others'.
+        backlog = self._outbox.backlog
+        return backlog > MAX_MESSAGE_SIZE and (
+            backlog > _MAX_BACKLOG or self._outbox.is_not_being_read
+        )
 
     @property
     def backlog(self) -> int:

@@ -13,7 +13,7 @@ from .quota import Share
 _SLICE: Final = 1 << 20
 # Chunks are joined up to this size. A bigger one is not worth copying.
 _JOINED: Final = 1 << 18
-# When memory is short, a peer that has not taken a slice in this time counts as not reading.
+# A peer that has not taken a slice in this time counts as not reading.
 NOT_READING_AFTER: Final = 2.0
 
 
@@ -36,8 +36,13 @@ class Outbox:
         self._running = trio.CancelScope()
         self._memory: Share | None = None
         self._charged = 0
+        self._waiting_since = math.inf
         self.backlog = 0
         self.broken = False
+
+    @property
+    def is_not_being_read(self) -> bool:
+        return trio.current_time() - self._waiting_since >= NOT_READING_AFTER
 
     def charge_to(self, memory: Share | None) -> None:
         """Counts in this share whatever is big, or has to wait for the peer."""
@@ -114,8 +119,10 @@ class Outbox:
         self._update_charge()
         if self._memory and self._stall_timeout < math.inf:
             self._memory.mark_idle(self, self.abandon, NOT_READING_AFTER)
+        self._waiting_since = trio.current_time()
         with trio.fail_after(self._stall_timeout):
             await self._stream.send_all(data)
+        self._waiting_since = math.inf
         if self._memory:
             self._memory.mark_in_use(self)
         if not self.broken:

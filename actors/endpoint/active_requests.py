@@ -14,6 +14,7 @@ import trio
 
 from actors import errors
 from actors.kernel import Scheduler, Stopped
+from transports.http.connection import SMALL_REQUEST
 from transports.jsonrpc import RpcError, internal_error
 
 from .request import ClientRequest
@@ -54,6 +55,16 @@ class ActiveRequests:
             raise errors.share_used(errors.MEMORY)
         self._active.add(request)
         request.when_ended(self._ended)
+
+    def count_retry(self, request: ClientRequest, retry: ClientRequest) -> None:
+        """Count a retry as part of the request that it resumes. Raises RpcError."""
+        if request.status.has_ended:
+            return
+        memory, added = request.shares.memory, memory_for(retry.size) - _OVERHEAD
+        if not (retry.size <= SMALL_REQUEST or memory.make_room(added)):
+            raise errors.share_used(errors.MEMORY)
+        memory.add(added)
+        request.size += retry.size
 
     def discard(self, request: ClientRequest) -> None:
         """Stop counting a request as a call. Its memory still counts."""

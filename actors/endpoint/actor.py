@@ -134,7 +134,6 @@ class EndpointActor(Actor[EndpointMessage]):
         self._end_principals(lambda name: True)
         self._parts.input_requests.stop()
         self._parts.result_pages.stop()
-        self._routes.stop()
 
     def _answer_all(self) -> None:
         # Each step answers some requests, with what is true of them.
@@ -145,7 +144,7 @@ class EndpointActor(Actor[EndpointMessage]):
             HttpError(503, errors.busy("The endpoint")).send(message.response)
 
     def _end_principals(self, is_chosen: Callable[[str], bool]) -> None:
-        self._http.end_clients(is_chosen)
+        self._routes.end_clients(is_chosen)
         self._parts.lifetimes.end(is_chosen)
         self._parts.clients.end_stateless_owners(is_chosen, self._pool)
 

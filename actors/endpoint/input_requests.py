@@ -138,6 +138,7 @@ class InputRequests:
         """Take a modern client's retry of a parked request. Raises RpcError."""
         if key not in self._parked:
             raise request_state.invalid_state()
+        self._requests.count_retry(self._parked[key].request, retry)
         request = self._unpark(key)
         request.resume(retry)
         responses = members(retry.params, "inputResponses")

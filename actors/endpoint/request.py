@@ -31,6 +31,7 @@ from transports.jsonrpc import (
     Success,
     internal_error,
 )
+from transports.members import MEMBER_SIZE
 from transports.protocol import TARGET_KEYS
 
 from . import eras
@@ -40,6 +41,12 @@ logger = logging.getLogger(__name__)
 
 # A smaller answer is always sent. A client that does not read those is served no further.
 _BIG_ANSWER: Final = 64 << 10
+_FEW_MEMBERS: Final = 512  # A request of so few bytes has few members.
+
+
+def size_of_context(context: ClientContext) -> int:
+    """Return what its decoded members take, beside the message that they came in."""
+    return MEMBER_SIZE * (len(context.capabilities) + len(context.info))
 
 
 def size_of_answer(answer: Fields | RpcError) -> int:
@@ -71,7 +78,11 @@ class ClientRequest:
     ) -> None:
         self.client = client
         self.shares = client.shares
-        self.size = size  # In bytes, as it arrived.
+        self.size = size  # In bytes: as it arrived, and what decoding has added if that is much.
+        if size > _FEW_MEMBERS:
+            self.size += size_of_context(client_context) + MEMBER_SIZE * (
+                len(message.params) + len(meta)
+            )
         self.id = message.id
         self.method = message.method
         self.params = message.params

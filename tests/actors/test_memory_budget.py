@@ -6,6 +6,7 @@ import trio.testing
 
 from actors import errors
 from actors.endpoint.http.uploads import ROOM_TIMEOUT
+from actors.principal import Principal
 from transports.decoder import Batch
 from transports.http import shares
 from transports.jsonrpc import Request, pack
@@ -56,13 +57,14 @@ async def test_a_head_is_checked_before_its_body_is_asked_for(
 async def test_an_upload_waits_unread_for_room_and_then_is_busy(autojump_clock):
     async with open_rig(FakeServer(), **BUDGET) as rig:
         http, waits = HttpClient(rig), GREEDY | {"expect": "100-continue"}
-        first = await announce(http, 6 * MIB, **GREEDY)
+        await (client := rig.client()).tool_names()
+        await hold(client, big="x" * 6 * MIB)
         assert is_busy(await answer_on(await announce(http, 6 * MIB, **waits)))
-        assert trio.current_time() == pytest.approx(ROOM_TIMEOUT)
-        params = ECHO | {"arguments": {"text": "x" * MIB}}
+        assert trio.current_time() == pytest.approx(ROOM_TIMEOUT, abs=0.1)
+        params = ECHO | {"arguments": {"text": "x" * 100_000}}
         assert (await http.post("tools/call", params, **await caller(http, MODEST))).status == 200
         third = await announce(http, 6 * MIB, **waits)
-        await first.aclose()
+        client.link.close()
         assert (await answer_on(third)).status == 100
 
 
@@ -198,3 +200,64 @@ async def test_a_servers_open_questions_count_in_its_share(autojump_clock):
         for id in "xyz":
             await ask(server, id, params={"message": "x" * 8 * MIB})
         assert list(server.peer.answers) == ["z"] and server.peer.answers["z"].code == errors.BUSY
+
+
+async def test_an_upload_on_a_used_connection_does_not_give_way_to_itself(autojump_clock):
+    async with open_rig(FakeServer(), **BUDGET) as rig:
+        greedy = await caller(http := HttpClient(rig), GREEDY)
+        await start(http, "tools/call", HOLD | {"big": "x" * 6 * MIB}, 100, **greedy)
+        stream = (await http.post("ping", {}, **greedy)).stream
+        assert is_busy(
+            await http.post("tools/call", ECHO | {"big": "x" * 6 * MIB}, on=stream, **greedy)
+        )
+
+
+async def test_a_ping_with_a_long_token_needs_no_memory(autojump_clock):
+    async with open_rig(**BUDGET) as rig:
+        greedy = await caller(http := HttpClient(rig), GREEDY)
+        stream = (await http.post("ping", {}, **greedy)).stream
+        (memory := rig.actors.quotas.shares_of(Principal("a")).memory).add(100 * MIB)
+        body = b'{"jsonrpc":"2.0","id":1,"method":"ping"}'
+        await stream.send_all(head(content_length=len(body), cookie="x" * 8000, **greedy))
+        await settle()
+        await stream.send_all(body)
+        assert (await answer_on(stream)).status == 200
+        memory.give_back(100 * MIB)
+
+
+@pytest.mark.parametrize("piece", [1, 100_000])
+async def test_an_upload_that_only_trickles_gives_up_its_room(autojump_clock, piece):
+    async with open_rig(**BUDGET) as rig:
+        slow = await announce(http := HttpClient(rig), 8 * MIB, **GREEDY)
+        for _ in range(6):
+            await trio.sleep(1)
+            await slow.send_all(bytes(piece))
+        await settle()
+        await announce(http, 4 * MIB, expect="100-continue", **MODEST)
+        await trio.sleep(1)
+        assert rig.actors.quotas.memory.used // MIB == (8 if piece == 1 else 16)
+
+
+async def test_a_revoked_clients_uploads_end(autojump_clock):
+    async with open_rig(**BUDGET) as rig:
+        http = HttpClient(rig)
+        revoked, _ = [await announce(http, MIB, **token) for token in (GREEDY, MODEST)]
+        await rig.reload(clients={"b": CLIENTS["b"]})
+        assert await revoked.receive_some() == b"" and trio.current_time() == 0
+        assert rig.actors.quotas.memory.used // MIB == 2
+
+
+async def test_a_retry_counts_with_the_call_that_it_resumes(autojump_clock):
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY), **BUDGET) as rig:
+        id = await hold(client := await join(rig, Era.MODERN))
+        await ask(server, "x")
+        for _ in range(3):
+            state = (await client.response(id))["result"]["requestState"]
+            id = await hold(client, requestState=state, inputResponses={"no": "x" * 4 * MIB})
+        assert (await client.response(id))["error"]["code"] == errors.BUSY
+
+
+async def test_a_request_counts_for_its_members_too(autojump_clock):
+    async with open_rig(FakeServer(), **BUDGET) as rig:
+        await hold(await join(rig, Era.MODERN), **{f"k{number}": 0 for number in range(900)})
+        assert rig.actors.quotas.memory.used > 900 * 200

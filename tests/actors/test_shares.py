@@ -103,7 +103,7 @@ async def test_connections_that_show_no_token_give_way_to_each_other(autojump_cl
         kept = (await (http := HttpClient(rig)).post("initialize", OPENING, **MODEST)).stream
         await trio.sleep(5)
         first, *_ = [await http.connect() for _ in range(100)]
-        assert await first.receive_some() == b"" and trio.current_time() == 5
+        assert await first.receive_some() == b"" and trio.current_time() < 6
         for stream in kept, None:
             assert (await http.post("initialize", OPENING, on=stream, **MODEST)).status == 200
 
@@ -201,3 +201,13 @@ async def test_a_revoked_token_takes_a_modern_clients_own_link_with_it(autojump_
         await rig.reload(clients={"b": CLIENTS["b"]})
         await settle()
         assert [peer.released for peer in server.peers] == [False, True, False]
+
+
+async def test_a_new_connection_has_time_to_show_its_token(autojump_clock, monkeypatch):
+    monkeypatch.setattr(quotas, "MAX_CONNECTIONS", 10)
+    async with open_rig(clients=CLIENTS) as rig:
+        first = await (http := HttpClient(rig)).connect()
+        for _ in range(30):
+            rig.nursery.start_soon(http.connect)
+        await trio.sleep(0.02)
+        assert (await http.post("initialize", OPENING, on=first, **MODEST)).status == 200

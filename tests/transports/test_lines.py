@@ -95,3 +95,20 @@ async def test_an_unfinished_line_counts_in_its_senders_share():
         assert share.held >= 3 << 20
         await sending.send_all(b"\n")
     assert share.held == 0
+
+
+async def test_a_link_is_congested_only_by_a_peer_that_has_stopped_reading(autojump_clock, nursery):
+    sending, receiving = trio.testing.lockstep_stream_one_way_pair()
+    link = LineLink(receiving, outbox := Outbox(sending), decode_tolerantly)
+    nursery.start_soon(outbox.run)
+    outbox.write(megabytes := bytes(70 << 20))
+    await trio.sleep(1)
+    assert not link.congested
+    await trio.sleep(1)
+    assert link.congested
+    await receiving.receive_some(1 << 20)
+    await trio.testing.wait_all_tasks_blocked()
+    assert not link.congested
+    for _ in range(3):
+        outbox.write(megabytes)
+    assert link.congested

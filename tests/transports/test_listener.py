@@ -54,10 +54,11 @@ def test_damage_is_parsed_or_refused(position, junk):
         (b"POST / HTTP/1.1\r\nX: " + b"x" * 200_000, 431),
         (b"POST /" + b"x" * 200_000, 431),
         (b"POST / HTTP/1.1\r\n" + b"X: yyyyyyyyy\r\n" * 8000, 431),
+        (b"POST / HTTP/1.1\r\n" + b"X: y\r\n" * 202, 431),
         (post(b"x", extra=b"Transfer-Encoding: chunked\r\n"), 400),
         (b"\x16\x03\x01\x02\x00", 400),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_refused(data, status):
     parser = RequestParser()

@@ -27,10 +27,16 @@ IDLE_TIMEOUT: Final = 620.0
 STALL_TIMEOUT: Final = 60.0
 # Closing with unread input resets the connection, which would destroy the refusal just sent.
 LINGER: Final = 2.0
-# This much input is never counted, so that a ping gets through whatever its sender holds.
-FREE_INPUT: Final = 4096
-# A known caller's connection is likely to be used again this soon, and does not give way.
+# This much input is never counted. For a known caller that is room for a long token too, so that
+# its pings and cancellations get through whatever else it holds.
+FREE_INPUT: Final = 2048
+SMALL_REQUEST: Final = 16 << 10
+# When memory is short, a body that brings under 64 KiB in this time gives up its room.
+SLOW_BODY: Final = 5.0
+# A connection does not give way while it is likely to be used again, or has yet to be able to show
+# a token. Over TLS that takes a few round trips.
 _RECENT: Final = 1.0
+_NEW, _NEW_WITH_TLS = 0.05, 0.5
 _MAX_PIPELINED: Final = 32
 
 
@@ -71,6 +77,8 @@ class ClientConnection(HttpPeer):
         self._unhandled = 0  # Bytes read since a request was last handed over.
         self._admitted = 0  # How many of them the handler has made room for.
         self._charged = 0  # How many of them are counted in the share.
+        self._progress_at = 0  # The size of the request when it last counted as coming.
+        self._grace = _NEW_WITH_TLS if isinstance(stream, trio.SSLStream) else _NEW
         self._in_head = self._refused_body = False
         self.outbox.charge_to(shares.memory)
         self._mark_idle()
@@ -149,8 +157,10 @@ class ClientConnection(HttpPeer):
             while parser.requests:
                 if self._response or self.outbox.backlog:
                     await self._wait_for_turn()
+                if self._admitted:
+                    self._admitted = 0
+                    self.shares.memory.mark_in_use(self)
                 self._handle(parser.requests.popleft())
-                self._admitted = 0
                 self._unhandled = size if parser.requests or parser.in_request else 0
             if parser.in_request:
                 await self._prepare_for_more()
@@ -178,9 +188,13 @@ class ClientConnection(HttpPeer):
             await self._wait_for_turn()
         if not self.shares.is_anonymous:
             self.shares.connections.mark_in_use(self)
-        self._charge_input(0 if self._admitted else self._unhandled)
+        if not self._admitted:
+            self._charge_input(self._unhandled)
         if parser.in_body and parser.size + parser.missing > self._admitted:
             await self._ask_to_read_body()
+        if self._admitted > SMALL_REQUEST and parser.size >= self._progress_at:
+            self._progress_at = parser.size + RECEIVE_SIZE
+            self.shares.memory.mark_idle(self, self.drop, SLOW_BODY)
         if parser.in_body or not self._in_head:
             self._in_head = True
             self._reading.deadline = trio.current_time() + STALL_TIMEOUT
@@ -194,13 +208,14 @@ class ClientConnection(HttpPeer):
         if parser.declared_size is None:
             size = max(min(2 * size, MAX_MESSAGE_SIZE), size)
         self._reading.deadline = math.inf
+        self.shares.memory.mark_in_use(self)
         refusal = HttpResponse(self, head)
         try:
             await self._handler.admit(head, size, refusal)
             await trio.lowlevel.checkpoint_if_cancelled()
         finally:  # A refusal cancels the reading.
             self._refused_body = refusal.ended
-        self._admitted = size
+        self._admitted, self._progress_at = size, 0
         self._charge_input(0)
 
     def _handle(self, request: HttpRequest) -> None:
@@ -231,22 +246,29 @@ class ClientConnection(HttpPeer):
         memory.give_back(self._charged)
         memory.mark_in_use(self)
         self._charged = 0
-        if size > FREE_INPUT and not self._serving.cancel_called:
+        is_anonymous = self.shares.is_anonymous
+        if (
+            size > (FREE_INPUT if is_anonymous else SMALL_REQUEST)
+            and not self._serving.cancel_called
+        ):
             if not memory.take(size):
                 raise BadRequest(HTTPStatus.SERVICE_UNAVAILABLE, "Busy; try again shortly.")
             self._charged = size
-            memory.mark_idle(self, self.drop, 0 if self.shares.is_anonymous else _RECENT)
+            if is_anonymous:
+                memory.mark_idle(self, self.drop)
 
     def _mark_idle(self) -> None:
         if self._serving.cancel_called:
             return
         if self.shares.is_anonymous:
-            self.shares.connections.mark_idle(self, self.drop)
+            self.shares.connections.mark_idle(self, self.drop, self._grace)
         else:
             self.shares.connections.mark_idle(self, self._drop_unless_sending, _RECENT)
 
     def _drop_unless_sending(self) -> None:
-        if not self.outbox.backlog:
+        if self.outbox.backlog:
+            self._mark_idle()
+        else:
             self.drop()
 
     def _leave_shares(self) -> None:

@@ -3,7 +3,7 @@
 import errno
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Final, TypeAlias
@@ -22,7 +22,9 @@ Listener: TypeAlias = trio.abc.Listener[trio.abc.Stream]
 
 _SHORTAGES: Final = errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS
 _PAUSE_AFTER_SHORTAGE: Final = 0.1
-_TIME_TO_CLOSE: Final = 0.002
+# Longer than a new connection may keep its room without showing a token.
+_ROOM_TIMEOUT: Final = 0.6
+_POLL: Final = 0.005
 _WARNING_INTERVAL: Final = 60.0
 # A refusal holds a descriptor that we lack, so it waits only briefly for the request to arrive.
 _REFUSAL_TIMEOUT: Final = 0.25
@@ -50,11 +52,11 @@ class HttpServer:
             await connection.outbox.flush()
 
     async def _accept(self, listener: Listener, nursery: trio.Nursery) -> None:
+        """While there is no room, further connections wait in the system's queue."""
         share = self._anonymous.connections
         async with listener:
             while True:
-                while descriptors_are_short() and share.quota.reclaim():
-                    await trio.sleep(_TIME_TO_CLOSE)
+                await _retry_briefly(self._free_a_descriptor)
                 try:
                     stream = await listener.accept()
                 except OSError as error:
@@ -62,25 +64,34 @@ class HttpServer:
                         raise
                     self._warn()
                     await trio.sleep(_PAUSE_AFTER_SHORTAGE)
-                else:
-                    nursery.start_soon(self._serve_or_refuse, stream)
+                    continue
+                try:
+                    has_room = not is_in_reserve(stream) and await _retry_briefly(share.take)
+                except trio.Cancelled:
+                    await trio.aclose_forcefully(stream)
+                    raise
+                nursery.start_soon(self._run, self._serve if has_room else self._refuse, stream)
 
-    async def _serve_or_refuse(self, stream: trio.abc.Stream) -> None:
-        share = self._anonymous.connections
+    def _free_a_descriptor(self) -> bool:
+        """Returns whether there are enough. A connection that gives way takes a moment to close."""
+        if are_short := descriptors_are_short():
+            self._anonymous.connections.quota.reclaim()
+        return not are_short
+
+    async def _run(
+        self, serve: Callable[[trio.abc.Stream], Awaitable[None]], stream: trio.abc.Stream
+    ) -> None:
         try:
-            if not is_in_reserve(stream) and share.take():
-                await self._serve(stream)
-            else:
-                await self._refuse(stream)
+            await serve(stream)
         except Exception:  # It would end the listener, and with it every connection.
             logger.exception("An HTTP connection failed")
         finally:
             await trio.aclose_forcefully(stream)
 
     async def _serve(self, stream: trio.abc.Stream) -> None:
-        enable_keepalive(stream)
         self._open.add(connection := ClientConnection(stream, self._handler, self._anonymous))
         try:
+            enable_keepalive(stream)
             await connection.serve()
         finally:
             self._open.remove(connection)
@@ -104,6 +115,14 @@ class HttpServer:
             logger.warning(
                 "There is no room for more connections; `ulimit -n` is %d", descriptor_limit()
             )
+
+
+async def _retry_briefly(attempt: Callable[[], bool]) -> bool:
+    for _ in range(int(_ROOM_TIMEOUT / _POLL)):
+        if attempt():
+            return True
+        await trio.sleep(_POLL)
+    return False
 
 
 async def serve_http(listeners: Sequence[Listener], handler: HttpHandler) -> None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from ..decoder import MAX_MESSAGE_SIZE
 
 MAX_HEAD_SIZE: Final = 64 << 10
+MAX_HEADERS: Final = 200
 
 
 class HttpRequest(Struct, frozen=True):
@@ -47,7 +48,7 @@ class RequestParser:
         self._headers: dict[str, str] = {}
         self._body = io.BytesIO()  # It gives its bytes away without a copy.
         self._unparsed = 0  # Bytes fed since the last sign of progress.
-        self._head_size = 0
+        self._head_size = self._header_count = 0
         self.in_request = self.in_body = False
         self.declared_size: int | None = None  # Of the body.
 
@@ -112,7 +113,8 @@ class RequestParser:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._head_size += len(name) + len(value)
-        if self._head_size > MAX_HEAD_SIZE:
+        self._header_count += 1
+        if self._head_size > MAX_HEAD_SIZE or self._header_count > MAX_HEADERS:
             raise _head_too_large()
         if not self.in_body:  # A trailer must not pass for a header.
             key, text = name.decode("latin-1").lower(), value.decode("latin-1").rstrip(" \t")
@@ -159,7 +161,8 @@ class RequestParser:
 
 def _head_too_large() -> BadRequest:
     return BadRequest(
-        HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The headers are over the limit of 64 KiB."
+        HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE,
+        f"The headers are over the limit of 64 KiB, or more than {MAX_HEADERS}.",
     )
 
 

@@ -26,6 +26,8 @@ class HttpPeer(Protocol):
     def charge_to(self, shares: ConnectionShares) -> bool:
         """Counts the connection in these shares from now on, unless they have no room for it."""
 
+    def drop(self) -> None: ...
+
     def response_ended(self, *, keep_alive: bool) -> None: ...
 
 

@@ -14,7 +14,7 @@ _ANONYMOUS_MEMORY: Final = 32 << 20
 class ConnectionShares:
     connections: Share
     memory: Share
-    is_anonymous: bool = False  # Then a connection gives way to a newer one at any time.
+    is_anonymous: bool = False  # Then a connection gives way to a newer one, even while it is read.
 
     @classmethod
     def anonymous(cls, connections: Quota) -> Self:

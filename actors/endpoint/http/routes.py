@@ -1,6 +1,7 @@
 """The routes of the HTTP endpoint, and the checks that every request to it passes first."""
 
 import logging
+from collections.abc import Callable
 from typing import Final
 
 import msgspec
@@ -75,8 +76,10 @@ class Routes:
         self._uploads.release(peer)
         self._mcp.disconnected(peer)
 
-    def stop(self) -> None:
-        self._uploads.stop()
+    def end_clients(self, is_chosen: Callable[[str], bool]) -> None:
+        """End all that each principal whose name is chosen has open."""
+        self._uploads.end(is_chosen)
+        self._mcp.end_clients(is_chosen)
 
     async def _admit(
         self, head: HttpRequest, size: int, response: HttpResponse, reply: Reply[None]

@@ -20,7 +20,7 @@ from ..batches import BatchResponder, check_batch, responses_due
 from ..client import Client
 from ..clients import Clients
 from ..dispatcher import Dispatcher
-from ..request import ClientRequest, RequestStatus
+from ..request import ClientRequest, RequestStatus, size_of_context
 from ..settings import EndpointSettings
 from .errors import HttpError
 from .responder import EVENT_STREAM, MODERN_STATUSES, HttpResponder, accepts
@@ -177,9 +177,9 @@ class StreamableHttp:
     def _create_session(
         self, initialize: Request, size: int, response: HttpResponse, principal: Principal
     ) -> HttpSession:
-        client = self._clients.create(principal, eras.legacy_context(initialize.params))
+        client = self._clients.create(principal, context := eras.legacy_context(initialize.params))
         try:
-            session = self._sessions.create(client, size)
+            session = self._sessions.create(client, size + size_of_context(context))
         except RpcError as error:
             raise HttpError(503, error) from None
         response.headers["mcp-session-id"] = session.id

@@ -1,11 +1,13 @@
 """Uploads: the room that is set aside for a request while its body is being read."""
 
+from collections.abc import Callable
 from typing import Final
 
 import trio
 
 from actors import errors
-from transports.http.connection import FREE_INPUT
+from actors.quotas import Shares
+from transports.http.connection import SMALL_REQUEST
 from transports.http.response import HttpPeer
 from transports.quota import Share
 
@@ -23,7 +25,7 @@ class Uploads:
 
     async def reserve(self, peer: HttpPeer, size: int) -> None:
         """Set aside room for a request of this size, waiting briefly for it. Raises HttpError."""
-        if size <= FREE_INPUT:
+        if size <= SMALL_REQUEST:
             return
         if peer.shares.is_anonymous:
             raise HttpError(503, errors.share_used(errors.CONNECTIONS))
@@ -46,6 +48,9 @@ class Uploads:
             memory, amount = reserved
             memory.give_back(amount)
 
-    def stop(self) -> None:
+    def end(self, is_chosen: Callable[[str], bool]) -> None:
+        """Hang up on the uploads of each principal whose name is chosen."""
         for peer in list(self._reserved):
-            self.release(peer)
+            if not isinstance(peer.shares, Shares) or is_chosen(peer.shares.principal.name):
+                self.release(peer)
+                peer.drop()
