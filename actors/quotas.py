@@ -16,6 +16,9 @@ MAX_SUBSCRIPTIONS: Final = 50_000
 MAX_PARKED: Final = 10_000
 # A process has three pipes, and a descriptor by which its exit is seen.
 DESCRIPTORS_PER_LINK: Final = 4
+# A modern server is subscribed to in streams, each of which may take a connection.
+URIS_PER_STREAM: Final = 200
+_DESCRIPTORS_PER_STREAM: Final = 32  # One descriptor in so many is kept for those.
 _MEMORY_FLOOR: Final = 1 << 20
 _CONNECTIONS_FLOOR: Final = 8
 
@@ -49,7 +52,7 @@ class Quotas:
         self.connections = Quota(0, floor=_CONNECTIONS_FLOOR)
         self.calls = Quota(0)
         self.sessions = Quota(0)
-        self.subscriptions = Quota(MAX_SUBSCRIPTIONS)
+        self.subscriptions = Quota(0)
         self.parked = Quota(MAX_PARKED)
         self._by_server: WeakValueDictionary[str, Quota] = WeakValueDictionary()
         self._shares: WeakValueDictionary[Principal, Shares] = WeakValueDictionary()
@@ -62,7 +65,9 @@ class Quotas:
         self.calls.total = settings.calls
         self.sessions.total = settings.sessions
         limit = descriptor_limit()
-        spare = limit - RESERVED_DESCRIPTORS - DESCRIPTORS_PER_LINK * settings.servers
+        streams = limit // _DESCRIPTORS_PER_STREAM
+        self.subscriptions.total = min(streams * URIS_PER_STREAM, MAX_SUBSCRIPTIONS)
+        spare = limit - RESERVED_DESCRIPTORS - DESCRIPTORS_PER_LINK * settings.servers - streams
         self.connections.total = min(max(spare, limit // 4), MAX_CONNECTIONS)
         for quota in self._by_server.values():
             quota.total = settings.calls_per_server

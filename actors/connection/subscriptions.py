@@ -11,6 +11,7 @@ import trio
 
 from actors import errors
 from actors.kernel import Timer
+from actors.quotas import URIS_PER_STREAM
 from transports.backoff import Backoff
 from transports.jsonrpc import METHOD_NOT_FOUND, Fields, Notification, RpcError, members, pack, read
 from transports.protocol import LIST_FLAGS
@@ -22,7 +23,6 @@ from .subscribers import Subscribers
 
 logger = logging.getLogger(__name__)
 
-URIS_PER_STREAM: Final = 200
 MAX_ASKING: Final = 16  # Over HTTP, each request takes a connection.
 _BACKOFF: Final = Backoff(first=0.5, longest=60.0)
 

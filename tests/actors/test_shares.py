@@ -16,6 +16,7 @@ from .rig import OPENING, FakeServer, open_rig, settle
 from .test_paging import PAGED, can_read_over_http, link_over_http, verbose
 from .test_questions import ask
 from .test_relay import YES, hold, join, librarian, reply_to
+from .test_subscriptions import listen
 
 CLIENTS = {name: {"token": name * 16} for name in "ab"}
 GREEDY, MODEST = ({"authorization": f"Bearer {name * 16}"} for name in "ab")
@@ -109,7 +110,7 @@ async def test_connections_that_show_no_token_give_way_to_each_other(autojump_cl
 
 
 async def test_calls_to_a_remote_server_count_as_connections(autojump_clock, monkeypatch):
-    monkeypatch.setattr(quotas, "descriptor_limit", lambda: 64 + 4 + 100)
+    monkeypatch.setattr(quotas, "descriptor_limit", lambda: 64 + 4 + 5 + 100)
     async with open_rig(server := FakeServer(type="http")) as rig:
         await (client := rig.client()).tool_names()
         ids = [client.send("tools/call", **HOLD) for _ in range(100)]
@@ -211,3 +212,10 @@ async def test_a_new_connection_has_time_to_show_its_token(autojump_clock, monke
             rig.nursery.start_soon(http.connect)
         await trio.sleep(0.02)
         assert (await http.post("initialize", OPENING, on=first, **MODEST)).status == 200
+
+
+async def test_subscriptions_take_only_a_small_part_of_the_descriptors(autojump_clock, monkeypatch):
+    monkeypatch.setattr(quotas, "descriptor_limit", lambda: 256)
+    async with open_rig(librarian("s", Era.MODERN)) as rig:
+        id = await listen(client := await join(rig, Era.MODERN), *(f"t://{n}" for n in range(2000)))
+        assert (await client.response(id))["error"]["code"] == errors.BUSY
