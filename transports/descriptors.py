@@ -55,16 +55,16 @@ class StreamReader:
                     data = os.read(self._fileno(), min(self._size, most))
                 except BlockingIOError:
                     continue
-                self._size = self._widen() if len(data) >= RECEIVE_SIZE else RECEIVE_SIZE
+                self._size = self._widen(len(data)) if len(data) >= RECEIVE_SIZE else RECEIVE_SIZE
                 return data
         except (OSError, trio.BrokenResourceError, trio.ClosedResourceError):
             pass
         return b""
 
-    def _widen(self) -> int:
+    def _widen(self, last_read: int) -> int:
         # Only a pipe that needs it, since a user's pipes share one quota.
         if not self._widened and self._fileno and hasattr(fcntl, "F_SETPIPE_SZ"):
             self._widened = True
             with suppress(OSError):
                 fcntl.fcntl(self._fileno(), fcntl.F_SETPIPE_SZ, BULK_SIZE)
-        return BULK_SIZE
+        return min(2 * last_read, BULK_SIZE)

@@ -28,10 +28,10 @@ class PartialMessage:
         """Counts what the reader now holds, and waits until it may read on."""
         if not (memory := self._memory):
             return
-        wanted = size if size <= _SMALL else size + BULK_SIZE  # The next read may be a big one.
+        wanted = size if size <= _SMALL else size + min(2 * size, BULK_SIZE)  # And the next read.
         if wanted < self.charged:
             self.release()
-        while size > _SMALL and not (self._overdrawn or _has_room(memory, wanted - self.charged)):
+        while size > _SMALL and not (self._overdrawn or self._has_room(memory, wanted)):
             self._charge(max(size, self.charged))
             with trio.move_on_after(_POLL):
                 await memory.overdraft.acquire()
@@ -49,6 +49,8 @@ class PartialMessage:
             self._memory.add(size - self.charged)
             self.charged = size
 
-
-def _has_room(memory: Share, amount: int) -> bool:
-    return memory.held + amount <= MAX_PER_PEER and memory.has_room(amount)
+    def _has_room(self, memory: Share, wanted: int) -> bool:
+        # Messages of a usual size go on beside big ones that have stopped halfway.
+        most = MAX_PER_PEER if wanted > 2 * BULK_SIZE else MAX_PER_PEER + 2 * MAX_MESSAGE_SIZE
+        amount = wanted - self.charged
+        return memory.held + amount <= most and memory.has_room(amount)

@@ -45,6 +45,7 @@ async def fetch(connection: Connection, generation: int, kind: Kind) -> list[Raw
             trouble = "its pages go round in a loop"
             break
         cursors[bytes(params["cursor"])] = None
+        size += len(params["cursor"])
         if len(cursors) >= MAX_PAGES or size > MAX_BYTES:
             trouble = f"it is over the limit of {MAX_PAGES} pages or 64 MiB"
             break

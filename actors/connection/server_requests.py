@@ -16,6 +16,7 @@ import trio
 
 from actors import errors
 from actors.kernel import Reply
+from actors.token_bucket import TokenBucket
 from transports.jsonrpc import (
     METHOD_NOT_FOUND,
     Fields,
@@ -42,6 +43,7 @@ from .spec import ServerSpec
 logger = logging.getLogger(__name__)
 
 MAX_OPEN_REQUESTS: Final = 1000
+_MAX_ID_LENGTH: Final = 1024  # Each response repeats the id.
 _INPUT_METHODS: Final = "elicitation/create", "sampling/createMessage", "roots/list"
 
 
@@ -73,18 +75,26 @@ class ServerRequests:
         self._owner = owner
         self._in_flight = in_flight
         self._send = send
+        # Pings and refusals past this rate get no response. Over HTTP each would take a POST.
+        self._own_responses = TokenBucket(burst=1000, per_second=100)
         self._open: dict[Id | None, _OpenRequest] = {}
         # Who got each URL elicitation, and so may be told that it is complete.
         self._url_elicitations: OrderedDict[str | None, Owner] = OrderedDict()
 
     def requested(self, request: Request) -> None:
+        if len(str(request.id)) > _MAX_ID_LENGTH:
+            return
         try:
             if (result := self._own_result(request)) is None:
                 self._pass_on(request)
-            else:
+            elif request.method != "ping" or self._own_responses.take():
                 self._send(respond(request.id, result))
         except RpcError as error:
-            self._send(respond(request.id, error))
+            self.refuse(request.id, error)
+
+    def refuse(self, id: Id, error: RpcError) -> None:
+        if self._own_responses.take():
+            self._send(respond(id, error))
 
     def notified(self, notification: Notification) -> None:
         match notification.method:
@@ -112,7 +122,9 @@ class ServerRequests:
         if request.method == "ping":
             return {}
         if request.method not in _INPUT_METHODS:
-            raise RpcError(METHOD_NOT_FOUND, f"This client does not support {request.method}.")
+            raise RpcError(
+                METHOD_NOT_FOUND, f"This client does not support {request.method[:100]}."
+            )
         # A shared server would go on using one client's roots for the others.
         someone_has_roots = self._spec.roots is None and (self._owner or self._spec.roots_from)
         if request.method == "roots/list" and not someone_has_roots:

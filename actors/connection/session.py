@@ -173,7 +173,7 @@ class ServerSession:
             case Unreadable(is_response=True) if message.id is not None:
                 self._lost(Lost(message.id, f"its reply could not be read. {message.error}"))
             case Unreadable() if message.id is not None:
-                self.notify(Failure(message.id, message.error))
+                self._server_requests.refuse(message.id, message.error)
             case Lost():
                 self._lost(message)
                 if not message.answered:

@@ -224,3 +224,12 @@ async def test_big_progress_is_not_kept_for_later(autojump_clock):
         server.peer.notify("progress", progressToken=token, progress=5000, message="x" * 10_000)
         await trio.sleep(1)
         assert len(client.notified("progress")) == notification_relay.BURST
+
+
+async def test_a_servers_pings_are_answered_only_so_fast_and_so_long(autojump_clock):
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY)) as rig:
+        await rig.listed()
+        for id in "x" * 2000, *range(3000):
+            server.peer.send(Request(id, "ping", {}))
+        await settle()
+        assert list(server.peer.answers) == list(range(1000))

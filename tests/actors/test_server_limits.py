@@ -44,3 +44,14 @@ async def test_a_call_is_not_sent_again_to_a_server_that_a_reload_removed(autoju
         await rig.reload()
         server.held[0].answer(resultType="input_required", requestState="s")
         assert (await client.response(id))["error"]["code"] == errors.UNAVAILABLE
+
+
+async def test_cursors_count_toward_the_size_of_a_list(autojump_clock, monkeypatch):
+    def page(asked):
+        asked.answer(tools=[tool(f"t{asked.id}")], nextCursor=f"{asked.id:1000}")
+
+    monkeypatch.setattr(pagination, "MAX_BYTES", 2500)
+    (server := FakeServer()).handlers["tools/list"] = page
+    async with open_rig(server) as rig:
+        await rig.listed()
+        assert len(rig.originals(server)) == 3

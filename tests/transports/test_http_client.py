@@ -281,3 +281,23 @@ async def test_a_server_that_does_not_speak_websocket_is_unreachable(server, ans
             Remote(server.url.replace("http", "ws"), request_timeout=TIMEOUT)
         ):
             pass
+
+
+async def test_endless_trailers_are_refused(server):
+    head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n0\r\n"
+    server.responses = [head + b"a: b\r\n" * 100_000]
+    async with server.client() as client, await client.request("GET", {}) as answer:
+        with pytest.raises(ConnectionFailed):
+            await answer.read()
+
+
+async def test_a_body_of_tiny_chunks_lets_other_tasks_run(server, nursery):
+    async def count_turns():
+        while True:
+            turns.append(await trio.lowlevel.checkpoint())
+
+    head, turns = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n", []
+    server.responses = [head + b"1\r\nx\r\n" * 50_000 + b"0\r\n\r\n"]
+    async with server.client() as client, await client.request("GET", {}) as answer:
+        nursery.start_soon(count_turns)
+        assert len(await answer.read()) == 50_000 and len(turns) > 40

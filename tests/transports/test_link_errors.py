@@ -16,6 +16,7 @@ from tests.support.remotes import Scripted, reply
 from transports.jsonrpc import Notification, Request, Success, pack
 from transports.link import Delivery, LinkClosed
 from transports.remote import Remote, inbox
+from transports.remote.sse import SseLink
 from transports.remote.streamable import StreamableLink
 
 
@@ -181,3 +182,55 @@ async def test_a_cancelled_call_frees_its_connection_though_the_server_hangs(moc
         mock_clock.jump(3)
         await trio.testing.wait_all_tasks_blocked(0.05)
         assert response.peer.gone
+
+
+async def test_a_call_on_an_event_stream_outlasts_other_requests_errors(nursery):
+    def open_stream(message, request, response):
+        streams.append(response)
+        response.start("text/event-stream")
+        response.write(b"event: endpoint\ndata: /post\n\n")
+
+    def call(message, request, response):
+        response.send(202) if message["id"] == 1 else response.peer.drop()
+
+    streams, server = [], Scripted(**{"GET": open_stream, "tools/call": call})
+    await server.start(nursery)
+    async with SseLink.open(Remote(server.url, request_timeout=60, use_proxy=False)) as link:
+        link.send(Request(1, "tools/call", {}))
+        for id in range(2, 7):
+            link.send(Request(id, "tools/call", {}))
+            assert (await link.receive()).id == id
+        streams[0].write(b"data: %b\n\n" % reply({"id": 1}, {}))
+        assert await link.receive() == Success(1, {})
+        link.send(Request(7, "tools/call", {}))  # The answer has reset the count.
+        assert (await link.receive()).id == 7
+
+
+async def test_probes_that_fail_close_no_link(nursery):
+    async with open_server(nursery) as server:
+        server.on["ping"] = lambda message, request, response: response.peer.drop()
+        for id in range(1, 6):
+            server.link.send(Request(id, "ping", {}))
+            assert (await server.link.receive()).id == id
+
+
+@pytest.mark.parametrize("sent", [b": a comment\n", b"data: {"])
+async def test_a_stream_may_be_silent_but_not_within_a_message(mock_clock, nursery, sent):
+    async with open_server(nursery) as server:
+        (response := await server.call(1)).start("text/event-stream")
+        response.write(sent)
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        for _ in range(70):
+            mock_clock.jump(1)
+            await trio.testing.wait_all_tasks_blocked()
+        response.write(b"data: %b\n\n" % reply({"id": 1}, {}))
+        answer = await server.link.receive()
+        assert "halfway" in answer.reason if b"data" in sent else answer == Success(1, {})
+
+
+async def test_a_connection_is_not_reused_after_a_long_request(mock_clock, nursery):
+    async with open_server(nursery) as server:
+        first = await server.call(1)
+        mock_clock.jump(5)
+        await server.answer(1)
+        assert (await server.call(2)).peer is not first.peer

@@ -91,3 +91,5 @@ async def test_one_peer_cannot_fill_the_budget_with_unfinished_messages(autojump
         for _ in range(100):
             await PartialMessage(share).resize(10 * MIB)
     assert share.held <= partial_message.MAX_PER_PEER + 22 * MIB
+    with trio.fail_after(1):  # A message of a usual size still gets through.
+        await PartialMessage(share).resize(MIB // 2)

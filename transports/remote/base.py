@@ -7,8 +7,9 @@ from typing import Final, Self
 
 import trio
 
+from ..decoder import Batch
 from ..faults import link_failure, run_link_task
-from ..jsonrpc import Message, Request, Response
+from ..jsonrpc import Id, Message, Notification, Request, Response, read_id
 from ..link import Delivery, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
 from ..protocol import CANCELLED, CLIENT_METHODS
 from ..quota import Share
@@ -28,7 +29,7 @@ _CLOSE_TIMEOUT: Final = 1.0
 # POSTs can overtake each other. Messages sent after one of these wait for it, for a limited time.
 _BARRIERS: Final = frozenset({"notifications/initialized", "logging/setLevel"})
 _BARRIER_WAIT: Final = 2.0
-# These follow each time-out, so a response to one must not reset the count of errors.
+# These follow each time-out, so they neither add to the count of errors nor reset it.
 _AFTER_SILENCE: Final = CANCELLED, "ping", "server/discover"
 
 Outgoing = Message | list[Response]
@@ -46,11 +47,10 @@ class HttpLink(Link):
         self._nursery = nursery
         self._http = HttpClient(remote, self._start_task)
         self._inbox = Inbox()
-        self._deliver = self._inbox.deliver
         self._one_way_posts = trio.Semaphore(_ONE_WAY_POSTS)
         self._end: LinkClosed | None = None
         self._in_flight = 0
-        self._calls = 0  # The clients' requests among those in flight.
+        self._calls: set[str] = set()  # The ids of clients' requests that await a response.
         self._errors = 0  # In a row.
         self._last_error: tuple[float, ConnectionFailed | None] = -math.inf, None
         self._reached = False
@@ -92,6 +92,10 @@ class HttpLink(Link):
         if self._end:
             raise LinkClosed(str(self._end))
         self._in_flight += 1
+        if isinstance(message, Request) and message.method in CLIENT_METHODS:
+            self._calls.add(str(message.id))
+        elif isinstance(message, Notification) and message.method == CANCELLED:
+            self._forget_call(read_id(message.params, "requestId"))
         passed = trio.Event() if getattr(message, "method", None) in _BARRIERS else None
         self._nursery.start_soon(self._send_in_order, message, self._barrier, passed)
         if passed is not None:
@@ -107,8 +111,7 @@ class HttpLink(Link):
         self, message: Outgoing, barrier: trio.Event | None, passed: trio.Event | None
     ) -> None:
         """Posts a message once `barrier` is set, and sets `passed` afterwards."""
-        is_call, began = _is_call(message), trio.current_time()
-        self._calls += is_call
+        began = trio.current_time()
         try:
             if barrier is not None and not barrier.is_set():
                 with trio.move_on_after(_BARRIER_WAIT):
@@ -121,7 +124,8 @@ class HttpLink(Link):
         except ConnectionFailed as error:
             if self._reached:
                 self._report_lost(message, str(error), _delivery_after(error))
-            self._note_error(error, began)
+            if not (self._reached and getattr(message, "method", None) in _AFTER_SILENCE):
+                self._note_error(error, began)
         except (Forbidden, Unreachable) as error:
             if isinstance(error, Unreachable) and not self._reached:
                 self._close(error)
@@ -134,12 +138,23 @@ class HttpLink(Link):
             self._close(link_failure(error))
         finally:
             self._in_flight -= 1
-            self._calls -= is_call
             self._close_if_failing()
             if passed is not None:
                 passed.set()
             if self._end and not self._in_flight:
                 self._close(self._end)
+
+    def _deliver(self, incoming: Incoming) -> None:
+        self._inbox.deliver(incoming)
+        for each in incoming.items if isinstance(incoming, Batch) else (incoming,):
+            if isinstance(each, Lost):
+                self._forget_call(each.id)
+            elif not isinstance(each, Request | Notification) and str(each.id) in self._calls:
+                self._forget_call(each.id)
+                self._errors = 0
+
+    def _forget_call(self, id: Id | None) -> None:
+        self._calls.discard(str(id))  # As text, since a sloppy server echoes 7 as "7".
 
     def _is_patient(self, message: Outgoing) -> bool:
         return self._remote.patient_calls and _is_call(message)

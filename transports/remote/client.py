@@ -48,8 +48,11 @@ class Forbidden(Exception):
 class RemoteResponse:
     """A response whose body is yet to be read. Leaving its block frees the connection."""
 
-    def __init__(self, client: "HttpClient", connection: HttpConnection, *, patient: bool) -> None:
+    def __init__(
+        self, client: "HttpClient", connection: HttpConnection, began: float, *, patient: bool
+    ) -> None:
         self._client = client
+        self._began = began
         self._patient = patient
         self._connection = connection
         self.status, self.headers = connection.status, connection.headers
@@ -66,7 +69,9 @@ class RemoteResponse:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        if self._connection.finished and self._client.wants_idle:
+        # The response may have lain unread, while the server's idle time ran out.
+        is_fresh = trio.current_time() - self._began < KEEP_ALIVE
+        if self._connection.finished and is_fresh and self._client.wants_idle:
             self._client.keep_idle(self._connection)
         else:
             await self._connection.aclose()
@@ -84,39 +89,44 @@ class RemoteResponse:
                 return max(math.ceil(mktime_tz(date) - time.time()), 0)
         return None
 
-    async def stream_to(self, sink: Callable[[bytes], Awaitable[int]]) -> None:
-        """Passes each piece of the body to `sink`, which returns how many bytes it still holds."""
-        source, held = self._decompressor or self._connection, 0
-        partial = PartialMessage(self._client.memory)
-        try:
-            while chunk := await source.receive():
-                await partial.resize(held + len(chunk))
-                held = await sink(chunk)
-                del chunk  # The next may be hours in coming.
-                await partial.resize(held)
-        finally:
-            partial.release()
+    async def stream_to(
+        self, sink: Callable[[bytes], Awaitable[int]], *, may_be_silent: bool = True
+    ) -> None:
+        """Passes each piece of the body to `sink`, which returns how many bytes it still holds.
 
-    async def read(self) -> bytes | Unreadable:
-        """Returns the whole body, or Unreadable if it is over the size limit."""
-        if self._connection.finished and not self._decompressor:  # It came with the head.
-            return await self._connection.receive()
-        source, body = self._decompressor or self._connection, MessageBuffer()
+        Within a message the server may never be silent for longer than `request_timeout`.
+        """
+        source, held = self._decompressor or self._connection, 0
         partial, time_limit = PartialMessage(self._client.memory), self._client.time_limit
         with trio.CancelScope() as stall:
             try:
                 while True:
-                    if body.size or not self._patient:
+                    if held or not may_be_silent:
                         time_limit.start(stall)
                     if not (chunk := await source.receive()):
-                        return body.take()
+                        return
                     time_limit.stop(stall)  # Our own wait for room is not the server's stall.
-                    body.add(chunk)
-                    await partial.resize(body.held)
+                    await partial.resize(held + len(chunk))
+                    held = await sink(chunk)
+                    del chunk  # The next may be hours in coming.
+                    await partial.resize(held)
             finally:
                 time_limit.stop(stall)
                 partial.release()
         raise ConnectionFailed("its response stopped halfway")
+
+    async def read(self) -> bytes | Unreadable:
+        """Returns the whole body, or Unreadable if it is over the size limit."""
+
+        async def add(chunk: bytes) -> int:
+            body.add(chunk)
+            return body.held
+
+        if self._connection.finished and not self._decompressor:  # It came with the head.
+            return await self._connection.receive()
+        body = MessageBuffer()
+        await self.stream_to(add, may_be_silent=self._patient)
+        return body.take()
 
 
 class HttpClient:
@@ -172,6 +182,7 @@ class HttpClient:
         Raises ConnectionFailed, Forbidden, Unauthorized or Unreachable.
         """
         connection = self._idle.pop()[0] if self._idle else self._new_connection()
+        began = trio.current_time()
 
         async def send(credentials: Mapping[str, str]) -> tuple[int, str] | None:
             all_headers = {**self._headers, **credentials, **headers}
@@ -198,7 +209,7 @@ class HttpClient:
             rejection = await send_with_credentials(self._remote.credentials, send)
             if rejection is None:
                 self._ever_accepted = True
-                return RemoteResponse(self, connection, patient=patient)
+                return RemoteResponse(self, connection, began, patient=patient)
             if rejection.status == 401 or (rejection.challenge and not self._ever_accepted):
                 raise self._remote.unauthorized(rejection)
             raise Forbidden(self._remote.refusal(rejection))

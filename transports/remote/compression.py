@@ -9,7 +9,7 @@ import trio
 from .connection import ConnectionFailed
 
 # A body can expand a thousandfold, and the limit on a message's size applies only afterwards.
-MAX_PIECE_SIZE: Final = 1 << 20
+MAX_PIECE_SIZE: Final = 1 << 16
 _ZLIB_OR_GZIP_HEADER: Final = 32 + zlib.MAX_WBITS
 _NO_HEADER: Final = -zlib.MAX_WBITS
 

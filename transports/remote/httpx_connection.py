@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import Final
 
 import httpx
+import trio
 
 from ..link import Unreachable
 from ..sockets import KEEPALIVE_OPTIONS
 from . import network
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 
+_CHUNKS_PER_TURN: Final = 32
 _ONE_CONNECTION: Final = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
 
 
@@ -20,6 +22,7 @@ class HttpxConnection(HttpConnection):
         self._address = f"{address} through the proxy" if proxy else address
         self._response: httpx.Response | None = None
         self._chunks: AsyncIterator[bytes] | None = None
+        self._received = 0
         self.finished = False
         try:
             context = network.tls_context()
@@ -43,6 +46,9 @@ class HttpxConnection(HttpConnection):
 
     async def receive(self) -> bytes:
         assert self._chunks
+        self._received += 1
+        if self._received % _CHUNKS_PER_TURN == 0:  # One read may have brought thousands.
+            await trio.lowlevel.checkpoint()
         with self._translating_errors():
             async for chunk in self._chunks:
                 if chunk:

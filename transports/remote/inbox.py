@@ -20,6 +20,8 @@ class Inbox:
         self._messages: deque[Incoming] = deque()
         self._receiver = trio.lowlevel.ParkingLot()
         self._streams = trio.lowlevel.ParkingLot()
+        # Passing it takes a turn, so that many long streams together read no faster than one.
+        self._next_step = trio.Semaphore(1)
         self._taken = 0  # Since the receiver last let other tasks run.
         self._end: LinkClosed | None = None
 
@@ -57,10 +59,11 @@ class Inbox:
 
         async def feed(chunk: bytes) -> int:
             # A line may also end with a carriage return alone.
-            line_end = b"\r" if b"\r" in chunk else b"\n"
-            for number, step in enumerate(in_steps(chunk, line_end)):
+            steps = (step for lines in in_steps(chunk) for step in in_steps(lines, b"\r"))
+            for number, step in enumerate(steps):
                 if number:
-                    await trio.lowlevel.checkpoint()
+                    async with self._next_step:
+                        pass
                 for event in parser.feed(step):
                     handle(event)
                 # Afterwards, so that one stream's flood does not hold up another's response.

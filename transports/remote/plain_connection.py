@@ -5,15 +5,19 @@ Such a server is usually near, so httpx's overhead would be most of a call's tim
 
 import select
 from collections.abc import Mapping
+from typing import Final
 
 import httptools
 import trio
 
-from ..descriptors import StreamReader, try_to_send
+from ..descriptors import BULK_SIZE, RECEIVE_SIZE, StreamReader, try_to_send
 from ..http.parser import MAX_HEAD_SIZE
 from ..sockets import enable_keepalive
 from .connection import ConnectionFailed, HttpConnection, Url
 from .network import explain
+
+_MANY_PIECES: Final = 256
+_SMALL_READ: Final = 4096
 
 
 class PlainConnection(HttpConnection):
@@ -21,6 +25,7 @@ class PlainConnection(HttpConnection):
         self._address = address
         self._stream: trio.SocketStream | None = None
         self._pieces: list[bytes] = []
+        self._read_size = RECEIVE_SIZE
         self.finished = self._reusable = False
 
     async def send_request(
@@ -43,8 +48,14 @@ class PlainConnection(HttpConnection):
             size += self._feed(await self._reader.receive())
 
     async def receive(self) -> bytes:
+        framing = 0
         while not (self._pieces or self.finished):
-            self._feed(await self._reader.receive())
+            if framing > MAX_HEAD_SIZE:
+                raise ConnectionFailed("its response has over 64 KiB of trailers")
+            framing += self._feed(await self._reader.receive(self._read_size))
+        # A chunked body may come in pieces of one byte, each of which costs a call.
+        if "content-length" not in self.headers:
+            self._read_size = _SMALL_READ if len(self._pieces) > _MANY_PIECES else RECEIVE_SIZE
         data = b"".join(self._pieces)
         self._pieces.clear()
         return data
@@ -101,6 +112,7 @@ class PlainConnection(HttpConnection):
     def on_headers_complete(self) -> None:
         self.status, self.headers = self._parser.get_status_code(), self._fields
         self._has_head = self.status >= 200
+        self._read_size = BULK_SIZE if "content-length" in self.headers else RECEIVE_SIZE
 
     def on_body(self, data: bytes) -> None:
         if data:

@@ -115,6 +115,7 @@ class StreamableLink(HttpLink):
                     await self._post_request(post)
             finally:
                 del self._posts[message.id]
+                self._forget_call(message.id)
         elif self._session:  # Without a session, only requests mean anything.
             await self._post_one_way(message)
 

@@ -17,7 +17,6 @@ from trio_websocket import (
 from wsproto.utilities import RemoteProtocolError
 
 from ..decoder import MAX_MESSAGE_SIZE, decode_tolerantly
-from ..descriptors import RECEIVE_SIZE
 from ..dial_settings import DialSettings
 from ..faults import link_failure, run_link_task
 from ..jsonrpc import Message, Response, encode
@@ -31,6 +30,8 @@ _CLOSE_TIMEOUT: Final = 1.0
 _INTERNAL_ERROR: Final = 1011  # A close code.
 # A connection that died without being closed is noticed only when we write to it.
 _PING_INTERVAL: Final = 30.0
+# The library handles all the frames of one read in one turn, and a frame may take two bytes.
+_READ_SIZE: Final = 2048
 
 
 def make_dial(settings: DialSettings) -> Dial:
@@ -168,7 +169,7 @@ async def _open(remote: Remote, headers: Mapping[str, str]) -> AsyncIterator[Lin
                 subprotocols=["mcp"],
                 extra_headers=[(k.encode(), v.encode()) for k, v in headers.items()],
                 max_message_size=MAX_MESSAGE_SIZE,
-                receive_buffer_size=RECEIVE_SIZE,
+                receive_buffer_size=_READ_SIZE,
             )
         if stream.opening.cancelled_caught:
             raise Unreachable("it hung up during the WebSocket handshake")
