@@ -17,13 +17,15 @@ CALLS_PER_SESSION = 50
 
 
 async def main(port, token, tool):
-    times, failures, caller = [], Counter(), None
+    times, failures, caller, longest_opening = [], Counter(), None, 0
     while not select.select([sys.stdin], [], [], 0.01)[0]:
         try:
             if not caller or len(times) % CALLS_PER_SESSION == 0:
                 if caller:
                     caller.close()
+                began = time.perf_counter()
                 caller = await HttpCaller(int(port), token).open()
+                longest_opening = max(longest_opening, (time.perf_counter() - began) * 1000)
             began = time.perf_counter()
             await caller.call(tool, text="x")
             times.append((time.perf_counter() - began) * 1000)
@@ -32,7 +34,7 @@ async def main(port, token, tool):
         except (Refused, OSError, EOFError, ValueError, AssertionError) as error:
             failures[repr(error)[:200]] += 1
             caller = None
-    print(json.dumps({"times": sorted(times), "failures": failures}))
+    print(json.dumps({"times": sorted(times), "failures": failures, "opening": longest_opening}))
 
 
 if __name__ == "__main__":

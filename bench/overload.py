@@ -18,6 +18,7 @@ from bench.rig import Rig, local, stop
 DESCRIPTORS = 1024
 MAX_MEGABYTES = 512 + 150  # The budget, and the runtime itself with 10,000 tools.
 BYSTANDER = "b" * 32
+COLUMNS = "calls", "failed", "p50 ms", "p99 ms", "opening ms", "peak MB"
 
 
 def with_few_descriptors(config, port):
@@ -49,7 +50,7 @@ async def run(seconds=10, only=""):
         rules = {"deny": ["mcp__calm__crash"]}
         caller = await rig.start(servers, token=TOKEN, clients=clients, permissions=rules)
         await caller.find("__echo", len(servers))
-        print(f"{'Beside':32}{'calls':>6}{'failed':>7}{'p50 ms':>8}{'p99 ms':>8}{'peak MB':>9}")
+        print(f"{'Beside':32}", *(f"{column:>10}" for column in COLUMNS))
         troubles = []
         for name, excess in {"nothing": asyncio.Event().wait, **excesses.by_name()}.items():
             if only in name:
@@ -57,10 +58,8 @@ async def run(seconds=10, only=""):
                 await excesses.end()
                 times, failures = report["times"], report["failures"]
                 p50, p99 = (times[int(len(times) * part)] for part in (0.5, 0.99))
-                failed = sum(failures.values())
-                print(
-                    f"{name:32}{len(times):6}{failed:7}{p50:8.1f}{p99:8.1f}{peak:9.0f}", flush=True
-                )
+                row = len(times), sum(failures.values()), p50, p99, report["opening"], peak
+                print(f"{name:32}", *(f"{figure:10.0f}" for figure in row), flush=True)
                 troubles += [(name, failures, peak)] if failures or peak > MAX_MEGABYTES else []
         await stop(rig.process)
         log = rig.log.read_text()
