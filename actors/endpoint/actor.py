@@ -29,7 +29,6 @@ from .messages import (
     FromHttp,
     FromLink,
     HttpDisconnected,
-    Interrupt,
     LinkEnded,
     Reconfigure,
 )
@@ -118,9 +117,6 @@ class EndpointActor(Actor[EndpointMessage]):
             case Drain():
                 self._dispatcher.draining = True
                 self._reply_when(lambda: not parts.requests, message.reply)
-            case Interrupt():
-                self._answer_all()
-                message.reply.succeed(None)
             case _:
                 assert_never(message)
 

@@ -32,7 +32,6 @@ from .messages import (
     FromHttp,
     FromLink,
     HttpDisconnected,
-    Interrupt,
     LinkClient,
     LinkEnded,
 )
@@ -40,7 +39,6 @@ from .settings import EndpointSettings
 
 # A client that closes its input, as a shell pipeline does, still gets answers for this long.
 CLOSING_GRACE: Final = 3.0
-_LAST_WRITES: Final = 0.5
 
 
 class Endpoint(Handle[EndpointMessage]):
@@ -101,12 +99,9 @@ class Endpoint(Handle[EndpointMessage]):
 
     async def drain(self, timeout: float) -> None:
         """Refuse new calls, and wait until those in progress are answered and the answers sent."""
-        with suppress(Stopped):  # A crash answers them all.
-            with trio.move_on_after(timeout):
+        with trio.move_on_after(timeout):
+            with suppress(Stopped):  # A crash answers them all.
                 await self.mailbox.tell(Drain).wait()
-                await self._flush_output()
-            await self.mailbox.tell(Interrupt).wait()
-        with trio.move_on_after(_LAST_WRITES):
             await self._flush_output()
 
     async def _flush_output(self) -> None:

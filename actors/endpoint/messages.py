@@ -78,13 +78,6 @@ class Drain:
     reply: Reply[None]
 
 
-@attrs.frozen
-class Interrupt:
-    """Answer every request that is still in progress, as the runtime is about to stop."""
-
-    reply: Reply[None]
-
-
 EndpointMessage: TypeAlias = (
     FromLink
     | FromHttp
@@ -97,5 +90,4 @@ EndpointMessage: TypeAlias = (
     | SubscriptionsLost
     | Reconfigure
     | Drain
-    | Interrupt
 )

@@ -229,8 +229,7 @@ async def test_sigterm_lets_calls_finish_up_to_a_limit(gateway, nursery):
             gateway.process.terminate()
             await until(lambda: answers)
             assert "stopping" in said(await client.call("mcp__p__echo"))
-        assert answers[0] == "slept" and "the runtime stopped" in answers[1]
-    assert await gateway.process.wait() == 0
+        assert answers == ["slept"] and await gateway.process.wait() == 0
 
 
 async def test_a_config_that_runs_itself_does_not_multiply(gateway):
