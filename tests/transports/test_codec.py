@@ -125,3 +125,10 @@ def test_too_many_parts_are_refused_without_being_kept(data):
         assert tracemalloc.get_traced_memory()[1] < 2 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("padding", [0, 1000])
+def test_a_batch_holds_up_to_1000_messages(padding):
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping", "params": {"pad": "x" * padding}}
+    assert isinstance(decode(json.dumps([ping] * 1000).encode()), Batch)
+    assert "1 to 1000 messages" in str(decode(json.dumps([ping] * 1001).encode()).error)
