@@ -205,9 +205,6 @@ class _ListenStream:
         else:
             self.start()
 
-    def unwanted(self, uri: str) -> None:
-        self.start()
-
     def close(self) -> None:
         self._closed = True
         self._stop_timer()

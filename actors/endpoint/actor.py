@@ -124,20 +124,17 @@ class EndpointActor(Actor[EndpointMessage]):
         self._http_queue.turn_ended()
 
     def stopped(self, *, crashed: bool) -> None:
-        self._answer_all()
-        # No later run will know these clients, so what others keep for them must go.
-        self._links.end_all()
-        self._end_principals(lambda name: True)
-        self._parts.input_requests.stop()
-        self._parts.result_pages.stop()
-
-    def _answer_all(self) -> None:
         # Each step answers some requests, with what is true of them.
         self._parts.notifier.stop()
         self._parts.forwarder.stop()
         self._parts.requests.stop()
         for message in self._http_queue.take_all():
             HttpError(503, errors.busy("The endpoint")).send(message.response)
+        # No later run will know these clients, so what others keep for them must go.
+        self._links.end_all()
+        self._end_principals(lambda name: True)
+        self._parts.input_requests.stop()
+        self._parts.result_pages.stop()
 
     def _end_principals(self, is_chosen: Callable[[str], bool]) -> None:
         self._routes.end_clients(is_chosen)

@@ -102,12 +102,9 @@ class Endpoint(Handle[EndpointMessage]):
         with trio.move_on_after(timeout):
             with suppress(Stopped):  # A crash answers them all.
                 await self.mailbox.tell(Drain).wait()
-            await self._flush_output()
-
-    async def _flush_output(self) -> None:
-        await self._http_server.flush()
-        for link in list(self._links):
-            await link.flush()
+            await self._http_server.flush()
+            for link in list(self._links):
+                await link.flush()
 
     # The HTTP server calls these three.
 
