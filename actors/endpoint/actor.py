@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Final, assert_never
 
-from actors import errors
 from actors.approvals import Approvals
 from actors.audit import AuditLog
 from actors.catalog import Catalog, CatalogChanged
@@ -15,7 +14,7 @@ from actors.quotas import Quotas, Shares
 from transports.protocol import LIST_FLAGS
 
 from .dispatcher import Dispatcher
-from .http.errors import HttpError
+from .http.errors import send_busy
 from .http.fair_queue import FairQueue
 from .http.health import Health
 from .http.routes import Routes
@@ -129,7 +128,7 @@ class EndpointActor(Actor[EndpointMessage]):
         self._parts.forwarder.stop()
         self._parts.requests.stop()
         for message in self._http_queue.take_all():
-            HttpError(503, errors.busy("The endpoint")).send(message.response)
+            send_busy(message.response)
         # No later run will know these clients, so what others keep for them must go.
         self._links.end_all()
         self._end_principals(lambda name: True)

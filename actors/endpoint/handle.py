@@ -8,7 +8,6 @@ from typing import Final
 import attrs
 import trio
 
-from actors import errors
 from actors.approvals import Approvals
 from actors.audit import AuditLog
 from actors.catalog import Catalog
@@ -23,7 +22,7 @@ from transports.jsonrpc import Request
 from transports.link import Link, LinkClosed
 
 from .actor import EndpointActor
-from .http.errors import HttpError
+from .http.errors import send_busy
 from .messages import (
     AwaitAnswers,
     BodyAnnounced,
@@ -112,13 +111,13 @@ class Endpoint(Handle[EndpointMessage]):
         try:
             await self.mailbox.ask(partial(BodyAnnounced, head, size, response))
         except Stopped:
-            HttpError(503, errors.busy("The endpoint")).send(response)
+            send_busy(response)
 
     def requested(self, request: HttpRequest, response: HttpResponse) -> None:
         try:
             self.mailbox.offer(FromHttp(request, response))  # Each connection sends one at a time.
         except Stopped:
-            HttpError(503, errors.busy("The endpoint")).send(response)
+            send_busy(response)
 
     def disconnected(self, peer: HttpPeer) -> None:
         self.mailbox.post(HttpDisconnected(peer))

@@ -1,6 +1,7 @@
 """The refusal of an HTTP request, with a JSON-RPC error as its body."""
 
-from transports.http.response import HttpResponse
+from actors import errors
+from transports.http.response import HttpPeer, HttpResponse
 from transports.jsonrpc import INVALID_REQUEST, Failure, Id, RpcError, encode
 
 
@@ -14,3 +15,14 @@ class HttpError(Exception):
         if self.status == 503:
             response.headers["retry-after"] = "1"
         response.send(self.status, encode(Failure(self.id, self.error)))
+
+
+def send_busy(response: HttpResponse) -> None:
+    """Refuse a request that the endpoint cannot take, because it is stopping or restarting."""
+    HttpError(503, errors.busy("The endpoint")).send(response)
+
+
+def check_connection(peer: HttpPeer, id: Id | None = None) -> None:
+    """Refuse new work on a connection that its principal had no room for."""
+    if peer.shares.is_anonymous:
+        raise HttpError(503, errors.share_used(errors.CONNECTIONS), id)

@@ -7,7 +7,6 @@ from typing import Final
 import msgspec
 import trio
 
-from actors import errors
 from actors.kernel import Reply, Scheduler
 from actors.principal import Principal
 from actors.quotas import Quotas
@@ -18,7 +17,7 @@ from transports.http.response import HttpPeer, HttpResponse
 from ..settings import EndpointSettings
 from ..views import Views
 from .auth import METADATA_PATH, AuthenticationFailed, Authenticator, KeysNotFetched
-from .errors import HttpError
+from .errors import HttpError, send_busy
 from .health import Health
 from .origins import Origins
 from .streamable import METHODS, StreamableHttp
@@ -94,7 +93,7 @@ class Routes:
         except HttpError as error:
             error.send(response)
         except trio.Cancelled:
-            HttpError(503, errors.busy("The endpoint")).send(response)
+            send_busy(response)
             raise
         except Exception:  # One odd request must not cost the other clients their sessions.
             logger.exception("An HTTP request failed")
@@ -113,7 +112,7 @@ class Routes:
         try:
             await self._authenticator.fetch_keys()
         except BaseException:  # The endpoint is stopping.
-            HttpError(503, errors.busy("The endpoint")).send(response)
+            send_busy(response)
             raise
         if not response.peer.gone:
             self.handle(request, response)

@@ -12,7 +12,7 @@ from transports.decoder import Batch, Unreadable, decode
 from transports.http.mirrors import unwrap
 from transports.http.parser import HttpRequest
 from transports.http.response import HttpPeer, HttpResponse
-from transports.jsonrpc import Fields, Id, Request, RpcError, members, pack, read
+from transports.jsonrpc import Fields, Request, RpcError, members, pack, read
 from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS, TRACE_KEYS
 
 from .. import eras
@@ -22,7 +22,7 @@ from ..clients import Clients
 from ..dispatcher import Dispatcher
 from ..request import ClientRequest, RequestStatus, size_of_context
 from ..settings import EndpointSettings
-from .errors import HttpError
+from .errors import HttpError, check_connection
 from .responder import EVENT_STREAM, MODERN_STATUSES, HttpResponder, accepts
 from .sessions import HttpSession, HttpSessions
 
@@ -51,7 +51,7 @@ class StreamableHttp:
             case "POST":
                 self._post(request, response, principal)
             case "GET" if "mcp-session-id" in request.headers:
-                _check_connection(response)
+                check_connection(response.peer)
                 self._open_stream(request, response, principal)
             case "DELETE" if "mcp-session-id" in request.headers:
                 self._sessions.end(self._session(request, principal))
@@ -94,12 +94,12 @@ class StreamableHttp:
         match message := decode(request.body):
             case Request():
                 if message.method != "ping":
-                    _check_connection(response, message.id)
+                    check_connection(response.peer, message.id)
                 self._take_request(message, request, response, principal)
             case Unreadable():
                 raise HttpError(400, message.error, message.id)
             case Batch():
-                _check_connection(response)
+                check_connection(response.peer)
                 self._take_batch(message, request, response, principal)
             case _:
                 if "mcp-session-id" in headers or not self._header_is_modern(headers):
@@ -219,12 +219,6 @@ class StreamableHttp:
         responder = HttpResponder(response, _accept(request), statuses, ended)
         self._responders[response.peer] = responder
         return responder
-
-
-def _check_connection(response: HttpResponse, id: Id | None = None) -> None:
-    """Refuse new work on a connection that its principal had no room for."""
-    if response.peer.shares.is_anonymous:
-        raise HttpError(503, errors.share_used(errors.CONNECTIONS), id)
 
 
 def _accept(request: HttpRequest) -> str:

@@ -12,7 +12,7 @@ from transports.http.response import HttpPeer
 from transports.quota import Share
 
 from ..active_requests import memory_for
-from .errors import HttpError
+from .errors import HttpError, check_connection
 
 # An upload that finds no room is left unread for this long, and then refused.
 ROOM_TIMEOUT: Final = 5.0
@@ -27,8 +27,7 @@ class Uploads:
         """Set aside room for a request of this size, waiting briefly for it. Raises HttpError."""
         if size <= SMALL_REQUEST:
             return
-        if peer.shares.is_anonymous:
-            raise HttpError(503, errors.share_used(errors.CONNECTIONS))
+        check_connection(peer)
         memory, wanted = peer.shares.memory, memory_for(size)
         if not memory.quota.could_hold(wanted):
             raise HttpError(413, f"The message is too big for {errors.MEMORY}; raise that limit.")
