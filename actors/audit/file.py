@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final, TypeAlias
 
+from transports.sockets import lacks_descriptors
+
 Line: TypeAlias = bytes | bytearray
 
 _USUAL_LINE: Final = 1024
@@ -72,7 +74,7 @@ class AuditFile:
         try:
             descriptor = open_log(path)
         except OSError as error:
-            if self._descriptor is not None and error.errno in (errno.EMFILE, errno.ENFILE):
+            if self._descriptor is not None and lacks_descriptors(error):
                 return self._descriptor  # The rotated file is better than none.
             raise
         self.close()

@@ -1,7 +1,5 @@
 """One actor for each server: it connects, stays connected, and carries the calls."""
 
-from actors.scrubbing import scrub
-
 from .actor import Connection
 from .handshake import ServerInfo
 from .lifecycle import (
@@ -89,5 +87,4 @@ __all__ = [
     "SubscriptionsLost",
     "cause_of",
     "configured_roots",
-    "scrub",
 ]

@@ -30,6 +30,7 @@ from transports.jsonrpc import (
     RpcError,
     Success,
     internal_error,
+    size_of,
 )
 from transports.members import MEMBER_SIZE
 from transports.protocol import TARGET_KEYS
@@ -50,7 +51,7 @@ def size_of_context(context: ClientContext) -> int:
 
 
 def size_of_answer(answer: Fields | RpcError) -> int:
-    return sum(map(len, (answer.fields if isinstance(answer, RpcError) else answer).values()))
+    return size_of(answer.fields if isinstance(answer, RpcError) else answer)
 
 
 class RequestStatus(enum.Enum):

@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 import trio
 
-from actors.connection import scrub
 from actors.display import printable
+from actors.scrubbing import scrub
 from runtime.app.credentials import protected, uses_oauth
 from runtime.config import Config, ServerConfig
 from transports.credentials import records

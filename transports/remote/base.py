@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Final, Self
+from typing import Final, Self, TypeGuard
 
 import trio
 
@@ -92,7 +92,7 @@ class HttpLink(Link):
         if self._end:
             raise LinkClosed(str(self._end))
         self._in_flight += 1
-        if isinstance(message, Request) and message.method in CLIENT_METHODS:
+        if _is_call(message):
             self._calls.add(str(message.id))
         elif isinstance(message, Notification) and message.method == CANCELLED:
             self._forget_call(read_id(message.params, "requestId"))
@@ -208,7 +208,7 @@ class HttpLink(Link):
         self._inbox.close(self._end)
 
 
-def _is_call(message: Outgoing) -> bool:
+def _is_call(message: Outgoing) -> TypeGuard[Request]:
     return isinstance(message, Request) and message.method in CLIENT_METHODS
 
 
