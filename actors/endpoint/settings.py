@@ -25,6 +25,7 @@ class EndpointSettings:
     session_timeout: float
     tls: bool
     search: bool
+    portable_schemas: bool
     max_result_chars: int | None
     channels: bool
     audit: bool = attrs.field(eq=False)

@@ -50,6 +50,7 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
         session_timeout=limits.session_timeout,
         tls=endpoint.tls_cert is not None,
         search=endpoint.mode == "search",
+        portable_schemas=endpoint.schemas == "portable",
         max_result_chars=endpoint.max_result_chars
         or (MAX_TEXT if endpoint.mode == "search" else None),
         channels=bool(config.channels.allow),
@@ -82,6 +83,7 @@ def approval_settings(config: Config) -> ApprovalSettings:
         timeout=config.permissions.ask_timeout,
         grants=own_folder("grants", config.path),
         permission_relay=config.channels.permission_relay,
+        approvers=frozenset(config.permissions.approvers),
     )
 
 

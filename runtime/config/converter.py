@@ -108,6 +108,12 @@ def _boolean_or_names(value: Any, _: Any) -> Any:
     return value if isinstance(value, bool) else _converter.structure(value, tuple[str, ...])
 
 
+def _text_or_false(value: Any, _: Any) -> Any:
+    if value is True:
+        raise ValueError("expected text in quotes, or false")
+    return value if value is False else _string(value)
+
+
 def _plugin(value: Any, _: Any) -> Plugin:
     if isinstance(value, dict) and len(value) == 2:
         given = {fold(key): each for key, each in value.items()}
@@ -178,6 +184,7 @@ _HOOKS: dict[Any, Hook] = {
     Path: lambda value, _: Path(_string(value)),
     Address: lambda value, kind: parse_address(_text(value, kind)),
     bool | tuple[str, ...]: _boolean_or_names,
+    str | Literal[False] | None: _text_or_false,
 }
 for _kind, _hook in _HOOKS.items():
     _converter.register_structure_hook(_kind, _hook)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NewType, TypeVar
+from typing import Any, Literal, NamedTuple, NewType, TypeVar, get_args
 
 import attrs
 
+from actors.approvals.settings import ApproverKind
 from actors.permissions import BUILTIN
 from transports.credentials import IdentityProvider, OAuthSettings
 
@@ -84,6 +85,7 @@ class EndpointConfig:
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     mode: Literal["all", "search"] = "all"
+    schemas: Literal["original", "portable"] = "original"
     max_name_length: int = 50
     max_result_chars: int | None = None
     tls_cert: Path | None = None
@@ -106,6 +108,7 @@ class PermissionsConfig:
     deny: tuple[str, ...] = ()
     default: Literal["allow", "ask", "deny"] = "allow"
     ask_timeout: float = 300.0
+    approvers: tuple[ApproverKind, ...] = get_args(ApproverKind)
 
 
 @attrs.frozen(kw_only=True)

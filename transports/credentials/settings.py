@@ -1,6 +1,7 @@
 """The config's settings for signing in to a server."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,10 @@ class OAuthSettings:
     scopes: tuple[str, ...] | None = None
     issuer: str | None = None
     auth_server_metadata_url: str | None = None
+    redirect_uri: str | None = None
+    resource: str | Literal[False] | None = None  # False omits the parameter.
+    extra_params: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    assume_pkce: bool = False
 
     @property
     def unattended(self) -> bool:
