@@ -1,6 +1,7 @@
-"""The approvals actor, which asks everyone who can approve a call, and its handle."""
+"""The approvals actor, which asks everyone who may approve a call, and its handle."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Final, TypeAlias, assert_never
 
@@ -9,13 +10,14 @@ import trio
 
 from actors import errors
 from actors.connection import ChannelNotification, Connected, Pool, StateChanged
-from actors.kernel import Actor, Handle, Mailbox, Published, Reply, Stopped
+from actors.kernel import Actor, Handle, Mailbox, Published, Reply, Stopped, Timer
 from actors.principal import Principal
 from transports.quota import Quota, Share
 
 from . import grants
 from .channels import Channels
-from .requests import NOBODY, TIMED_OUT, ApprovalAnswer, ApprovalRequest, ApprovalResult, Approver
+from .poll import Poll
+from .requests import TIMED_OUT, ApprovalAnswer, ApprovalRequest, ApprovalResult, Approver, Unasked
 from .settings import ApprovalSettings
 
 logger = logging.getLogger(__name__)
@@ -74,7 +76,8 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
         self._settings = settings
         self._approvers = approvers
         self._channels = Channels(pool)
-        self._open: dict[Ask, tuple[trio.CancelScope, Share]] = {}
+        self._open: dict[Ask, Share] = {}
+        self._polls: dict[Ask, tuple[Poll, Timer]] = {}  # Of those that await an answer.
         self._quota = Quota(MAX_OPEN)
 
     def handle(self, message: ApprovalsMessage) -> None:
@@ -86,11 +89,13 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
                     message.ask.reply.fail(errors.cancelled())
             case AddApprover():
                 self._approvers.publish((*self._approvers.value, message.approver))
+                self._update_polls([*self._polls])
             case RemoveApprover():
                 others = [each for each in self._approvers.value if each is not message.approver]
                 self._approvers.publish(tuple(others))
             case ConfigureApprovals():
                 self._settings.publish(message.settings)
+                self._update_polls([*self._polls])
             case ChannelNotification():
                 self._channels.answered(message)
             case StateChanged():
@@ -106,66 +111,75 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
     def _begin(self, ask: Ask) -> None:
         if not (share := self._quota.share_of(ask.principal)).take():
             return ask.reply.fail(errors.share_used("the calls that await approval"))
-        self._open[ask] = (scope := trio.CancelScope()), share
-        self._scheduler.spawn(self._decide, ask, scope)
+        self._open[ask] = share
+        self._scheduler.spawn(self._look_for_grant, ask)
 
-    def _end(self, ask: Ask) -> bool:
-        """Return whether it was still open."""
-        if opened := self._open.pop(ask, None):
-            scope, share = opened
-            scope.cancel()
-            share.give_back()
-        return opened is not None
+    async def _look_for_grant(self, ask: Ask) -> None:
+        approval, grant = ask.approval, None
+        if approval.grantable:
+            grant = await trio.to_thread.run_sync(
+                grants.find, self._settings.value.grants, approval.client, approval.tool
+            )
+        self._scheduler.call_soon(partial(self._poll_unless_granted, ask, grant))
 
-    async def _decide(self, ask: Ask, scope: trio.CancelScope) -> None:
-        report = self._scheduler.via_mailbox(partial(self._decided, ask))
-        with scope:
-            report(await self._result_of(ask))
+    def _poll_unless_granted(self, ask: Ask, grant: grants.Grant | None) -> None:
+        settings = self._settings.value
+        if grant and grant.given_by in settings.approvers:
+            self._decided(ask, ApprovalResult(ApprovalAnswer.ONCE, "grant"))
+        elif ask in self._open:
+            answered, nobody = partial(self._answered, ask), partial(self._nobody_to_ask, ask)
+            self._polls[ask] = (
+                Poll(self._scheduler, ask.approval, answered, nobody),
+                self._scheduler.call_later(
+                    settings.timeout, partial(self._decided, ask, TIMED_OUT)
+                ),
+            )
+            self._update_polls([ask])
+
+    def _update_polls(self, asks: list[Ask]) -> None:
+        """Have each ask the approvers who are there now, and whom the settings permit."""
+        settings, present = self._settings.value, self._approvers.value
+        if asks and settings.permission_relay:
+            present += self._channels.approvers()
+        for ask in asks:
+            poll, _ = self._polls[ask]
+            candidates = filter(None, [ask.caller, *present])
+            poll.ask_only([each for each in candidates if each.kind in settings.approvers])
+
+    def _nobody_to_ask(self, ask: Ask) -> None:
+        self._decided(ask, Unasked(permitted=self._settings.value.approvers))
+
+    def _answered(self, ask: Ask, approver: Approver, answer: ApprovalAnswer) -> None:
+        approval, result = ask.approval, ApprovalResult(answer, approver.name)
+        if not (approval.grantable and answer is ApprovalAnswer.ALWAYS):
+            return self._decided(ask, result)
+        self._close_poll(ask)
+        grant = grants.Grant(client=approval.client, tool=approval.tool, given_by=approver.kind)
+        self._scheduler.spawn(self._store, grant, partial(self._decided, ask, result))
+
+    async def _store(self, grant: grants.Grant, then: Callable[[], None]) -> None:
+        try:
+            await trio.to_thread.run_sync(grants.store, self._settings.value.grants, grant)
+        except OSError as error:
+            logger.warning("The grant for %s cannot be stored: %s", grant.tool, error)
+        self._scheduler.call_soon(then)
 
     def _decided(self, ask: Ask, result: ApprovalResult) -> None:
         if self._end(ask):
             ask.reply.succeed(result)
 
-    async def _result_of(self, ask: Ask) -> ApprovalResult:
-        settings, approval = self._settings.value, ask.approval
-        grant = grants.Grant(client=approval.client, tool=approval.tool)
-        if approval.grantable and await trio.to_thread.run_sync(
-            grants.holds, settings.grants, grant
-        ):
-            return ApprovalResult(ApprovalAnswer.ONCE, "grant")
-        approvers = [*filter(None, [ask.caller]), *self._approvers.value]
-        if settings.permission_relay:
-            approvers += self._channels.approvers()
-        result = await _first_answer(approval, approvers, settings.timeout)
-        if approval.grantable and result.answer is ApprovalAnswer.ALWAYS:
-            try:
-                await trio.to_thread.run_sync(grants.store, settings.grants, grant)
-            except OSError as error:
-                logger.warning("The grant for %s cannot be stored: %s", grant.tool, error)
-        return result
+    def _end(self, ask: Ask) -> bool:
+        """Return whether it was still open."""
+        self._close_poll(ask)
+        if (share := self._open.pop(ask, None)) is not None:
+            share.give_back()
+        return share is not None
 
-
-async def _first_answer(
-    approval: ApprovalRequest, approvers: list[Approver], timeout: float
-) -> ApprovalResult:
-    results: list[ApprovalResult] = []
-
-    async def ask(approver: Approver) -> None:
-        try:
-            answer = await approver.ask(approval)
-        except Exception:
-            return logger.exception("The %s failed to answer for %s", approver.name, approval.tool)
-        if answer and not scope.cancel_called:
-            results.append(ApprovalResult(answer, approver.name))
-            scope.cancel()
-
-    with trio.move_on_after(timeout) as scope:
-        async with trio.open_nursery() as nursery:
-            for approver in approvers:
-                nursery.start_soon(ask, approver)
-    if results:
-        return results[0]
-    return TIMED_OUT if scope.cancel_called else NOBODY
+    def _close_poll(self, ask: Ask) -> None:
+        if ask in self._polls:
+            poll, timer = self._polls.pop(ask)
+            poll.close()
+            timer.cancel()
 
 
 class Approvals(Handle[ApprovalsMessage]):

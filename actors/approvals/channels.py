@@ -1,7 +1,6 @@
 """Channel servers as approvers. They pass an approval request on to a person elsewhere."""
 
 import secrets
-from collections.abc import Iterator
 from functools import partial
 from typing import Final
 
@@ -24,16 +23,16 @@ class Channels:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._open: dict[tuple[str, str | None], trio.MemorySendChannel[ApprovalAnswer | None]] = {}
+        self._approvers: dict[Connection, Approver] = {}
 
-    def approvers(self) -> Iterator[Approver]:
-        for connection in self._pool:
-            state = connection.statistics().state
-            if (
-                connection.spec.channel
-                and isinstance(state, Connected)
-                and state.server_info.offers_experimental(CHANNEL_PERMISSION)
-            ):
-                yield Approver(f"channel {connection.spec.name}", partial(self._ask, connection))
+    def approvers(self) -> tuple[Approver, ...]:
+        """A connection is the same approver each time, so that it is asked about a call once."""
+        self._approvers = {
+            each: self._approvers.get(each)
+            or Approver("channel", partial(self._ask, each), each.spec.name)
+            for each in filter(_relays, self._pool)
+        }
+        return tuple(self._approvers.values())
 
     def answered(self, message: ChannelNotification) -> None:
         if answer := _ANSWERS.get(read(message.notification.params, "behavior", str)):
@@ -67,6 +66,14 @@ class Channels:
             return await receiver.receive()
         finally:
             self._open.pop(key, None)
+
+
+def _relays(connection: Connection) -> bool:
+    return (
+        connection.spec.channel
+        and isinstance(state := connection.statistics().state, Connected)
+        and state.server_info.offers_experimental(CHANNEL_PERMISSION)
+    )
 
 
 def _new_id() -> str:

@@ -11,15 +11,18 @@ import msgspec
 
 from transports import storage
 
+from .settings import ApproverKind
+
 
 class Grant(msgspec.Struct, kw_only=True):
     version: Literal[1] = 1
     client: str
     tool: str
+    given_by: ApproverKind = "client"  # An older file does not say, so it may be the client's own.
 
 
-def _path(folder: Path, grant: Grant) -> Path:
-    return folder / f"{storage.digest(grant.client, grant.tool)}.json"
+def _path(folder: Path, client: str, tool: str) -> Path:
+    return folder / f"{storage.digest(client, tool)}.json"
 
 
 def _load(path: Path) -> Grant | None:
@@ -28,16 +31,17 @@ def _load(path: Path) -> Grant | None:
     return None
 
 
-def holds(folder: Path, grant: Grant) -> bool:
-    return _load(_path(folder, grant)) == grant
+def find(folder: Path, client: str, tool: str) -> Grant | None:
+    grant = _load(_path(folder, client, tool))
+    return grant if grant and (grant.client, grant.tool) == (client, tool) else None
 
 
 def store(folder: Path, grant: Grant) -> None:
-    storage.save(_path(folder, grant), grant)
+    storage.save(_path(folder, grant.client, grant.tool), grant)
 
 
 def revoke(folder: Path, grant: Grant) -> None:
-    _path(folder, grant).unlink(missing_ok=True)
+    _path(folder, grant.client, grant.tool).unlink(missing_ok=True)
 
 
 def stored(folder: Path) -> list[Grant]:

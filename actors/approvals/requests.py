@@ -8,6 +8,8 @@ import attrs
 
 from actors.display import printable
 
+from .settings import ApproverKind
+
 _PREVIEW_LENGTH: Final = 10_000
 
 
@@ -40,8 +42,13 @@ class ApprovalAnswer(enum.StrEnum):
 class Approver:
     """Someone who can be asked. `ask` returns None if they cannot answer this request."""
 
-    name: str
+    kind: ApproverKind
     ask: Callable[[ApprovalRequest], Awaitable[ApprovalAnswer | None]]
+    server: str | None = None  # Of a channel.
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.server}" if self.server else self.kind
 
 
 @attrs.frozen
@@ -50,5 +57,13 @@ class ApprovalResult:
     source: str
 
 
-NOBODY: Final = ApprovalResult(ApprovalAnswer.DENY, "nobody")
+@attrs.frozen(kw_only=True)
+class Unasked(ApprovalResult):
+    """No approver of a permitted kind was there, or none of them could answer."""
+
+    permitted: frozenset[ApproverKind]
+    answer: ApprovalAnswer = ApprovalAnswer.DENY
+    source: str = "nobody"
+
+
 TIMED_OUT: Final = ApprovalResult(ApprovalAnswer.DENY, "timeout")

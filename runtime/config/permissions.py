@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
+from typing import get_args
 
+from actors.approvals.settings import ApproverKind
 from actors.catalog.names import safe, slugs
 from actors.permissions import BUILTIN, Decision, Rule, parse_rule
 from actors.permissions.paths import PathPattern
@@ -68,6 +70,25 @@ def warnings_about(config: Config) -> Iterator[str]:
     for name, server in config.servers.items():
         if server.plugin in config.channels.allow and server.protocol == "modern":
             yield f'servers.{name}: a channel needs the legacy era; remove `protocol = "modern"`'
+    yield from _warnings_about_approvers(config)
+
+
+def _warnings_about_approvers(config: Config) -> Iterator[str]:
+    approvers, channels = config.permissions.approvers, config.channels
+    if set(approvers) == set(get_args(ApproverKind)):  # As by default.
+        return
+    if not approvers:
+        yield (
+            "permissions.approvers: it is empty, so every call that asks is refused; "
+            f"list any of {', '.join(get_args(ApproverKind))}"
+        )
+    elif "channel" not in approvers:
+        if channels.permission_relay:
+            yield "permissions.approvers: add `channel`, or channels.permission_relay does nothing"
+    elif not channels.permission_relay:
+        yield "permissions.approvers: no channel is asked; set `channels.permission_relay = true`"
+    elif not any(each.plugin in channels.allow for each in config.servers.values()):
+        yield "permissions.approvers: no server is a channel; list its `plugin` in channels.allow"
 
 
 def _is_meant_as_absolute(rule: Rule, config: Config) -> bool:

@@ -359,7 +359,7 @@ class Rig:
     async def listed(self):
         await self.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))
 
-    def add_approver(self, answer, after):
+    def add_approver(self, answer, after, kind="handler"):
         """Returns the list of the requests that were withdrawn from it."""
         withdrawn = []
 
@@ -371,7 +371,7 @@ class Rig:
                 raise
             return answer
 
-        self.approvals.mailbox.post(AddApprover(Approver("handler", ask)))
+        self.approvals.mailbox.post(AddApprover(Approver(kind, ask)))
         return withdrawn
 
     def client(self, era=Era.MODERN, *, reads=True, native=False):

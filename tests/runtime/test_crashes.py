@@ -32,7 +32,7 @@ async def main():
         write = lambda text: trio.to_thread.run_sync(pins.accept, spec, tools[text])
     else:
         grant = grants.Grant(client=TEXTS[0], tool="t")
-        assert first or grants.holds(folder, grant)
+        assert first or grants.find(folder, grant.client, grant.tool) == grant
         write = lambda text: trio.to_thread.run_sync(grants.store, folder, grant)
     for text in itertools.cycle(TEXTS):
         await write(text)

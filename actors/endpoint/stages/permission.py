@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from typing import Final
 
 import attrs
 import trio
@@ -14,7 +15,8 @@ from actors.approvals import (
     Ask,
     Withdraw,
 )
-from actors.approvals.requests import NOBODY, TIMED_OUT
+from actors.approvals.requests import TIMED_OUT, Unasked
+from actors.approvals.settings import ApproverKind
 from actors.catalog import Kind
 from actors.permissions import (
     CHECK_THREADS,
@@ -39,6 +41,12 @@ from ..views import Views
 from .context import CallContext
 
 _EMPTY = re.compile(rb"null|\{\s*\}")
+_WAYS_TO_BE_ASKED: Final[dict[ApproverKind, str]] = {
+    "client": "use a client that supports elicitation",
+    "handler": "give `open_runtime` an `on_approval` handler",
+    "console": "open `runtime console`",
+    "channel": "connect a channel, with `channels.permission_relay`",
+}
 
 
 @attrs.frozen
@@ -140,7 +148,7 @@ def _refusal(rules: ToolRules, match: RuleMatch, approval: ApprovalResult | None
         return f"This call of {tool} is denied by the {match.source}."
     if approval is TIMED_OUT:
         return f"This call of {tool} was not approved in time, and did not run."
-    if approval is not NOBODY:
+    if not isinstance(approval, Unasked):
         return f"The user declined this call of {tool}."
     if match.ask_reason:
         remedy = f"It asks because {match.ask_reason}."
@@ -148,4 +156,16 @@ def _refusal(rules: ToolRules, match: RuleMatch, approval: ApprovalResult | None
         remedy = f"It asks because of the rule {match.rule}, which beats any allow rule."
     else:
         remedy = f"To allow it, add {match.suggested_rule} to `allow` under [permissions]."
+    if approval.permitted != _WAYS_TO_BE_ASKED.keys():
+        remedy = f"{_how_to_be_asked(approval.permitted)} {remedy}"
     return f"This call of {tool} needs approval, and nobody can be asked. {remedy}"
+
+
+def _how_to_be_asked(permitted: frozenset[ApproverKind]) -> str:
+    ways = {kind: way for kind, way in _WAYS_TO_BE_ASKED.items() if kind in permitted}
+    if not ways:
+        return "`permissions.approvers` is empty; list in it who may be asked."
+    return (
+        f"`permissions.approvers` lists only {', '.join(ways)}:"
+        f" {', or '.join(ways.values())}, then call again."
+    )
