@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import trio
 import trio.testing
@@ -43,7 +45,7 @@ def test_damage_is_parsed_or_refused(position, junk):
     try:
         parser.feed(data[:position] + junk + data[position:])
     except BadRequest as refusal:
-        assert 400 <= refusal.status < 500
+        assert 400 <= refusal.status < 500 or refusal.status in (501, 505)
     assert len(parser.requests) <= 1
 
 
@@ -52,13 +54,23 @@ def test_damage_is_parsed_or_refused(position, junk):
     [
         (b"POST / HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", 413),
         (b"POST / HTTP/1.1\r\nX: " + b"x" * 200_000, 431),
-        (b"POST /" + b"x" * 200_000, 431),
+        (b"POST /" + b"x" * 200_000, 414),
         (b"POST / HTTP/1.1\r\n" + b"X: yyyyyyyyy\r\n" * 8000, 431),
         (b"POST / HTTP/1.1\r\n" + b"X: y\r\n" * 202, 431),
         (post(b"x", extra=b"Transfer-Encoding: chunked\r\n"), 400),
         (b"\x16\x03\x01\x02\x00", 400),
+        (b"GET / HTTP/1.1\r\n\r\n", 400),
+        (post(b"", extra=b"Host: localhost\r\n"), 400),
+        (b"GET / HTTP/1.0\r\nHost: a\r\nHost: a\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nHost: a@localhost\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nHost: localhost:port\r\n\r\n", 400),
+        (b"GET http://a@localhost/ HTTP/1.1\r\nHost: localhost\r\n\r\n", 400),
+        (post(b"x", chunked=True).replace(b"HTTP/1.1", b"HTTP/1.0"), 400),
+        (post(b"x", chunked=True).replace(b"chunked", b"gzip"), 400),
+        (post(b"x", chunked=True).replace(b"chunked", b"gzip, chunked"), 501),
+        (post(b"x").replace(b"HTTP/1.1", b"HTTP/2.0"), 505),
     ],
-    ids=range(7),
+    ids=range(17),
 )
 def test_what_is_refused(data, status):
     parser = RequestParser()
@@ -110,6 +122,20 @@ async def test_a_client_that_expects_continue_is_told_to(autojump_clock):
     received, gone_at = await converse(request[:-4], 1, request[-4:])
     assert received.startswith(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK")
     assert (received[-4:], gone_at) == (b"body", 1)
+
+
+async def test_an_http_1_0_client_is_sent_no_interim_response(autojump_clock):
+    request = post(b"body", extra=b"Expect: 100-continue\r\n").replace(b"HTTP/1.1", b"HTTP/1.0")
+    received, _ = await converse(request[:-4], 1, request[-4:])
+    assert received.startswith(b"HTTP/1.1 200 OK") and received.endswith(b"body")
+
+
+@pytest.mark.parametrize("sent", [post(b""), b"junk"], ids=["answer", "refusal"])
+async def test_a_response_has_the_date_of_its_second(autojump_clock, monkeypatch, sent):
+    for now, second in (784111777.9, b"37"), (784111778.0, b"38"):
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        received, _ = await converse(sent)
+        assert b"\r\ndate: Sun, 06 Nov 1994 08:49:%b GMT\r\n" % second in received
 
 
 async def test_a_dribbled_head_is_cut_off(autojump_clock):
@@ -212,7 +238,7 @@ async def test_a_fault_at_the_end_of_one_connection_spares_the_others(nursery, c
 
 def test_a_chunked_body_over_the_limit_is_refused():
     parser, chunk = RequestParser(), b"100000\r\n%b\r\n" % bytes(1 << 20)
-    parser.feed(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
+    parser.feed(b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n")
     with pytest.raises(BadRequest) as refusal:
         for _ in range(MAX_MESSAGE_SIZE // (1 << 20) + 1):
             parser.feed(chunk)
@@ -220,15 +246,29 @@ def test_a_chunked_body_over_the_limit_is_refused():
 
 
 def test_a_repeated_header_is_joined_so_that_neither_value_wins():
-    (parser := RequestParser()).feed(post(b"", extra=b"Host: other\r\n"))
-    assert parser.requests[0].headers["host"] == "localhost, other"
+    (parser := RequestParser()).feed(post(b"", extra=b"Origin: a\r\nOrigin: b\r\n"))
+    assert parser.requests[0].headers["origin"] == "a, b"
+
+
+@pytest.mark.parametrize(
+    ("head", "host"),
+    [
+        (b"GET / HTTP/1.0", None),
+        (b"OPTIONS * HTTP/1.1\r\nHost: [::1]:80", "[::1]:80"),
+        (b"GET /?a=http://b HTTP/1.1\r\nHost: my_pool", "my_pool"),
+        (b"GET http://[::1]:80/mcp HTTP/1.1\r\nHost: other", "[::1]:80"),
+    ],
+)
+def test_the_host_is_that_of_the_target_or_else_of_the_header(head, host):
+    (parser := RequestParser()).feed(head + b"\r\n\r\n")
+    assert parser.requests[0].headers.get("host") == host
 
 
 @pytest.mark.parametrize(
     ("data", "status"),
     [
-        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 405),
-        (b"GET http://localhost:99999/ HTTP/1.1\r\n\r\n", 400),
+        (b"CONNECT localhost:1 HTTP/1.1\r\nHost: a\r\n\r\n", 405),
+        (b"GET http://localhost:99999/ HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         (post(b"never") * 33, 429),
     ],
     ids=["connect", "target", "pipelined"],

@@ -14,7 +14,7 @@ import trio
 from ..decoder import MAX_MESSAGE_SIZE
 from ..descriptors import RECEIVE_SIZE, StreamReader
 from ..outbox import Outbox
-from .heads import encode_head, encode_refusal
+from .heads import CONTINUE, encode_refusal
 from .parser import BadRequest, HttpRequest, RequestParser
 from .response import INTERNAL_ERROR_TEXT, HttpPeer, HttpResponse
 from .shares import ConnectionShares
@@ -200,7 +200,7 @@ class ClientConnection(HttpPeer):
             self._reading.deadline = trio.current_time() + STALL_TIMEOUT
         if parser.wants_continue:
             parser.wants_continue = False
-            self.outbox.write(encode_head(HTTPStatus.CONTINUE, {}))
+            self.outbox.write(CONTINUE)
 
     async def _ask_to_read_body(self) -> None:
         parser, head = self._parser, self._parser.head()

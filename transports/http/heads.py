@@ -1,12 +1,16 @@
 """The heads of HTTP responses, and the refusals that end a connection."""
 
+import time
 from collections.abc import Mapping
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Final
+from wsgiref.handlers import format_date_time
 
 _STATUS_LINES: Final = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
+CONTINUE: Final = _STATUS_LINES[HTTPStatus.CONTINUE] + b"\r\n"
 
 
 def encode_head(status: int, headers: Mapping[str, str]) -> bytes:
@@ -14,7 +18,13 @@ def encode_head(status: int, headers: Mapping[str, str]) -> bytes:
     lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
     if not lines.count("\r") == lines.count("\n") == len(headers):
         raise ValueError("a header holds a line break")
-    return b"%b%b\r\n" % (_STATUS_LINES[status], lines.encode("latin-1"))
+    date = _date_line(int(time.time()))
+    return b"%b%b%b\r\n" % (_STATUS_LINES[status], date, lines.encode("latin-1"))
+
+
+@lru_cache(maxsize=1)
+def _date_line(second: int) -> bytes:
+    return f"date: {format_date_time(second)}\r\n".encode()
 
 
 def encode_refusal(status: int, reason: str) -> tuple[bytes, bytes]:

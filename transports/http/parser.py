@@ -1,6 +1,7 @@
 """The parser from a connection's bytes to HTTP/1.1 requests, with limits on their size."""
 
 import io
+import re
 from collections import deque
 from http import HTTPStatus
 from typing import Final
@@ -12,6 +13,9 @@ from ..decoder import MAX_MESSAGE_SIZE
 
 MAX_HEAD_SIZE: Final = 64 << 10
 MAX_HEADERS: Final = 200
+# RFC 3986's host and port. Two Host headers do not match, since they are joined with a space.
+_HOST: Final = re.compile(r"(?:[\w.~%!$&'()*+,;=-]*|\[[\w.~%:-]+\])(?::\d*)?", re.ASCII)
+_AUTHORITY: Final = re.compile(rb"://([^/?#]*)")
 
 
 class HttpRequest(Struct, frozen=True):
@@ -49,7 +53,7 @@ class RequestParser:
         self._body = io.BytesIO()  # It gives its bytes away without a copy.
         self._unparsed = 0  # Bytes fed since the last sign of progress.
         self._head_size = self._header_count = 0
-        self.in_request = self.in_body = False
+        self.in_request = self.in_body = self._is_1_1 = False
         self.declared_size: int | None = None  # Of the body.
 
     @property
@@ -110,6 +114,10 @@ class RequestParser:
     def on_url(self, url: bytes) -> None:
         self._url += url
         self._head_size += len(url)
+        if self._head_size > MAX_HEAD_SIZE:
+            raise BadRequest(
+                HTTPStatus.REQUEST_URI_TOO_LONG, "The URL is over the limit of 64 KiB."
+            )
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._head_size += len(name) + len(value)
@@ -126,7 +134,11 @@ class RequestParser:
             self.declared_size = int(length.lstrip("0") or 0)
             if self.declared_size > MAX_MESSAGE_SIZE:
                 raise _body_too_large()
-        self.wants_continue = self._headers.get("expect", "").lower() == "100-continue"
+        version = self._parser.get_http_version()
+        _check_head(version, self._headers)
+        self._is_1_1 = version == "1.1"
+        if self._is_1_1 and "expect" in self._headers:  # HTTP/1.0 has no interim responses.
+            self.wants_continue = self._headers["expect"].lower() == "100-continue"
 
     def on_body(self, data: bytes) -> None:
         self._unparsed = 0
@@ -146,17 +158,40 @@ class RequestParser:
             url = httptools.parse_url(self._url)
         except httptools.HttpParserInvalidURLError:
             raise BadRequest(HTTPStatus.BAD_REQUEST, "Malformed request target.") from None
-        can_chunk = self._parser.get_http_version() == "1.1"
+        if url.host and (authority := _AUTHORITY.search(self._url)):
+            # A target in absolute form overrides Host (RFC 9112, section 3.2.2).
+            self._headers["host"] = host = authority[1].decode("latin-1")
+            _check_host(host)
         return HttpRequest(
             self._parser.get_method().decode(),
             (url.path or b"/").decode("latin-1"),
             (url.query or b"").decode("latin-1"),
             self._headers,
             body,
-            keep_alive=can_chunk and keep_alive,
-            can_chunk=can_chunk,
+            keep_alive=self._is_1_1 and keep_alive,
+            can_chunk=self._is_1_1,
             size=self._head_size + len(body),
         )
+
+
+def _check_head(version: str, headers: dict[str, str]) -> None:
+    """Refuses what RFC 9112 has a server refuse, and llhttp lets through."""
+    if version not in ("1.1", "1.0"):
+        raise BadRequest(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, "Use HTTP/1.1.")
+    if version == "1.1" or "host" in headers:
+        _check_host(headers.get("host"))
+    if (codings := headers.get("transfer-encoding")) is None:
+        return
+    *others, last = codings.lower().split(",")
+    if version == "1.0" or last.strip() != "chunked":
+        raise BadRequest(HTTPStatus.BAD_REQUEST, "Send Content-Length, or chunks over HTTP/1.1.")
+    if any(map(str.strip, others)):
+        raise BadRequest(HTTPStatus.NOT_IMPLEMENTED, "Use no transfer coding but chunked.")
+
+
+def _check_host(host: str | None) -> None:
+    if host is None or not _HOST.fullmatch(host):
+        raise BadRequest(HTTPStatus.BAD_REQUEST, "Send one Host header, of the form host:port.")
 
 
 def _head_too_large() -> BadRequest:
