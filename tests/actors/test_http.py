@@ -71,7 +71,7 @@ async def test_only_a_listed_origin_is_given_cors_headers(autojump_clock):
         ("LOCALHOST:8000", None, None),
         ("127.0.0.1:8000", "http://[::1]:3000", None),
         ("box.test:8000", "https://APP.test", None),
-        (None, None, "Host"),
+        ("", None, "Host"),
         ("other.test", None, "Host"),
         ("localhost.other.test", None, "Host"),
         ("other.test@localhost", None, "Host"),

@@ -9,7 +9,7 @@ from actors.endpoint import client
 from transports.jsonrpc import INVALID_PARAMS, INVALID_REQUEST
 from transports.protocol import HEADER_MISMATCH, PROTOCOL_VERSION, UNSUPPORTED_VERSION
 
-from .http_rig import HttpClient
+from .http_rig import HttpClient, answer_on
 from .rig import OPENING, FakeServer, open_rig, settle, tool
 from .test_relay import librarian
 
@@ -144,6 +144,28 @@ async def test_readiness_comes_with_the_tools_and_goes_with_the_drain(autojump_c
         assert await probes() == [200, 200]
         await rig.endpoint.drain(1000)
         assert await probes() == [200, 503]
+
+
+@pytest.mark.parametrize("verb", ["GET", "HEAD", "OPTIONS"])
+async def test_only_the_probes_answer_a_balancers_host(autojump_clock, verb):
+    async with open_rig(FakeServer(start_delay=1)) as rig:
+        http, paths = HttpClient(rig), ["/healthz", "/readyz", "/metrics", "/mcp", "/"]
+        answers = [await http.send(verb, path=path, host="10.0.0.7:8765") for path in paths]
+        assert [each.status for each in answers] == [200, 503, 403, 403, 403]
+
+
+async def test_a_probe_refuses_a_foreign_origin(autojump_clock):
+    async with open_rig() as rig:
+        page = {"host": "other.test", "origin": "http://other.test"}
+        assert (await HttpClient(rig).send("GET", path="/readyz", **page)).status == 403
+
+
+@pytest.mark.parametrize(("path", "status"), [(b"/healthz", 200), (b"/mcp", 401)])
+async def test_http_1_0_needs_no_host(autojump_clock, path, status):
+    async with open_rig(FakeServer("a"), clients=CLIENTS) as rig:
+        stream = await HttpClient(rig).connect()
+        await stream.send_all(b"GET %b HTTP/1.0\r\n\r\n" % path)
+        assert (await answer_on(stream)).status == status
 
 
 async def test_metrics_need_a_token_and_show_only_its_servers(autojump_clock):

@@ -15,9 +15,9 @@ class Origins:
         self._origins = {origin.lower().rstrip("/") for origin in allowed_origins}
         self.reason_to_refuse = lru_cache(maxsize=64)(self._reason_to_refuse)
 
-    def _reason_to_refuse(self, host: str | None, origin: str | None) -> str | None:
+    def _reason_to_refuse(self, host: str, origin: str | None) -> str | None:
         """Say why a request with these headers is refused, if it is."""
-        if host is None or not self._host_is_ours(host.lower()):
+        if not self._host_is_ours(host.lower()):
             return "This Host is not allowed. If it is yours, add it to endpoint.allowed_hosts."
         if origin is not None and not (self.is_listed(origin) or _is_loopback(_hostname(origin))):
             return "This Origin is not allowed. If it is yours, add it to endpoint.allowed_origins."

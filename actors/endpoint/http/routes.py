@@ -26,6 +26,9 @@ from .uploads import Uploads
 logger = logging.getLogger(__name__)
 
 PATH: Final = "/mcp"
+_PROBES: Final = "/healthz", "/readyz"
+# For HTTP/1.0, which may omit Host. A browser never does, so this admits no web page.
+_DEFAULT_HOST: Final = "localhost"
 
 
 class Routes:
@@ -119,7 +122,8 @@ class Routes:
 
     def _route(self, request: HttpRequest, response: HttpResponse) -> None:
         path = request.path.rstrip("/")
-        if request.method == "OPTIONS":
+        # A probe is answered whatever its method, since HAProxy's is OPTIONS by default.
+        if request.method == "OPTIONS" and path not in _PROBES:
             response.headers["allow"] = METHODS
             response.send(204)
         elif path == PATH:
@@ -131,7 +135,7 @@ class Routes:
         elif path == "/metrics":
             self._health.send_metrics(response, self._views.of(self._identify(request, response)))
         elif path in (METADATA_PATH, METADATA_PATH + PATH) and (
-            metadata := self._authenticator.metadata(request.headers["host"])
+            metadata := self._authenticator.metadata(_host(request))
         ):
             response.send(200, msgspec.json.encode(metadata))
         else:
@@ -139,8 +143,11 @@ class Routes:
 
     def _check_origin(self, request: HttpRequest, response: HttpResponse) -> None:
         origin = request.headers.get("origin")
-        if reason_to_refuse := self._origins.reason_to_refuse(request.headers.get("host"), origin):
-            raise HttpError(403, reason_to_refuse)
+        if reason := self._origins.reason_to_refuse(_host(request), origin):
+            # A balancer names us as it likes. All that a probe tells is whether we are up.
+            is_probe = request.path.rstrip("/") in _PROBES
+            if origin is not None or not is_probe:
+                raise HttpError(403, reason)
         if origin is not None and self._origins.is_listed(origin):
             asked = request.headers.get("access-control-request-headers", "*")
             response.headers |= {
@@ -156,9 +163,13 @@ class Routes:
             principal = self._authenticator.identify(request.headers)
         except AuthenticationFailed as failure:
             if failure.status == 401:
-                challenge = self._authenticator.challenge(request.headers["host"], failure.error)
+                challenge = self._authenticator.challenge(_host(request), failure.error)
                 response.headers["www-authenticate"] = challenge
             raise HttpError(failure.status, str(failure)) from None
         if not response.peer.charge_to(self._quotas.shares_of(principal)):
             response.keep_alive = False
         return principal
+
+
+def _host(request: HttpRequest) -> str:
+    return request.headers.get("host", _DEFAULT_HOST)
