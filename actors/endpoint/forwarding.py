@@ -22,7 +22,7 @@ from transports.jsonrpc import Fields, Notification, RpcError, without
 from transports.protocol import PROGRESS
 from transports.quota import Share
 
-from . import eras
+from . import eras, trace_context
 from .client import Client
 from .input_requests import InputRequests
 from .notification_relay import NotificationRelay
@@ -84,10 +84,11 @@ class ForwardedRequest:
         if request.status.has_ended:  # Its task was already awake, and so missed the cancellation.
             raise errors.cancelled()
         self.params = params
+        meta = request.meta and without(request.meta, *eras.ENVELOPE_KEYS)
         call = Call(
             method=request.method,
             params=params,
-            meta=request.meta and without(request.meta, *eras.ENVELOPE_KEYS),
+            meta=meta and trace_context.without_invalid(meta),
             client_context=request.client_context,
             recipient=make_recipient(scheduler, self._from_server),
             owner=self._owner,

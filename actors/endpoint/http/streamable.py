@@ -12,10 +12,10 @@ from transports.decoder import Batch, Unreadable, decode
 from transports.http.mirrors import unwrap
 from transports.http.parser import HttpRequest
 from transports.http.response import HttpPeer, HttpResponse
-from transports.jsonrpc import Fields, Request, RpcError, members, pack, read
-from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS, TRACE_KEYS
+from transports.jsonrpc import Fields, Request, RpcError, members, read
+from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS
 
-from .. import eras
+from .. import eras, trace_context
 from ..batches import BatchResponder, check_batch, responses_due
 from ..client import Client
 from ..clients import Clients
@@ -110,9 +110,8 @@ class StreamableHttp:
     def _take_request(
         self, message: Request, request: HttpRequest, response: HttpResponse, principal: Principal
     ) -> None:
-        meta, headers = members(message.params, "_meta"), request.headers
-        if "traceparent" in headers and "traceparent" not in meta:
-            meta = meta | pack({key: headers.get(key) for key in TRACE_KEYS})
+        headers = request.headers
+        meta = trace_context.with_headers(members(message.params, "_meta"), headers)
         try:
             if self._is_modern(message, meta, headers):
                 _check_mirrors(message, meta, headers)
