@@ -29,7 +29,7 @@ class Unauthorized(LinkClosed):
 
 
 class Redial(LinkClosed):
-    """The server does not speak the transport that was tried. The next dial tries another."""
+    """The server did not take what was tried on this link. The next one tries something else."""
 
 
 class Delivery(enum.Enum):
@@ -50,7 +50,12 @@ class Lost(Struct, frozen=True):
     reason: str
     delivery: Delivery = Delivery.MAY_HAVE_RUN
     retry_after: float | None = None  # Seconds.
-    answered: bool = False  # Whether the server responded, though not in JSON-RPC.
+    status: int | None = None  # The HTTP status, if the server responded but not in JSON-RPC.
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server objected to the request, and was not merely busy or out of reach."""
+        return self.delivery is not Delivery.BUSY and 400 <= (self.status or 0) <= 500
 
 
 Incoming: TypeAlias = Decoded | Lost

@@ -1,7 +1,7 @@
 """An attempt: the task that opens one link, shakes hands, reads from it and closes it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Final, TypeAlias
 
@@ -16,6 +16,7 @@ from transports.protocol import Era
 from .handshake import HTTP_PROBE_TIMEOUT, PROBE_TIMEOUT, Handshake, HandshakeRefused, ServerInfo
 from .lifecycle import Cause
 from .messages import Owner
+from .offers import Offers
 from .services import LinkServices
 from .spec import ServerSpec
 
@@ -44,7 +45,7 @@ class Attempt:
     owner: Owner | None
     pinned_era: Era | None
     likely_era: Era | None
-    capabilities: Mapping[str, object]
+    offers: Offers
     gone: trio.Event = attrs.field(factory=trio.Event, init=False)
     _report: Callable[[AttemptReport], None] = attrs.field(init=False)
     _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
@@ -127,7 +128,7 @@ class Attempt:
         probe_timeout = PROBE_TIMEOUT
         if self.spec.both_eras:
             probe_timeout = min(HTTP_PROBE_TIMEOUT, self.spec.connect_timeout / 2)
-        handshake = Handshake(link, self.capabilities)
+        handshake = Handshake(link, self.offers)
         server_info = await handshake.run(
             pinned=self.pinned_era, likely=self.likely_era, probe_timeout=probe_timeout
         )
@@ -160,6 +161,8 @@ class Attempt:
         match error:
             case LinkClosed() | HandshakeRefused():
                 reason = str(error)
+            case trio.TooSlowError() if self.offers.first_refusal:
+                reason = f"it refused to initialize: {self.offers.first_refusal}"
             case trio.TooSlowError():
                 reason = (
                     f"it did not connect within {self.spec.connect_timeout:g} s; "

@@ -11,6 +11,7 @@ from transports import identity
 from transports.decoder import Batch
 from transports.jsonrpc import (
     INTERNAL_ERROR,
+    METHOD_NOT_FOUND,
     Failure,
     Fields,
     Notification,
@@ -21,11 +22,10 @@ from transports.jsonrpc import (
     pack,
     read,
 )
-from transports.link import Incoming, Link, Lost
+from transports.link import Incoming, Link, LinkClosed, Lost, Redial
 from transports.protocol import (
     CLIENT_CAPABILITIES,
     CLIENT_INFO,
-    LATEST_LEGACY_VERSION,
     LEGACY_VERSIONS,
     MODERN_VERSION,
     PROTOCOL_VERSION,
@@ -34,10 +34,14 @@ from transports.protocol import (
     Era,
 )
 
+from .offers import Offers
+
 # Silence this long suggests a legacy server. A slow modern one can still answer afterwards.
 PROBE_TIMEOUT: Final = 2.0
 # Over HTTP a legacy server refuses at once, so silence there is more likely a cold start.
 HTTP_PROBE_TIMEOUT: Final = 8.0
+# A server that is silent this long on a second `initialize` gets it on a new link.
+NEXT_OFFER_TIMEOUT: Final = 5.0
 # The handshake's requests stay below this id, so a late answer matches no call.
 FIRST_CALL_ID: Final = 10
 _MAX_EARLY_REQUESTS: Final = 16
@@ -83,11 +87,12 @@ def request_number(id: object) -> int | None:
 
 
 class Handshake:
-    def __init__(self, link: Link, capabilities: Mapping[str, object]) -> None:
+    def __init__(self, link: Link, offers: Offers) -> None:
         self._link = link
-        self._capabilities = capabilities
+        self._offers = offers
         self._methods: dict[int, str] = {}
         self._answers: dict[int, Fields | RpcError] = {}
+        self._lost: set[int | None] = set()  # The requests that failed without a refusal.
         self._discovered: ServerInfo | None = None
         # What the server asked before the handshake was over.
         self.early_requests: list[Request] = []
@@ -107,33 +112,52 @@ class Handshake:
                 raise HandshakeRefused(
                     f'it does not speak {MODERN_VERSION}; remove `protocol = "modern"`', final=True
                 )
-        opened = await self._initialize(LATEST_LEGACY_VERSION)
+        opened = await self._initialize()
         if not pinned and (server_info := await self._reconsider(opened)):
             return server_info
         if isinstance(opened, RpcError):
             raise HandshakeRefused(
-                f"it refused to initialize: {opened}", final=opened.code != INTERNAL_ERROR
+                f"it refused to initialize: {self._offers.first_refusal or opened}",
+                final=opened.code != INTERNAL_ERROR,
             )
         self._link.send(Notification("notifications/initialized", {}))
         version = read(opened, "protocolVersion", str) or LEGACY_VERSIONS[0]
         return _server_info(Era.LEGACY, version, opened, read(opened, "serverInfo", dict))
 
-    async def _initialize(self, version: str) -> Fields | RpcError:
-        params = {
-            "protocolVersion": version,
-            "capabilities": self._capabilities,
-            "clientInfo": identity.INFO,
-        }
-        opening = self._send("initialize", pack(params))
-        while opening not in self._answers and not self._discovered:
-            self._take(await self._link.receive())
-        await self._wait_for(opening, within=PROBE_TIMEOUT)
-        answer = self._answers.get(opening, RpcError(INTERNAL_ERROR, "no answer"))
-        # Some old servers refuse a newer revision, where they should offer their own.
-        older = [each for each in LEGACY_VERSIONS[:-1] if each in _supported(answer)]
-        if older and version == LATEST_LEGACY_VERSION:
-            return await self._initialize(older[-1])
-        return answer
+    async def _initialize(self) -> Fields | RpcError:
+        """Make ever plainer offers, until one is accepted or it is clear that none will be."""
+        offers, patience = self._offers, math.inf
+        while True:
+            with trio.move_on_after(patience) as waiting:
+                opening = await self._make_offer()
+            if waiting.cancelled_caught:
+                raise Redial("it stopped answering once it had refused to initialize")
+            await self._wait_for(opening, within=PROBE_TIMEOUT)
+            answer = self._answers.get(opening, RpcError(INTERNAL_ERROR, "no answer"))
+            if not isinstance(answer, RpcError) or self._discovered or opening in self._lost:
+                return answer
+            offers.first_refusal = offers.first_refusal or answer
+            if answer.code == METHOD_NOT_FOUND or not offers.step_down(_supported(answer)):
+                return answer
+            patience = NEXT_OFFER_TIMEOUT
+
+    async def _make_offer(self) -> int:
+        """Send `initialize`, and wait until it or the probe is answered. Return its id."""
+        version, capabilities = self._offers.current
+        params = {"protocolVersion": version, "capabilities": capabilities}
+        is_first = "initialize" not in self._methods.values()
+        try:
+            opening = self._send("initialize", pack(params | {"clientInfo": identity.INFO}))
+            while opening not in self._answers and not self._discovered:
+                self._take(await self._link.receive())
+        except LinkClosed as closed:
+            # A server that had answered the probe was running, so the offer may have ended it.
+            was_running = self._answers or self._offers.has_stepped_down
+            may_retry = was_running and type(closed) is LinkClosed
+            if may_retry and (not is_first or self._offers.step_down()):
+                raise Redial(str(closed)) from None
+            raise
+        return opening
 
     async def _reconsider(self, opened: Fields | RpcError) -> ServerInfo | None:
         """Check after `initialize` whether the server is modern after all, and was merely slow."""
@@ -178,6 +202,8 @@ class Handshake:
             case Failure():
                 self._note(message.id, message.error)
             case Lost():
+                if not message.is_refusal:
+                    self._lost.add(request_number(message.id))
                 self._note(message.id, RpcError(INTERNAL_ERROR, message.reason))
             case Request(method="ping"):
                 self._link.send(Success(message.id, {}))

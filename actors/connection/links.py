@@ -101,6 +101,7 @@ class ServerLinks:
             owner_context = request.client_context if owner else None
             slot = LinkSlot(self._services, self, key, main.likely_era, owner_context)
             self._others[key] = slot
+            slot.likely_offer = main.likely_offer
             slot.apply(LinkEvent(Trigger.START))
             if owner:
                 links, connections = self._taken[slot] = self._shares_of(owner)

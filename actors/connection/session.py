@@ -176,7 +176,7 @@ class ServerSession:
                 self._server_requests.refuse(message.id, message.error)
             case Lost():
                 self._lost(message)
-                if not message.answered:
+                if message.status is None:
                     return
             case Batch():
                 for item in message.items:

@@ -16,8 +16,10 @@ from transports.protocol import Era
 from . import lifecycle
 from .attempt import Attempt, AttemptEnded, AttemptReport, HandshakeDone
 from .envelope import session_capabilities
+from .handshake import HandshakeRefused
 from .lifecycle import Cause, Effect, LinkEvent, LinkState, Trigger
 from .messages import Call, ClientContext, EnsureConnected, Owner, Subscribe
+from .offers import Offers
 from .services import LinkServices
 from .session import ServerSession
 from .subscribers import Subscribers
@@ -59,6 +61,7 @@ class LinkSlot:
         self._owner_context = owner_context
         self.key = key
         self.likely_era = likely_era
+        self.likely_offer = 0  # The index of the one that the server last accepted.
         self.session: ServerSession | None = None
         self.subscribers = Subscribers(services.scheduler)
         self.owner_left = False
@@ -130,6 +133,8 @@ class LinkSlot:
         if isinstance(ended.error, trio.TooSlowError):
             # Perhaps our first message made it hang. Open with the other one next time.
             self.likely_era = None if self.likely_era is Era.LEGACY else Era.LEGACY
+        elif isinstance(ended.error, HandshakeRefused):
+            self.likely_offer = 0  # It may have been upgraded.
         self._not_before = now if trigger is Trigger.CLOSED else now + MIN_PAUSE
         self.apply(LinkEvent(trigger, ended.cause))
         if self._waiting:
@@ -165,7 +170,7 @@ class LinkSlot:
             owner=self.key.owner,
             pinned_era=self.key.era or spec.era,
             likely_era=self.likely_era,
-            capabilities=session_capabilities(spec, self._owner_context),
+            offers=Offers(session_capabilities(spec, self._owner_context), self.likely_offer),
         )
         report = scheduler.via_mailbox(partial(self._attempt_reported, attempt))
         scheduler.spawn(attempt.run, report, self._last_attempt_gone)
@@ -175,6 +180,7 @@ class LinkSlot:
         if attempt is not self._attempt:
             return  # We have since hung up on that one.
         if isinstance(report, HandshakeDone):
+            self.likely_offer = attempt.offers.step
             self._connected(report)
         elif isinstance(report, AttemptEnded):
             self._observer.attempt_ended(self, report)

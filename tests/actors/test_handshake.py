@@ -139,3 +139,94 @@ async def test_strays_and_requests_during_the_handshake_do_no_harm(autojump_cloc
 
     async with open_rig(server := legacy(on_probe)) as rig:
         assert await era_and_delay(rig, server) == (Era.LEGACY, 0)
+
+
+def picky(accepts, otherwise=lambda asked: asked.refuse(-32603), **keys):
+    def initialize(asked):
+        is_accepted = accepts(asked.params["protocolVersion"], asked.params["capabilities"])
+        (server.initialize if is_accepted else otherwise)(asked)
+
+    server = FakeServer(speaks=Era.LEGACY, **keys)
+    server.handlers["initialize"] = initialize
+    return server
+
+
+def refuse_and_exit(asked):
+    asked.refuse(-32603)
+    asked.peer.close()
+
+
+def refuse_once(asked):
+    if [each.method for each in asked.peer.asked].count("initialize") == 1:
+        asked.refuse(-32603)
+
+
+def lose(status):
+    return lambda asked: asked.peer.link.deliver(Lost(asked.id, "No.", status=status))
+
+
+PLAIN = {"sampling": {}, "elicitation": {}}
+
+
+@pytest.mark.parametrize(
+    "otherwise",
+    [lambda asked: asked.refuse(-32603), lose(400), refuse_and_exit, lambda a: a.peer.close()],
+    ids=["error", "status", "error and exit", "exit"],
+)
+@pytest.mark.parametrize(
+    ("accepts", "version", "capabilities"),
+    [
+        (lambda _, declared: not declared.get("elicitation"), "2025-11-25", PLAIN),
+        (lambda _, declared: not declared, "2025-11-25", {}),
+        (lambda version, _: version < "2025-11", "2025-06-18", PLAIN),
+        (lambda version, _: version < "2025", "2024-11-05", {"sampling": {}}),
+    ],
+)
+async def test_a_refused_offer_leads_to_plainer_ones_and_the_accepted_is_remembered(
+    accepts, version, capabilities, otherwise, autojump_clock
+):
+    async with open_rig(server := picky(accepts, otherwise)) as rig:
+        await rig.call(server).result()
+        server.peer.close()
+        await settle()
+        await rig.call(server).result()
+    (offer,) = [each.params for each in server.peer.asked if each.method == "initialize"]
+    assert (offer["protocolVersion"], offer["capabilities"]) == (version, capabilities)
+
+
+async def test_a_server_that_a_refusal_wedges_gets_the_next_offer_on_a_new_link(autojump_clock):
+    def accepts(version, declared):
+        return len(server.peers) == 2
+
+    async with open_rig(server := picky(accepts, refuse_once)) as rig:
+        assert await era_and_delay(rig, server) == (Era.LEGACY, 5)
+
+
+async def test_the_first_refusal_is_the_reason_even_if_time_runs_out(autojump_clock):
+    async with open_rig(server := picky(lambda *_: False, refuse_once, connect_timeout=8)) as rig:
+        assert "refused to initialize: No." in str(await rig.call(server).error())
+
+
+@pytest.mark.parametrize("fault", [lose(None), lose(502), lambda asked: asked.refuse()])
+async def test_what_says_nothing_of_the_offer_leads_to_no_other(fault, autojump_clock):
+    async with open_rig(server := picky(lambda *_: False, fault)) as rig:
+        await rig.call(server).error()
+        assert len(server.asked("initialize")) == 1
+
+
+async def test_a_server_that_always_exits_is_not_started_for_each_offer(autojump_clock):
+    server = picky(lambda *_: False, lambda asked: asked.peer.close())
+    server.handlers["server/discover"] = lambda asked: asked.peer.close()
+    async with open_rig(server) as rig:
+        await rig.call(server).error()
+        assert len(server.peers) == 2
+
+
+async def test_a_server_that_has_dropped_its_old_revision_gets_the_newest_again(autojump_clock):
+    wanted = ["2024-11-05"]
+    async with open_rig(server := picky(lambda version, _: version in wanted)) as rig:
+        await rig.listed()
+        wanted[0] = "2025-11-25"
+        server.peer.close()
+        await trio.sleep(10)
+        assert rig.state(server).server_info.version == "2025-11-25"

@@ -165,7 +165,7 @@ class HttpLink(Link):
             busy = response.status in BUSY_STATUSES
             delivery = Delivery.BUSY if busy else Delivery.MAY_HAVE_RUN
             retry_after = response.retry_after if busy else None
-            self._deliver(Lost(message.id, reason, delivery, retry_after, answered=True))
+            self._deliver(Lost(message.id, reason, delivery, retry_after, response.status))
 
     def _report_lost(
         self, message: Outgoing, reason: str, delivery: Delivery = Delivery.MAY_HAVE_RUN

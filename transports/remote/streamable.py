@@ -29,6 +29,7 @@ from ..jsonrpc import (
 from ..link import Dial, LinkClosed, Unauthorized, Unreachable
 from ..protocol import (
     CANCELLED,
+    LEGACY_VERSIONS,
     MODERN_VERSION,
     PROTOCOL_VERSION,
     TARGET_KEYS,
@@ -136,6 +137,8 @@ class StreamableLink(HttpLink):
 
     async def _post_request(self, post: _Post) -> None:
         request, events = post.request, EventParser()
+        if request.method == "initialize":
+            self._session.clear()  # Even an offer that was refused may have been given an id.
         if self._opening is not None and request.method in TARGET_KEYS:
             with trio.move_on_at(self._open_by):
                 await self._opening.wait()
@@ -170,11 +173,7 @@ class StreamableLink(HttpLink):
         if not post.modern:
             self._check_session(response, body)
         decoded = body if isinstance(body, Unreadable) else decode_tolerantly(body)
-        if (
-            post.request.method == "initialize"
-            and response.status in (400, 404, 405)
-            and not (isinstance(decoded, Failure) and _refers_to(decoded, post.request))
-        ):
+        if post.request.method == "initialize" and _lacks_endpoint(post.request, response, decoded):
             return self._close(NotStreamable(f"{response}; check its `url` and `type`"))
         if response.status in BUSY_STATUSES:
             said = f" ({str(decoded.error)[:500]})" if isinstance(decoded, Failure) else ""
@@ -302,8 +301,14 @@ def _trace_headers(meta: Fields) -> dict[str, str]:
     return {k: v for k, v in texts.items() if len(v) <= 4096 and _HEADER_VALUE.fullmatch(v)}
 
 
-def _refers_to(failure: Failure, request: Request) -> bool:
-    return failure.id == request.id or failure.error.code == UNSUPPORTED_VERSION
+def _lacks_endpoint(initialize: Request, response: RemoteResponse, answer: Decoded) -> bool:
+    if isinstance(answer, Failure) and (
+        answer.id == initialize.id or answer.error.code == UNSUPPORTED_VERSION
+    ):
+        return False
+    # Until the last offer, a 400 may only mean that the server wants a plainer one.
+    is_last = read(initialize.params, "protocolVersion", str) == LEGACY_VERSIONS[0]
+    return response.status in (404, 405) or (response.status == 400 and is_last)
 
 
 def _is_final(status: int | None) -> bool:
