@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.gateway import alive, said, until
+from transports.stdio import server_environment
 
 # Leaves its process group and its parent, as a daemon does.
 DAEMON = '(setsid sh -c \'trap "" TERM; echo $$ > daemon; exec sleep 90\' &); exec "$@"'
@@ -51,3 +52,8 @@ async def test_only_safe_variables_are_inherited(gateway):
     names = "SECRET", "NAMED", "https_proxy", "LC_TIME", "GIVEN"
     seen = [said(await client.call("mcp__p__env", name=name)) for name in names]
     assert seen == ["<unset>", "n", "p", "C", "g"]
+
+
+def test_the_desktop_and_docker_are_found_but_no_password_is_passed():
+    found = dict.fromkeys(["DISPLAY", "XAUTHORITY", "DOCKER_HOST", "JAVA_HOME"], "x")
+    assert server_environment(found | {"DOCKER_PASSWORD": "x"}, False, {}) == found
