@@ -5,6 +5,7 @@ The rules:
 - Every link begins idle, and ends closed.
 - A first connect gets one attempt. After a close there are five, each after a longer pause.
 - Then the server has failed, and gets one more attempt each minute, for ever.
+- One that has never connected may still be starting, so its pauses grow to that minute.
 - One that refused our credentials is left alone for 15 minutes, or until a login.
 - A call never waits out a pause. It brings the next attempt forward, and shares that one's fate.
 - A link that closes young, having answered no call, was one more failed attempt.
@@ -14,6 +15,7 @@ The rules:
 """
 
 import enum
+import math
 from collections.abc import Mapping
 from typing import ClassVar, Final, TypeAlias
 
@@ -25,6 +27,7 @@ from .handshake import ServerInfo
 
 RECONNECT_ATTEMPTS: Final = 5
 BACKOFF: Final = Backoff(first=1.0, longest=60.0)
+FIRST_RETRY: Final = 2.0
 AUTH_PAUSE: Final = 15 * 60.0
 
 
@@ -208,11 +211,17 @@ def ending(state: LinkState, *, proven: bool) -> Trigger:
     return Trigger.FAILED if last.attempt < last.max_attempts else Trigger.EXHAUSTED
 
 
-def pause(state: LinkState, chance: float) -> float:
-    """Seconds until the next attempt. `chance`, from 0 to 1, keeps servers from moving in step."""
+def pause(state: LinkState, chance: float, tried_for: float = math.inf) -> float:
+    """Seconds until the next attempt. `chance`, from 0 to 1, keeps servers from moving in step.
+
+    `tried_for` is the time since the first attempt, if none has succeeded yet.
+    """
     if isinstance(state, NeedsAuth):
         return AUTH_PAUSE + chance
-    full = BACKOFF.pause(state.attempt - 1) if isinstance(state, Pending) else BACKOFF.longest
+    if isinstance(state, Pending):
+        full = BACKOFF.pause(state.attempt - 1)
+    else:
+        full = min(FIRST_RETRY + tried_for / 2, BACKOFF.longest)
     return full * (1 + chance) / 2
 
 

@@ -72,7 +72,8 @@ class LinkSlot:
         self._resent: weakref.WeakSet[Call] = weakref.WeakSet()
         self._timer: Timer | None = None
         self._not_before = -math.inf
-        self._used_at = trio.current_time()
+        self._made_at = self._used_at = trio.current_time()
+        self._has_connected = False
 
     @property
     def state(self) -> LinkState:
@@ -135,6 +136,8 @@ class LinkSlot:
             self.likely_era = None if self.likely_era is Era.LEGACY else Era.LEGACY
         elif isinstance(ended.error, HandshakeRefused):
             self.likely_offer = 0  # It may have been upgraded.
+        elif type(ended.error) is LinkClosed and not self._has_connected:
+            self.likely_era = None  # What an earlier run found may no longer hold.
         self._not_before = now if trigger is Trigger.CLOSED else now + MIN_PAUSE
         self.apply(LinkEvent(trigger, ended.cause))
         if self._waiting:
@@ -145,7 +148,8 @@ class LinkSlot:
             case Effect.DIAL:
                 self._dial()
             case Effect.PAUSE:
-                delay = lifecycle.pause(self._state, random.random())
+                tried_for = math.inf if self._has_connected else trio.current_time() - self._made_at
+                delay = lifecycle.pause(self._state, random.random(), tried_for)
                 self._timer = self._services.scheduler.call_later(delay, self._pause_ended)
             case Effect.HURRY:
                 if self._timer:
@@ -188,7 +192,7 @@ class LinkSlot:
             self.session.receive(report)
 
     def _connected(self, done: HandshakeDone) -> None:
-        self.likely_era = done.server_info.era
+        self.likely_era, self._has_connected = done.server_info.era, True
         self.session = ServerSession(
             self._services,
             done.link,

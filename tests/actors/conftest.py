@@ -7,4 +7,6 @@ from actors.connection import lifecycle
 def full_pauses(monkeypatch):
     """Take the jitter out of the pauses between attempts."""
     pause = lifecycle.pause
-    monkeypatch.setattr(lifecycle, "pause", lambda state, chance: pause(state, 1.0))
+    monkeypatch.setattr(
+        lifecycle, "pause", lambda state, chance, tried_for: pause(state, 1, tried_for)
+    )

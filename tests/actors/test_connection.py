@@ -117,10 +117,21 @@ async def test_calls_bring_attempts_forward_but_only_to_four_a_second(autojump_c
     server = FakeServer()
     server.dial_error = Unreachable("no route")
     async with open_rig(server) as rig:
-        await trio.sleep(5)
+        await trio.sleep(0.5)
         for _ in range(3):
             assert (await rig.call(server).error()).code == errors.UNAVAILABLE
-    assert server.dialled_at == [0, 5, 5.25, 5.5]
+    assert server.dialled_at == [0, 0.5, 0.75, 1]
+
+
+async def test_a_server_that_is_down_at_launch_is_tried_soon_and_then_rarely(
+    full_pauses, autojump_clock
+):
+    server = FakeServer()
+    server.dial_error = Unreachable("no route")
+    async with open_rig(server):
+        await trio.sleep(400)
+    assert server.dialled_at[:4] == [0, 2, 5, 9.5]
+    assert server.dialled_at[-1] - server.dialled_at[-2] == pytest.approx(60)
 
 
 async def test_a_new_link_waits_until_the_old_one_is_gone(autojump_clock):

@@ -230,3 +230,12 @@ async def test_a_server_that_has_dropped_its_old_revision_gets_the_newest_again(
         server.peer.close()
         await trio.sleep(10)
         assert rig.state(server).server_info.version == "2025-11-25"
+
+
+async def test_an_era_from_an_earlier_run_is_dropped_if_the_server_exits(tmp_path, autojump_clock):
+    for _ in range(2):
+        server = picky(lambda version, _: version < "2025", lambda a: a.peer.close(), lazy=True)
+        async with open_rig(server, folder=tmp_path) as rig:
+            rig.call(server)
+            await trio.sleep(2.5)
+            assert isinstance(rig.state(server), Connected)
