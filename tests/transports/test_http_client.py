@@ -301,3 +301,39 @@ async def test_a_body_of_tiny_chunks_lets_other_tasks_run(server, nursery):
     async with server.client() as client, await client.request("GET", {}) as answer:
         nursery.start_soon(count_turns)
         assert len(await answer.read()) == 50_000 and len(turns) > 40
+
+
+def setting(*cookies, status=200, **headers):
+    lines = "".join(f"set-cookie: {each}\r\n" for each in cookies).encode("latin-1")
+    return response(status, **headers).replace(b"\r\n", b"\r\n" + lines, 1)
+
+
+def cookies_sent(server):
+    return [each.headers.get("cookie") for each in server.requests]
+
+
+async def test_cookies_are_kept_for_each_client_beside_the_configured_one(server):
+    later = "a=1; Expires=Fri, 01 Jan 2100 00:00:00 GMT; Path=/"
+    first = setting(later, "b=2; Path=/", "c=3; Path=/other", "d=4; Domain=other.invalid", "e=é")
+    server.responses = [first, setting("a=; Max-Age=0; Path=/"), response()]
+    async with server.client(headers={"Cookie": "own=0"}) as client, server.client() as other:
+        for each in client, client, client, other:
+            await post(each)
+    assert cookies_sent(server) == ["own=0", "own=0; a=1; b=2", "own=0; b=2", None]
+
+
+async def test_a_redirect_can_set_a_cookie(server):
+    server.responses = [setting("a=1", status=307, location="/mcp"), response()]
+    async with server.client() as client:
+        await post(client)
+    assert cookies_sent(server) == [None, "a=1"]
+
+
+@pytest.mark.parametrize("size", [1, 3000])
+async def test_new_cookies_do_not_pile_up(server, size):
+    server.responses = [setting(f"c{n}={'x' * size}") for n in range(60)]
+    async with server.client() as client:
+        for _ in range(61):
+            await post(client)
+    last = cookies_sent(server)[-1]
+    assert "c59=" in last and len(last) < 8000 and last.count("=") <= 50

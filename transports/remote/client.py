@@ -1,8 +1,8 @@
 """The HTTP client for one server, which holds all policy above the two kinds of connection.
 
-It checks headers, adds and renews credentials, follows redirects within the server's origin,
-limits the time and the size of a response, and reuses idle connections. No request waits for
-another: if no connection is idle, it opens one.
+It checks headers, adds and renews credentials, keeps cookies, follows redirects within the
+server's origin, limits the time and the size of a response, and reuses idle connections. No
+request waits for another: if no connection is idle, it opens one.
 """
 
 import math
@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import trio
 
@@ -29,6 +29,9 @@ from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 from .plain_connection import PlainConnection
 from .renewal import REJECTED, send_with_credentials
 from .target import Remote
+
+if TYPE_CHECKING:
+    from .cookies import Cookies
 
 EVENT_STREAM: Final = "text/event-stream"
 _MAX_REDIRECTS: Final = 5
@@ -149,6 +152,7 @@ class HttpClient:
             network.proxy_for(self.url.scheme, self.url.netloc) if remote.use_proxy else None
         )
         self._idle: deque[tuple[HttpConnection, float]] = deque()
+        self._cookies: Cookies | None = None
         self._max_idle = descriptor_limit() * _IDLE_FRACTION
         self._closing_expired = self._ever_accepted = self._closed = False
         self.time_limit = TimeLimit(remote.request_timeout, start_task)
@@ -237,7 +241,9 @@ class HttpClient:
         body: bytes | None,
     ) -> None:
         for _ in range(_MAX_REDIRECTS + 1):
-            await connection.send_request(method, url, headers, body)
+            await connection.send_request(method, url, self._with_cookies(headers, url), body)
+            if connection.set_cookies:
+                self._store_cookies(url, connection.set_cookies)
             if connection.status not in _REDIRECTS or "location" not in connection.headers:
                 return
             if not (moved := self.within_origin(connection.headers["location"], url)):
@@ -246,6 +252,18 @@ class HttpClient:
                 self.url = moved  # Later requests then need no redirect.
             url = moved
         raise Forbidden("it redirects in a loop")
+
+    def _with_cookies(self, headers: Mapping[str, str], url: Url) -> Mapping[str, str]:
+        if not (self._cookies and (stored := self._cookies.header_for(url))):
+            return headers
+        return {**headers, "cookie": "; ".join(filter(None, [headers.get("cookie"), stored]))}
+
+    def _store_cookies(self, url: Url, set_cookies: list[str]) -> None:
+        if not self._cookies:
+            from .cookies import Cookies
+
+            self._cookies = Cookies()
+        self._cookies.store(url, set_cookies)
 
     def _new_connection(self) -> HttpConnection:
         if self.url.scheme == "http" and not self._proxy:

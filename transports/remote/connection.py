@@ -82,6 +82,7 @@ class HttpConnection(Protocol):
 
     status: int
     headers: Mapping[str, str]  # With names in lower case.
+    set_cookies: list[str]  # Unlike other headers, these cannot be joined with commas.
     finished: bool  # Whether the response was read to its end.
 
     async def send_request(

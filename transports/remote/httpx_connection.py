@@ -42,6 +42,7 @@ class HttpxConnection(HttpConnection):
             request = httpx.Request(method, str(url), headers=headers, content=body)
             self._response = response = await self._transport.handle_async_request(request)
         self.status, self.headers = response.status_code, response.headers
+        self.set_cookies = response.headers.get_list("set-cookie")
         self._chunks = response.aiter_raw()  # httpx would decompress without a bound.
 
     async def receive(self) -> bytes:

@@ -103,10 +103,13 @@ class PlainConnection(HttpConnection):
         if self.finished:
             raise ValueError("a second response")
         self._fields: dict[str, str] = {}
+        self.set_cookies = []
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._has_head:
             key, text = name.decode("latin-1").lower(), value.decode("latin-1").strip()
+            if key == "set-cookie":
+                self.set_cookies.append(text)
             self._fields[key] = f"{self._fields[key]}, {text}" if key in self._fields else text
 
     def on_headers_complete(self) -> None:
