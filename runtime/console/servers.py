@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import Vertical, VerticalScroll
 from textual.widgets import DataTable, Static
 
+from actors.display import one_line
 from runtime.app.status import COLOURS, ServerStatus
 from runtime.errors import RequestError
 
@@ -16,6 +17,7 @@ from .text import paragraph, plain
 
 _REFRESH = 1.0
 _LOG_LINES = 200
+_NAME_WIDTH = 20  # It leaves room for the other columns in 80.
 _NOT_RESPONSIVE = "not responsive", "red"
 
 
@@ -56,7 +58,13 @@ class Servers(Vertical):
             if name := self._selected:
                 log = await self._control.request("logs", {"server": name})
                 lines = [*log["history"], *log["stderr"].splitlines()][-_LOG_LINES:]
-                self.query_one("#log", Static).update(plain("\n".join(lines)))
+                self._show_log("\n".join(lines))
+
+    def _show_log(self, text: str) -> None:
+        """Follows the end of the log, unless the user has scrolled up."""
+        if (view := self.query_one(VerticalScroll)).is_vertical_scroll_end:
+            view.scroll_end(animate=False)
+        self.query_one("#log", Static).update(plain(text))
 
     def _show(self, servers: list[ServerStatus]) -> None:
         self._servers, row = servers, self._table.cursor_row
@@ -64,7 +72,8 @@ class Servers(Vertical):
         for each in servers:
             facts = each.era or "-", each.tools, each.calls, each.latency, each.restarts
             state = (each.state, COLOURS[each.state]) if each.responsive else _NOT_RESPONSIVE
-            self._table.add_row(plain(each.name), plain(*state), *map(plain, facts))
+            name = plain(one_line(each.name, _NAME_WIDTH))
+            self._table.add_row(name, plain(*state), *map(plain, facts))
         self._table.move_cursor(row=row)
 
     @work(group="reconnect")
