@@ -44,9 +44,15 @@ class Console(App[str]):
     #controls { height: 1; }
     #controls > * { width: auto; margin-right: 2; }
     Dialog { align: center middle; }
-    .dialog { width: 72; max-width: 100%; height: 16; max-height: 100%; padding: 0 1;
+    .dialog { width: 100; max-width: 100%; height: 30; max-height: 100%; padding: 0 1;
               border: round $warning; background: $surface; }
-    .buttons { height: 3; align-horizontal: center; }
+    Heading { height: auto; max-height: 4; }
+    ElicitationDialog Heading { max-height: 30vh; }
+    Form { height: 1fr; border-top: solid $primary; }
+    Arguments { height: 1fr; overflow: hidden scroll; border-top: solid $primary;
+                border-bottom: solid $primary; border-subtitle-color: $warning; }
+    #mistake { max-height: 2; }
+    .buttons { dock: bottom; height: 3; align-horizontal: center; }
     .buttons Button { margin: 0 1; }
     """
 
@@ -81,6 +87,10 @@ class Console(App[str]):
             self._main.set_focus(None)
             self._main.query_one(TabbedContent).active = name
             self._main.query_one(f"#{name} {_TABS[name]}").focus()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Keeps the tabs' keys out of the footer of a screen that covers the tabs."""
+        return action != "show" or len(self.screen_stack) == 1
 
     async def _listen(self, peer: ControlClient, dialog: type[Dialog]) -> None:
         await peer.listen(partial(self._ask, dialog), self._notified)

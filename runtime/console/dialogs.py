@@ -1,16 +1,15 @@
 """The dialogs in which the person at the console answers approvals and elicitations."""
 
-import json
-
 from textual import on
 from textual.app import ComposeResult
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, Static
 
+from .arguments import Arguments
 from .forms import Form
 from .peer import Json
-from .text import paragraph, plain
+from .text import Heading, paragraph, plain, visible
 
 
 class Dialog(ModalScreen[Json]):
@@ -27,13 +26,16 @@ class Dialog(ModalScreen[Json]):
 
 class ApprovalDialog(Dialog):
     AUTO_FOCUS = "#deny"  # It may open while the user is typing, and Enter must not approve.
+    BINDINGS = tuple(
+        (way.replace("_", ""), f"scroll_arguments('{way}')")
+        for way in ("up", "down", "page_up", "page_down", "home", "end")
+    )  # type: ignore[assignment]
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
-            yield paragraph(f"{self.params['client']} wants to call", "dim")
-            yield paragraph(self.params["tool"], "bold")
-            with VerticalScroll():
-                yield paragraph(json.dumps(self.params["arguments"], indent=2, ensure_ascii=False))
+            yield Heading(paragraph(f"{visible(self.params['client'])} wants to call", "dim"))
+            yield Heading(paragraph(visible(self.params["tool"]), "bold"))
+            yield Arguments(self.params["arguments"])
             with Horizontal(classes="buttons"):
                 yield Button("Deny", "error", id="deny")
                 yield Button("Allow once", "success", id="once")
@@ -42,20 +44,23 @@ class ApprovalDialog(Dialog):
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.dismiss({"answer": event.button.id})
 
+    def action_scroll_arguments(self, way: str) -> None:
+        getattr(self.query_one(Arguments), f"scroll_{way}")(animate=False)
+
     def action_refuse(self) -> None:
         self.dismiss({"answer": "deny"})
 
 
 class ElicitationDialog(Dialog):
-    AUTO_FOCUS = "Input, Select, #decline"
+    AUTO_FOCUS = "#decline"  # If the form has no field.
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
-            with VerticalScroll(can_focus=False):
-                yield paragraph(self.params.get("message", ""))
-                if self.params.get("mode") == "url":
-                    yield paragraph(f"Open this, then accept:\n{self.params.get('url')}", "bold")
-                yield Form(self.params.get("requestedSchema"), prefilled=True)
+            yield Heading(paragraph(self.params.get("message", "")))
+            if self.params.get("mode") == "url":
+                url = visible(str(self.params.get("url")))
+                yield Heading(paragraph(f"Open this, then accept:\n{url}", "bold"))
+            yield Form(self.params.get("requestedSchema"), prefilled=True)
             yield paragraph(id="mistake")
             with Horizontal(classes="buttons"):
                 yield Button("Decline", "error", id="decline")

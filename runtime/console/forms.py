@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from textual.app import ComposeResult
-from textual.containers import VerticalGroup
+from textual.containers import VerticalGroup, VerticalScroll
+from textual.events import DescendantFocus
 from textual.widgets import Input, Select
 
 from actors.display import one_line, printable
@@ -15,7 +16,9 @@ from .text import paragraph, plain
 _ALL = ""  # Names the single field that is shown for a schema without properties.
 
 
-class Form(VerticalGroup):
+class Form(VerticalScroll, can_focus=False):
+    BINDINGS = (("up", "app.focus_previous"), ("down", "app.focus_next"))  # type: ignore[assignment]
+
     def __init__(self, schema: object, *, prefilled: bool) -> None:
         """Builds the form. `prefilled` fills in the schema's defaults.
 
@@ -39,7 +42,6 @@ class Form(VerticalGroup):
             )
             label = f"{name or field['title']}{' *' * (name in self._required)}"
             about = one_line(str(field.get("description") or ""), 200)
-            yield paragraph(f"{label}  {about}", "bold")
             default = field.get("default") if self._prefilled else None
             if choices := _choices(field):
                 values = [value for _, value in choices]
@@ -60,7 +62,16 @@ class Form(VerticalGroup):
                 self._widgets[name] = Input(
                     printable(str(text)), placeholder=printable(hint), compact=True
                 )
-            yield self._widgets[name]
+            yield VerticalGroup(paragraph(f"{label}  {about}", "bold"), self._widgets[name])
+
+    def on_mount(self) -> None:
+        # Textual's own first focus comes before the layout, and scrolls the first label away.
+        self.screen.set_focus(next(iter(self._widgets.values()), None), scroll_visible=False)
+
+    def on_descendant_focus(self, event: DescendantFocus) -> None:
+        """Shows the field with its label."""
+        if event.widget in self._widgets.values():
+            self.scroll_to_widget(event.widget.query_ancestor(VerticalGroup), animate=False)
 
     def values(self) -> Json:
         """Returns what was entered. Raises ValueError with a message that says what to correct."""

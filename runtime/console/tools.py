@@ -15,7 +15,7 @@ from runtime.errors import RequestError
 
 from .forms import Form
 from .peer import ControlClient, Json
-from .text import paragraph, plain
+from .text import Heading, paragraph, plain
 
 _MAX_SHOWN = 300
 
@@ -71,7 +71,7 @@ class Tools(Vertical):
 
 
 class CallScreen(Screen[None]):
-    AUTO_FOCUS = "Input, Select, Button"
+    AUTO_FOCUS = "Button"  # If the form has no field.
     BINDINGS = (("escape", "back", "Cancel or close"),)  # type: ignore[assignment]
 
     def __init__(self, mcp: ControlClient, tool: Json) -> None:
@@ -81,10 +81,9 @@ class CallScreen(Screen[None]):
         self._calling = False
 
     def compose(self) -> ComposeResult:
-        with VerticalScroll(can_focus=False):
-            yield paragraph(self._tool["name"], "bold reverse")
-            yield paragraph(self._tool.get("description", ""), "dim")
-            yield Form(self._tool["inputSchema"], prefilled=False)
+        yield paragraph(self._tool["name"], "bold reverse")
+        yield Heading(paragraph(self._tool.get("description", ""), "dim"))
+        yield Form(self._tool["inputSchema"], prefilled=False)
         with Horizontal(id="controls"):
             yield Button("Call", "primary", compact=True)
             yield ProgressBar(total=1, show_eta=False)

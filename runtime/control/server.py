@@ -111,7 +111,9 @@ class _ControlSession:
             approvals.post(RemoveApprover(approver))
 
     async def _ask(self, approval: ApprovalRequest) -> ApprovalAnswer | None:
-        arguments = msgspec.Raw(approval.arguments)
+        # As text, so that the console shows the very JSON that the server will get.
+        fields = msgspec.json.decode(approval.arguments, type=Fields)
+        arguments = {name: str(value, "utf-8") for name, value in fields.items()}
         params = pack({"client": approval.client, "tool": approval.tool, "arguments": arguments})
         try:
             return read(await self._peer.request("approve", params), "answer", ApprovalAnswer)

@@ -9,6 +9,7 @@ import trio
 from textual.widgets import DataTable, OptionList, Static
 
 from runtime.console import Console
+from runtime.console.arguments import Arguments
 from runtime.console.dialogs import ApprovalDialog, ElicitationDialog
 from runtime.control.instances import Instance
 from tests.support.gateway import PATIENCE, said
@@ -45,7 +46,8 @@ class Driver:
 @pytest.fixture
 async def drive(gateway, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    await gateway.start({"p": gateway.puppet()}, permissions={"ask": ["mcp__p__mirror"]})
+    permissions = {"ask": ["mcp__p__mirror"], "approvers": ["console"]}
+    await gateway.start({"p": gateway.puppet()}, permissions=permissions)
     (record,) = (gateway.folder / "state").rglob("instances/*.json")
     instance = storage.load(record, Instance)
 
@@ -117,6 +119,26 @@ async def test_another_clients_call_is_approved_or_answered_elsewhere(drive, gat
     assert "mcp__p__mirror for local:test" in (await gateway.command("grants", gateway.config))[1]
     await gateway.command("grants", gateway.config, "--revoke", "*")
     assert "nobody can be asked" in said(await client.call("mcp__p__mirror"))
+
+
+async def test_a_headless_client_cannot_decline_before_the_console(drive, gateway, nursery):
+    headless = await gateway.client(
+        capabilities={"elicitation": {}}, answer=lambda _: {"action": "decline"}
+    )
+    answers, token = [], trio.lowlevel.current_trio_token()
+
+    async def call():
+        answers.append(said(await headless.call("mcp__p__mirror", content="one\ntwo")))
+
+    async def script(user):
+        token.run_sync_soon(nursery.start_soon, call)
+        await user.sees("local:test wants to call")
+        arguments = user.app.screen.query_one(Arguments)
+        await user.until(lambda: "2│ two" in arguments.render_line(2).text)
+        await user.press("right", "enter")
+        await user.until(lambda: answers == ["mirrored"])
+
+    await drive(script)
 
 
 @pytest.mark.parametrize("tool", ["mirror", "sleep"])
