@@ -26,6 +26,7 @@ from transports.link import Incoming, Link, LinkClosed, Lost, Redial
 from transports.protocol import (
     CLIENT_CAPABILITIES,
     CLIENT_INFO,
+    INITIALIZED,
     LEGACY_VERSIONS,
     MODERN_VERSION,
     PROTOCOL_VERSION,
@@ -120,7 +121,7 @@ class Handshake:
                 f"it refused to initialize: {self._offers.first_refusal or opened}",
                 final=opened.code != INTERNAL_ERROR,
             )
-        self._link.send(Notification("notifications/initialized", {}))
+        self._link.send(Notification(INITIALIZED, {}))
         version = read(opened, "protocolVersion", str) or LEGACY_VERSIONS[0]
         return _server_info(Era.LEGACY, version, opened, read(opened, "serverInfo", dict))
 

@@ -185,3 +185,40 @@ async def test_three_errors_in_a_row_close_the_link(gateway, nursery):
         await client.call("mcp__s__t")
     await until(lambda: server.count("initialize") == 2)
     assert server.count("tools/call") == 3
+
+
+@pytest.mark.parametrize("body", [b"Unsupported", b'{"jsonrpc":"2.0","id":null,"error":{}}'])
+async def test_a_revision_that_is_refused_with_400_leads_to_an_older(gateway, nursery, body):
+    def initialize(message, request, response):
+        if message["params"]["protocolVersion"] > "2025-03-26":
+            response.headers["mcp-session-id"] = "never opened"
+            return response.send(400, body)
+        assert "mcp-session-id" not in request.headers
+        server.behave(message, request, response)
+
+    await (server := Scripted(initialize=initialize)).start(nursery)
+    client = await gateway.serve({"s": {"url": server.url}})
+    assert said(await client.call("mcp__s__t")) == "ran"
+
+
+async def test_an_event_stream_that_has_gone_dead_is_replaced(gateway, nursery):
+    def open_stream(message, request, response):
+        live.append(response)
+        response.start("text/event-stream")
+        response.write(b"event: endpoint\ndata: /post\n\n")
+
+    def answer(message, request, response):
+        response.send(202)
+        result = RAN | {"capabilities": {"tools": {}}, "tools": [{"name": "t"}]}
+        for stream in live:
+            stream.write(b"data: %b\n\n" % reply(message, result))
+
+    live, methods = [], ["initialize", "tools/list", "tools/call", "ping"]
+    await (server := Scripted(GET=open_stream, **dict.fromkeys(methods, answer))).start(nursery)
+    entry = {"type": "sse", "url": server.url, "request_timeout": 1, "call_timeout": 1}
+    client = await gateway.serve({"s": entry})
+    assert said(await client.call("mcp__s__t")) == "ran"
+    live.clear()
+    assert (await client.call("mcp__s__t"))["error"]["code"] == -31003
+    await until(lambda: live)
+    assert said(await client.call("mcp__s__t")) == "ran"

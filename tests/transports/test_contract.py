@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from actors.connection.handshake import Handshake
+from actors.connection.offers import Offers
 from tests.support.remotes import SDK_SERVER, start_sdk, start_websocket
 from transports.jsonrpc import Failure, Notification, Request, Success, pack, read
 from transports.link import LinkClosed
@@ -56,7 +57,7 @@ async def test_contract(gateway, nursery, kind, era):
             open_launcher() as launcher,
             (await dial(kind, gateway, nursery, launcher))() as link,
         ):
-            assert (await Handshake(link, {}).run(pinned=era, likely=None)).era is era
+            assert (await Handshake(link, Offers({}, 0)).run(pinned=era, likely=None)).era is era
 
             # A call that never ends holds up no other, and each gets its own answer.
             call(10, "hang")

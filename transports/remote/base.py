@@ -3,19 +3,32 @@
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Final, Self, TypeGuard
 
 import trio
 
-from ..decoder import Batch
+from ..decoder import Batch, Unreadable
 from ..faults import link_failure, run_link_task
-from ..jsonrpc import Id, Message, Notification, Request, Response, read_id
+from ..jsonrpc import (
+    METHOD_NOT_FOUND,
+    Failure,
+    Id,
+    Message,
+    Notification,
+    Request,
+    Response,
+    Success,
+    read_id,
+)
 from ..link import Delivery, Incoming, Link, LinkClosed, Lost, Unauthorized, Unreachable
-from ..protocol import CANCELLED, CLIENT_METHODS
+from ..protocol import CANCELLED, CLIENT_METHODS, INITIALIZED
 from ..quota import Share
-from .client import Forbidden, HttpClient, RemoteResponse
+from . import reasons
+from .client import BareForbidden, BareUnauthorized, Forbidden, HttpClient, RemoteResponse
 from .connection import ConnectionFailed, NoDescriptors
 from .inbox import Inbox
+from .session_check import Refused, SessionCheck, code_of
 from .target import Remote
 
 MAX_ERRORS_IN_A_ROW: Final = 3
@@ -27,7 +40,7 @@ _ONE_WAY_POSTS: Final = 16
 _DRAIN_TIMEOUT: Final = 2.0
 _CLOSE_TIMEOUT: Final = 1.0
 # POSTs can overtake each other. Messages sent after one of these wait for it, for a limited time.
-_BARRIERS: Final = frozenset({"notifications/initialized", "logging/setLevel"})
+_BARRIERS: Final = frozenset({INITIALIZED, "logging/setLevel"})
 _BARRIER_WAIT: Final = 2.0
 # These follow each time-out, so they neither add to the count of errors nor reset it.
 _AFTER_SILENCE: Final = CANCELLED, "ping", "server/discover"
@@ -37,6 +50,9 @@ Outgoing = Message | list[Response]
 
 class SessionExpired(LinkClosed):
     """The server no longer knows our session."""
+
+    def __init__(self) -> None:
+        super().__init__("its session has ended")
 
 
 class HttpLink(Link):
@@ -55,6 +71,7 @@ class HttpLink(Link):
         self._last_error: tuple[float, ConnectionFailed | None] = -math.inf, None
         self._reached = False
         self._barrier: trio.Event | None = None
+        self._session_check: SessionCheck | None = None  # Once a legacy session has opened.
 
     @classmethod
     @asynccontextmanager
@@ -92,10 +109,12 @@ class HttpLink(Link):
         if self._end:
             raise LinkClosed(str(self._end))
         self._in_flight += 1
-        if _is_call(message):
+        if is_call(message):
             self._calls.add(str(message.id))
         elif isinstance(message, Notification) and message.method == CANCELLED:
             self._forget_call(read_id(message.params, "requestId"))
+        elif isinstance(message, Notification) and message.method == INITIALIZED:
+            self._session_check = SessionCheck(self._post)
         passed = trio.Event() if getattr(message, "method", None) in _BARRIERS else None
         self._nursery.start_soon(self._send_in_order, message, self._barrier, passed)
         if passed is not None:
@@ -117,7 +136,7 @@ class HttpLink(Link):
                 with trio.move_on_after(_BARRIER_WAIT):
                     await barrier.wait()
             if isinstance(message, Request):
-                await self._post(message)
+                await self._post_checking_rejection(message)
             else:
                 async with self._one_way_posts:
                     await self._post(message)
@@ -129,7 +148,10 @@ class HttpLink(Link):
         except (Forbidden, Unreachable) as error:
             if isinstance(error, Unreachable) and not self._reached:
                 self._close(error)
-            self._report_lost(message, str(error), Delivery.DID_NOT_RUN)
+            if isinstance(error, BareForbidden) and error.error and is_call(message):
+                self._deliver(Failure(message.id, error.error))
+            else:
+                self._report_lost(message, str(error), Delivery.DID_NOT_RUN)
         except (SessionExpired, Unauthorized) as error:
             if self._reached:
                 self._report_lost(message, str(error), Delivery.TURNED_AWAY)
@@ -144,20 +166,56 @@ class HttpLink(Link):
             if self._end and not self._in_flight:
                 self._close(self._end)
 
+    async def _post_checking_rejection(self, request: Request) -> None:
+        try:
+            await self._post(request)
+        except (BareForbidden, BareUnauthorized):
+            if self._session_check and await self._session_check.is_refused_too(request.method):
+                raise SessionExpired from None
+            raise
+
+    async def _raise_if_session_lost(
+        self, message: Outgoing, status: int, body: bytes | Unreadable
+    ) -> None:
+        """Raises SessionExpired if a status of 4xx is for the session, so that nothing has run."""
+        if not (self._session_check and 400 <= status < 500) or status in BUSY_STATUSES:
+            return
+        if (error := reasons.rpc_error_in(body)) and error.code == METHOD_NOT_FOUND:
+            return
+        if SessionCheck.has_sent(message):
+            raise Refused
+        method = getattr(message, "method", None)
+        if await self._session_check.is_refused_too(method, is_404=status == 404):
+            raise SessionExpired
+
+    async def _close_if_session_fails(self, code: int, earlier_calls: set[str]) -> None:
+        assert self._session_check
+        # A call that is still running shows that the session lives.
+        if await self._session_check.fails_too(code) and earlier_calls.isdisjoint(self._calls):
+            self._close_when_drained(SessionExpired())
+
     def _deliver(self, incoming: Incoming) -> None:
+        if isinstance(incoming, Batch):
+            for each in incoming.items:
+                self._deliver(each)
+            return
+        check = self._session_check
+        if check and isinstance(incoming, Success | Failure | Lost) and check.take(incoming):
+            return
         self._inbox.deliver(incoming)
-        for each in incoming.items if isinstance(incoming, Batch) else (incoming,):
-            if isinstance(each, Lost):
-                self._forget_call(each.id)
-            elif not isinstance(each, Request | Notification) and str(each.id) in self._calls:
-                self._forget_call(each.id)
-                self._errors = 0
+        if isinstance(incoming, Request | Notification) or str(incoming.id) not in self._calls:
+            return
+        self._forget_call(incoming.id)
+        if not isinstance(incoming, Lost):
+            self._errors = 0
+        if check and (code := code_of(incoming)) is not None and check.claim_turn():
+            self._start_task(partial(self._close_if_session_fails, code, set(self._calls)))
 
     def _forget_call(self, id: Id | None) -> None:
         self._calls.discard(str(id))  # As text, since a sloppy server echoes 7 as "7".
 
     def _is_patient(self, message: Outgoing) -> bool:
-        return self._remote.patient_calls and _is_call(message)
+        return self._remote.patient_calls and is_call(message)
 
     def _report_status(self, message: Outgoing, response: RemoteResponse, reason: str) -> None:
         """Reports a request whose HTTP response is no JSON-RPC response, or says "busy"."""
@@ -175,7 +233,7 @@ class HttpLink(Link):
 
     def _note_response(self, to: Outgoing | None = None) -> None:
         self._reached = True
-        if getattr(to, "method", None) not in _AFTER_SILENCE:
+        if getattr(to, "method", None) not in _AFTER_SILENCE and not SessionCheck.has_sent(to):
             self._errors = 0
 
     def _note_error(self, error: ConnectionFailed, began: float) -> None:
@@ -208,7 +266,7 @@ class HttpLink(Link):
         self._inbox.close(self._end)
 
 
-def _is_call(message: Outgoing) -> TypeGuard[Request]:
+def is_call(message: Outgoing) -> TypeGuard[Request]:
     return isinstance(message, Request) and message.method in CLIENT_METHODS
 
 

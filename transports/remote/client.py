@@ -18,17 +18,18 @@ import trio
 
 from ..deadlines import TimeLimit
 from ..decoder import Unreadable
+from ..jsonrpc import RpcError
 from ..lines import MessageBuffer
-from ..link import Unreachable
+from ..link import Unauthorized, Unreachable
 from ..partial_message import PartialMessage
 from ..quota import Share
 from ..sockets import descriptor_limit
-from . import network
+from . import network, reasons
 from .compression import Decompressor, is_compressed
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 from .plain_connection import PlainConnection
 from .renewal import REJECTED, send_with_credentials
-from .target import Remote
+from .target import Rejection, Remote
 
 if TYPE_CHECKING:
     from .cookies import Cookies
@@ -41,11 +42,25 @@ _HEADER_LINES = re.compile(r"(?:[!-9;-~]+: [\t -~]*\n)*")
 _SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
 # Idle connections to one server may take this part of the descriptors.
 _IDLE_FRACTION: Final = 1 / 32
+# The status of a rejection says enough, so its body is not awaited for long.
+_REASON_WAIT: Final = 2.0
 _PHRASES: Final = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Forbidden(Exception):
     """One request was refused or may not be sent. The link stays open for others."""
+
+
+class BareForbidden(Forbidden):
+    """A 403 with no challenge, and with the JSON-RPC error that came with it, if one did."""
+
+    def __init__(self, reason: str, error: RpcError | None) -> None:
+        super().__init__(reason)
+        self.error = error
+
+
+class BareUnauthorized(Unauthorized):
+    """A 401 with no challenge, which some servers give for a session that they do not know."""
 
 
 class RemoteResponse:
@@ -205,7 +220,7 @@ class HttpClient:
                     f"it did not start answering within {self._remote.request_timeout:g} s; "
                     "if it is only slow, set a longer `call_timeout` or `request_timeout`"
                 )
-            if connection.status in REJECTED:
+            if connection.status in REJECTED or _redirects_to_sign_in(connection):
                 return connection.status, connection.headers.get("www-authenticate", "")
             return None
 
@@ -214,9 +229,9 @@ class HttpClient:
             if rejection is None:
                 self._ever_accepted = True
                 return RemoteResponse(self, connection, began, patient=patient)
-            if rejection.status == 401 or (rejection.challenge and not self._ever_accepted):
-                raise self._remote.unauthorized(rejection)
-            raise Forbidden(self._remote.refusal(rejection))
+            raise await self._error_for(
+                rejection, RemoteResponse(self, connection, began, patient=False)
+            )
         except BaseException:
             await connection.aclose()
             raise
@@ -232,6 +247,17 @@ class HttpClient:
         while self._idle:
             await self._idle.pop()[0].aclose()
 
+    async def _error_for(self, rejection: Rejection, response: RemoteResponse) -> Exception:
+        body: bytes | Unreadable = b""
+        with trio.move_on_after(_REASON_WAIT), suppress(ConnectionFailed):
+            body = await response.read()
+        reason = self._remote.refusal(rejection, reasons.quoted(body))
+        if rejection.status != 403:
+            return (Unauthorized if rejection.challenge else BareUnauthorized)(reason)
+        if not rejection.challenge:
+            return BareForbidden(reason, reasons.rpc_error_in(body))
+        return (Forbidden if self._ever_accepted else Unauthorized)(reason)
+
     async def _send_following_redirects(
         self,
         connection: HttpConnection,
@@ -245,6 +271,8 @@ class HttpClient:
             if connection.set_cookies:
                 self._store_cookies(url, connection.set_cookies)
             if connection.status not in _REDIRECTS or "location" not in connection.headers:
+                return
+            if _redirects_to_sign_in(connection):
                 return
             if not (moved := self.within_origin(connection.headers["location"], url)):
                 raise Forbidden("it redirects to another origin; if you trust that, use its url")
@@ -279,6 +307,11 @@ class HttpClient:
             else:
                 await self._idle.popleft()[0].aclose()
         self._closing_expired = False
+
+
+def _redirects_to_sign_in(connection: HttpConnection) -> bool:
+    """An access proxy may send browsers to its sign-in page, and tell other clients how to."""
+    return 300 <= connection.status < 400 and "www-authenticate" in connection.headers
 
 
 def _check_headers(headers: Mapping[str, str]) -> None:

@@ -10,10 +10,12 @@ from ..decoder import decode_tolerantly
 from ..dial_settings import DialSettings
 from ..jsonrpc import Failure, Request, encode
 from ..link import Dial, Link, LinkClosed, Redial, Unreachable
+from . import reasons
 from .base import BUSY_STATUSES, HttpLink, Outgoing, SessionExpired
 from .client import EVENT_STREAM, Forbidden
 from .connection import ConnectionFailed, Url
 from .events import EventParser, ServerSentEvent
+from .session_check import SessionCheck
 from .streamable import NotStreamable, StreamableLink
 from .target import Remote
 
@@ -72,14 +74,15 @@ class SseLink(HttpLink):
         ) as response:
             self._note_response(message)
             body = await response.read()
-        if response.status in (404, 410):
-            raise SessionExpired("its session has ended")
+        if response.status in (404, 410) and not SessionCheck.has_sent(message):
+            raise SessionExpired
+        await self._raise_if_session_lost(message, response.status, body)
         if response.status >= 300 and isinstance(message, Request):
             failure = decode_tolerantly(body) if isinstance(body, bytes) else None
             if isinstance(failure, Failure) and response.status not in BUSY_STATUSES:
                 self._deliver(Failure(message.id, failure.error))
             else:
-                self._report_status(message, response, str(response))
+                self._report_status(message, response, f"{response}{reasons.quoted(body)}")
 
 
 class EitherHttp:

@@ -1,12 +1,11 @@
 """Streamable HTTP, in both eras. Each request says by its `_meta` which one it belongs to."""
 
+import math
 import random
-import re
 from contextlib import suppress
 from functools import partial
 from typing import Final
 
-import attrs
 import trio
 from msgspec.structs import replace
 
@@ -16,30 +15,27 @@ from ..dial_settings import DialSettings
 from ..http.mirrors import wrap
 from ..jsonrpc import (
     Failure,
-    Fields,
-    Id,
     Notification,
     Request,
     Success,
     encode,
-    members,
     read,
     read_id,
 )
 from ..link import Dial, LinkClosed, Unauthorized, Unreachable
 from ..protocol import (
     CANCELLED,
+    INITIALIZED,
     LEGACY_VERSIONS,
-    MODERN_VERSION,
-    PROTOCOL_VERSION,
     TARGET_KEYS,
-    TRACE_KEYS,
     UNSUPPORTED_VERSION,
 )
-from .base import BUSY_STATUSES, HttpLink, Outgoing, SessionExpired
+from . import reasons
+from .base import BUSY_STATUSES, HttpLink, Outgoing, SessionExpired, is_call
 from .client import EVENT_STREAM, Forbidden, RemoteResponse
 from .connection import ConnectionFailed
 from .events import EventParser, ServerSentEvent
+from .post import HEADER_VALUE, Post, modern_headers
 from .target import Remote
 
 _POST_HEADERS: Final = {
@@ -58,12 +54,6 @@ _TAIL_WAIT: Final = 1.0
 _STREAM_WAIT: Final = 2.0
 # A cancelled request keeps its connection until the server has been told, but only for this long.
 _CANCEL_WAIT: Final = 2.0
-_HEADER_VALUE = re.compile(r"[!-~](?:[ -~]*[!-~])?")
-# The specification says 404 for an unknown session. Many servers say 400, in words like these.
-_SESSION_GONE = re.compile(
-    rb"(?i)(no valid|invalid|unknown|expired)[ \w]{0,12} session"
-    rb"|session[ \w]{0,12} (not found|expired)"
-)
 
 
 def make_dial(settings: DialSettings) -> Dial:
@@ -74,23 +64,14 @@ class NotStreamable(Unreachable):
     """There is no Streamable HTTP endpoint at this URL."""
 
 
-@attrs.define(eq=False)
-class _Post:
-    """A request whose POST is in flight."""
-
-    request: Request
-    modern: bool
-    trace: dict[str, str]
-    scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
-    answered: bool = False
-
-
 class StreamableLink(HttpLink):
     def __init__(self, remote: Remote, nursery: trio.Nursery) -> None:
         super().__init__(remote, nursery)
         self._session: dict[str, str] = {}  # The headers of a legacy session.
         self._opening: trio.Event | None = None  # Set once its GET stream has opened.
-        self._posts: dict[Id | None, _Post] = {}
+        self._is_listening = False  # Whether the server may have such a stream.
+        self._is_stream_open = False
+        self._posts: dict[str, Post] = {}  # By id as text, since a server may echo 7 as "7".
 
     def send(self, message: Outgoing, /) -> None:
         if post := self._cancelled_by(message):
@@ -99,23 +80,22 @@ class StreamableLink(HttpLink):
             post.scope.deadline = min(post.scope.deadline, trio.current_time() + _CANCEL_WAIT)
         super().send(message)
         if isinstance(message, Request):
-            meta = members(message.params, "_meta")
-            trace = _trace_headers(meta) if "traceparent" in meta else {}
-            self._posts[message.id] = _Post(message, PROTOCOL_VERSION in meta, trace)
+            self._posts[str(message.id)] = Post.of(message)
 
-    def _cancelled_by(self, message: Outgoing) -> _Post | None:
+    def _cancelled_by(self, message: Outgoing) -> Post | None:
         if isinstance(message, Notification) and message.method == CANCELLED:
-            return self._posts.get(read_id(message.params, "requestId"))
+            return self._posts.get(str(read_id(message.params, "requestId")))
         return None
 
     async def _post(self, message: Outgoing) -> None:
         if isinstance(message, Request):
-            post = self._posts[message.id]
+            if not (post := self._posts.get(id := str(message.id))):  # The session's check.
+                post = self._posts[id] = Post.of(message)
             try:
                 with post.scope:
                     await self._post_request(post)
             finally:
-                del self._posts[message.id]
+                del self._posts[id]
                 self._forget_call(message.id)
         elif self._session:  # Without a session, only requests mean anything.
             await self._post_one_way(message)
@@ -130,12 +110,13 @@ class StreamableLink(HttpLink):
         finally:
             if post := self._cancelled_by(message):
                 post.scope.cancel()
-        self._check_session(response, body)
-        if isinstance(message, Notification) and message.method == "notifications/initialized":
+        await self._raise_if_session_lost(message, response.status, body)
+        if isinstance(message, Notification) and message.method == INITIALIZED:
             self._opening, self._open_by = trio.Event(), trio.current_time() + _STREAM_WAIT
+            self._is_listening = True
             self._start_task(self._listen)
 
-    async def _post_request(self, post: _Post) -> None:
+    async def _post_request(self, post: Post) -> None:
         request, events = post.request, EventParser()
         if request.method == "initialize":
             self._session.clear()  # Even an offer that was refused may have been given an id.
@@ -144,10 +125,9 @@ class StreamableLink(HttpLink):
                 await self._opening.wait()
             self._opening = None
         headers = (
-            _POST_HEADERS
-            | post.trace
-            | (_modern_headers(request) if post.modern else self._session)
+            _POST_HEADERS | post.trace | (modern_headers(request) if post.modern else self._session)
         )
+        body, stream_was_open = None, self._is_stream_open
         try:
             async with await self._http.request(
                 "POST", headers, encode(request), patient=self._is_patient(request)
@@ -157,46 +137,65 @@ class StreamableLink(HttpLink):
                     id := response.headers.get("mcp-session-id")
                 ):
                     self._session["mcp-session-id"] = id
-                if not response.is_stream:
+                if response.is_stream:
+                    await self._handle_events(response, events, post)
+                else:
                     body = await response.read()
-                    return self._handle_body(post, response, body)
-                await self._handle_events(response, events, post)
         except ConnectionFailed:
             if not (post.answered or (events.last_id and not post.modern)):
                 raise
+        if body is not None:
+            if response.status >= 400:
+                await self._raise_if_session_lost(request, response.status, body)
+            elif self._is_listening and not post.answered and _is_acceptance(response, body):
+                await self._await_response_on_get_stream(post, stream_was_open=stream_was_open)
+            return None if post.answered else self._handle_body(post, response, body)
         if not post.answered and not post.modern:
             await self._resume(post, events)
         if not post.answered:
             self._report_lost(request, "its stream ended before the response")
 
-    def _handle_body(self, post: _Post, response: RemoteResponse, body: bytes | Unreadable) -> None:
-        if not post.modern:
-            self._check_session(response, body)
+    def _handle_body(self, post: Post, response: RemoteResponse, body: bytes | Unreadable) -> None:
         decoded = body if isinstance(body, Unreadable) else decode_tolerantly(body)
         if post.request.method == "initialize" and _lacks_endpoint(post.request, response, decoded):
             return self._close(NotStreamable(f"{response}; check its `url` and `type`"))
         if response.status in BUSY_STATUSES:
-            said = f" ({str(decoded.error)[:500]})" if isinstance(decoded, Failure) else ""
-            return self._report_status(post.request, response, f"{response}{said}")
+            return self._report_status(post.request, response, f"{response}{reasons.quoted(body)}")
         if isinstance(decoded, Failure) or (response.status < 300 and isinstance(decoded, Success)):
             decoded = replace(decoded, id=post.request.id)  # It answers this POST, whatever its id.
         elif response.status >= 300 or (isinstance(decoded, Unreadable) and decoded is not body):
-            return self._report_status(
-                post.request, response, f"{response}, with no JSON-RPC response"
-            )
+            reason = f"{response}{reasons.quoted(body)}, with no JSON-RPC response"
+            return self._report_status(post.request, response, reason)
         self._handle_message(decoded, post)
         if not post.answered:
             self._report_status(post.request, response, f"{response}, with no JSON-RPC response")
 
-    def _check_session(self, response: RemoteResponse, body: bytes | Unreadable) -> None:
-        if "mcp-session-id" in self._session and (
-            response.status == 404
-            or (response.status == 400 and isinstance(body, bytes) and _SESSION_GONE.search(body))
-        ):
-            raise SessionExpired("its session has ended")
+    async def _raise_if_session_lost(
+        self, message: Outgoing, status: int, body: bytes | Unreadable
+    ) -> None:
+        # The specification's own sign needs no check, unless it comes with an answer to the call.
+        is_sign = status == 404 and "mcp-session-id" in self._session
+        if is_sign and is_call(message):
+            answer = body if isinstance(body, Unreadable) else decode_tolerantly(body)
+            if not (isinstance(answer, Failure) and answer.id == message.id):
+                raise SessionExpired
+        await super()._raise_if_session_lost(message, status, body)
+
+    async def _await_response_on_get_stream(self, post: Post, *, stream_was_open: bool) -> None:
+        """Some servers accept a request with 202, and send its response on the GET stream."""
+        with trio.CancelScope() as post.waiting:
+            # A response that found no stream may have been dropped. A list can be asked for again.
+            if not (stream_was_open or is_call(post.request)):
+                post.waiting.relative_deadline = _STREAM_WAIT
+            await trio.sleep_forever()
+
+    def _limit_waits_on_get_stream(self, seconds: float) -> None:
+        for post in self._posts.values():
+            if post.waiting:
+                post.waiting.deadline = min(post.waiting.deadline, trio.current_time() + seconds)
 
     async def _handle_events(
-        self, response: RemoteResponse, events: EventParser, post: _Post | None
+        self, response: RemoteResponse, events: EventParser, post: Post | None
     ) -> None:
         def handle(event: ServerSentEvent) -> None:
             if decoded := event.message():
@@ -208,11 +207,13 @@ class StreamableLink(HttpLink):
         events.restart()
         await self._inbox.read_events(response, events, handle)
 
-    def _handle_message(self, decoded: Decoded, post: _Post | None) -> None:
+    def _handle_message(self, decoded: Decoded, post: Post | None) -> None:
         if isinstance(decoded, Batch):
             for item in decoded.items:
                 self._handle_message(item, post)
         elif post is None:
+            if isinstance(decoded, Success | Failure) and str(decoded.id) in self._posts:
+                self._posts[str(decoded.id)].note_answer()
             self._deliver(decoded)
         elif isinstance(decoded, Request | Notification):
             self._deliver(replace(decoded, parent=post.request.id))
@@ -227,7 +228,7 @@ class StreamableLink(HttpLink):
         else:
             self._deliver(decoded)
 
-    async def _resume(self, post: _Post, events: EventParser) -> None:
+    async def _resume(self, post: Post, events: EventParser) -> None:
         failures = 0
         while events.last_id and not post.answered and failures < _MAX_FAILED_RESUMES:
             await trio.sleep(_pause(events, failures))
@@ -241,22 +242,26 @@ class StreamableLink(HttpLink):
         events, failures, ever_opened = EventParser(), 0, False
         while not self._end:
             status, worked = await self._read_get_stream(events, None)
+            self._is_stream_open = False
             ever_opened = ever_opened or status == 200
             if status == 404 and ever_opened and "mcp-session-id" in self._session:
-                return self._close_when_drained(SessionExpired("its session has ended"))
+                return self._close_when_drained(SessionExpired())
             if _is_final(status):
-                if not events.last_id:
-                    return  # The server offers no such stream, which is allowed.
+                if not events.last_id:  # The server offers no such stream, which is allowed.
+                    self._is_listening = False
+                    return self._limit_waits_on_get_stream(0)
                 events = EventParser()  # Perhaps only the resuming was refused.
+            # A response may have been lost with the stream, or may yet come on the next.
+            self._limit_waits_on_get_stream(self._remote.request_timeout if status else math.inf)
             failures = 0 if worked else failures + 1
             await trio.sleep(_pause(events, failures) * random.uniform(1, 1.2))
 
     async def _read_get_stream(
-        self, events: EventParser, post: _Post | None
+        self, events: EventParser, post: Post | None
     ) -> tuple[int | None, bool]:
         """Reads one GET stream to its end. Returns its status, and whether it made progress."""
         headers = {"accept": EVENT_STREAM, **self._session}
-        if _HEADER_VALUE.fullmatch(last_id := events.last_id.decode("latin-1")):
+        if HEADER_VALUE.fullmatch(last_id := events.last_id.decode("latin-1")):
             headers["last-event-id"] = last_id
         status, began, before = None, trio.current_time(), events.last_id
         try:
@@ -269,6 +274,7 @@ class StreamableLink(HttpLink):
                     405 if response.status < 400 and not response.is_stream else response.status
                 )
                 if response.is_stream:
+                    self._is_stream_open = self._is_stream_open or post is None
                     await self._handle_events(response, events, post)
         except ConnectionFailed as error:
             # Some servers send no head until they have an event, and that is no fault.
@@ -289,18 +295,6 @@ class StreamableLink(HttpLink):
                     pass
 
 
-def _modern_headers(request: Request) -> dict[str, str]:
-    headers = {"mcp-protocol-version": MODERN_VERSION, "mcp-method": request.method}
-    if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
-        headers["mcp-name"] = wrap(name)
-    return {**(request.headers or {}), **headers}
-
-
-def _trace_headers(meta: Fields) -> dict[str, str]:
-    texts = {key: read(meta, key, str) or "" for key in TRACE_KEYS}
-    return {k: v for k, v in texts.items() if len(v) <= 4096 and _HEADER_VALUE.fullmatch(v)}
-
-
 def _lacks_endpoint(initialize: Request, response: RemoteResponse, answer: Decoded) -> bool:
     if isinstance(answer, Failure) and (
         answer.id == initialize.id or answer.error.code == UNSUPPORTED_VERSION
@@ -309,6 +303,12 @@ def _lacks_endpoint(initialize: Request, response: RemoteResponse, answer: Decod
     # Until the last offer, a 400 may only mean that the server wants a plainer one.
     is_last = read(initialize.params, "protocolVersion", str) == LEGACY_VERSIONS[0]
     return response.status in (404, 405) or (response.status == 400 and is_last)
+
+
+def _is_acceptance(response: RemoteResponse, body: bytes | Unreadable) -> bool:
+    is_empty = isinstance(body, bytes) and not body.strip()
+    has_json = isinstance(body, bytes) and b'"jsonrpc"' in body
+    return (response.status == 202 and not has_json) or (response.status < 300 and is_empty)
 
 
 def _is_final(status: int | None) -> bool:

@@ -13,7 +13,7 @@ from ..link import Unauthorized
 
 @attrs.frozen
 class Rejection:
-    """A 401 or 403 response, with the credentials that the request carried."""
+    """A 401, a 403 or a redirect with a challenge, and the credentials that were sent."""
 
     status: int
     challenge: str  # The WWW-Authenticate header.
@@ -72,8 +72,8 @@ class Remote:
             headers["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
         return headers | {name.lower(): value for name, value in self.headers.items()}
 
-    def refusal(self, rejection: Rejection) -> str:
-        return f"it answered HTTP {rejection.status}; {self.credentials.remedy(rejection)}"
+    def refusal(self, rejection: Rejection, quoted: str = "") -> str:
+        return f"it answered HTTP {rejection.status}{quoted}; {self.credentials.remedy(rejection)}"
 
     def unauthorized(self, rejection: Rejection) -> Unauthorized:
         return Unauthorized(self.refusal(rejection))

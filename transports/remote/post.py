@@ -1,0 +1,49 @@
+"""A request on Streamable HTTP, and the headers that repeat parts of its JSON."""
+
+import re
+from typing import Final, Self
+
+import attrs
+import trio
+
+from ..http.mirrors import wrap
+from ..jsonrpc import Fields, Request, members, read
+from ..protocol import MODERN_VERSION, PROTOCOL_VERSION, TARGET_KEYS, TRACE_KEYS
+
+HEADER_VALUE: Final = re.compile(r"[!-~](?:[ -~]*[!-~])?")
+
+
+@attrs.define(eq=False)
+class Post:
+    """A request whose POST is in flight."""
+
+    request: Request
+    modern: bool
+    trace: dict[str, str]
+    scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
+    waiting: trio.CancelScope | None = None  # For a response on the GET stream.
+    answered: bool = False
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        meta = members(request.params, "_meta")
+        return cls(request, PROTOCOL_VERSION in meta, _trace_headers(meta))
+
+    def note_answer(self) -> None:
+        self.answered = True
+        if self.waiting:
+            self.waiting.cancel()
+
+
+def modern_headers(request: Request) -> dict[str, str]:
+    headers = {"mcp-protocol-version": MODERN_VERSION, "mcp-method": request.method}
+    if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
+        headers["mcp-name"] = wrap(name)
+    return {**(request.headers or {}), **headers}
+
+
+def _trace_headers(meta: Fields) -> dict[str, str]:
+    if meta.keys().isdisjoint(TRACE_KEYS):
+        return {}
+    texts = {key: read(meta, key, str) or "" for key in TRACE_KEYS}
+    return {k: v for k, v in texts.items() if len(v) <= 4096 and HEADER_VALUE.fullmatch(v)}

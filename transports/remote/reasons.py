@@ -1,0 +1,24 @@
+"""A server's own words for refusing a request, from the body of its HTTP response."""
+
+from typing import Final
+
+from ..decoder import Unreadable, decode_tolerantly
+from ..jsonrpc import Failure, RpcError
+
+_MAX_LENGTH: Final = 1000
+
+
+def rpc_error_in(body: bytes | Unreadable) -> RpcError | None:
+    decoded = decode_tolerantly(body) if isinstance(body, bytes) and b'"jsonrpc"' in body else None
+    return decoded.error if isinstance(decoded, Failure) else None
+
+
+def quoted(body: bytes | Unreadable) -> str:
+    """Returns the words in brackets after a space, or nothing for a web page or an empty body."""
+    if isinstance(body, Unreadable):
+        return ""
+    error = rpc_error_in(body)
+    text = str(error) if error else body[: 8 * _MAX_LENGTH].decode(errors="replace").strip()
+    if len(text) > _MAX_LENGTH:  # At a space, because half of a secret would not be scrubbed.
+        text = text[:_MAX_LENGTH].rpartition(" ")[0]
+    return f" ({' '.join(text.split())})" if text and not text.startswith("<") else ""
