@@ -8,9 +8,8 @@ import trio
 from actors import errors
 from actors.kernel import Actor, Handle, Mailbox, Published, keep_running
 from actors.quotas import Quotas
-from transports.jsonrpc import Notification, RpcError
+from transports.jsonrpc import RpcError
 from transports.link import LinkClosed
-from transports.protocol import Era
 
 from .lifecycle import (
     Cause,
@@ -190,8 +189,8 @@ class ConnectionActor(Actor[ConnectionMessage]):
 
     def _roots_changed(self, owner: Owner) -> None:
         for slot in self._links.of_owner(owner):
-            if slot.session and slot.session.server_info.era is Era.LEGACY:
-                slot.session.notify(Notification("notifications/roots/list_changed", {}))
+            if slot.session:
+                slot.session.roots_changed()
 
     def _credentials_changed(self) -> None:
         for slot in self._links:

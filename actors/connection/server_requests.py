@@ -36,7 +36,8 @@ from transports.protocol import URL_ELICITATION_REQUIRED
 
 from .handshake import request_number
 from .in_flight import InFlightCall, InFlightCalls
-from .messages import InputRequest, InputRequestCancelled, Owner, Recipient
+from .messages import Call, InputRequest, InputRequestCancelled, Owner, Recipient
+from .roots_wait import RootsWait
 from .services import LinkServices
 from .spec import ServerSpec
 
@@ -68,13 +69,19 @@ class ServerRequests:
         owner: Owner | None,
         in_flight: InFlightCalls,
         send: Callable[[Response], None],
+        *,
+        roots_wait: RootsWait,
+        next_call: Callable[[], Call | None],
     ) -> None:
+        """`next_call` returns the first of the calls that wait to be sent."""
         self._spec = services.spec
         self._scheduler = services.scheduler
         self._memory = services.memory
         self._owner = owner
         self._in_flight = in_flight
         self._send = send
+        self._roots_wait = roots_wait
+        self._next_call = next_call
         # Pings and refusals past this rate get no response. Over HTTP each would take a POST.
         self._own_responses = TokenBucket(burst=1000, per_second=100)
         self._open: dict[Id | None, _OpenRequest] = {}
@@ -91,6 +98,9 @@ class ServerRequests:
                 self._send(respond(request.id, result))
         except RpcError as error:
             self.refuse(request.id, error)
+        if request.method == "roots/list":
+            is_open = request.id in self._open
+            (self._roots_wait.roots_asked_for if is_open else self._roots_wait.roots_given)()
 
     def refuse(self, id: Id, error: RpcError) -> None:
         if self._own_responses.take():
@@ -139,6 +149,8 @@ class ServerRequests:
             recipient = self._spec.roots_from
         elif during:
             recipient = during.call.recipient
+        elif request.method == "roots/list" and (call := self._next_call()):
+            recipient = call.recipient  # A modern client can be asked only within a request.
         else:
             recipient = self._owner.recipient if self._owner else None
         if recipient is None:
@@ -156,10 +168,12 @@ class ServerRequests:
         recipient(input_request)
 
     def _answered(self, id: Id, answer: outcome.Maybe[Fields]) -> None:
-        if self._take(id):
+        if opened := self._take(id):
             given = answer.value if isinstance(answer, outcome.Value) else answer.error
             given = given if isinstance(given, dict | RpcError) else errors.cancelled()
             self._send(respond(id, given))
+            if opened.input_request.method == "roots/list":
+                self._roots_wait.roots_given()
 
     def _call_of(self, parent: Id | None) -> InFlightCall | None:
         if parent is None:

@@ -49,6 +49,7 @@ from .messages import (
     Recipient,
     ServerListChanged,
 )
+from .roots_wait import RootsWait
 from .server_requests import ServerRequests
 from .services import LinkServices
 from .subscribers import Subscribers
@@ -70,8 +71,14 @@ class ServerSession:
         subscribers: Subscribers,
         resend: Callable[[Call], bool],
         replace_link: Callable[[float], None],
+        next_call: Callable[[], Call | None],
+        ready: Callable[[], None],
+        has_roots: bool,
     ) -> None:
-        """`resend` is offered each call that the server turned away, and says if it takes it."""
+        """`resend` is offered each call that the server turned away, and says if it takes it.
+
+        `ready` is called when the server has had time to apply its roots.
+        """
         self._services = services
         self._spec = services.spec
         self._link = link
@@ -88,7 +95,18 @@ class ServerSession:
         self.liveness = Liveness(
             services, server_info, self.in_flight, probe=probe, replace_link=replace_link
         )
-        self._server_requests = ServerRequests(services, owner, self.in_flight, self.notify)
+        self._has_roots = has_roots and server_info.era is Era.LEGACY
+        self.roots_wait = RootsWait(
+            services.scheduler, ping=partial(self.request, "ping", {}), ended=ready
+        )
+        self._server_requests = ServerRequests(
+            services,
+            owner,
+            self.in_flight,
+            self.notify,
+            roots_wait=self.roots_wait,
+            next_call=next_call,
+        )
         self.subscriptions = (
             ModernSubscriptions(self, subscribers, services, server_info)
             if server_info.era is Era.MODERN
@@ -102,6 +120,17 @@ class ServerSession:
     @property
     def is_listing(self) -> bool:
         return any(call.method.endswith("/list") for call in self.in_flight.by_call)
+
+    def start(self) -> None:
+        self.subscriptions.start()
+        if self._has_roots:
+            self.roots_wait.start()
+
+    def roots_changed(self) -> None:
+        if self.server_info.era is Era.LEGACY:
+            self.notify(Notification("notifications/roots/list_changed", {}))
+        if self._has_roots:
+            self.roots_wait.start()
 
     def send(self, call: Call) -> None:
         """Raises LinkClosed if the call could not be sent, and so has not run."""
@@ -155,6 +184,7 @@ class ServerSession:
 
     def close(self, reason: str) -> None:
         self.liveness.close()
+        self.roots_wait.close()
         self.subscriptions.close()
         self._server_requests.close()
         for sent in list(self.in_flight.by_id.values()):

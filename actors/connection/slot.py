@@ -104,9 +104,14 @@ class LinkSlot:
             self._observer.state_changed(self, before)
 
     def submit(self, request: NeedsLink) -> None:
-        if self.session and isinstance(request, Call) and not self._waiting:
+        session = self.session
+        if (
+            session
+            and isinstance(request, Call)
+            and not (self._waiting or session.roots_wait.is_on)
+        ):
             try:
-                return self.session.send(request)
+                return session.send(request)
             except LinkClosed:
                 pass
         self._waiting[request] = None
@@ -184,14 +189,14 @@ class LinkSlot:
         if attempt is not self._attempt:
             return  # We have since hung up on that one.
         if isinstance(report, HandshakeDone):
-            self.likely_offer = attempt.offers.step
-            self._connected(report)
+            self._connected(report, attempt.offers)
         elif isinstance(report, AttemptEnded):
             self._observer.attempt_ended(self, report)
         elif self.session:
             self.session.receive(report)
 
-    def _connected(self, done: HandshakeDone) -> None:
+    def _connected(self, done: HandshakeDone, offers: Offers) -> None:
+        self.likely_offer = offers.step
         self.likely_era, self._has_connected = done.server_info.era, True
         self.session = ServerSession(
             self._services,
@@ -201,8 +206,11 @@ class LinkSlot:
             subscribers=self.subscribers,
             resend=self._resend,
             replace_link=self._replace_silent_link,
+            next_call=lambda: next((c for c in self._waiting if isinstance(c, Call)), None),
+            ready=partial(self.apply, LinkEvent(Trigger.WANTED)),
+            has_roots="roots" in offers.current.capabilities,
         )
-        self.session.subscriptions.start()
+        self.session.start()
         generation = self.session.generation
         self.apply(LinkEvent(Trigger.CONNECTED, None, done.server_info, generation))
 
@@ -232,6 +240,8 @@ class LinkSlot:
 
     def _send_waiting(self) -> None:
         assert self.session
+        if self.session.roots_wait.is_on:
+            return
         for request in list(self._waiting):
             if isinstance(request, EnsureConnected):
                 request.reply.succeed(None)

@@ -63,6 +63,7 @@ async def test_question_and_answer(autojump_clock, client_era, server_era, metho
     async with open_rig(server) as rig:
         client = await join(rig, client_era)
         id = await hold(client)
+        await trio.sleep(1)  # A server with roots gets time to ask for them first.
         if server_era is Era.LEGACY:
             server.peer.send(Request("x", method, pack(params)))
         else:

@@ -1,7 +1,7 @@
 """The reference servers from npm, through the runtime, for the official Python client."""
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, types
 
 from tests.interop import stock
 from tests.support.gateway import MODERN, RUNTIME, until
@@ -59,3 +59,15 @@ async def test_reference_servers(gateway, mode, transport):
             progress_callback=note_progress,
         )
         await until(lambda: steps[:2] == [1, 2])
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_the_first_call_meets_the_clients_own_roots(gateway, mode):
+    async def list_roots(context):
+        return types.ListRootsResult(roots=[types.Root(uri=gateway.folder.as_uri())])
+
+    command = f"{stock.reference_servers()}/mcp-server-filesystem"
+    await gateway.start({"files": {"command": command, "isolation": "client"}})
+    async with Client(gateway.url, mode=mode, list_roots_callback=list_roots) as client:
+        result = await client.call_tool("mcp__files__list_directory", {"path": str(gateway.folder)})
+        assert not result.is_error, result
