@@ -1,6 +1,7 @@
 """A tracker keeps the record of one server up to date, by fetching its lists when they change."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final, Protocol
@@ -30,6 +31,8 @@ _AFTER_NO_CHANGE: Final = Backoff(first=0.05, longest=60.0)
 _AFTER_FAILURE: Final = Backoff(first=1.0, longest=60.0)
 # A server that is quiet for this long is asked at once again. No request waits out a longer delay.
 _CALM_AFTER: Final = 1.0
+# A server that has declared no tools may ignore a request for them.
+_UNDECLARED_WAIT: Final = 3.0
 
 
 class ListObserver(Protocol):
@@ -48,6 +51,7 @@ class _Fetcher:
     kind: Kind
     generation: int
     maker: EntryMaker
+    expected: bool  # Whether the server has declared this list, or has given it before.
     scope: trio.CancelScope | None = None  # Set while a fetch is under way.
     announced: bool = False  # Whether the server has said that the list changed.
     again: bool = False  # Whether it said so during the fetch.
@@ -109,10 +113,11 @@ class ServerTracker:
         for kind in Kind:
             self._stop_fetching(kind)
             self._set_flags(kind, fresh=False, awaited=False)
-            if isinstance(state, Connected) and state.server_info.offers(kind.capability):
-                self._fetchers[kind] = _Fetcher(
-                    kind, state.generation, EntryMaker(self.record.server, kind)
-                )
+            declared = isinstance(state, Connected) and state.server_info.offers(kind.capability)
+            # Some servers forget to declare their tools, and many clients list them all the same.
+            if isinstance(state, Connected) and (declared or kind is Kind.TOOLS):
+                maker = EntryMaker(self.record.server, kind)
+                self._fetchers[kind] = _Fetcher(kind, state.generation, maker, declared)
                 self._start(self._fetchers[kind])
             elif isinstance(state, Connected | Disabled):
                 self._set_entries(kind, ())
@@ -148,7 +153,8 @@ class ServerTracker:
         with scope:
             await trio.sleep(fetcher.delay)
             try:
-                items = await fetch(self.connection, fetcher.generation, kind)
+                with trio.fail_after(math.inf if fetcher.expected else _UNDECLARED_WAIT):
+                    items = await fetch(self.connection, fetcher.generation, kind)
                 entries = await fetcher.maker.entries_of(items)
                 withheld: tuple[Entry, ...] = ()
                 if kind is Kind.TOOLS and spec.pins:
@@ -156,7 +162,9 @@ class ServerTracker:
                 report(_Fetched(entries, withheld=withheld))
             except Stopped:
                 report(_Fetched(None))
-            except RpcError as error:
+            except (RpcError, trio.TooSlowError) as error:
+                if not (fetcher.expected and isinstance(error, RpcError)):
+                    return report(_Fetched(()))
                 text = spec.scrub(f"{kind.method} failed: {error}")
                 report(_Fetched(None if _may_pass(error, kind) else (), text))
             except Exception:  # Whatever one server lists, the others stay listed.
@@ -172,6 +180,7 @@ class ServerTracker:
             fetcher.maker = EntryMaker(server, kind)
             entries = entries and renamed(server, kind, entries)
         fetcher.scope, fetcher.finished_at = None, trio.current_time()
+        fetcher.expected = fetcher.expected or bool(entries)
         self._set_flags(kind, fresh=entries is not None, awaited=False)
         if kind is Kind.TOOLS:  # The other lists are optional, so a refusal is not reported.
             self._note_problems(fetched)

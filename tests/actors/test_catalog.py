@@ -24,17 +24,22 @@ def paging(page):
     return server
 
 
-async def test_only_what_is_offered_is_asked_for_and_a_refused_extra_is_empty(
-    caplog, autojump_clock
+@pytest.mark.parametrize("on_tools", [ignore, lambda asked: asked.refuse(-32603), None])
+async def test_tools_and_what_is_offered_are_asked_for_and_a_refused_extra_is_empty(
+    on_tools, caplog, autojump_clock
 ):
-    server = FakeServer()
+    server = FakeServer(tools=[tool("undeclared")])
     server.capabilities = {"resources": {}}
     server.handlers["resources/list"] = lambda asked: asked.answer(resources=[{"uri": "x:1"}])
+    server.handlers |= {"tools/list": on_tools} if on_tools else {}
     async with open_rig(server) as rig:
+        await rig.listed()
+        assert trio.current_time() <= 3
         await trio.sleep(300)
-        assert [rig.originals(server, kind) for kind in Kind] == [[], [], ["x:1"], []]
-    methods = sorted(asked.method for asked in server.peer.asked)
-    assert methods == ["resources/list", "resources/templates/list", "server/discover"]
+        tools = [] if on_tools else ["undeclared"]
+        assert [rig.originals(server, kind) for kind in Kind] == [tools, [], ["x:1"], []]
+    lists = sorted(asked.method.removesuffix("/list") for asked in server.peer.asked)
+    assert lists == ["resources", "resources/templates", "server/discover", "tools"]
     assert "failed" not in caplog.text
 
 
