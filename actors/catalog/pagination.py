@@ -1,13 +1,14 @@
 """Pagination: reading one list of one server to its end."""
 
 import logging
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec import Raw
 
 from actors import errors
 from actors.connection import Cancel, Connection, OwnCall
-from transports.jsonrpc import Fields, RpcError, pack, read
+from transports import identity
+from transports.jsonrpc import Fields, RpcError, members, pack, read
 
 from .kinds import Kind
 
@@ -17,9 +18,15 @@ MAX_PAGES: Final = 10_000
 MAX_BYTES: Final = 64 << 20
 # A server may hand out new cursors for ever. This many pages with nothing new end the list.
 _MAX_FRUITLESS_PAGES: Final = 20
+_MAX_VIA: Final = 1000
 
 
-async def fetch(connection: Connection, generation: int, kind: Kind) -> list[Raw]:
+class Pages(NamedTuple):
+    items: list[Raw]
+    via: frozenset[str]  # The runtimes that the list has passed through.
+
+
+async def fetch(connection: Connection, generation: int, kind: Kind) -> Pages:
     """Fetch every page. Raises RpcError, but a later page that is refused only ends the list."""
     items: dict[bytes, None] = {}
     cursors: dict[bytes, None] = {}
@@ -39,7 +46,8 @@ async def fetch(connection: Connection, generation: int, kind: Kind) -> list[Raw
             items[item] = None
         fruitless = fruitless + 1 if len(items) == known else 0
         if (cursor := read(page, "nextCursor", object)) is None:
-            return list(map(Raw, items))
+            via = read(members(page, "_meta"), identity.VIA, list[str]) or []
+            return Pages(list(map(Raw, items)), frozenset(via[:_MAX_VIA]))
         params = pack({"cursor": cursor})
         if bytes(params["cursor"]) in cursors or fruitless >= _MAX_FRUITLESS_PAGES:
             trouble = "its pages go round in a loop"
@@ -50,7 +58,7 @@ async def fetch(connection: Connection, generation: int, kind: Kind) -> list[Raw
             trouble = f"it is over the limit of {MAX_PAGES} pages or 64 MiB"
             break
     logger.warning("%s: %s was cut short: %s", connection.spec.name, kind.method, trouble)
-    return list(map(Raw, items))
+    return Pages(list(map(Raw, items)), frozenset())
 
 
 async def _ask(connection: Connection, generation: int, method: str, params: Fields) -> Fields:

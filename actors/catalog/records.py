@@ -36,6 +36,7 @@ class ServerRecord:
     cached: bool = False  # Whether its lists are from an earlier run, and not yet fetched again.
     listing_error: str | None = None  # Why its tools could not be listed.
     withheld: tuple[Entry, ...] = ()  # Tools that differ from their pins.
+    via: frozenset[str] = frozenset()  # The runtimes that its lists have passed through.
 
     @property
     def entries(self) -> dict[Kind, tuple[Entry, ...]]:

@@ -78,6 +78,10 @@ class Snapshot:
         return "\n\n".join(sections) or None
 
     @cached_property
+    def via(self) -> list[str]:
+        return sorted({each for record in self.records.values() for each in record.via})
+
+    @cached_property
     def _last_first(self) -> list[ServerRecord]:
         return list(self.records.values())[::-1]
 

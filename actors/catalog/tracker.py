@@ -2,6 +2,7 @@
 
 import logging
 import math
+import random
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final, Protocol
@@ -15,7 +16,7 @@ from actors.kernel import Scheduler, Stopped
 from transports.backoff import Backoff
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 
-from . import pins
+from . import pins, rings
 from .entries import Entry, EntryMaker, renamed
 from .kinds import Kind
 from .pagination import fetch
@@ -66,6 +67,8 @@ class _Fetched:
     entries: tuple[Entry, ...] | None  # None: it failed, and is worth another try.
     error: str | None = None
     withheld: tuple[Entry, ...] = ()
+    via: frozenset[str] | None = None
+    is_ring: bool = False
 
 
 class ServerTracker:
@@ -154,12 +157,15 @@ class ServerTracker:
             await trio.sleep(fetcher.delay)
             try:
                 with trio.fail_after(math.inf if fetcher.expected else _UNDECLARED_WAIT):
-                    items = await fetch(self.connection, fetcher.generation, kind)
+                    items, via = await fetch(self.connection, fetcher.generation, kind)
                 entries = await fetcher.maker.entries_of(items)
+                rings.check(spec.instance, via, fetcher.maker.server.prefix, entries)
                 withheld: tuple[Entry, ...] = ()
                 if kind is Kind.TOOLS and spec.pins:
                     entries, withheld = await trio.to_thread.run_sync(pins.screen, spec, entries)
-                report(_Fetched(entries, withheld=withheld))
+                report(_Fetched(entries, withheld=withheld, via=via))
+            except rings.Ring:
+                report(_Fetched((), rings.REASON, is_ring=True))
             except Stopped:
                 report(_Fetched(None))
             except (RpcError, trio.TooSlowError) as error:
@@ -194,9 +200,13 @@ class ServerTracker:
                 self._observer.announce(kind)
             fetcher.delay = _AFTER_NO_CHANGE.pause(fetcher.unchanged)
             fetcher.failures, fetcher.unchanged = 0, fetcher.unchanged + 1
+        if fetched.via is not None or fetched.is_ring:
+            self.record = attrs.evolve(self.record, via=fetched.via or frozenset())
+        if fetched.is_ring:  # At random, so that two runtimes do not give way and return together.
+            fetcher.delay = _AFTER_FAILURE.longest * random.uniform(0.5, 1)
         again = fetcher.announced = fetcher.again
         fetcher.again = False
-        if again or entries is None:
+        if again or entries is None or fetched.is_ring:
             self._start(fetcher)
         else:
             self._report_if_fully_listed()

@@ -128,7 +128,7 @@ class Attempt:
         probe_timeout = PROBE_TIMEOUT
         if self.spec.both_eras:
             probe_timeout = min(HTTP_PROBE_TIMEOUT, self.spec.connect_timeout / 2)
-        handshake = Handshake(link, self.offers)
+        handshake = Handshake(link, self.offers, self.spec.instance)
         server_info = await handshake.run(
             pinned=self.pinned_era, likely=self.likely_era, probe_timeout=probe_timeout
         )

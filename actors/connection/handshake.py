@@ -88,7 +88,9 @@ def request_number(id: object) -> int | None:
 
 
 class Handshake:
-    def __init__(self, link: Link, offers: Offers) -> None:
+    def __init__(self, link: Link, offers: Offers, instance: str = "") -> None:
+        """`instance` is the id of this runtime."""
+        self._instance = instance
         self._link = link
         self._offers = offers
         self._methods: dict[int, str] = {}
@@ -197,6 +199,9 @@ class Handshake:
     def _take(self, message: Incoming) -> None:
         match message:
             case Success():
+                via = read(members(message.result, "_meta"), identity.VIA, list[str]) or ()
+                if self._instance in via:
+                    raise HandshakeRefused("it is this runtime; remove its entry", final=True)
                 self._note(message.id, message.result)
             case Failure(id=None) if list(self._methods.values()) == ["server/discover"]:
                 self._note(1, message.error)

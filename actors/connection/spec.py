@@ -43,6 +43,7 @@ class ServerSpec:
     cache: tuple[Path, str] | None = attrs.field(eq=False)  # The file of its lists, and its key.
     # Tokens join these as they are fetched.
     secrets: Iterable[str] = attrs.field(eq=False, repr=False)
+    instance: str = attrs.field(default="", eq=False)  # The id of the runtime that connects to it.
     # With no `roots`, a host program may answer for them. It stands for the user, as a config does.
     roots_from: Recipient | None = attrs.field(default=None, eq=False)
     # The era that an earlier run found. With it, a lazy server need not start.

@@ -1,5 +1,6 @@
 """Translation between a client of either era and the form used inside. It is all pure."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from actors.connection import ClientContext
@@ -32,7 +33,7 @@ from transports.protocol import (
 
 from . import content
 
-OUR_META: Final = pack({"_meta": {SERVER_INFO: identity.INFO}})
+_OUR_META: Final = pack({"_meta": {SERVER_INFO: identity.INFO}})
 ENVELOPE_KEYS: Final = (
     PROTOCOL_VERSION,
     CLIENT_CAPABILITIES,
@@ -98,6 +99,14 @@ def log_level(fields: Fields, key: str) -> str:
     if (level := read(fields, key, str)) is None or level not in LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"{key} must be one of {', '.join(LOG_LEVELS)}.")
     return level
+
+
+def own_meta(client: ClientContext, via: Sequence[str]) -> Fields:
+    """Return the `_meta` of a result of our own. Another runtime learns where that comes from."""
+    is_modern = client.era is Era.MODERN
+    if client.native or read(client.info, "name", str) != identity.NAME:
+        return _OUR_META if is_modern else {}
+    return pack({"_meta": {SERVER_INFO: identity.INFO, identity.VIA: via}})
 
 
 def result_for(client: ClientContext, method: str, result: Fields) -> Fields:

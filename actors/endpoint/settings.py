@@ -18,6 +18,7 @@ class JwtSettings:
 class EndpointSettings:
     """Clients are told to list again after a reload whose settings are not equal."""
 
+    instance: str  # The id of this runtime.
     modern: bool  # Whether the modern era is served beside the legacy one.
     allowed_hosts: tuple[str, ...]
     allowed_origins: tuple[str, ...]

@@ -35,6 +35,7 @@ class ServerSpecs:
         self._credentials = credentials
         self._made: dict[str, ServerSpec] = {}
         self._builtin: tuple[BuiltinConfig, BuiltinServer] | None = None
+        self.instance = os.urandom(8).hex()  # By which the runtime knows itself among its servers.
         self.job_folder = storage.cache_folder().resolve() / "jobs" / os.urandom(8).hex()
 
     def for_config(self, config: Config) -> list[ServerSpec]:
@@ -44,7 +45,9 @@ class ServerSpecs:
             origin = server, xaa, server.plugin in config.channels.allow
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
                 spec = make_spec(server, config, self._launcher, self._credentials)
-            self._made[server.name] = attrs.evolve(spec, origin=origin, roots_from=self._roots_from)
+            self._made[server.name] = attrs.evolve(
+                spec, origin=origin, roots_from=self._roots_from, instance=self.instance
+            )
         for name in before:
             self._credentials.forget(name)
         return list(self._made.values())

@@ -34,7 +34,9 @@ def own_folder(kind: str, path: Path, *, cache: bool = False) -> Path:
     return (storage.cache_folder() if cache else storage.state_folder()) / kind / own_name(path)
 
 
-def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSettings:
+def endpoint_settings(
+    config: Config, workspace: Workspace | None, instance: str
+) -> EndpointSettings:
     endpoint, limits, clients = config.endpoint, config.limits, config.clients
     rules, default = rules_of(config.permissions), Decision[config.permissions.default.upper()]
     policies = {LOCAL.name: Policy(rules, default, None, workspace)}
@@ -42,6 +44,7 @@ def endpoint_settings(config: Config, workspace: Workspace | None) -> EndpointSe
         servers = None if client.servers is None else frozenset(client.servers)
         policies[name] = Policy(rules + rules_of(client), default, servers, workspace)
     return EndpointSettings(
+        instance=instance,
         modern=endpoint.protocol != "legacy",
         # A web page that rebinds its name to us has no token, so then any name will do.
         allowed_hosts=endpoint.allowed_hosts or (("*",) if clients else ()),

@@ -132,7 +132,7 @@ class Actors:
                 ) from None
 
     def _endpoint_settings(self, config: Config) -> EndpointSettings:
-        return endpoint_settings(config, self._specs.workspace(config))
+        return endpoint_settings(config, self._specs.workspace(config), self._specs.instance)
 
     def _load_cached(self, specs: list[ServerSpec]) -> dict[str, disk_cache.CachedServer]:
         use = self._use_cache

@@ -57,14 +57,15 @@ class OpeningMethods:
             "capabilities": _CAPABILITIES | experimental,
             "instructions": self._views.of(request.client.principal).snapshot.instructions,
         }
+        meta = eras.own_meta(request.client_context, [self._settings.instance])
         if request.client_context.era is Era.MODERN:
-            request.answer(pack({"supportedVersions": [MODERN_VERSION], **common}) | eras.OUR_META)
+            request.answer(pack({"supportedVersions": [MODERN_VERSION], **common}) | meta)
         else:
             session = {
                 "protocolVersion": request.client_context.version,
                 "serverInfo": identity.INFO,
             }
-            request.answer(pack(session | common))
+            request.answer(pack(session | common) | meta)
 
 
 def ping(request: ClientRequest) -> None:

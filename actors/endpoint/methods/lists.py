@@ -46,7 +46,8 @@ class ListMethods:
 
     def _answer(self, kind: Kind, request: ClientRequest) -> None:
         self._notifier.add_reader(request.client)
-        listing = self._views.of(request.client.principal).snapshot.listings[kind]
+        snapshot = self._views.of(request.client.principal).snapshot
+        listing = snapshot.listings[kind]
         era = request.client_context.era
         if request.client_context.native:
             result = {kind.member: listing.encoded(Era.MODERN)}
@@ -54,4 +55,5 @@ class ListMethods:
             result = {kind.member: own_tools.listed_tools(self._settings, listing, era)}
         else:
             result = {kind.member: listing.encoded(era)}
-        request.answer(result | eras.OUR_META if era is Era.MODERN else result)
+        via = [self._settings.instance, *snapshot.via]
+        request.answer(result | eras.own_meta(request.client_context, via))
