@@ -1,10 +1,12 @@
 """The reference servers from npm, through the runtime, for the official Python client."""
 
+import subprocess
+
 import pytest
 from mcp import Client, StdioServerParameters, types
 
 from tests.interop import stock
-from tests.support.gateway import MODERN, RUNTIME, until
+from tests.support.gateway import MODERN, RUNTIME, free_port, listening, said, until
 
 pytestmark = pytest.mark.interop
 
@@ -71,3 +73,21 @@ async def test_the_first_call_meets_the_clients_own_roots(gateway, mode):
     async with Client(gateway.url, mode=mode, list_roots_callback=list_roots) as client:
         result = await client.call_tool("mcp__files__list_directory", {"path": str(gateway.folder)})
         assert not result.is_error, result
+
+
+@pytest.mark.parametrize(("kind", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
+async def test_a_restart_of_a_reference_server_costs_no_call(gateway, kind, path):
+    async def launch():
+        process = await gateway.launch(command, stdout=subprocess.DEVNULL)
+        await until(lambda: listening(port))
+        return process
+
+    command, port = [f"{stock.reference_servers()}/mcp-server-everything", kind], free_port()
+    gateway.env["PORT"] = str(port)
+    process = await launch()
+    client = await gateway.serve({"all": {"url": f"http://127.0.0.1:{port}/{path}"}})
+    assert said(await client.call("mcp__all__echo", message="one")) == "Echo: one"
+    process.kill()
+    await process.wait()
+    await launch()
+    assert said(await client.call("mcp__all__echo", message="two")) == "Echo: two"
