@@ -15,6 +15,7 @@ from actors.permissions.syntax import host_name
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 from transports.identity import USER_AGENT
+from transports.link import Unreachable
 
 from .environment import caller_of
 from .read_tool import MAX_TEXT
@@ -58,6 +59,8 @@ async def fetch(
                 if not response.has_redirect_location:
                     return await _in_thread(_response_text, response, body)
                 address = address.join(response.headers["location"])
+        except Unreachable as error:
+            raise ToolError(f"The page cannot be fetched: {error}") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise ToolError(f"The page cannot be fetched: {network.explain(error)}") from None
         raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
@@ -74,6 +77,7 @@ async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Resp
     import httpx
 
     from transports.remote import network
+    from transports.remote.httpx_connection import make_transport
 
     if url.scheme not in ("http", "https") or not url.host:
         raise ToolError("Only http and https URLs can be fetched.")
@@ -83,12 +87,12 @@ async def _get(url: "httpx.URL", caller: CallerPermissions) -> tuple["httpx.Resp
         _check_redirect(url, host, caller)
     addresses = await _resolve(host, caller, optional=proxy is not None)
     headers = _HEADERS | {"host": url.netloc.decode()}
-    context = await _in_thread(network.tls_context)
-    async with httpx.AsyncHTTPTransport(context, proxy=proxy) as transport:
+    # httpx would expect this name in the certificate of an https proxy too.
+    extensions = {"sni_hostname": None if proxy else host, "timeout": {"connect": TIMEOUT / 4}}
+    async with await _in_thread(make_transport, proxy) as transport:
         # Connect to the addresses that were checked, as a second DNS lookup might give others.
         targets = [url] if proxy else [url.copy_with(host=each) for each in addresses]
         for target in targets:
-            extensions = {"sni_hostname": host, "timeout": {"connect": TIMEOUT / 4}}
             request = httpx.Request("GET", target, headers=headers, extensions=extensions)
             try:
                 response = await transport.handle_async_request(request)

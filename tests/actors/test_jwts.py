@@ -50,7 +50,7 @@ def new_key():
 @pytest.fixture
 def issuer(monkeypatch):
     transport = httpx.MockTransport((issuer := Issuer()).respond)
-    monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, transport=transport))
+    monkeypatch.setattr(jwt_verifier, "make_transport", lambda proxy: transport)
     return issuer
 
 

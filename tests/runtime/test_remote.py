@@ -9,7 +9,7 @@ import trio
 import trustme
 from mcp import Client, types
 
-from tests.support.gateway import MODERN, free_port, said, until
+from tests.support.gateway import MODERN, said, until
 from tests.support.remotes import Scripted, reply, start_puppet, start_sdk, start_websocket
 
 RAN = {"content": [{"type": "text", "text": "ran"}]}
@@ -71,7 +71,7 @@ async def test_proxy(gateway, nursery):
     await (proxy := Scripted()).start(nursery)
     gateway.env = {k: v for k, v in gateway.env.items() if not k.lower().endswith("_proxy")}
     gateway.env["HTTP_PROXY"] = proxy.origin
-    behind = f"127.0.0.1:{free_port()}"
+    behind = "behind.test:8080"
     client = await gateway.serve({"s": {"url": f"http://{behind}/mcp"}})
     assert said(await client.call("mcp__s__t")) == "ran"
     assert {request.headers["host"] for _, request in proxy.seen} == {behind}

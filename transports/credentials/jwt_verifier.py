@@ -12,6 +12,7 @@ import jwt
 import trio
 
 from ..remote import network
+from ..remote.httpx_connection import make_transport
 
 # Never a symmetric one: the key that we check with is public.
 _ALGORITHMS: Final = [
@@ -95,8 +96,7 @@ class JwtVerifier:
         self._fetching = done = trio.Event()
         try:
             with trio.fail_after(_FETCH_TIMEOUT):
-                async with httpx.AsyncClient(verify=network.tls_context()) as http:
-                    response = await http.get(self._jwks_url or await self._discover(http))
+                response = await _get(httpx.URL(self._jwks_url or await self._discover()))
             self._keys = jwt.PyJWKSet.from_dict(response.raise_for_status().json()).keys
             self._verified.clear()
             self.trouble = None
@@ -106,14 +106,20 @@ class JwtVerifier:
             self._tried_at, self._fetching = trio.current_time(), None
             done.set()
 
-    async def _discover(self, http: httpx.AsyncClient) -> str:
+    async def _discover(self) -> str:
         issuer = httpx.URL(self._issuer)
         path = issuer.path.rstrip("/")
         for place in (
             f"/.well-known/oauth-authorization-server{path}",
             f"{path}/.well-known/openid-configuration",
         ):
-            response = await http.get(issuer.join(place))
+            response = await _get(issuer.join(place))
             if response.is_success and response.json().get("issuer") == self._issuer:
                 return str(response.json()["jwks_uri"])
         raise LookupError("it publishes no metadata under that name; set auth.jwks_url")
+
+
+async def _get(url: httpx.URL) -> httpx.Response:
+    proxy = network.proxy_for(url.scheme, url.netloc.decode())
+    async with httpx.AsyncClient(transport=make_transport(proxy)) as http:
+        return await http.get(url)

@@ -3,18 +3,26 @@
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Final
+from typing import Any, Final
 
 import httpx
 import trio
 
-from ..link import Unreachable
 from ..sockets import KEEPALIVE_OPTIONS
 from . import network
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 
 _CHUNKS_PER_TURN: Final = 32
 _ONE_CONNECTION: Final = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
+
+
+def make_transport(proxy: str | None, **options: Any) -> httpx.AsyncHTTPTransport:
+    """Returns a transport, through the proxy if there is one. Raises Unreachable."""
+    if not proxy:
+        return httpx.AsyncHTTPTransport(network.tls_context(), **options)
+    from .proxies import ProxyTransport
+
+    return ProxyTransport(proxy, **options)
 
 
 class HttpxConnection(HttpConnection):
@@ -24,13 +32,9 @@ class HttpxConnection(HttpConnection):
         self._chunks: AsyncIterator[bytes] | None = None
         self._received = 0
         self.finished = False
-        try:
-            context = network.tls_context()
-            self._transport = httpx.AsyncHTTPTransport(
-                context, limits=_ONE_CONNECTION, proxy=proxy, socket_options=KEEPALIVE_OPTIONS
-            )
-        except (ValueError, ImportError, httpx.InvalidURL):
-            raise Unreachable("the proxy in the environment must be an http(s) URL") from None
+        self._transport = make_transport(
+            proxy, limits=_ONE_CONNECTION, socket_options=KEEPALIVE_OPTIONS
+        )
 
     async def send_request(
         self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None

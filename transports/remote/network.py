@@ -1,7 +1,10 @@
 """The environment's settings for reaching other machines: certificates and proxies."""
 
 import functools
+import ipaddress
+import os
 import ssl
+from urllib.parse import urlsplit
 
 from ..link import Unreachable
 
@@ -21,13 +24,53 @@ def tls_context() -> ssl.SSLContext:
 
 @functools.lru_cache(maxsize=256)
 def proxy_for(scheme: str, netloc: str) -> str | None:
+    """Returns the proxy for an http or https origin, or None if it is to be reached directly."""
+    host = (urlsplit(f"//{netloc}").hostname or "").removesuffix(".")
+    if _is_this_machine(host):
+        return None
     import urllib.request
 
     proxies = urllib.request.getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(netloc):
+    proxy = (proxies.get(scheme) or proxies.get("all") or "").strip()
+    if not proxy or _is_in_no_proxy(host, netloc):
+        return None
+    # With no variable set, the proxy is from the system's settings, which have their own list.
+    if not urllib.request.getproxies_environment() and urllib.request.proxy_bypass(netloc):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return _is_in_domain(host, "localhost")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
+
+
+def _is_in_no_proxy(host: str, netloc: str) -> bool:
+    """Reads NO_PROXY as curl does. An entry may also have a port, which curl would not match."""
+    listed = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").strip().lower()
+    return listed == "*" or any(
+        _matches(host, entry) or (":" in entry and _is_in_domain(netloc.lower(), entry))
+        for entry in listed.replace(",", " ").split()
+    )
+
+
+def _matches(host: str, entry: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return _is_in_domain(host, entry)
+    try:
+        return address in ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        return False
+
+
+def _is_in_domain(name: str, domain: str) -> bool:
+    return f".{name}".endswith("." + domain.removesuffix(".").removeprefix("."))
 
 
 def explain(error: BaseException) -> str:

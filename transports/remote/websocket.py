@@ -1,6 +1,7 @@
 """MCP over WebSocket: one message to a frame, under the subprotocol `mcp`."""
 
 import math
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -137,9 +138,11 @@ async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
             raise error
         if not isinstance(error, ConnectionRejected):  # It came from the library's own task.
             raise Unreachable(str(link_failure(error)))
-        if (status := error.status_code) not in REJECTED:
+        status = error.status_code
+        challenge = httpx.Headers(list(error.headers)).get("www-authenticate", "")
+        if status not in REJECTED and not (300 <= status < 400 and challenge):
             raise Unreachable(f"it answered HTTP {status}, and opened no WebSocket")
-        return status, httpx.Headers(list(error.headers)).get("www-authenticate", "")
+        return status, challenge
 
     remote.credentials.link_opening()
     try:
@@ -157,7 +160,7 @@ async def _open(remote: Remote, headers: Mapping[str, str]) -> AsyncIterator[Lin
     url = httpx.URL(remote.url)
     # The stream is ours to close: the library leaks it when it closes over a message's size.
     async with (
-        _HandshakeStream(await _connect(url, remote.address)) as stream,
+        _HandshakeStream(await _connect(url, remote)) as stream,
         trio.open_nursery() as nursery,
     ):
         with stream.opening:
@@ -182,21 +185,30 @@ async def _open(remote: Remote, headers: Mapping[str, str]) -> AsyncIterator[Lin
         nursery.cancel_scope.cancel()
 
 
-async def _connect(url: httpx.URL, address: str) -> trio.abc.Stream:
+async def _connect(url: httpx.URL, remote: Remote) -> trio.abc.Stream:
+    scheme, port = ("https", url.port or 443) if url.scheme == "wss" else ("http", url.port or 80)
     host = url.raw_host.decode()
+    proxy = network.proxy_for(scheme, url.netloc.decode()) if remote.use_proxy else None
+    context = network.tls_context() if scheme == "https" else None
     try:
-        if url.scheme == "ws":
-            enable_keepalive(plain := await trio.open_tcp_stream(host, url.port or 80))
-            return plain
-        stream = await trio.open_ssl_over_tcp_stream(
-            host, url.port or 443, ssl_context=network.tls_context(), https_compatible=True
-        )
+        if proxy:
+            from .proxies import open_tunnel
+
+            stream = await open_tunnel(proxy, host, port)
+        else:
+            stream = await trio.open_tcp_stream(host, port)
         enable_keepalive(stream)
-        try:
-            await stream.do_handshake()
-        except BaseException:
-            await trio.aclose_forcefully(stream)
-            raise
-        return stream
+        return await _start_tls(stream, context, host) if context else stream
     except (OSError, trio.BrokenResourceError) as error:
+        address = f"{remote.address} through the proxy" if proxy else remote.address
         raise Unreachable(f"cannot reach {address}: {network.explain(error)}") from None
+
+
+async def _start_tls(plain: trio.abc.Stream, context: ssl.SSLContext, host: str) -> trio.abc.Stream:
+    stream = trio.SSLStream(plain, context, server_hostname=host, https_compatible=True)
+    try:
+        await stream.do_handshake()
+    except BaseException:
+        await trio.aclose_forcefully(stream)
+        raise
+    return stream
