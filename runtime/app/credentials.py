@@ -31,7 +31,20 @@ _POLL: Final = 0.5
 def protected(server: ServerConfig, config: Config) -> ProtectedResource:
     command = shlex.join(["runtime", "login", str(config.path.absolute()), server.name])
     oauth = server.oauth or OAuthSettings()
-    return ProtectedResource(server.url, oauth, config.xaa if oauth.xaa else None, command)
+    return ProtectedResource(
+        server.url,
+        oauth,
+        config.xaa if oauth.xaa else None,
+        command,
+        server.headers,
+        account=server.name,
+        config=str(config.path.absolute()),
+        entries_with_url=partial(_entries_with_url, config, server.url),
+    )
+
+
+def _entries_with_url(config: Config, url: str) -> list[str]:
+    return [name for name, each in config.servers.items() if each.url == url and uses_oauth(each)]
 
 
 def uses_oauth(server: ServerConfig) -> bool:

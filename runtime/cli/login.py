@@ -8,15 +8,16 @@ import webbrowser
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 import click
 import trio
 
-from actors.display import printable
+from actors.display import one_line, printable
 from actors.scrubbing import scrub
 from runtime.app.credentials import protected, uses_oauth
 from runtime.config import Config, ServerConfig
-from transports.credentials import records
+from transports.credentials import records, url_login
 from transports.credentials.bearers import load_token_store
 from transports.link import LinkClosed
 
@@ -30,6 +31,8 @@ from .common import (
     server_named,
     verbose_option,
 )
+
+_DESCRIPTION_WIDTH: Final = 400
 
 
 @click.command()
@@ -49,9 +52,8 @@ def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
         )
         if not re.fullmatch(r"[!-~]+", token := token.strip()):
             raise CommandError("A token is one word of ASCII characters.", WRONG_USAGE)
-    run_to_exit(
-        partial(_run_and_report, config, partial(_log_in, config, server, token, no_browser))
-    )
+    work = partial(_log_in, config, server, token, no_browser)
+    run_to_exit(partial(_run_and_report, config, server, work))
 
 
 @click.command()
@@ -61,11 +63,8 @@ def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
 def logout(path: Path, name: str, verbose: bool) -> None:
     """Revoke and forget the login to SERVER."""
     config = prepare(path, verbose=verbose)
-    run_to_exit(
-        partial(
-            _run_and_report, config, partial(_log_out, config, _server_with_login(config, name))
-        )
-    )
+    server = _server_with_login(config, name)
+    run_to_exit(partial(_run_and_report, config, server, partial(_log_out, config, server)))
 
 
 def _server_with_login(config: Config, name: str) -> ServerConfig:
@@ -78,18 +77,22 @@ def _server_with_login(config: Config, name: str) -> ServerConfig:
     return server
 
 
-async def _run_and_report(config: Config, work: Callable[[], Awaitable[str]]) -> int:
-    from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
+async def _run_and_report(
+    config: Config, server: ServerConfig, work: Callable[[], Awaitable[str]]
+) -> int:
+    from mcp.client.oauth import OAuthError
+
+    from transports.credentials.advice import explain_failure
 
     try:
         summary = await work()
         records.announce_change()
-    except PreRegistrationRequiredError as error:
-        raise CommandError(
-            f"{error.issuer} registers no clients by itself. Register one there with the redirect "
-            "URI http://localhost:PORT/callback, and set oauth.client_id and oauth.callback_port."
-        ) from None
-    except (OAuthError, LinkClosed, OSError, ValueError) as error:
+    except OAuthError as error:
+        text = scrub(explain_failure(error, protected(server, config)), config.secrets)
+        if said := one_line(scrub(error.description or "", config.secrets), _DESCRIPTION_WIDTH):
+            text += f" (the provider says: {said})"
+        raise CommandError(text) from None
+    except (LinkClosed, OSError, ValueError) as error:
         raise CommandError(scrub(str(error), config.secrets)) from None
     click.echo(printable(summary))
     return 0
@@ -113,11 +116,15 @@ async def _log_in(config: Config, server: ServerConfig, token: str | None, no_br
 async def _log_out(config: Config, server: ServerConfig) -> str:
     from transports.credentials.login import log_out, set_account_token
 
-    token_store = await load_token_store()
+    token_store, resource = await load_token_store(), protected(server, config)
     if server.type == "claudeai-proxy":
         await set_account_token(server.url, token_store, None)
-    elif await log_out(protected(server, config), token_store):
+    elif await log_out(resource, token_store):
         return f"Logged out of {server.name}; its tokens were revoked."
+    elif others := ", ".join(url_login.sharers(resource)):
+        return (
+            f"Logged out of {server.name}; nothing was revoked, and the login stays with {others}."
+        )
     return f"Logged out of {server.name}; nothing was revoked, and no token of it is left here."
 
 

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import attrs
 
+from transports.credentials import OAuthSettings
 from transports.table import TRANSPORTS
 
 from .address import Address
@@ -19,6 +20,17 @@ MIN_TOKEN_LENGTH: Final = 16
 NEEDS_AUTHENTICATION: Final = (
     "beyond loopback the endpoint needs authentication; add [clients.NAME] with a token"
 )
+# The parameters that `extra_params` may not set, each with the key of `oauth` that does, if any.
+_OWN_PARAMETERS: Final = {
+    "client_id": "client_id",
+    "client_secret": "client_secret",
+    "grant_type": "grant",
+    "redirect_uri": "redirect_uri",
+    "resource": "resource",
+    "scope": "scopes",
+} | dict.fromkeys(["code_challenge", "code_challenge_method", "response_type", "state"], "")
+# Parsers would disagree about a URI that holds one of these.
+_AMBIGUOUS = re.compile(r"[^!-~]|[#\\]|//[^/]*@|/\.\.?(?:[/?]|$)")
 
 
 def expanded(section: Any, expand: Expander) -> Any:
@@ -29,6 +41,10 @@ def expanded(section: Any, expand: Expander) -> Any:
             changes[name] = expand.text(value).strip()
         elif isinstance(value, Path):
             changes[name] = expand.path(value)
+        elif name == "scopes" and value:
+            changes[name] = tuple(map(expand.text, value))
+        elif name == "extra_params":
+            changes[name] = {key: expand.text(text) for key, text in value.items()}
     return attrs.evolve(section, **changes)
 
 
@@ -92,9 +108,34 @@ def _oauth_mistakes(server: ServerConfig, config: Config) -> Iterator[str]:
         yield ": client_credentials needs `client_secret` or `private_key_file`"
     if (oauth.callback_port or 0) > 65535:
         yield ".callback_port: expected a port, up to 65535"
-    for key in "auth_server_metadata_url", "client_metadata_url":
-        if (url := getattr(oauth, key)) is not None and not url.startswith("https://"):
-            yield f".{key}: expected an https URL"
+    url = oauth.auth_server_metadata_url
+    if url is not None and not _is_https_or_loopback(url):
+        yield ".auth_server_metadata_url: expected an https URL"
+    if (url := oauth.client_metadata_url) is not None and not url.startswith("https://"):
+        yield ".client_metadata_url: expected an https URL"
+    yield from _parameter_mistakes(oauth)
+
+
+def _parameter_mistakes(oauth: OAuthSettings) -> Iterator[str]:
+    if oauth.redirect_uri and not _is_redirect_uri(oauth.redirect_uri):
+        yield (
+            ".redirect_uri: expected an https URL, or an http one on loopback "
+            'such as "http://localhost:8080/callback"'
+        )
+    if oauth.resource and _AMBIGUOUS.search(unquote(oauth.resource)):
+        yield ".resource: expected false, or a URI with no spaces, user, fragment or dot segments"
+    for name in oauth.extra_params:
+        if (key := _OWN_PARAMETERS.get(name)) is not None:
+            remedy = f"set oauth.{key} instead" if key else "the runtime sets this; remove it"
+            yield f".extra_params.{name}: {remedy}"
+
+
+def _is_redirect_uri(uri: str) -> bool:
+    try:
+        _ = urlsplit(uri).port
+    except ValueError:
+        return False
+    return _is_https_or_loopback(uri) and not (_AMBIGUOUS.search(uri) or "{" in uri)
 
 
 def _is_https_or_loopback(url: str) -> bool:

@@ -65,6 +65,16 @@ async def test_a_running_instance_picks_up_a_login_and_a_logout(gateway, authori
     assert not [token for token in seen["issued"] if token in gateway.log]
 
 
+async def test_a_failed_login_gives_the_providers_words_and_a_key_of_ours(gateway, authority):
+    oauth = {"grant": "client_credentials", "client_id": "robot", "client_secret": "planted-one"}
+    gateway.write({"s": {"url": f"{authority.origin}/mcp", "oauth": oauth}})
+    description = "AADSTS9010010:\x1b\r\nplanted-one"
+    await authority.turn(refusal={"error": "invalid_target", "error_description": description})
+    status, _, errors = await gateway.command("login", gateway.config, "s")
+    assert status == 1 and "set oauth.resource" in errors and "says: AADSTS9010010" in errors
+    assert "planted" not in errors and "\x1b" not in errors
+
+
 async def test_a_refusal_survives_a_restart_and_spares_the_server(gateway, authority):
     assert "runtime login" in await call(gateway)
     before = (await authority.turn())["counts"]["mcp"]

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import jwt
 from authlib.integrations.flask_oauth2 import AuthorizationServer
@@ -24,7 +25,23 @@ URN = "urn:ietf:params:oauth:grant-type:"
 KEY = ec.generate_private_key(ec.SECP256R1())
 
 app = Flask(__name__)
-knobs = {"lifetime": 3600, "size": 24, "down": False, "scope": ""}
+DEFAULTS = {
+    "lifetime": 3600,
+    "size": 24,
+    "down": False,
+    "scope": "",  # What a call needs.
+    "account": "",  # Who signs in.
+    "granted": None,  # The scope of a new login, if it is not what was asked for.
+    "metadata": {},  # Changes to the authorization server's metadata. None drops a field.
+    "resource": {},  # The same, for the MCP server's.
+    "iss": None,  # Sent with the code.
+    "refusal": None,  # The token endpoint's answer to a request that has `refused_field`.
+    "refused_field": "grant_type",
+    "access": False,  # Challenges as Cloudflare Access does, with a redirect.
+    "gate": None,  # The X-Gate header that every request but the browser's needs.
+}
+knobs = dict(DEFAULTS)
+asked = []  # The parameters of each request for a code or a token.
 counts = Counter()
 codes, access, refresh, issued = {}, {}, {}, []
 
@@ -37,7 +54,7 @@ class Client(ClientMixin):
         return self.id
 
     def get_allowed_scope(self, scope):
-        return scope or ""
+        return knobs["granted"] or scope or ""
 
     def check_client_secret(self, secret):
         return secret == self.secret
@@ -46,7 +63,7 @@ class Client(ClientMixin):
         return (method == "none") == (self.secret is None)
 
     def check_redirect_uri(self, uri):
-        return uri.startswith(("http://127.0.0.1:", "http://localhost:"))
+        return uri.startswith(("http://127.0.0.1:", "http://localhost:", "http://[::1]:", "https:"))
 
     def check_response_type(self, kind):
         return kind == "code"
@@ -80,10 +97,13 @@ def save(token, request):
     counts[request.payload.grant_type] += 1
     issued.extend(token[key] for key in ("access_token", "refresh_token") if key in token)
     scope = token["scope"]
-    access[token["access_token"]] = time.time() + token["expires_in"], scope
+    access[token["access_token"]] = time.time() + token["expires_in"], scope, request.user
     if "refresh_token" in token:
         refresh[token["refresh_token"]] = SimpleNamespace(
-            used=False, check_client=lambda client: True, get_scope=lambda: scope
+            used=False,
+            account=request.user,
+            check_client=lambda client: True,
+            get_scope=lambda: scope,
         )
 
 
@@ -91,13 +111,13 @@ class Code(grants.AuthorizationCodeGrant):
     TOKEN_ENDPOINT_AUTH_METHODS = METHODS
 
     def save_authorization_code(self, code, request):
-        asked = SimpleNamespace(**request.payload.data)
+        wish = SimpleNamespace(**request.payload.data)
         codes[code] = SimpleNamespace(
             code=code,
-            code_challenge=asked.code_challenge,
-            code_challenge_method=asked.code_challenge_method,
-            get_redirect_uri=lambda: asked.redirect_uri,
-            get_scope=lambda: getattr(asked, "scope", ""),
+            code_challenge=wish.code_challenge,
+            code_challenge_method=wish.code_challenge_method,
+            get_redirect_uri=lambda: wish.redirect_uri,
+            get_scope=lambda: knobs["granted"] or getattr(wish, "scope", ""),
         )
 
     def query_authorization_code(self, code, client):
@@ -107,7 +127,7 @@ class Code(grants.AuthorizationCodeGrant):
         del codes[code.code]
 
     def authenticate_user(self, code):
-        return "someone"
+        return knobs["account"] or "someone"
 
 
 class Refresh(grants.RefreshTokenGrant):
@@ -124,7 +144,7 @@ class Refresh(grants.RefreshTokenGrant):
         return known
 
     def authenticate_user(self, token):
-        return "someone"
+        return token.account
 
     def revoke_old_credential(self, token):
         pass
@@ -141,11 +161,21 @@ server.register_grant(Refresh)
 server.register_grant(Unattended)
 
 
+@app.before_request
+def admit():
+    if request.path in ("/authorize", "/token"):
+        asked.append(request.values.to_dict())
+    is_open = request.path in ("/authorize", "/knobs")
+    return None if is_open or request.headers.get("x-gate") == knobs["gate"] else ("", 404)
+
+
+@app.get("/elsewhere")
+@app.get("/.well-known/oauth-authorization-server/<path:tenant>")
 @app.get("/.well-known/oauth-authorization-server")
 @app.get("/.well-known/openid-configuration")
-def metadata():
+def metadata(tenant=None):
     places = {"authorization": "authorize", "token": "token", "revocation": "revoke"}
-    return {f"{name}_endpoint": f"{ORIGIN}/{path}" for name, path in places.items()} | {
+    usual = {f"{name}_endpoint": f"{ORIGIN}/{path}" for name, path in places.items()} | {
         "issuer": ORIGIN,
         "registration_endpoint": f"{ORIGIN}/register",
         "jwks_uri": f"{ORIGIN}/keys",
@@ -153,11 +183,15 @@ def metadata():
         "code_challenge_methods_supported": ["S256"],
         "token_endpoint_auth_methods_supported": METHODS,
     }
+    return usual | knobs["metadata"]
 
 
 @app.get("/.well-known/oauth-protected-resource/<path:path>")
+@app.get("/.well-known/cloudflare-access-protected-resource/<path:path>")
 def resource(path):
-    return {"resource": f"{ORIGIN}/{path}", "authorization_servers": [ORIGIN]}
+    if knobs["access"] and "cloudflare" not in request.path:
+        return "", 404
+    return {"resource": f"{ORIGIN}/{path}", "authorization_servers": [ORIGIN]} | knobs["resource"]
 
 
 @app.get("/keys")
@@ -175,7 +209,10 @@ def register():
 @app.get("/authorize")
 def authorize():
     grant = server.get_consent_grant(end_user="someone")
-    return server.create_authorization_response(grant=grant, grant_user="someone")
+    response = server.create_authorization_response(grant=grant, grant_user="someone")
+    if knobs["iss"]:
+        response.location += "&" + urlencode({"iss": knobs["iss"]})
+    return response
 
 
 @app.post("/token")
@@ -183,13 +220,15 @@ def token():
     form = request.form
     if knobs["down"]:
         return "<html>down</html>", 503
+    if knobs["refusal"] and knobs["refused_field"] in form:
+        return knobs["refusal"], 400
     if form["grant_type"] == f"{URN}token-exchange":
         jwt.decode(form["subject_token"], KEY.public_key(), ["ES256"], audience=form["client_id"])
         return {"access_token": sign("someone", form["audience"]), "token_type": "N_A"}
     if form["grant_type"] == f"{URN}jwt-bearer":
         jwt.decode(form["assertion"], KEY.public_key(), ["ES256"], audience=ORIGIN)
         granted = generate(None, None, include_refresh_token=False)
-        save(granted, SimpleNamespace(payload=SimpleNamespace(grant_type="jwt-bearer")))
+        save(granted, SimpleNamespace(payload=SimpleNamespace(grant_type="jwt-bearer"), user=None))
         return granted
     return server.create_token_response()
 
@@ -204,10 +243,14 @@ def revoke():
 
 @app.post("/knobs")
 def turn():
+    if request.json.get("reset"):
+        knobs.update(DEFAULTS)
+        counts.clear()
+        asked.clear()
     knobs.update(request.json)
     if knobs.pop("expire", False):
         access.clear()
-    return {"counts": counts, "issued": issued}
+    return {"counts": counts, "issued": issued, "asked": asked}
 
 
 @app.post("/sign")
@@ -220,18 +263,22 @@ def sign_for_a_client():
 def mcp():
     counts["mcp"] += 1
     bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-    expires, scope = access.get(bearer, (0, ""))
+    expires, scope, account = access.get(bearer, (0, "", None))
     where = f'resource_metadata="{ORIGIN}/.well-known/oauth-protected-resource{request.path}"'
+    if expires < time.time() and knobs["access"]:
+        where = where.replace("oauth-", "cloudflare-access-")
+        return "", 302, {"www-authenticate": f"Cloudflare-Access {where}", "location": "/login"}
     if expires < time.time():
         return "", 401, {"www-authenticate": f"Bearer {where}"}
     method = request.json["method"]
     if method == "tools/call" and knobs["scope"] not in scope:
         lacking = f'error="insufficient_scope", scope="{knobs["scope"]}"'
         return "", 403, {"www-authenticate": f"Bearer {lacking}, {where}"}
+    text = f"a token of {len(bearer)}" if account in (None, "someone") else account
     result = {
         "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
         "tools/list": {"tools": [{"name": "t", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": f"a token of {len(bearer)}"}]},
+        "tools/call": {"content": [{"type": "text", "text": text}]},
     }.get(method)
     if result is None:
         return "", 400 if "id" in request.json else 202

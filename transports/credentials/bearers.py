@@ -12,6 +12,7 @@ import trio
 from ..faults import log_unexpected
 from ..link import LinkClosed, Unauthorized, Unreachable
 from ..remote import Credentials, Rejection
+from . import url_login
 from .records import LoginRecords
 from .settings import ProtectedResource
 
@@ -111,6 +112,11 @@ def _unexpected(error: Exception) -> Unreachable:
     )
 
 
+def _status_of(rejection: Rejection) -> int:
+    """Returns 401 or 403. A redirect that carries a challenge means what a 401 does."""
+    return 403 if rejection.status == 403 else 401
+
+
 class OAuthBearer(RenewableCredentials):
     """An OAuth access token, from a stored login or from a grant that needs no person."""
 
@@ -145,28 +151,32 @@ class OAuthBearer(RenewableCredentials):
         remembered = not self._server.oauth.unattended
         if remembered and not rejection and records.was_refused_recently():
             raise needs_login
-        if self._server.oauth.unattended or records.login():
-            if (headers := await self._headers_from_sdk(rejection)) is not None:
+        account = url_login.account_in_use(self._server)
+        if account.oauth.unattended or LoginRecords(account).login():
+            if (headers := await self._headers_from_sdk(account, rejection)) is not None:
                 return headers
         elif not rejection:
             return {}  # Most servers want nothing, and those that do will say so.
-        status, challenge = (rejection.status, rejection.challenge) if rejection else (401, "")
+        status, challenge = (_status_of(rejection), rejection.challenge) if rejection else (401, "")
         await trio.to_thread.run_sync(records.save_refusal, status, challenge)
         if rejection and status == 403:
             return rejection.sent  # The next login asks for that scope too. Other calls go on.
         raise needs_login
 
-    async def _headers_from_sdk(self, rejection: Rejection | None) -> Headers | None:
+    async def _headers_from_sdk(
+        self, server: ProtectedResource, rejection: Rejection | None
+    ) -> Headers | None:
         """Returns headers with a current access token, or None if the user has to log in."""
         token_store = None if self._auth else await load_token_store()
         from mcp.client import oauth as sdk
 
+        from .advice import explain_failure
         from .oauth import challenge_of, server_auth
 
-        server, rejected, challenge = self._server, None, None
+        rejected, challenge = None, None
         if rejection:
             rejected = rejection.sent.get("authorization", "").removeprefix("Bearer ")
-            challenge = challenge_of(server, rejection.status, rejection.challenge)
+            challenge = challenge_of(server, _status_of(rejection), rejection.challenge)
         try:
             auth = self._auth = (
                 await server_auth(server, token_store, challenge) if token_store else self._auth
@@ -178,9 +188,12 @@ class OAuthBearer(RenewableCredentials):
             tokens = await auth.get_tokens()
         except sdk.AuthorizationRequiredError:
             return None
-        except (sdk.OAuthError, OSError, ValueError) as error:
-            if rejection and getattr(error, "reason", None) == "scope_not_granted":
+        except sdk.OAuthError as error:
+            if rejection and error.reason == "scope_not_granted":
                 return rejection.sent
+            reason = explain_failure(error, server)
+            raise Unreachable(f"no token could be had for it: {reason}") from None
+        except (OSError, ValueError) as error:
             raise Unreachable(f"no token could be had for it: {error}") from None
         self._expires_at = self.refresh_at = math.inf
         if tokens and tokens.expires_at:

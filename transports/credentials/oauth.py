@@ -3,22 +3,22 @@
 import secrets
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
 import httpx2
 import jwt
-import msgspec
 import trio
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mcp.client import oauth as sdk
 
 from .. import identity, storage
-from ..remote import network
+from .oauth_http import make_client, request_json
 from .records import LoginRecords
 from .settings import IdentityProvider, ProtectedResource
+from .steps import ProviderSteps, ServerSteps
 from .token_store import TokenStore
 
 _USER: Final = "local"
@@ -32,56 +32,45 @@ def challenge_of(server: ProtectedResource, status: int, header: str) -> sdk.Cha
     return sdk.Challenge.from_response(response, server.url)
 
 
-def redirect_path(server: ProtectedResource) -> str:
-    """Returns the path of the redirect URI.
-
-    A pre-registered client has one fixed URI. Otherwise the path tells which issuer is answering.
-    """
-    return "/callback" if server.oauth.client_id else "/{issuer_hash}/callback"
-
-
 async def server_auth(
     server: ProtectedResource, token_store: TokenStore, challenge: sdk.Challenge | None
 ) -> sdk.UserAuth:
-    """Returns the SDK's OAuth client for one server. Raises OAuthError."""
-    oauth, records = server.oauth, LoginRecords(server)
-    steps = (
-        _FixedMetadata(oauth.auth_server_metadata_url)
-        if oauth.auth_server_metadata_url
-        else sdk.OAuthSteps()
+    """Returns the SDK's OAuth client for one account at one server. Raises OAuthError."""
+    oauth, grant = server.oauth, None
+    client = (
+        await _registered_client(server, oauth.client_id, challenge) if oauth.client_id else None
     )
-    client, grant = None, None
-    if oauth.client_id:
-        login = await trio.to_thread.run_sync(records.login)
-        if not (issuer := oauth.issuer or (login and login.issuer)):
-            context = sdk.StepContext(
-                server_url=server.url, challenge=challenge, http_client_factory=_http
-            )
-            issuer = (await steps.discover(context)).authorization_server.issuer
-            await trio.to_thread.run_sync(records.save_login, issuer)
-        key_file = oauth.private_key_file
-        signer = await _signer(oauth.client_id, key_file) if key_file else None
-        client = sdk.RegisteredClient(
-            issuer=issuer,
-            client_id=oauth.client_id,
-            client_secret=oauth.client_secret,
-            assertion_provider=signer,
-        )
     if oauth.xaa:
         assert server.provider
-        grant = sdk.jwt_bearer(_TokenExchange(server.provider, token_store))
+        exchange = _TokenExchange(server.provider, token_store, oauth.resource is not False)
+        grant = sdk.jwt_bearer(exchange)
     elif oauth.unattended:
         grant = sdk.client_credentials
+    omitted = {"resource": None} if oauth.resource is False else {}
+    # To OAuth, a parameter without a value is an absent one.
+    extra = {name: value or None for name, value in oauth.extra_params.items()}
     settings = sdk.ServerSettings(
         client=client,
         issuer=oauth.issuer,
+        resource=oauth.resource or None,
         grant=grant,
         scopes=oauth.scopes or (() if grant else None),
-        allow_fixed_redirect_uri=bool(client or oauth.client_metadata_url),
+        allow_fixed_redirect_uri=bool(client or oauth.client_metadata_url or oauth.redirect_uri),
+        authorization_params=extra | omitted,
+        token_params=extra | omitted if grant else omitted,
+        assume_pkce_support=oauth.assume_pkce,
+    )
+    app = sdk.OAuthApp(
+        identity.NAME,
+        store=token_store.store,
+        client_metadata_url=oauth.client_metadata_url,
+        server_settings={server.url: settings},
+        steps=ServerSteps(server),
+        http_client_factory=partial(make_client, server),
     )
     # The SDK remembers a failure for a while, which a corrected secret must not inherit.
     user = storage.digest(oauth.client_secret) if oauth.unattended else _USER
-    return _auth(server.url, settings, steps, token_store, oauth.client_metadata_url, user)
+    return app.auth(server.url, user_id=user, account=server.account)
 
 
 def provider_auth(provider: IdentityProvider, token_store: TokenStore) -> sdk.UserAuth:
@@ -98,67 +87,38 @@ def provider_auth(provider: IdentityProvider, token_store: TokenStore) -> sdk.Us
         allow_fixed_redirect_uri=True,
         assume_pkce_support=True,
     )
-    steps = _FixedMetadata(f"{provider.issuer.rstrip('/')}/.well-known/openid-configuration")
-    return _auth(provider.issuer, settings, steps, token_store, None)
-
-
-def _auth(
-    url: str,
-    settings: sdk.ServerSettings,
-    steps: sdk.OAuthSteps,
-    token_store: TokenStore,
-    document: str | None,
-    user: str = _USER,
-) -> sdk.UserAuth:
     app = sdk.OAuthApp(
         identity.NAME,
         store=token_store.store,
-        client_metadata_url=document,
-        server_settings={url: settings},
-        steps=steps,
-        http_client_factory=_http,
+        server_settings={provider.issuer: settings},
+        steps=ProviderSteps(),
+        http_client_factory=make_client,
     )
-    return app.auth(url, user_id=user)
+    return app.auth(provider.issuer, user_id=_USER)
 
 
-def _http() -> httpx2.AsyncClient:
-    headers = {"user-agent": identity.USER_AGENT}
-    return httpx2.AsyncClient(verify=network.tls_context(), headers=headers, timeout=30)
-
-
-async def _request(method: str, url: str, what: str, **options: Any) -> tuple[int, dict[str, Any]]:
-    try:
-        async with _http() as http:
-            response = await http.request(method, url, **options)
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-        raise sdk.OAuthUnavailableError(
-            f"{what} cannot be reached: {network.explain(error)}"
-        ) from None
-    if response.status_code >= 500 or response.status_code == 429:
-        raise sdk.OAuthUnavailableError(f"{what} answered HTTP {response.status_code}")
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        return response.status_code, msgspec.json.decode(response.content, type=dict[str, Any])
-    return response.status_code, {}
-
-
-class _FixedMetadata(sdk.OAuthSteps):
-    """Discovery that reads the metadata at a configured URL, and does not ask the MCP server."""
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-
-    async def discover(self, ctx: sdk.StepContext, /) -> sdk.Discovery:
-        _, body = await _request("GET", self._url, "The authorization server")
-        try:
-            server = sdk.AuthorizationServerMetadata.model_validate(body)
-        except ValueError:
-            raise sdk.OAuthError(f"{self._url} holds no authorization server metadata") from None
-        endpoints = server.token_endpoint, server.authorization_endpoint, server.revocation_endpoint
-        if self._url.startswith("https:") and any(
-            e and not e.startswith("https:") for e in endpoints
-        ):
-            raise sdk.OAuthError(f"{self._url} names an endpoint that is not https")
-        return sdk.Discovery(authorization_server=server, resource=ctx.server_url)
+async def _registered_client(
+    server: ProtectedResource, client_id: str, challenge: sdk.Challenge | None
+) -> sdk.RegisteredClient:
+    oauth, records = server.oauth, LoginRecords(server)
+    login = await trio.to_thread.run_sync(records.login)
+    if not (issuer := oauth.issuer or (login and login.issuer)):
+        settings = sdk.ServerSettings(resource=oauth.resource or None)
+        context = sdk.StepContext(
+            server_url=server.url,
+            settings=settings,
+            challenge=challenge,
+            http_client_factory=partial(make_client, server),
+        )
+        issuer = (await ServerSteps(server).discover(context)).authorization_server.issuer
+        await trio.to_thread.run_sync(records.save_login, issuer)
+    key_file = oauth.private_key_file
+    return sdk.RegisteredClient(
+        issuer=issuer,
+        client_id=client_id,
+        client_secret=oauth.client_secret,
+        assertion_provider=await _signer(client_id, key_file) if key_file else None,
+    )
 
 
 async def _signer(client_id: str, key_file: Path) -> sdk.AssertionProvider:
@@ -171,7 +131,8 @@ async def _signer(client_id: str, key_file: Path) -> sdk.AssertionProvider:
     elif isinstance(key, rsa.RSAPrivateKey):
         algorithm = "RS256"
     else:
-        raise sdk.OAuthError(f"{key_file} must be an unencrypted RSA or EC private key in PEM form")
+        message = f"{key_file} must be an unencrypted RSA or EC private key in PEM form"
+        raise sdk.OAuthError(message, reason="private_key")
 
     async def sign(audience: str) -> str:
         now = int(time.time())
@@ -185,8 +146,11 @@ async def _signer(client_id: str, key_file: Path) -> sdk.AssertionProvider:
 class _TokenExchange:
     """Trades the user's ID token for a grant (an ID-JAG) that one authorization server accepts."""
 
-    def __init__(self, provider: IdentityProvider, token_store: TokenStore) -> None:
+    def __init__(
+        self, provider: IdentityProvider, token_store: TokenStore, names_resource: bool
+    ) -> None:
         self._provider = provider
+        self._names_resource = names_resource
         self._auth = provider_auth(provider, token_store)
 
     async def __call__(self, grant: sdk.GrantContext) -> str:
@@ -197,21 +161,22 @@ class _TokenExchange:
             "subject_token_type": f"{_URN}token-type:id_token",
             "subject_token": provider.id_token or await self._id_token(),
             "audience": grant.issuer,
-            "resource": grant.resource,
+            "resource": grant.resource if self._names_resource else None,
             "scope": " ".join(grant.scopes),
             "client_id": provider.client_id,
             "client_secret": provider.client_secret,
         }
         endpoint = (await self._auth.discover()).authorization_server.token_endpoint
         data = {name: value for name, value in form.items() if value}
-        status, body = await _request("POST", endpoint, "The identity provider", data=data)
+        status, body = await request_json(make_client(), endpoint, "The identity provider", data)
         if status == 200 and isinstance(assertion := body.get("access_token"), str):
             return assertion
         if body.get("error") == "invalid_grant":
             raise sdk.AuthorizationRequiredError(
                 "The identity provider no longer accepts the login"
             )
-        raise sdk.OAuthError(f"The identity provider grants no access to it (HTTP {status})")
+        message = f"The identity provider grants no access to it (HTTP {status})"
+        raise sdk.OAuthError(message, reason="token_exchange")
 
     async def _id_token(self) -> str:
         tokens = await self._auth.get_tokens()

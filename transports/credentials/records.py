@@ -17,7 +17,7 @@ REFUSAL_LIFETIME: Final = 15 * 60.0
 
 
 class Login(msgspec.Struct):
-    """A record that the token store may hold tokens for a server's URL."""
+    """A record that the token store may hold tokens for an account."""
 
     version: Literal[1] = 1
     issuer: str | None = None  # Where our client's secret first went, and so may go again.
@@ -34,10 +34,11 @@ class LoginRefusal(msgspec.Struct):
 
 
 class LoginRecords:
-    """The stored Login and LoginRefusal of one server."""
+    """The stored Login and LoginRefusal of one account at one server."""
 
     def __init__(self, server: ProtectedResource) -> None:
-        name = f"{storage.digest(server.url)}.json"
+        account = [] if server.account is None else [server.account]
+        name = f"{storage.digest(server.url, *account)}.json"
         self._login = storage.state_folder() / "logins" / name
         self._refusal = storage.state_folder() / "verdicts" / name
         self._settings = storage.digest(repr(server.oauth), repr(server.provider))

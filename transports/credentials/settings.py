@@ -1,7 +1,7 @@
 """The config's settings for signing in to a server."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -46,9 +46,13 @@ def _as_http(url: str) -> str:
 
 @attrs.frozen
 class ProtectedResource:
-    """A server that may want OAuth."""
+    """A server that may want OAuth, and the account under which its tokens are stored."""
 
     url: str = attrs.field(repr=False, converter=_as_http)
     oauth: OAuthSettings = OAuthSettings()
     provider: IdentityProvider | None = None
     login_command: str = ""
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
+    account: str | None = None  # The entry's name. None is the login of the URL itself.
+    config: str = ""  # The path of the entry's config.
+    entries_with_url: Callable[[], list[str]] = attrs.field(default=list, repr=False)
