@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := setup
-.PHONY: run setup test lint interop bench soak fuzz
+.PHONY: run setup test lint interop clients bench soak fuzz
 
 # Set-up speaks on stderr, because `make run` may be serving MCP on stdout.
 .venv/installed: pyproject.toml constraints.txt
@@ -29,6 +29,9 @@ lint: setup
 
 interop: setup
 	$(BIN)/python -m pytest -m interop $(ARGS)
+
+clients: setup
+	$(BIN)/python -m pytest -m clients tests/clients $(ARGS)
 
 bench: setup
 	$(BIN)/python -m bench $(ARGS)

@@ -43,6 +43,11 @@ def npm(name, *packages):
     return folder / "node_modules/.bin"
 
 
+def pinned(package, version):
+    """The `node_modules` of one package. Another version gets another folder."""
+    return npm(f"{package.rpartition('/')[2]}-{version}", f"{package}@{version}").parent
+
+
 def reference_servers():
     names = "filesystem", "memory", "everything"
     return npm("servers", *(f"@modelcontextprotocol/server-{name}@2026.8.31" for name in names))
