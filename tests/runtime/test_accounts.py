@@ -4,6 +4,8 @@ import attrs
 import pytest
 from mcp.client.oauth import OAuthError
 
+from runtime.cli.login import _log_out
+from runtime.config import load
 from transports import storage
 from transports.credentials import login, records
 from transports.credentials.token_store import open_token_store
@@ -63,7 +65,8 @@ async def test_entries_share_a_released_login_without_reusing_its_refresh_token(
 async def test_a_released_login_is_revoked_when_its_last_entry_logs_out(user):
     user.configure("work", "home")
     await log_in_as_released(user, "work")
-    assert not await user.log_out("home")
+    config = load(user.config)
+    assert "stays with work" in await _log_out(config, config.servers["home"])
     assert NEEDS_LOGIN in await user.call("home") and await user.call("work") == "earlier"
     assert await user.log_out("work")
     assert NEEDS_LOGIN in await user.call("work")

@@ -7,6 +7,8 @@ import shutil
 import ssl
 import subprocess
 import urllib.request
+from contextlib import suppress
+from functools import partial
 
 import pytest
 import trio
@@ -101,7 +103,7 @@ async def start_proxy(gateway, scheme):
     port, log, settings = free_port(), gateway.folder / "proxy.log", gateway.folder / "proxy.conf"
     settings.write_text(f"Listen 127.0.0.1\nPort {port}\nBasicAuth me planted\nLogLevel Connect\n")
     socks = ["microsocks", "-i", "127.0.0.1", "-p", port, "-u", "me", "-P", "planted"]
-    argv = ["tinyproxy", "-d", "-c", settings] if scheme == "http" else socks
+    argv = ["tinyproxy", "-d", "-c", settings] if "http" in scheme else socks
     with log.open("w") as file:
         await gateway.launch(argv, stdout=file, stderr=subprocess.STDOUT)
     await until(lambda: listening(port))
@@ -128,17 +130,42 @@ async def trouble_with_keys(user):
     return verifier.trouble
 
 
+async def put_behind_tls(nursery, context, port):
+    """Returns the port of a listener that takes TLS off, and passes the rest on to `port`."""
+
+    async def copy(source, sink, scope):
+        with suppress(trio.BrokenResourceError):
+            async for data in source:
+                await sink.send_all(data)
+        scope.cancel()
+
+    async def relay(outer):
+        inner = await trio.open_tcp_stream("127.0.0.1", port)
+        async with inner, trio.open_nursery() as both:
+            both.start_soon(copy, outer, inner, both.cancel_scope)
+            both.start_soon(copy, inner, outer, both.cancel_scope)
+
+    serve = partial(trio.serve_ssl_over_tcp, host="127.0.0.1", https_compatible=True)
+    (listener,) = await nursery.start(serve, relay, 0, context)
+    return listener.transport_listener.socket.getsockname()[1]
+
+
 @needs_proxies
-@pytest.mark.parametrize("scheme", ["http", "socks5h"])
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5h"])
 async def test_calls_go_through_a_proxy(gateway, nursery, user, far_away, monkeypatch, scheme):
-    proxy, log = await start_proxy(gateway, scheme)
-    monkeypatch.setenv("ALL_PROXY", proxy)
     ours, theirs = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     (authority := trustme.CA()).configure_trust(ours)
     authority.issue_cert("127.0.0.1").configure_cert(theirs)
     monkeypatch.setattr(network, "tls_context", lambda: ours)
+    proxy, log = await start_proxy(gateway, scheme)
+    if scheme == "https":
+        start, _, port = proxy.rpartition(":")
+        proxy = f"{start}:{await put_behind_tls(nursery, theirs, int(port))}"
+    monkeypatch.setenv("ALL_PROXY", proxy)
+    plain = (await start_puppet(gateway))[0].port
     for type, url, port in [
-        ("http", "http://127.0.0.1:{}/mcp", (await start_puppet(gateway))[0].port),
+        ("http", "http://127.0.0.1:{}/mcp", plain),
+        ("http", "https://127.0.0.1:{}/mcp", await put_behind_tls(nursery, theirs, plain)),
         ("sse", "http://127.0.0.1:{}/sse", (await start_puppet(gateway))[0].port),
         ("ws", "ws://127.0.0.1:{}/", await start_websocket(nursery)),
         ("ws", "wss://127.0.0.1:{}/", await start_websocket(nursery, tls=theirs)),
