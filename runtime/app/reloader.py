@@ -59,7 +59,8 @@ class Reloader:
 
     def _paths(self) -> list[Path]:
         config = self._actors.config
-        return [config.path, *sorted({s.env_file for s in config.servers.values() if s.env_file})]
+        env_files = {server.env_file for server in config.servers.values() if server.env_file}
+        return [config.path, *config.side_files, *sorted(env_files)]
 
     async def _reload(self) -> None:
         try:

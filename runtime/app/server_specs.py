@@ -10,7 +10,7 @@ import attrs
 from actors.connection import Recipient, ServerSpec
 from actors.permissions import BUILTIN, Workspace
 from runtime.config import Config, ServerConfig
-from runtime.config.dialects import base_folder
+from runtime.config.files import base_folder
 from runtime.config.model import BuiltinConfig, ServerType
 from transports import storage
 from transports.stdio import Launcher, server_environment
@@ -61,7 +61,7 @@ class ServerSpecs:
             root=Path(os.path.abspath(config.builtin.root)),
             config_folder=base_folder(config.path),
             job_folder=self.job_folder,
-            guarded=(config.path, *secret),
+            guarded=(config.path, *config.side_files, *secret),
             secret=(config.path, *secret) if config.secrets else secret,
             audit_log=config.audit.path if config.audit else None,
             validation_error=self._builtin_server(config.builtin).validation_error,

@@ -1,95 +1,86 @@
-"""Translates other clients' config files to ours, where they differ by more than spelling."""
+"""Tells our own config from another client's file, and gives either in the runtime's own keys."""
 
-import re
-from collections.abc import Callable
-from decimal import Decimal
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple
 
-from transports.credentials import OAuthSettings
-
+from .aliases import without_aliases
 from .converter import keys_of
-from .mistakes import closest, fold
-from .model import Config, ServerConfig
+from .files import Table, base_folder, merged_groups
+from .mistakes import closest, fold, key_like
+from .model import Config
+from .restrictions import rules_for
 
-Table: TypeAlias = dict[str, Any]
+if TYPE_CHECKING:
+    from .clients import ClientFile
 
-_RENAMED: Final = {
-    "httpurl": "url",
-    "serverurl": "url",
-    "httpheaders": "headers",
-    "envvars": "inherit_env",
-    "enabledtools": "include_tools",
-    "disabledtools": "exclude_tools",
-    "startuptimeoutsec": "connect_timeout",
-    "tooltimeoutsec": "call_timeout",
-    "transport": "type",
-}
-_MILLISECONDS: Final = {"timeout": "call_timeout", "startuptimeoutms": "connect_timeout"}
-# These configure the other client's own interface or approvals.
-_IGNORED_KEYS: Final = frozenset(
-    [
-        "description",
-        "trust",
-        "alwaysallow",
-        "autoapprove",
-        "dev",
-        "gallery",
-        "version",
-        "required",
-    ]
-)
-_PROJECT_FOLDERS: Final = (".vscode", ".cursor", ".codex", ".gemini")
-_BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
+_SECTIONS: Final = frozenset(map(fold, (*keys_of(Config), "$schema")))
 
 
-def base_folder(path: Path) -> Path:
-    """Returns the folder against which a config file's relative paths are resolved."""
-    folder = path.absolute().parent
-    return folder.parent if folder.name in _PROJECT_FOLDERS else folder
+class Translation(NamedTuple):
+    table: Table
+    folder: Path  # Where the file's servers run.
+    problems: Mapping[str, str] = {}  # Why a server's entry cannot be used.
+    warnings: tuple[str, ...] = ()
+    side_files: tuple[Path, ...] = ()
 
 
-def translate(table: Table, path: Path, warn: Callable[[str], None]) -> Table:
-    """Returns a config table in the runtime's own keys. Raises ValueError."""
-    nested = table["mcp"] if isinstance(table.get("mcp"), dict) else {}
-    mcp_servers_keys = [key for key in table if fold(key) == "mcpservers"]
-    foreign = bool(mcp_servers_keys or nested or "inputs" in table or "projects" in table)
-    foreign = foreign or path.absolute().parent.name in _PROJECT_FOLDERS
-    groups = [table[key] for key in table if fold(key) in ("servers", "mcpservers")]
-    servers = _merge([*groups, nested.get("servers", {})]) | _project_servers(table)
-    rest = {
-        key: value
-        for key, value in table.items()
-        if fold(key) not in ("servers", "mcpservers", "$schema")
-        and (not foreign or _is_runtime_section(key, value))
+def translate(table: Table, path: Path, environ: Mapping[str, str]) -> Translation:
+    """Raises ValueError."""
+    keys = set(map(fold, table))
+    # VS Code's file, like ours, may hold nothing but `servers`.
+    if keys - _SECTIONS or ("servers" in keys and path.suffix.lower().startswith(".json")):
+        from .clients import recognize
+
+        if file := recognize(table, path, environ):
+            return _from_client(file)
+        if not any(closest(key, keys_of(Config)) for key in table):
+            raise ValueError(
+                "this is no format that the runtime knows, as it has no `servers` or `mcpServers`; "
+                "docs/other-clients.md lists the formats"
+            )
+    rest = {key: value for key, value in table.items() if fold(key) not in ("servers", "$schema")}
+    groups = [value for key, value in table.items() if fold(key) == "servers"]
+    return Translation(rest | {"servers": own_entries(merged_groups(groups))}, base_folder(path))
+
+
+def own_entries(servers: Table) -> Table:
+    return {
+        name: without_aliases(entry) if isinstance(entry, dict) else entry
+        for name, entry in servers.items()
     }
-    gemini = bool(mcp_servers_keys) and (
-        path.name == "settings.json" or path.parent.name == ".gemini"
+
+
+def _from_client(file: "ClientFile") -> Translation:
+    table = {
+        key: value
+        for key, value in file.table.items()
+        if not file.owns(key) and _is_runtime_section(key, value)
+    }
+    servers = file.servers(has_xaa="xaa" in map(fold, table))
+    problems = {each.name: each.problem for each in servers if each.problem}
+    if problems and len(problems) == len(servers) and not file.in_place:
+        raise ValueError(*(f"servers.{name}: {problem}" for name, problem in problems.items()))
+    table["servers"] = {each.name: each.as_table() for each in servers}
+    for decision, rules in rules_for({each.name: each.restrictions for each in servers}).items():
+        _add_rules(table, decision, rules)
+    notes = [f"servers.{each.name}: {note}" for each in servers for note in each.notes]
+    if not servers:
+        notes += [
+            f"its servers for {each} load only in that folder" for each in file.other_projects()
+        ]
+    return Translation(
+        table, file.folder, problems, (*dict.fromkeys(file.notes), *notes), tuple(file.side_files)
     )
-    for name, entry in servers.items():
-        if isinstance(entry, dict):
-            entry = _translate_server(entry, foreign, f"servers.{name}", warn)
-            servers[name] = _from_gemini(name, entry, nested) if gemini else entry
-    return rest | {"servers": servers}
 
 
-def _merge(groups: list[Any]) -> Table:
-    servers: Table = {}
-    for group in groups:
-        if not isinstance(group, dict):
-            raise ValueError("servers: expected a table for each server, such as [servers.files]")
-        if twice := servers.keys() & group.keys():
-            raise ValueError(f"servers.{min(twice)}: given twice; remove or rename one")
-        servers |= group
-    return servers
-
-
-def _project_servers(table: Table) -> Table:
-    """Returns the current folder's servers from Claude Code's file, which has every project's."""
-    found: Any = table
-    for key in "projects", str(Path.cwd()), "mcpServers":
-        found = found.get(key) if isinstance(found, dict) else None
-    return found if isinstance(found, dict) else {}
+def _add_rules(table: Table, decision: str, rules: list[str]) -> None:
+    """Adds to a list in `[permissions]`. One of the wrong type is left for the converter."""
+    name = key_like("permissions", table)
+    if isinstance(section := table.get(name, {}), dict):
+        key = key_like(decision, section)
+        if isinstance(given := section.get(key, []), list):
+            table[name] = section | {key: given + rules}
 
 
 def _is_runtime_section(key: str, value: object) -> bool:
@@ -100,75 +91,4 @@ def _is_runtime_section(key: str, value: object) -> bool:
         return any(closest(each, ("issuer", "audience")) for each in value)
     if fold(key) in ("channels", "audit", "builtin") and not isinstance(value, dict):
         return False
-    security_sections = "permissions", "clients", "auth", "mcpServers"
-    return closest(key, [*keys_of(Config), *security_sections], cutoff=0.85) is not None
-
-
-def _translate_server(
-    entry: Table, foreign: bool, where: str, warn: Callable[[str], None]
-) -> Table:
-    translated: Table = {}
-    headers: Table = {}
-    for key, value in entry.items():
-        folded = fold(key)
-        if value is None or folded in _IGNORED_KEYS:
-            continue
-        if folded == "enabled":
-            key, value = "disabled", not value if isinstance(value, bool) else value
-        elif folded == "bearertokenenvvar":
-            headers["Authorization"] = f"Bearer ${{{value}}}"
-            continue
-        elif folded == "envhttpheaders" and isinstance(value, dict):
-            headers |= {name: f"${{{variable}:-}}" for name, variable in value.items()}
-            continue
-        elif foreign and folded in _MILLISECONDS and type(value) in (int, Decimal):
-            if value < 1000:
-                warn(f"{where}.{key}: ignored, as it is under 1000 ms; use {_MILLISECONDS[folded]}")
-                continue
-            key, value = _MILLISECONDS[folded], Decimal(value) / 1000
-        elif folded in _RENAMED:
-            key = _RENAMED[folded]
-            if folded == "httpurl":
-                translated.setdefault("type", "http")
-        elif foreign and not closest(key, keys_of(ServerConfig)):
-            warn(f"{where}.{key}: ignored, as the runtime has no such setting")
-            continue
-        if fold(key) == "type" and fold(str(value)) == "streamablehttp":
-            value = "http"
-        if folded == "oauth" and isinstance(value, dict):
-            value = _translate_oauth(value, foreign, f"{where}.{key}", warn)
-        translated[key] = value
-    if headers and isinstance(translated.setdefault("headers", {}), dict):
-        translated["headers"] |= headers
-    return translated
-
-
-def _translate_oauth(oauth: Table, foreign: bool, where: str, warn: Callable[[str], None]) -> Table:
-    translated: Table = {}
-    for key, value in oauth.items():
-        if fold(key) == "scopes" and isinstance(value, str):
-            translated[key] = value.split()
-        elif not foreign or closest(key, keys_of(OAuthSettings), cutoff=0.85):
-            translated[key] = value
-        elif fold(key) != "enabled":
-            warn(f"{where}.{key}: ignored, as the runtime has no such setting")
-    return translated
-
-
-def _from_gemini(name: str, entry: Table, settings: Table) -> Table:
-    allowed, excluded = settings.get("allowed"), settings.get("excluded")
-    if (isinstance(allowed, list) and name not in allowed) or (
-        isinstance(excluded, list) and name in excluded
-    ):
-        entry["disabled"] = True
-    return {key: _brace_variables(value) for key, value in entry.items()}
-
-
-def _brace_variables(value: Any, depth: int = 1) -> Any:
-    if isinstance(value, str):
-        return _BARE_VARIABLE.sub(r"${\1}", value)
-    if isinstance(value, list) and depth:
-        return [_brace_variables(each, 0) for each in value]
-    if isinstance(value, dict) and depth:
-        return {key: _brace_variables(each, 0) for key, each in value.items()}
-    return value
+    return closest(key, [*keys_of(Config), "mcpServers"], cutoff=0.85) is not None

@@ -1,4 +1,4 @@
-"""Expansion of `${VAR}`, `${VAR:-default}`, and the forms that editors add."""
+"""Expansion of `${VAR}`, `${VAR:-default}`, `${file:PATH}`, and the forms that editors add."""
 
 import os
 import re
@@ -6,9 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _REFERENCE = re.compile(
-    r"\$(?P<escaped>\$)?\{(?:(?P<source>env|input):)?(?P<name>[A-Za-z_][\w.-]*|/)"
-    r"(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*+))?\}"
+    r"\$(?P<escaped>\$)?\{(?:file:(?!-)(?P<file>[^{}]++)|"
+    r"(?:(?P<source>env|input):)?(?P<name>[A-Za-z_][\w.-]*|/)"
+    r"(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*+))?)\}"
 )
+_MAX_FILE_LENGTH = 64 << 10
+
+
+def escaped(text: str) -> str:
+    """Returns the text that expands to this one."""
+    return _REFERENCE.sub(r"$\g<0>", text)
 
 
 class Unresolved(Exception):
@@ -38,6 +45,8 @@ class Expander:
         name, default = found["name"], found["default"]
         if found["escaped"]:
             return found[0][1:]
+        if found["file"]:
+            return self._content(self.path(found["file"]))
         if name in self._builtin and not found["source"]:
             return self._builtin[name]
         if found["source"] == "input":  # VS Code would prompt for it. We never prompt.
@@ -51,3 +60,15 @@ class Expander:
             )
         self.used[name] = value
         return value
+
+    def _content(self, path: Path) -> str:
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(_MAX_FILE_LENGTH + 1)
+        except (OSError, UnicodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise Unresolved(f"the file {path} cannot be read: {reason}") from None
+        if len(text) > _MAX_FILE_LENGTH or "\0" in text:
+            raise Unresolved(f"the file {path} is over the limit of 64 KiB, or is not text")
+        self.used[f"the secret in {path}"] = text.strip()
+        return text.strip()

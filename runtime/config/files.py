@@ -5,11 +5,14 @@ import re
 import tomllib
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from .mistakes import ConfigError
 
+Table: TypeAlias = dict[str, Any]
+
 MAX_SIZE: Final = 32 << 20
+_PROJECT_FOLDERS: Final = ".vscode", ".cursor", ".codex", ".gemini"
 
 # The json5 package would do this, but it takes seconds over a large settings file.
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
@@ -17,7 +20,25 @@ _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
 
-def read_table(path: Path) -> dict[str, Any]:
+def base_folder(path: Path) -> Path:
+    """Returns the folder against which a config file's relative paths are resolved."""
+    folder = path.absolute().parent
+    return folder.parent if folder.name in _PROJECT_FOLDERS else folder
+
+
+def merged_groups(groups: list[Any]) -> Table:
+    """Joins tables of servers. Raises ValueError."""
+    servers: Table = {}
+    for group in groups:
+        if not isinstance(group, dict):
+            raise ValueError("servers: expected a table for each server, such as [servers.files]")
+        if twice := servers.keys() & group.keys():
+            raise ValueError(f"servers.{min(twice)}: given twice; remove or rename one")
+        servers |= group
+    return servers
+
+
+def read_table(path: Path) -> Table:
     text = ""
     try:
         with path.open("rb") as file:

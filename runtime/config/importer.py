@@ -1,194 +1,194 @@
-"""Collects the servers from other clients' files, without running or expanding anything."""
+"""Collects the servers from other clients' files, without running anything."""
 
+import json
 import os
-import sys
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
-from transports.credentials import OAuthSettings
+from actors.permissions import BUILTIN
 
-from . import dialects, server_entries
-from .converter import keys_of, structure
-from .dialects import Table
-from .files import read_table
+from .clients import CLIENTS, ClientFile, Folders, ForeignServer, recognize
+from .clients.values import rewritten, value_at
+from .expansion import escaped
+from .files import Table, base_folder, read_table
 from .mistakes import ConfigError, fold
-from .model import ServerConfig
+from .restrictions import Restrictions, rules_for
 
-_APPROVAL_KEYS = "trust", "alwaysallow", "autoapprove"
-
-
-@attrs.frozen
-class ClientFile:
-    client: str
-    path: Path
-    of_project: bool
+_IDENTIFYING_KEYS: Final = (
+    *("command", "args", "env", "env_file", "factory"),
+    *("url", "id", "headers", "headers_helper", "oauth"),
+)
+# The ways in which clients' references to one variable come to be written.
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-(?:\$\1|\$\$\{\1\})?)?\}")
+_FOLDER = re.compile(r"(?<!\$)\$\{workspaceFolder(?:Basename)?\}")
+_RELATIVE_FILE = re.compile(r"(?<!\$)\$\{file:(?![-/~])")
 
 
 @attrs.define
 class Importer:
-    known: dict[str, Table]
     target: Path  # The config that is being added to.
+    config: Table  # What it holds, in our keys.
     own_urls: tuple[str, ...]
-    added: dict[str, tuple[Table, ClientFile]] = attrs.field(factory=dict)
+    environ: Mapping[str, str]
+    files: list[Path] = attrs.field(factory=list)  # Those that were found.
+    added: dict[str, tuple[ForeignServer, ClientFile]] = attrs.field(factory=dict)
     notes: list[str] = attrs.field(factory=list)
+    _names_by_identity: dict[str, list[str]] = attrs.field(factory=dict)
 
-    def import_from(self, file: ClientFile) -> None:
-        def note(text: str) -> None:
-            self.notes.append(f"{file.path}: {text}")
+    def run(self) -> None:
+        for name, entry in self.config["servers"].items():
+            self._names_by_identity.setdefault(self._identity(entry), []).append(name)
+        self.files = list(dict.fromkeys(self._paths()))
+        for path in self.files:
+            try:
+                if file := recognize(table := read_table(path), path, self.environ):
+                    self._import(file)
+                elif table:
+                    self._note(path, "not imported: its format is not known")
+            except (ConfigError, ValueError) as error:
+                self._note(path, f"not imported: {str(error).removeprefix(f'{path}: ')}")
 
-        try:
-            table = read_table(file.path)
-            # Marked as another client's, so that its other settings are passed over.
-            servers = dialects.translate(table | {"inputs": []}, file.path, note)["servers"]
-        except (ConfigError, ValueError) as error:
-            return note(f"not imported: {str(error).removeprefix(f'{file.path}: ')}")
-        for text in _not_imported_notes(table):
-            note(text)
-        for name, entry in servers.items():
-            if (
-                file.client == "Claude Code"
-                and name in _disabled_in_claude_code()
-                and isinstance(entry, dict)
-            ):
-                entry["disabled"] = True
-            server = structure(entry, ServerConfig)
-            mistakes = server if isinstance(server, list) else [*server_entries.mistakes_in(server)]
-            if mistakes:
-                note(f"{name}: not imported: {'; '.join(mistakes)}")
-            elif remark := self._add(name, self._relocated(normalized(entry), file), file):
-                note(f"{name}: {remark}")
+    def rules(self) -> dict[str, list[str]]:
+        """Returns what the added servers need in `[permissions]`."""
+        added = {name: server.restrictions for name, (server, _) in self.added.items()}
+        return rules_for(added, self.config["servers"])
 
-    def _add(self, name: str, entry: Table, file: ClientFile) -> str | None:
-        """Adds a server unless it is unusable or a duplicate. Returns any note for the user."""
-        if not entry.keys() & {"command", "url", "factory"}:
-            return "not imported: it has no command or url"
-        if self._is_this_runtime(entry):
-            return "not imported: it is this runtime"
-        for other, known in self.known.items():
-            if self._identity(known) == self._identity(entry):
-                return f"a duplicate of {other}"
-        free_name = name
-        while free_name in self.known:
-            free_name += f"-{file.client.lower().replace(' ', '-')}"
-        self.known[free_name], self.added[free_name] = entry, (entry, file)
-        remarks = (
-            [f"another server has this name, so it is now {free_name}"] if free_name != name else []
-        )
-        if "${input:" in repr(entry):
-            remarks.append("nothing prompts for ${input:some-id}; set the variable SOME_ID")
-        return "; ".join(remarks)
+    def _paths(self) -> Iterator[Path]:
+        """Yields the files that exist. As in the clients, the project's come first."""
+        paths = [Path.cwd() / each for client in CLIENTS for each in client.project_files]
+        for client in CLIENTS:
+            try:
+                paths += client.user_files(Folders(self.environ))
+            except ValueError as error:
+                self.notes.append(f"{client.client}: not imported: {error}")
+        return filter(os.path.isfile, paths)
 
-    def _is_this_runtime(self, entry: Table) -> bool:
-        args, folder = list(map(str, entry.get("args", ()))), Path(entry.get("cwd", "."))
+    def _import(self, file: ClientFile) -> None:
+        usable = []
+        for server in file.servers(has_xaa=value_at(self.config, "xaa") is not None):
+            server.entry = self._relocated(_plain(server.entry), file)
+            if reason := server.problem or self._why_not(server):
+                self._note(file.path, f"{server.name}: not imported: {reason}")
+            else:
+                usable.append(server)
+        # Two entries of one file are two accounts, so each known server stands for only one.
+        taken = {each.name for each in usable if each.name in self._same_as(each)}
+        for server in usable:
+            same = self._same_as(server)
+            unclaimed = (name for name in same if name not in taken)
+            if name := server.name if server.name in same else next(unclaimed, None):
+                self._merge(server, name)
+            else:
+                name = self._add(server, file)
+            taken.add(name)
+            for note in server.notes:
+                self._note(file.path, f"{server.name}: {note}")
+        for folder in file.other_projects():
+            self._note(file.path, f"the servers of {folder} were left; run `runtime import` there")
+        for note in dict.fromkeys(file.notes):
+            self._note(file.path, note)
+
+    def _note(self, path: Path, text: str) -> None:
+        self.notes.append(f"{path}: {text}")
+
+    def _why_not(self, server: ForeignServer) -> str | None:
+        if not any(map(server.get, ("command", "url", "factory"))):
+            return "it has no command or url"
+        args, folder = list(map(str, server.get("args") or ())), Path(server.get("cwd") or ".")
         paths = {os.path.realpath(folder / os.path.expanduser(each)) for each in args}
         runs_it = "run" in args and os.path.realpath(self.target) in paths
-        return runs_it or entry.get("url", "").replace("localhost", "127.0.0.1") in self.own_urls
+        if runs_it or (server.get("url") or "").replace("localhost", "127.0.0.1") in self.own_urls:
+            return "it is this runtime"
+        return None
 
-    def _identity(self, entry: Table) -> list[object]:
-        keys = "command", "args", "env", "env_file", "url", "headers", "factory"
+    def _add(self, server: ForeignServer, file: ClientFile) -> str:
+        name = server.name
+        while name in self.added or name in self.config["servers"] or name == BUILTIN:
+            name += f"-{file.client.lower().replace(' ', '-')}"
+        self.added[name] = server, file
+        self._names_by_identity.setdefault(self._identity(server.entry), []).append(name)
+        if name != server.name:
+            server.notes.append(f"another server has this name, so it is now {name}")
+        if "${input:" in repr(server.entry):
+            server.notes.append("nothing prompts for ${input:some-id}; set the variable SOME_ID")
+        server.notes += [
+            f"`{key}` was not carried over; approvals are set under [permissions]"
+            for key in server.approval_keys
+        ]
+        return name
+
+    def _merge(self, server: ForeignServer, name: str) -> None:
+        note = f"a duplicate of {name}"
+        if name in self.added:
+            self.added[name][0].restrictions.add(server.restrictions)
+            if server.restrictions != Restrictions():
+                note += ", which gets its restrictions"
+        elif missing := self._missing_from(name, server.restrictions):
+            # The config is the user's own word on this server.
+            note += f", which is left as it is; to restrict it as here, add {', '.join(missing)}"
+        server.notes.insert(0, note)
+
+    def _missing_from(self, name: str, restrictions: Restrictions) -> list[str]:
+        entry = self.config["servers"][name]
+        if value_at(entry, "disabled") is True:
+            return []
+        keys = restrictions.as_table().items()
+        missing = [f"{k} = {json.dumps(v)}" for k, v in keys if value_at(entry, k) != v]
+        for decision, rules in rules_for({name: restrictions}, self.config["servers"]).items():
+            given = value_at(self.config, "permissions", decision)
+            absent = [each for each in rules if not (isinstance(given, list) and each in given)]
+            missing += [f"permissions.{decision} = {json.dumps(absent)}"] if absent else []
+        return missing
+
+    def _same_as(self, server: ForeignServer) -> list[str]:
+        return self._names_by_identity.get(self._identity(server.entry), [])
+
+    def _identity(self, entry: Any) -> str:
+        values = {key: _plain(value_at(entry, key), 1) for key in _IDENTIFYING_KEYS}
+        if isinstance(oauth := values["oauth"], dict):
+            values["oauth"] = {fold(key): each for key, each in oauth.items()}
         # A server runs in one of these folders by default, so they count as the same.
-        usual = None, str(Path.cwd()), str(dialects.base_folder(self.target))
-        folder = None if entry.get("cwd") in usual else entry["cwd"]
-        return [folder, *(_replaced(entry.get(key), "${env:", "${") for key in keys)]
+        if (folder := value_at(entry, "cwd")) not in (str(Path.cwd()), str(self._folder)):
+            values["cwd"] = folder
+        values = rewritten(values, lambda text: _VARIABLE.sub(r"${\1}", text))
+        return json.dumps({k: v for k, v in values.items() if v}, sort_keys=True, default=str)
+
+    @property
+    def _folder(self) -> Path:
+        return base_folder(self.target)
 
     def _relocated(self, entry: Table, file: ClientFile) -> Table:
-        """Rewrites paths that were relative to the old file, so that they keep their meaning."""
-        home = dialects.base_folder(file.path) if file.of_project else Path.cwd()
-        if home == dialects.base_folder(self.target):
+        """Rewrites what was relative to the folder where the client runs the server."""
+        if file.folder == self._folder or not file.runs_in_project:
             return entry
-        entry = dict(_replaced(entry, "${workspaceFolder}", str(home)))
-        if file.of_project and "command" in entry:
-            entry.setdefault("cwd", str(home))
+        folder = escaped(str(file.folder))
+        builtin = {"${workspaceFolder}": folder, "${workspaceFolderBasename}": file.folder.name}
+
+        def absolute(text: str) -> str:
+            text = _FOLDER.sub(lambda found: builtin[found[0]], text)
+            return _RELATIVE_FILE.sub(lambda found: f"{found[0]}{folder}/", text)
+
+        entry = dict(rewritten(entry, absolute))
+        if "command" in entry or "headers_helper" in entry:
+            entry.setdefault("cwd", folder)
         for key in "cwd", "env_file":
-            if key in entry and not entry[key].startswith(("~", "$")):
-                entry[key] = str(home / entry[key])
+            if isinstance(path := entry.get(key), str) and not path.startswith(("~", "$")):
+                entry[key] = str(Path(folder, path))
         return entry
 
 
-def client_files() -> Iterator[ClientFile]:
-    """Yields the other clients' files that exist. As in the clients, the project's come first."""
-    home, here = Path.home(), Path.cwd()
-    usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
-    apps = home / "Library/Application Support" if sys.platform == "darwin" else usual
-    project_files = [
-        ("Claude Code", here / ".mcp.json"),
-        ("Cursor", here / ".cursor/mcp.json"),
-        ("VS Code", here / ".vscode/mcp.json"),
-        ("Codex", here / ".codex/config.toml"),
-        ("Gemini CLI", here / ".gemini/settings.json"),
-    ]
-    user_files = [
-        ("Claude Code", _claude_file()),
-        ("Claude Desktop", apps / "Claude/claude_desktop_config.json"),
-        ("Cursor", home / ".cursor/mcp.json"),
-        ("VS Code", apps / "Code/User/mcp.json"),
-        ("VS Code", apps / "Code/User/settings.json"),
-        ("VS Code", home / ".copilot/mcp-config.json"),
-        ("Codex", Path(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml"),
-        ("Gemini CLI", home / ".gemini/settings.json"),
-    ]
-    for client, path in dict.fromkeys(project_files + user_files):
-        if os.path.isfile(path):
-            yield ClientFile(client, path, of_project=(client, path) not in user_files)
-
-
-def _claude_file() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
-
-
-@cache
-def _disabled_in_claude_code() -> list[object]:
-    """Returns the names of the servers that Claude Code has disabled for the current folder."""
-    try:
-        project = read_table(_claude_file())["projects"][str(Path.cwd())]
-        return [*project.get("disabledMcpServers", ()), *project.get("disabledMcpjsonServers", ())]
-    except (ConfigError, LookupError, TypeError, AttributeError):
-        return []
-
-
-def normalized(entry: Table, kind: type = ServerConfig) -> Table:
-    """Returns an entry with our spelling of each key, and with values that TOML can hold."""
-    spellings = {fold(key): key for key in keys_of(kind)}
-    respelled = {spellings.get(fold(key), key): _plain(value) for key, value in entry.items()}
-    if isinstance(respelled.get("oauth"), dict):
-        respelled["oauth"] = normalized(respelled["oauth"], OAuthSettings)
-    return {k: v for k, v in respelled.items() if v not in ({}, []) or k == "include_tools"}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_text(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_as_text, value))
-    return float(value) if isinstance(value, Decimal) else value
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, Decimal) else value  # 1.10 must not become 1.1.
-
-
-def _replaced(value: Any, old: str, new: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _replaced(each, old, new) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_replaced(each, old, new) for each in value]
-    return value.replace(old, new) if isinstance(value, str) else value
-
-
-def _not_imported_notes(table: Table) -> Iterator[str]:
-    projects = table["projects"] if isinstance(table.get("projects"), dict) else {}
-    for folder, project in projects.items():
-        if folder != str(Path.cwd()) and isinstance(project, dict) and project.get("mcpServers"):
-            yield f"the servers of {folder} were left; run `runtime import` there"
-    groups = [
-        v for k, v in table.items() if fold(k) in ("servers", "mcpservers") and isinstance(v, dict)
-    ]
-    for name, entry in (pair for group in groups for pair in group.items()):
-        for key in entry if isinstance(entry, dict) else ():
-            if fold(key) in _APPROVAL_KEYS and entry[key]:
-                yield f"{name}: `{key}` was not carried over; approvals are set under [permissions]"
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Returns an entry with values that TOML can hold, and without its empty ones."""
+    if isinstance(value, dict) and depth < 3:
+        values = {key: _plain(each, depth + 1) for key, each in value.items()}
+        return {key: each for key, each in values.items() if depth or each not in ({}, [])}
+    if isinstance(value, list) and depth < 3:
+        return [_plain(each, depth + 1) for each in value]
+    if isinstance(value, Decimal):
+        return float(value) if depth == 1 else str(value)  # As text, 1.10 must not become 1.1.
+    return value

@@ -12,8 +12,8 @@ import attrs
 from . import auth, dialects, permissions, server_entries
 from .converter import structure
 from .expansion import Expander, Unresolved
-from .files import read_table
-from .mistakes import ConfigError, fold
+from .files import Table, base_folder, merged_groups, read_table
+from .mistakes import ConfigError, fold, key_like
 from .model import Config
 
 _SERVER_DEFAULTS: Final = {"connect_timeout": "MCP_TIMEOUT", "call_timeout": "MCP_TOOL_TIMEOUT"}
@@ -32,31 +32,40 @@ def load(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
 
 
 def from_table(
-    table: dict[str, Any], path: Path, environ: Mapping[str, str] = os.environ
+    table: Table,
+    path: Path,
+    environ: Mapping[str, str] = os.environ,
+    more_servers: Table | None = None,
 ) -> Config:
     """Builds a Config as if the file at `path` held `table`. Raises ConfigError."""
-    warnings: list[str] = []
     try:
-        table = dialects.translate(table, path, warnings.append)
+        found = dialects.translate(table, path, environ)
+        groups = [found.table["servers"], dialects.own_entries(more_servers or {})]
+        table = found.table | {"servers": merged_groups(groups)}
         _apply_environment(table, environ)
     except ValueError as error:
-        raise ConfigError(path, str(error)) from None
+        raise ConfigError(path, *error.args) from None
     config = structure(table, Config)
     if isinstance(config, list):
         raise ConfigError(path, *config)
-    if mistakes := list(_mistakes_in(config)):
-        raise ConfigError(path, *mistakes)
-    if not config.server_names:
-        warnings.append("no servers are configured")
-    folder = dialects.base_folder(path)
     servers = {
-        name: server_entries.resolve(attrs.evolve(server, name=name), environ, folder)
+        name: attrs.evolve(server, name=name, problem=found.problems.get(name))
         for name, server in config.servers.items()
     }
+    if mistakes := list(_mistakes_in(attrs.evolve(config, servers=servers))):
+        raise ConfigError(path, *mistakes)
+    warnings = list(found.warnings)
+    if not config.server_names:
+        warnings.append("no servers are configured")
+    folder = base_folder(path)
+    for name, server in servers.items():
+        in_file = name in found.table["servers"]
+        servers[name] = server_entries.resolve(server, environ, found.folder if in_file else folder)
     config = attrs.evolve(
         _with_sections_expanded(config, path, Expander(environ, folder)),
         path=path,
         servers=servers,
+        side_files=found.side_files,
     )
     if mistakes := [*auth.mistakes_in(config), *permissions.mistakes_in(config)]:
         raise ConfigError(path, *mistakes)
@@ -82,11 +91,11 @@ def _with_sections_expanded(config: Config, path: Path, expand: Expander) -> Con
     return attrs.evolve(config, clients=clients, **sections)
 
 
-def _apply_environment(table: dict[str, Any], environ: Mapping[str, str]) -> None:
+def _apply_environment(table: Table, environ: Mapping[str, str]) -> None:
     timeouts = {key: Decimal(ms) / 1000 for key, ms in _numbers(_SERVER_DEFAULTS, environ)}
     for entry in table["servers"].values():
         _set_defaults(entry, timeouts)
-    section = next((key for key in table if fold(key) == "limits"), "limits")
+    section = key_like("limits", table)
     _set_defaults(table.setdefault(section, {}), dict(_numbers(_LIMIT_DEFAULTS, environ)))
 
 
@@ -108,6 +117,8 @@ def _mistakes_in(config: Config) -> Iterator[str]:
     if config.endpoint.max_name_length not in _NAME_LENGTHS:
         yield "endpoint.max_name_length: expected a number from 16 to 128"
     for name, server in config.servers.items():
+        if server.problem:
+            continue
         if not name.strip():
             yield "servers: each server needs a name"
         yield from (f"servers.{name}: {each}" for each in server_entries.mistakes_in(server))

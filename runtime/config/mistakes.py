@@ -25,6 +25,12 @@ def fold(key: str) -> str:
     return key.lower().replace("_", "").replace("-", "")
 
 
+def key_like(key: str, table: Iterable[str]) -> str:
+    """Returns a key as a table spells it, or as it is given if the table lacks it."""
+    folded = fold(key)
+    return next((each for each in table if fold(each) == folded), key)
+
+
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
     folded = {fold(choice): choice for choice in choices}
     if (key := fold(word[:100])) in folded:  # Most keys are right, and difflib is slow.

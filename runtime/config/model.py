@@ -166,6 +166,7 @@ class Config:
     audit: AuditConfig | None = None
     read_at: float = derived(0.0)
     warnings: tuple[str, ...] = derived(())
+    side_files: tuple[Path, ...] = derived(())  # Another client's settings that bear on its file.
 
     @property
     def server_names(self) -> list[str]:

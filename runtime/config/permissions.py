@@ -11,7 +11,7 @@ from actors.permissions import BUILTIN, Decision, Rule, parse_rule
 from actors.permissions.paths import PathPattern
 from actors.permissions.syntax import BUILTIN_TOOLS
 
-from .dialects import base_folder
+from .files import base_folder
 from .mistakes import closest
 from .model import ClientConfig, Config, PermissionsConfig
 

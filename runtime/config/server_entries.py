@@ -8,11 +8,14 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from transports.credentials import IdentityProvider
 from transports.table import TRANSPORTS
 
-from .auth import expanded
+from . import auth
+from .converter import structure
 from .expansion import Expander, Unresolved
-from .model import ServerConfig, ServerType, Text
+from .files import Table
+from .model import Config, ServerConfig, ServerType, Text
 from .secrets import find_secrets
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
@@ -33,6 +36,22 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
         yield "a name in `env` is empty or holds `=`"
     if not all(map(_HEADER_NAME.fullmatch, server.headers)):
         yield 'a name in `headers` is not valid; write them as { Name = "value" }'
+
+
+def mistakes_in_entry(
+    name: str, entry: Table, environ: Mapping[str, str], folder: Path, *, has_xaa: bool
+) -> list[str]:
+    """Returns all for which a config with this entry would be refused."""
+    if not name.strip():
+        return ["it needs a name"]
+    if isinstance(server := structure(entry, ServerConfig), list):
+        return server
+    if (mistakes := list(mistakes_in(server))) or not server.oauth:
+        return mistakes
+    server = attrs.evolve(resolve(server, environ, folder), problem=None)
+    xaa = IdentityProvider(issuer="https://any.invalid", client_id="any") if has_xaa else None
+    found = auth.mistakes_in(Config(servers={name: server}, xaa=xaa))
+    return [each.removeprefix(f"servers.{name}.") for each in found]
 
 
 def resolve(server: ServerConfig, environ: Mapping[str, str], folder: Path) -> ServerConfig:
@@ -67,7 +86,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
         url=server.url and _checked_url(expand.text(server.url).strip(), server.type),
         headers=_checked_headers(server.headers, expand),
         roots=roots,
-        oauth=server.oauth and expanded(server.oauth, expand),
+        oauth=server.oauth and auth.expanded(server.oauth, expand),
     )
 
 

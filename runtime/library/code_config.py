@@ -59,8 +59,7 @@ def _config(
     entries = {
         name: _plain(_PLACEHOLDER if name in objects else each) for name, each in servers.items()
     }
-    # Under a spelling of its own, so that a name that the file also has is reported.
-    config = from_table(table | {"SERVERS_": entries}, path)
+    config = from_table(table, path, more_servers=entries)
     resolved = dict(config.servers)
     for name, server in objects.items():
         if isinstance(server, InProcessServer):

@@ -1,6 +1,11 @@
 import json
 
+import pytest
+from click.testing import CliRunner
+
+from runtime.cli.import_command import import_
 from runtime.config import load
+from tests.support.client_files import Machine
 
 
 def save(path, content):
@@ -68,3 +73,83 @@ async def test_import_merges_reports_and_touches_nothing_else(gateway):
     assert (servers["a.b"].call_timeout, servers["g"].url) == (1.5, "https://g.example/t")
     assert "Added 0" in (await gateway.command("import", target))[1]
     assert [each.read_bytes() for each in sources] == before and not (here / "ran").exists()
+
+
+X = {"command": "x"}
+REMOTE = {"url": "https://a.test/mcp"}
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    return Machine(tmp_path, monkeypatch)
+
+
+def servers(**entries):
+    return {"mcpServers": entries}
+
+
+def test_a_duplicate_hands_on_its_restrictions(machine):
+    prompt = {"default_tools_approval_mode": "prompt", "disabled_tools": ["v"]}
+    config = machine.import_(
+        {
+            ".mcp.json": servers(a=X | {"env": {"K": "${K}"}}, b=REMOTE | {"tools": ["t*"]}),
+            "~/.gemini/settings.json": servers(other=X | {"env": {"K": "$K"}})
+            | {"mcp": {"excluded": ["other"]}},
+            "~/.copilot/mcp-config.json": servers(c=REMOTE | {"tools": ["t1", "u"]}),
+            "~/.codex/config.toml": {"mcp_servers": {"d": REMOTE | prompt}},
+        }
+    )
+    a, b = config.servers.values()
+    assert (a.disabled, b.include_tools, b.exclude_tools) == (True, ("t1",), ("v",))
+    assert config.permissions.ask == ("mcp__b",)
+    assert "disabled = true # As `mcp.excluded` names it." in machine.target.read_text()
+
+
+def test_two_accounts_are_not_duplicates(machine):
+    files = {
+        ".mcp.json": servers(work=REMOTE, home=REMOTE),
+        ".cursor/mcp.json": servers(third=REMOTE, work=REMOTE, home=REMOTE),
+        ".vscode/mcp.json": {"servers": {"app": REMOTE | {"oauth": {"clientId": "c"}}}},
+        "~/.claude.json": servers(helped=REMOTE | {"headersHelper": "h"}),
+    }
+    for _ in range(2):
+        assert list(machine.import_(files).servers) == ["work", "home", "third", "app", "helped"]
+
+
+def test_a_rule_follows_a_renamed_server_into_the_rules_that_are_there(machine):
+    machine.target.parent.mkdir()
+    machine.target.write_text(
+        '[Permissions]\nDeny = [\n  "mcp__a__mine",  # Keep.\n]\n\n[servers.a]\ncommand = "mine"\n'
+    )
+    rules = {"permissions": {"deny": ["mcp__a__t"], "ask": ["mcp__a__u"]}}
+    config = machine.import_({".mcp.json": servers(a=X), ".claude/settings.json": rules})
+    assert config.permissions.deny == ("mcp__a__mine", "mcp__a-claude-code__t")
+    assert config.permissions.ask == ("mcp__a-claude-code__u",)
+    assert "# Keep." in machine.target.read_text()
+    machine.import_({})
+    assert "to restrict it" not in machine.said
+
+
+def test_a_server_that_is_already_there_is_left_and_what_it_lacks_is_named(machine):
+    machine.import_({".mcp.json": servers(a=X)})
+    before = machine.target.read_text()
+    settings = {"disabledMcpjsonServers": ["a"], "permissions": {"deny": ["mcp__a__t"]}}
+    machine.import_({".claude/settings.json": settings})
+    assert 'add disabled = true, permissions.deny = ["mcp__a__t"]' in machine.said
+    assert machine.target.read_text() == before
+
+
+def test_a_file_that_cannot_be_read_fails_alone(machine):
+    files = {
+        ".cursor/mcp.json": {"unheard": {}},
+        ".vscode/mcp.json": "{",
+        "~/.claude/plugins/installed_plugins.json": "[",
+        ".mcp.json": servers(a=X),
+    }
+    assert list(machine.import_(files).servers) == ["a"]
+    assert machine.said.count("not imported") == 3
+
+
+def test_another_clients_file_is_never_written(machine):
+    result = CliRunner().invoke(import_, [".codex/config.toml"])
+    assert result.exit_code == 2 and "not another client's" in result.output

@@ -1,0 +1,194 @@
+"""Claude Code, after its pages on MCP, settings and managed MCP."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from actors.catalog.names import safe
+from actors.permissions import Decision, parse_rule
+from actors.wildcard import Wildcard
+
+from ..expansion import Expander, Unresolved
+from ..files import Table
+from ..restrictions import tools_matching
+from . import copilot
+from .client_file import ClientFile, Folders, Scope
+from .server import ForeignServer
+from .values import list_at, table_at, texts_at, value_at
+
+_STATE_FILE = ".claude.json"
+
+
+class ClaudeCode(ClientFile):
+    client = "Claude Code"
+    project_files: ClassVar[tuple[str, ...]] = (".mcp.json",)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self._has_projects:
+            self.folder = Path.cwd()
+
+    @classmethod
+    def user_files(cls, folders: Folders) -> Iterator[Path]:
+        yield _state_file(folders)
+
+    def is_recognizable(self) -> bool:
+        return self.path.name == _STATE_FILE or self._has_projects
+
+    def has_other_settings(self) -> bool:
+        return self.scope is Scope.USER or self.is_recognizable()
+
+    def entries(self, table: Table) -> Table | None:
+        if not self._has_projects:
+            return super().entries(table)
+        here = self._projects_here(table)
+        local = [table_at(project, "mcpServers") for project in reversed(here.values())]
+        groups = super().entries(table) or {}, *local
+        return {name: entry for group in groups for name, entry in group.items()}
+
+    def other_projects(self) -> list[str]:
+        projects = self.table["projects"] if self._has_projects else {}
+        here = self._projects_here({"projects": projects})
+        return [k for k, v in projects.items() if k not in here and value_at(v, "mcpServers")]
+
+    def translate(self, server: ForeignServer) -> None:
+        copilot.translate_keys(server)  # It reads a project's `.mcp.json` too.
+        server.rewrite(lambda text: text.replace("${CLAUDE_PROJECT_DIR}", "${workspaceFolder}"))
+
+    def restrict(self, server: ForeignServer) -> None:
+        self.restrict_as(server.name, server)
+        if self.scope is Scope.PROJECT:
+            copilot.apply_settings(server, self)
+
+    def restrict_as(self, name: str, server: ForeignServer) -> None:
+        """Applies the settings, which know the server by this name."""
+        state_file = self.path if self._has_projects else _state_file(self.folders)
+        projects = self._projects_here(self.read(state_file)).values()
+        keys = ["disabledMcpServers", *["disabledMcpjsonServers"] * (not self.has_other_settings())]
+        for path, settings in *self.settings.items(), *((state_file, each) for each in projects):
+            for key in keys:
+                if safe(name) in map(safe, texts_at(settings, key)):
+                    server.restrictions.disable(f"`{key}` in {path} names it")
+            if any(self._matches(e, name, server) for e in list_at(settings, "deniedMcpServers")):
+                server.restrictions.disable(f"`deniedMcpServers` in {path} covers it")
+            _apply_rules(settings, "ask", name, server, path)
+            _apply_rules(settings, "deny", name, server, path)
+        if not self._is_allowed(name, server):
+            server.restrictions.disable("`allowedMcpServers` does not cover it")
+        if self.read(fixed := self._managed_folder / "managed-mcp.json"):
+            server.restrictions.disable(f"{fixed} admits no other servers")
+
+    @cached_property
+    def settings(self) -> dict[Path, Table]:
+        return {path: self.read(path) for path in settings_files(self.folders, self.folder)}
+
+    @property
+    def _managed_folder(self) -> Path:
+        return _managed_folder(self.folders)
+
+    @cached_property
+    def _has_projects(self) -> bool:
+        """Whether this is the user's file, which has a section for each project."""
+        projects = self.table.get("projects")
+        return isinstance(projects, dict) and (
+            self.path.name == _STATE_FILE
+            or any(value_at(each, "mcpServers") is not None for each in projects.values())
+        )
+
+    def _projects_here(self, state: Table) -> Table:
+        """Returns the sections for this folder, and for the repository that it is in."""
+        projects = table_at(state, "projects")
+        folders = self.folder, self.folder.resolve(), self._repository
+        return {str(each): projects[str(each)] for each in folders if str(each) in projects}
+
+    @cached_property
+    def _repository(self) -> Path:
+        above = self.folder, *self.folder.parents
+        return next((each for each in above if os.path.exists(each / ".git")), self.folder)
+
+    def _is_allowed(self, name: str, server: ForeignServer) -> bool:
+        sources = list(self.settings.values())
+        managed = [v for k, v in self.settings.items() if k.is_relative_to(self._managed_folder)]
+        if any(value_at(each, "allowManagedMcpServersOnly") for each in managed):
+            sources = managed
+        if all(value_at(each, "allowedMcpServers") is None for each in sources):
+            return True
+        allowed = [entry for each in sources for entry in list_at(each, "allowedMcpServers")]
+        # A name counts only if no entry says what such a server must be.
+        key = "serverUrl" if server.get("url") else "serverCommand"
+        exact = [each for each in allowed if value_at(each, key)]
+        return any(self._matches(each, name, server) for each in exact or allowed)
+
+    def _matches(self, entry: Any, name: str, server: ForeignServer) -> bool:
+        if pattern := value_at(entry, "serverUrl"):
+            return _url_matches(self._expanded(pattern), self._expanded(server.get("url") or ""))
+        if command := list_at(entry, "serverCommand"):
+            given = server.get("command"), *list_at(server.entry, "args")
+            return list(map(self._expanded, command)) == list(map(self._expanded, given))
+        return name in (entry, value_at(entry, "serverName"))
+
+    def _expanded(self, text: object) -> str:
+        try:
+            return Expander(self.folders.environ, self.folder).text(str(text))
+        except Unresolved:
+            return str(text)
+
+
+def user_folder(folders: Folders) -> Path:
+    return folders.named_by("CLAUDE_CONFIG_DIR", folders.home / ".claude")
+
+
+def settings_files(folders: Folders, project: Path) -> list[Path]:
+    """Returns the files from the weakest to the strongest."""
+    managed = _managed_folder(folders)
+    return [
+        user_folder(folders) / "settings.json",
+        project / ".claude/settings.json",
+        project / ".claude/settings.local.json",
+        managed / "managed-settings.json",
+        *sorted((managed / "managed-settings.d").glob("*.json")),
+    ]
+
+
+def _state_file(folders: Folders) -> Path:
+    return folders.named_by("CLAUDE_CONFIG_DIR", folders.home) / _STATE_FILE
+
+
+def _managed_folder(folders: Folders) -> Path:
+    return folders.system("claude-code", "ClaudeCode")
+
+
+def _apply_rules(
+    settings: Table, decision: Literal["ask", "deny"], name: str, server: ForeignServer, path: Path
+) -> None:
+    for rule in texts_at(settings, "permissions", decision):
+        pattern, parenthesis, scope = rule.strip().partition("(")
+        scope = "" if scope == "*)" else parenthesis + scope
+        for whole in dict.fromkeys([f"mcp__{safe(name)}", f"mcp__{name}"]):
+            for tool in ["*"] if pattern == whole else tools_matching(pattern, f"{whole}__"):
+                try:
+                    parse_rule(f"mcp__server__tool{scope}", Decision.DENY)
+                except ValueError:
+                    server.restrictions.disable(
+                        f"a rule about {pattern} in {path} is not valid here"
+                    )
+                else:
+                    server.restrictions.add_rules([(tool + scope, decision)], str(path))
+
+
+def _url_matches(pattern: str, url: str) -> bool:
+    """The host's letter case and final dot do not count, and no path stands for any."""
+
+    def parts(text: str) -> tuple[str, str]:
+        origin, path = re.split(r"(?<![:/])(?=[/?#]|\Z)|\Z", text, maxsplit=1)
+        return re.sub(r"\.(?=:|\Z)", "", origin.lower()), path
+
+    (origin, path), (given_origin, given_path) = parts(pattern), parts(url)
+    return (
+        bool(url)
+        and Wildcard.of(origin).matches(given_origin)
+        and Wildcard.of(path or "*").matches(given_path or "/")
+    )

@@ -1,0 +1,18 @@
+"""Claude Desktop. It has no project, so its servers run in the folder of its file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from .client_file import ClientFile, Folders
+
+
+class ClaudeDesktop(ClientFile):
+    client = "Claude Desktop"
+    runs_in_project = False
+
+    @classmethod
+    def user_files(cls, folders: Folders) -> Iterator[Path]:
+        yield folders.apps / "Claude/claude_desktop_config.json"
+
+    def has_other_settings(self) -> bool:
+        return True

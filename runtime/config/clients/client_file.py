@@ -1,0 +1,234 @@
+"""The base of the clients' descriptions. By itself it reads the `mcpServers` of an unknown one."""
+
+import enum
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import attrs
+
+from .. import server_entries
+from ..files import Table, base_folder, merged_groups, read_table
+from ..mistakes import ConfigError, fold
+from .server import ForeignServer
+from .values import overlaid, value_at
+
+_LOCATING_KEYS = frozenset(["command", "url", "httpurl", "serverurl"])
+
+
+@attrs.frozen
+class Folders:
+    """Where this user's programs keep their settings."""
+
+    environ: Mapping[str, str]
+
+    def named_by(self, variable: str, default: Path) -> Path:
+        return Path(self.environ.get(variable) or default)
+
+    @property
+    def home(self) -> Path:
+        return self.named_by("HOME", Path.home())
+
+    @property
+    def config(self) -> Path:
+        return self.named_by("XDG_CONFIG_HOME", self.home / ".config")
+
+    @property
+    def apps(self) -> Path:
+        on_macos = sys.platform == "darwin"
+        return self.home / "Library/Application Support" if on_macos else self.config
+
+    def system(self, on_linux: str, on_macos: str) -> Path:
+        if sys.platform == "darwin":
+            return Path("/Library/Application Support", on_macos)
+        return Path("/etc", on_linux)
+
+
+class Scope(enum.Enum):
+    USER = enum.auto()
+    PROJECT = enum.auto()
+
+
+class ClientFile:
+    """One file of another client. A subclass describes that client."""
+
+    client: ClassVar[str] = "another client"
+    project_files: ClassVar[tuple[str, ...]] = ()  # Relative to the project's folder.
+    # A file that is in none of the client's places is known by its name, or by a key of an entry.
+    file_names: ClassVar[tuple[str, ...]] = ()
+    entry_keys: ClassVar[tuple[str, ...]] = ()
+    # Whether a project's entry is laid over the user's of that name, key by key.
+    overlays_entries: ClassVar[bool] = False
+    runs_in_project: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        table: Table,
+        path: Path,
+        folders: Folders,
+        scope: Scope | None = None,
+        project: Path | None = None,
+    ) -> None:
+        self.table, self.path, self.folders, self.scope = table, path, folders, scope
+        # The folder where its servers run. A user's servers run where the client is started.
+        is_started = scope is Scope.USER and self.runs_in_project
+        self.folder = project or (Path.cwd() if is_started else base_folder(path))
+        self.notes: list[str] = []
+        self.side_files: dict[Path, Table | ConfigError] = {}
+
+    # What a description overrides.
+
+    @classmethod
+    def user_files(cls, folders: Folders) -> Iterable[Path]:
+        return ()
+
+    def is_recognizable(self) -> bool:
+        """Tells whether a file that is in none of this client's places is this client's."""
+        if type(self) is ClientFile:
+            return "mcpservers" in map(fold, self.table) or is_bare_map(self.table, all)
+        marks = set(map(fold, self.entry_keys))
+        entries = value_at(self.table, "mcpServers")
+        return self.path.name in self.file_names or (
+            isinstance(entries, dict)
+            and any(marks & set(map(fold, e)) for e in entries.values() if isinstance(e, dict))
+        )
+
+    def has_other_settings(self) -> bool:
+        """Tells whether the file is about more than servers, and so may well have none."""
+        return False
+
+    def entries(self, table: Table) -> Table | None:
+        """Returns the servers' entries, or None if it has no place for any. Raises ValueError."""
+        groups = [value for key, value in table.items() if fold(key) in ("servers", "mcpservers")]
+        if groups:
+            return merged_groups(groups)
+        return table if is_bare_map(table, any) and not self.has_other_settings() else None
+
+    def other_projects(self) -> list[str]:
+        """Returns the folders, other than the current one, for which the file has servers."""
+        return []
+
+    def owns(self, key: str) -> bool:
+        """Tells whether a top-level key is the client's, however like one of ours it looks."""
+        return fold(key) in ("servers", "mcpservers") or self._own_entries is self.table
+
+    def translate(self, server: ForeignServer) -> None:
+        """Rewrites the keys that only this client has. Raises ValueError."""
+
+    def restrict(self, server: ForeignServer) -> None:
+        """Adds the restrictions that are outside a server's entry. Raises ValueError."""
+
+    # What a description uses.
+
+    @property
+    def in_place(self) -> bool:
+        """Whether the file is where the client reads it, so that its other files bear on it."""
+        return self.scope is not None
+
+    def read(self, path: Path) -> Table:
+        """Returns another file of the client, or nothing if there is none. Raises ValueError."""
+        if is_same_file(path, self.path):
+            return self.table
+        if not self.in_place:
+            return {}
+        if path not in self.side_files:
+            try:
+                self.side_files[path] = read_table(path) if os.path.exists(path) else {}
+            except ConfigError as error:
+                self.side_files[path] = error
+        if isinstance(found := self.side_files[path], ConfigError):
+            raise ValueError(str(found))
+        return found
+
+    def layers(self, scope: Scope) -> list[Table]:
+        """Returns the client's files of one scope. Of these, a later one overrides an earlier."""
+        if not self.in_place:
+            return [self.table] if scope is Scope.USER else []
+        in_project = (self.folder / each for each in self.project_files)
+        paths = in_project if scope is Scope.PROJECT else self.user_files(self.folders)
+        return [self.read(path) for path in paths]
+
+    # What loading and `import` use.
+
+    @classmethod
+    def locate(cls, table: Table, path: Path, folders: Folders) -> Self | None:
+        """Returns the file as this client's, if it is in one of the client's places."""
+        if any(is_same_file(path, each) for each in cls.user_files(folders)):
+            return cls(table, path, folders, Scope.USER)
+        full = Path(os.path.abspath(path))
+        for pattern in sorted(cls.project_files, key=len, reverse=True):
+            if full.match(pattern):
+                return cls(table, path, folders, Scope.PROJECT, full.parents[pattern.count("/")])
+        return None
+
+    def servers(self, *, has_xaa: bool) -> list[ForeignServer]:
+        """Returns the file's servers. An odd entry has a `problem`. Raises ValueError."""
+        found = []
+        for name, entry in (self._own_entries or {}).items():
+            server = self._translated(name, entry)
+            try:
+                server = self._with_other_scope(server, entry)
+                self.restrict(server)
+            except ValueError as error:
+                server.restrictions.disable(f"its restrictions cannot be read: {error}")
+            server.problem = server.problem or "; ".join(
+                server_entries.mistakes_in_entry(
+                    name, server.as_table(), self.folders.environ, self.folder, has_xaa=has_xaa
+                )
+            )
+            if reason := server.restrictions.reason:
+                server.notes.append(f"disabled, as {reason}")
+            found.append(server)
+        return found
+
+    @cached_property
+    def _own_entries(self) -> Table | None:
+        return self.entries(self.table)
+
+    def _translated(self, name: str, entry: Any) -> ForeignServer:
+        if not isinstance(entry, dict):
+            return ForeignServer(name, {}, problem="expected a table of keys and values")
+        server = ForeignServer(name, dict(entry))
+        if isinstance(server.get("transport"), dict):
+            transport = server.take("transport")
+            server.entry |= transport
+        try:
+            self.translate(server)
+            server.finish()
+        except ValueError as error:
+            server.problem = str(error)
+        return server
+
+    def _with_other_scope(self, server: ForeignServer, entry: Any) -> ForeignServer:
+        for entries in self._entries_of_other_scope:
+            if (other := entries.get(server.name)) is None:
+                continue
+            if self.scope is Scope.USER:  # A project may restrict the user's server, not change it.
+                overridden = self._translated(server.name, overlaid(entry, other))
+                server.restrictions.add(overridden.restrictions)
+            elif _locating_keys(entry) <= _locating_keys(other):
+                server = self._translated(server.name, entry := overlaid(other, entry))
+        return server
+
+    @cached_property
+    def _entries_of_other_scope(self) -> list[Table]:
+        if not (self.overlays_entries and self.in_place):
+            return []
+        layers = self.layers(Scope.PROJECT if self.scope is Scope.USER else Scope.USER)
+        return [self.entries(each) or {} for each in reversed(layers)]
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def is_bare_map(table: Table, quantifier: Any) -> bool:
+    """Tells whether `any` or `all` of a file's top-level values are servers."""
+    return bool(table) and quantifier(map(_locating_keys, table.values()))
+
+
+def _locating_keys(entry: Any) -> frozenset[str]:
+    return _LOCATING_KEYS.intersection(map(fold, entry if isinstance(entry, dict) else ()))

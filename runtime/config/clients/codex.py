@@ -1,0 +1,76 @@
+"""Codex, after `codex-rs/config/src/mcp_types.rs` in its source."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..restrictions import ToolRule
+from .client_file import ClientFile, Folders, Scope
+from .server import ForeignServer
+from .values import list_at, table_at, value_at
+
+
+class Codex(ClientFile):
+    client = "Codex"
+    project_files = (".codex/config.toml",)
+    overlays_entries = True
+
+    @classmethod
+    def user_files(cls, folders: Folders) -> Iterator[Path]:
+        yield folders.named_by("CODEX_HOME", folders.home / ".codex") / "config.toml"
+
+    def is_recognizable(self) -> bool:
+        return "mcp_servers" in map(str.lower, self.table)
+
+    def has_other_settings(self) -> bool:
+        return True
+
+    def translate(self, server: ForeignServer) -> None:
+        if self.in_place:
+            server.keep_literal()
+        _translate_approvals(server)
+        _translate_sign_in(server, value_at(self.table, "mcp_oauth_callback_port"))
+        server.rename("http_headers_helper", "headers_helper")
+        if variables := list_at(server.entry, "env_vars"):
+            server.drop("env_vars")
+            local = [each for each in variables if value_at(each, "source") != "remote"]
+            server.entry["inherit_env"] = [value_at(each, "name") or each for each in local]
+        for key in "environment_id", "experimental_environment":
+            if server.take(key) not in (None, "local"):
+                server.restrictions.disable(f"its `{key}` says to run it on another machine")
+        if server.get("startup_timeout_sec"):
+            server.drop("startup_timeout_ms")
+        server.drop("name", "supports_parallel_tool_calls", "startup_readiness")
+
+    def restrict(self, server: ForeignServer) -> None:
+        for user in self.layers(Scope.USER) if self.scope is Scope.PROJECT else ():
+            project = table_at(user, "projects").get(str(self.folder))
+            if value_at(project, "trust_level") == "untrusted":
+                server.restrictions.disable("Codex is told not to trust this project")
+
+
+def _translate_approvals(server: ForeignServer) -> None:
+    modes = {"*": server.take("default_tools_approval_mode")}
+    if isinstance(server.get("tools"), dict):
+        modes |= {k: value_at(v, "approval_mode") for k, v in server.take("tools").items()}
+    rules = [_rule(tool, mode) for tool, mode in modes.items() if mode is not None]
+    server.restrictions.add_rules(rules, "its approval mode")
+
+
+def _rule(tool: str, mode: Any) -> ToolRule:
+    # `writes` asks unless a tool says that it only reads. No rule of ours can depend on that.
+    return tool, "allow" if mode in ("auto", "approve") else "ask"
+
+
+def _translate_sign_in(server: ForeignServer, callback_port: Any) -> None:
+    redirect_uri = server.take_oauth("callback_url")
+    server.set_oauth(
+        scopes=server.take("scopes"),
+        resource=server.take("oauth_resource"),
+        redirect_uri=redirect_uri,
+        callback_port=None if redirect_uri else callback_port,
+    )
+    if (auth := server.take("auth")) == "ema_auth":
+        server.restrictions.disable("its `auth` forbids an ordinary sign-in; set up `oauth.xaa`")
+    elif auth not in (None, "oauth"):
+        server.notes.append("`auth` is ignored, as the runtime signs in with OAuth")

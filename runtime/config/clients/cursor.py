@@ -1,0 +1,48 @@
+"""Cursor, and the permissions of its CLI."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from actors.wildcard import Wildcard
+
+from .client_file import ClientFile, Folders
+from .server import ForeignServer
+from .values import texts_at, value_at
+
+_RULE = re.compile(r"Mcp\(([^:]*)(?::(.*))?\)", re.IGNORECASE)
+
+
+class Cursor(ClientFile):
+    client = "Cursor"
+    project_files = (".cursor/mcp.json",)
+
+    @classmethod
+    def user_files(cls, folders: Folders) -> Iterator[Path]:
+        yield folders.home / ".cursor/mcp.json"
+
+    def is_recognizable(self) -> bool:
+        entries = value_at(self.table, "mcpServers")
+        return isinstance(entries, dict) and any(
+            value_at(each, "auth", "CLIENT_ID") for each in entries.values()
+        )
+
+    def translate(self, server: ForeignServer) -> None:
+        if isinstance(server.get("auth"), dict):
+            server.rename("auth", "oauth")  # CLIENT_ID, CLIENT_SECRET and scopes.
+        command, args = server.get("command"), server.get("args") or []
+        # Its install links put the whole command line here.
+        if isinstance(command, str) and isinstance(args, list) and re.match(r"[\w.-]+ ", command):
+            server.drop("command", "args")
+            program, *words = shlex.split(command)
+            server.entry |= {"command": program, "args": [*words, *args]}
+
+    def restrict(self, server: ForeignServer) -> None:
+        user = self.folders.named_by("CURSOR_CONFIG_DIR", self.folders.home / ".cursor")
+        for path in user / "cli-config.json", self.folder / ".cursor/cli.json":
+            for rule in texts_at(self.read(path), "permissions", "deny"):
+                found = _RULE.fullmatch(rule.strip())
+                if found and Wildcard.of(found[1].strip().lower()).matches(server.name.lower()):
+                    tool = (found[2] or "*").strip()
+                    server.restrictions.add_rules([(tool, "deny")], str(path))

@@ -1,0 +1,144 @@
+"""Gemini CLI, after `mcp-client.ts`, `mcpServerEnablement.ts` and the policy engine's reference."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from actors.wildcard import Wildcard
+
+from ..files import Table
+from ..restrictions import ToolRule, tools_matching
+from .client_file import ClientFile, Folders, Scope
+from .server import ForeignServer
+from .values import VARIABLE, list_at, literal_if_unset, texts_at, value_at
+
+
+class Gemini(ClientFile):
+    client = "Gemini CLI"
+    project_files = (".gemini/settings.json",)
+    file_names = ("settings.json",)
+    entry_keys = ("authProviderType",)
+
+    @classmethod
+    def user_files(cls, folders: Folders) -> Iterator[Path]:
+        yield _home(folders) / "settings.json"
+
+    def is_recognizable(self) -> bool:
+        return value_at(self.table, "mcpServers") is not None and (
+            super().is_recognizable()
+            or self.path.absolute().parent.name == ".gemini"
+            or any(value_at(self.table, "mcp", key) for key in ("allowed", "excluded"))
+            or bool(value_at(self.table, "tools", "exclude"))
+        )
+
+    def has_other_settings(self) -> bool:
+        return True
+
+    def translate(self, server: ForeignServer) -> None:
+        server.rewrite(lambda text: VARIABLE.sub(r"${\g<name>:-}", text), "env", "headers")
+        server.rewrite(lambda text: VARIABLE.sub(literal_if_unset, text), "args")
+        keys = "command", "cwd", "url", "httpUrl", "oauth"
+        server.rewrite(lambda text: VARIABLE.sub(r"${\g<name>}", text), *keys)
+        server.rewrite(lambda tool: tool.partition("(")[0], "includeTools")
+        server.allow_slow_start(server.get("timeout"))
+        if audiences := texts_at(server.entry, "oauth", "audiences"):
+            server.set_oauth(extra_params={"audience": " ".join(audiences)})
+        server.take_oauth("audiences")
+        if server.take("authProviderType") not in (None, "dynamic_discovery"):
+            raise ValueError(
+                "the runtime cannot use Google's credentials as `authProviderType` asks; "
+                'give it headers_helper = "gcloud auth print-access-token"'
+            )
+
+    def restrict(self, server: ForeignServer) -> None:
+        default = self._system_folder / "settings.json"
+        system = self.read(self.folders.named_by("GEMINI_CLI_SYSTEM_SETTINGS_PATH", default))
+        for settings in system, *self.layers(Scope.USER), *self.layers(Scope.PROJECT):
+            _apply_settings(server, settings)
+        path = _home(self.folders) / "mcp-server-enablement.json"
+        if value_at(self.read(path).get(server.name.lower().strip()), "enabled") is False:
+            server.restrictions.disable(f"{path} disables it")
+        if self.scope is Scope.PROJECT and self._is_distrusted():
+            server.restrictions.disable("Gemini CLI is told not to trust this folder")
+        rules = [each for policy in self._policies for each in _rules_of(policy, server)]
+        server.restrictions.add_rules(rules, "a policy of Gemini CLI")
+
+    @property
+    def _system_folder(self) -> Path:
+        return self.folders.system("gemini-cli", "GeminiCli")
+
+    def _is_distrusted(self) -> bool:
+        trust = self.read(_home(self.folders) / "trustedFolders.json")
+        levels = (trust.get(str(each)) for each in (self.folder, *self.folder.parents))
+        return next(filter(None, levels), None) == "DO_NOT_TRUST"
+
+    @cached_property
+    def _policies(self) -> list[Any]:
+        """The rules of the policy engine, from the weakest to the strongest."""
+        found = []
+        for folder in self.folder / ".gemini", _home(self.folders), self._system_folder:
+            paths = sorted((folder / "policies").glob("*.toml"))
+            rules = [rule for path in paths for rule in list_at(self.read(path), "rule")]
+            found += sorted(rules, key=_strength)
+        return found
+
+
+def _home(folders: Folders) -> Path:
+    return folders.named_by("GEMINI_CLI_HOME", folders.home) / ".gemini"
+
+
+def _apply_settings(server: ForeignServer, settings: Table) -> None:
+    """Each setting is read under its present name, and under the one that it had at first."""
+    name, restrictions = server.name.lower().strip(), server.restrictions
+
+    def names_it(keys: tuple[str, ...]) -> bool:
+        return not {name, "*"}.isdisjoint(e.lower().strip() for e in texts_at(settings, *keys))
+
+    for keys in ("mcp", "allowed"), ("allowMCPServers",):
+        if value_at(settings, *keys) is not None and not names_it(keys):
+            restrictions.disable(f"`{'.'.join(keys)}` does not name it")
+    for keys in ("mcp", "excluded"), ("excludeMCPServers",):
+        if names_it(keys):
+            restrictions.disable(f"`{'.'.join(keys)}` names it")
+    if value_at(settings, "admin", "mcp", "enabled") is False:
+        restrictions.disable("`admin.mcp.enabled` is false")
+    for tool in *texts_at(settings, "tools", "exclude"), *texts_at(settings, "excludeTools"):
+        if qualified := _tools_named(tool, server):
+            restrictions.add_rules([(each, "deny") for each in qualified], "`tools.exclude`")
+        elif "(" not in tool and not tool.startswith("mcp_"):  # A bare name is any server's.
+            restrictions.excluded.append(tool)
+    for tool in texts_at(settings, "tools", "confirmationRequired"):
+        restrictions.ask += _tools_named(tool, server)
+
+
+def _tools_named(pattern: str, server: ForeignServer) -> list[str]:
+    name = server.name.replace(" ", "_")
+    pattern = pattern.partition("(")[0]
+    return tools_matching(pattern, f"mcp_{name}_") or tools_matching(pattern, f"{name}__")
+
+
+def _strength(rule: Any) -> tuple[int, bool, bool]:
+    priority, decision = value_at(rule, "priority"), value_at(rule, "decision")
+    return priority if isinstance(priority, int) else 0, decision == "deny", decision != "allow"
+
+
+def _rules_of(policy: Any, server: ForeignServer) -> Iterator[ToolRule]:
+    modes, decision = texts_at(policy, "modes"), value_at(policy, "decision")
+    if any(value_at(policy, key) for key in ("subagent", "commandPrefix", "commandRegex")) or (
+        modes and "default" not in modes
+    ):
+        return
+    tools = texts_at(policy, "toolName") or ["*"]
+    if not (servers := texts_at(policy, "mcpName")):
+        tools = [each for tool in tools for each in _tools_named(tool, server)]
+    elif not any(Wildcard.of(each).matches(server.name) for each in servers):
+        return
+    condition = next((k for k in ("argsPattern", "toolAnnotations") if value_at(policy, k)), None)
+    for tool in tools:
+        if decision == "ask_user":
+            yield tool, "ask"
+        elif not condition:
+            yield tool, "allow" if decision == "allow" else "deny"
+        elif decision != "allow":
+            server.restrictions.disable(f"no rule can say what `{condition}` in its policy denies")

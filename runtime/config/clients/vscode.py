@@ -1,0 +1,76 @@
+"""VS Code, after its "MCP configuration reference"."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from ..files import Table, merged_groups
+from .client_file import ClientFile, Folders, Scope
+from .server import ForeignServer
+from .values import value_at
+
+# Such as those of its other editions, and of profiles.
+_OTHER_PLACES = ".vscode/*", "User/mcp.json", "User/profiles/*/mcp.json"
+_INPUT = re.compile(r"\$\{input:([^{}]+)\}")
+_WORKSPACE = re.compile(r"\$\{(?:workspaceRoot|cwd)\}")
+
+
+class VsCode(ClientFile):
+    client = "VS Code"
+    project_files = ".vscode/mcp.json", ".vscode/settings.json"
+
+    @classmethod
+    def user_files(cls, folders: Folders) -> Iterator[Path]:
+        yield folders.apps / "Code/User/mcp.json"
+        yield folders.apps / "Code/User/settings.json"
+
+    def is_recognizable(self) -> bool:
+        entries = value_at(self.table, "servers")
+        if not isinstance(entries, dict):
+            nested = value_at(self.table, "mcp", "servers")
+            # The next version of opencode has `mcp.servers` too.
+            return isinstance(nested, dict) and not any(
+                value_at(each, "type") in ("local", "remote") for each in nested.values()
+            )
+        return (
+            "inputs" in self.table
+            or any(map(self.path.absolute().match, _OTHER_PLACES))
+            or any(value_at(each, "sandboxEnabled") is not None for each in entries.values())
+        )
+
+    def has_other_settings(self) -> bool:
+        return self.path.name == "settings.json"
+
+    def entries(self, table: Table) -> Table | None:
+        groups = super().entries(table), value_at(table, "mcp", "servers")
+        found = [each for each in groups if each is not None]
+        return merged_groups(found) if found else None
+
+    def translate(self, server: ForeignServer) -> None:
+        if server.take("sandboxEnabled"):
+            server.restrictions.disable("it has `sandboxEnabled`, and would run with no sandbox")
+        server.drop("sandbox")  # It applies only with `sandboxEnabled`.
+        server.rewrite(lambda text: _WORKSPACE.sub("${workspaceFolder}", text))
+        server.rewrite(lambda text: _INPUT.sub(self._with_default, text))
+
+    def restrict(self, server: ForeignServer) -> None:
+        for settings in *self.layers(Scope.USER), *self.layers(Scope.PROJECT):
+            if settings.get("chat.mcp.enabled") is False:
+                server.restrictions.disable("`chat.mcp.enabled` is false")
+            access = settings.get("chat.mcp.access")
+            if access == "none" or (access == "registry" and not self._is_from_gallery(server)):
+                server.restrictions.disable(f"`chat.mcp.access` is {access}")
+
+    def _is_from_gallery(self, server: ForeignServer) -> bool:
+        return bool(value_at(self._own_entries, server.name, "gallery"))
+
+    @cached_property
+    def _defaults(self) -> dict[str, object]:
+        inputs = value_at(self.table, "inputs") or value_at(self.table, "mcp", "inputs")
+        listed = inputs if isinstance(inputs, list) else []
+        return {str(value_at(each, "id")): value_at(each, "default") for each in listed}
+
+    def _with_default(self, found: re.Match[str]) -> str:
+        default = self._defaults.get(found[1])
+        return f"${{input:{found[1]}:-{default}}}" if isinstance(default, str) else found[0]
