@@ -94,7 +94,7 @@ def host_name(text: str) -> str:
 def _parse_scope(tool: str, specifier: str, decision: Decision) -> Scope:
     restricts = decision is not Decision.ALLOW
     named = _ARGUMENT.fullmatch(specifier)
-    name = named[1].lower() if named else None
+    name = named[1].casefold() if named else None
     if not specifier:
         raise ValueError("the parentheses are empty; leave them out to cover every call")
     if tool == "WebFetch":

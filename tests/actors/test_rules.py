@@ -120,6 +120,7 @@ def test_a_rule_about_an_argument():
     assert on_tool(policy, "s", "t", env="production") is DENY
     assert on_tool(policy, "s", "t", force=True) is ASK
     assert on_tool(policy, "s", "t", env="test", force=False) is ALLOW
+    assert on_tool(policy_of(deny=["mcp__s__t(größe:XL)"]), "s", "t", größe="XL") is DENY
 
 
 @pytest.mark.parametrize(
