@@ -93,7 +93,7 @@ async def test_call_tool_passes_on_only_the_name_and_the_arguments(autojump_cloc
     async with open_rig(server := FakeServer(), endpoint=SEARCH) as rig:
         inner = {"name": ECHO, "Name": "hold", "requestState": "unsealed"}
         await rig.client().ask("tools/call", name="call_tool", arguments=inner)
-        assert server.asked("tools/call")[0].params.keys() == {"name", "_meta"}
+        assert server.asked("tools/call")[0].params.keys() == {"name", "arguments", "_meta"}
 
 
 async def test_the_search_tools_are_unknown_outside_search_mode(autojump_clock):

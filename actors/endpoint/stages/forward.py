@@ -1,11 +1,17 @@
 """The forward stage, which sends the call to its server under the tool's original name."""
 
+from typing import Final
+
 import attrs
+from msgspec import Raw
 
 from transports.jsonrpc import raw
 
 from ..forwarding import ForwardedRequest, Forwarder
 from .context import CallContext
+
+_NULL: Final = Raw(b"null")
+_NO_ARGUMENTS: Final = Raw(b"{}")
 
 
 @attrs.frozen
@@ -13,10 +19,14 @@ class ForwardStage:
     _forwarder: Forwarder
 
     def run(self, call: CallContext) -> ForwardedRequest:
+        params = call.params | {"name": raw(call.tool.original)}
+        # They are optional, but many servers refuse a call that has none.
+        if params.get("arguments", _NULL) == _NULL:
+            params["arguments"] = _NO_ARGUMENTS
         call.forwarded = self._forwarder.forward(
             call.request,
             call.tool.server,
-            call.params | {"name": raw(call.tool.original)},
+            params,
             headers=call.param_headers,
             caller=call.caller,
         )
