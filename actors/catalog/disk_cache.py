@@ -18,7 +18,7 @@ from actors.scrubbing import scrub, spellings_in_json
 from transports import storage
 
 from . import pins
-from .entries import Entry
+from .entries import Entry, finished
 from .kinds import Kind
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class CachedServer:
 
 
 class _File(msgspec.Struct, kw_only=True):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # The entries of version 1 lack what `finished` does.
     key: str
     checksum: str
     offer: str  # JSON, with a mark in place of each secret.
@@ -46,6 +46,8 @@ class _Item(msgspec.Struct, array_like=True):
     legacy_body: str | None  # None: the same.
     mirrors: dict[str, tuple[str, ...]]
     app: str | None
+    pinned_body: str | None = None
+    unportable: str | None = None
 
 
 class _StoredServer(msgspec.Struct):
@@ -136,6 +138,9 @@ def _read(spec: ServerSpec, path: Path, key: str) -> CachedServer | None:
         kind: tuple(_entry(spec, item) for item in stored.items.get(kind.member, ()))
         for kind in Kind
     }
+    if file.version == 1:
+        for kind, old in entries.items():
+            entries[kind] = tuple(finished(e, kind, msgspec.json.decode(e.body))[0] for e in old)
     if spec.pins and not pins.all_trusted(spec.pins, entries[Kind.TOOLS]):
         return None
     return CachedServer(stored.server_info, entries)
@@ -143,10 +148,15 @@ def _read(spec: ServerSpec, path: Path, key: str) -> CachedServer | None:
 
 def _item(entry: Entry) -> _Item:
     legacy = None if entry.legacy_body == entry.body else entry.legacy_body.decode()
-    return _Item(entry.original, msgspec.Raw(entry.body), legacy, dict(entry.mirrors), entry.app)
+    pinned = entry.pinned_body.decode() if entry.pinned_body else None
+    body, mirrors = msgspec.Raw(entry.body), dict(entry.mirrors)
+    return _Item(entry.original, body, legacy, mirrors, entry.app, pinned, entry.unportable)
 
 
 def _entry(spec: ServerSpec, item: _Item) -> Entry:
     body = bytes(item.body)
     legacy = item.legacy_body.encode() if item.legacy_body else body
-    return Entry(spec.name, item.original, "", body, legacy, item.mirrors, item.app)
+    pinned = item.pinned_body.encode() if item.pinned_body else None
+    return Entry(
+        spec.name, item.original, "", body, legacy, item.mirrors, item.app, pinned, item.unportable
+    )

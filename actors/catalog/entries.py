@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
+from functools import cached_property
 from typing import Any, Final
 
 import attrs
@@ -14,6 +15,7 @@ from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschema
 
 from . import validation
 from .kinds import Kind
+from .schemas import OriginalNames, make_portable
 from .servers import CatalogServer
 from .validation import Definition, InvalidDefinition
 
@@ -38,6 +40,29 @@ class Entry:
     legacy_body: bytes = attrs.field(repr=False)
     mirrors: Mirrors = attrs.field(default=_NO_MIRRORS, eq=False)
     app: str | None = None  # The ui:// resource that shows a tool's results.
+    pinned_body: bytes | None = attrs.field(default=None, repr=False)  # If not the same as `body`.
+    # Something in a tool's inputSchema that a model's API would refuse.
+    unportable: str | None = attrs.field(default=None, eq=False)
+
+    @cached_property
+    def portable(self) -> "PortableTool":
+        tool = msgspec.json.decode(self.body)
+        portable = make_portable(tool["inputSchema"])
+        if portable.schema == tool["inputSchema"]:
+            return PortableTool(self.body, self.legacy_body, None)
+        return PortableTool(*_bodies(tool | {"inputSchema": portable.schema}), portable.names)
+
+    def made_portable(self) -> "Entry":
+        return attrs.evolve(self, body=self.portable.body, legacy_body=self.portable.legacy_body)
+
+
+@attrs.frozen
+class PortableTool:
+    """What stands in for a tool's bodies where schemas are portable."""
+
+    body: bytes
+    legacy_body: bytes
+    names: OriginalNames | None
 
 
 class EntryMaker:
@@ -126,14 +151,34 @@ def _make_entry(
     else:
         repairs = validation.repair_resource(definition)
     original = definition.pop(kind.key)
-    body = legacy_body = msgspec.json.encode(definition)
-    if kind is Kind.TOOLS and not _fits_legacy(definition):
-        del definition["outputSchema"]
-        legacy_body = msgspec.json.encode(definition)
-    exposed = server.expose(kind, original)
-    return Entry(
-        server.spec.name, original, exposed, body, legacy_body, mirrors, _app(definition)
+    body, exposed = msgspec.json.encode(definition), server.expose(kind, original)
+    entry = Entry(server.spec.name, original, exposed, body, body, mirrors, _app(definition))
+    entry, further_repairs = finished(entry, kind, definition)
+    return entry, repairs + further_repairs
+
+
+def finished(entry: Entry, kind: Kind, definition: Definition) -> tuple[Entry, list[str]]:
+    """Go on from an entry whose body is this definition as pins know it. Say what was repaired."""
+    repairs = validation.repair_after_pinning(kind, definition)
+    if kind is not Kind.TOOLS:
+        body = msgspec.json.encode(definition)
+        return attrs.evolve(entry, body=body, legacy_body=body), repairs
+    body, legacy_body = _bodies(definition)
+    return attrs.evolve(
+        entry,
+        body=body,
+        legacy_body=legacy_body,
+        pinned_body=None if body == entry.body else entry.body,
+        unportable=make_portable(definition["inputSchema"]).problem,
     ), repairs
+
+
+def _bodies(tool: Definition) -> tuple[bytes, bytes]:
+    """Encode a tool for each era. The legacy one has an outputSchema only for an object."""
+    body = msgspec.json.encode(tool)
+    if "outputSchema" not in tool or tool["outputSchema"].get("type") == "object":
+        return body, body
+    return body, msgspec.json.encode({k: v for k, v in tool.items() if k != "outputSchema"})
 
 
 def _app(definition: Definition) -> str | None:
@@ -141,10 +186,6 @@ def _app(definition: Definition) -> str | None:
     ui = meta["ui"] if isinstance(meta.get("ui"), dict) else {}
     uri = ui.get("resourceUri") or meta.get("ui/resourceUri")
     return uri if isinstance(uri, str) else None
-
-
-def _fits_legacy(tool: Mapping[str, Definition]) -> bool:
-    return "outputSchema" not in tool or tool["outputSchema"].get("type") == "object"
 
 
 def _mirrors(server: CatalogServer, schema: Definition, repairs: list[str]) -> Mirrors:

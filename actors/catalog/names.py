@@ -11,7 +11,7 @@ from collections.abc import Collection
 from typing import Final
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
-_HASH_LENGTH: Final = 6
+HASH_LENGTH: Final = 6
 # When a name is too long, its prefix gives way first, but only down to this share of the room.
 _PREFIX_SHARE: Final = 0.4
 
@@ -20,16 +20,17 @@ def safe(text: str) -> str:
     return _UNSAFE.sub("_", text)
 
 
-def _hash(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:_HASH_LENGTH]
+def short_hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:HASH_LENGTH]
 
 
 def slugs(servers: Collection[str]) -> dict[str, str]:
     """Make each server's name safe. It gets a hash only if two would otherwise be alike."""
-    uses = Counter(map(safe, servers))
+    plain = {name: safe(name) for name in servers}
+    uses = Counter(plain.values())
     return {
-        name: slug if (slug := safe(name)) == name or uses[slug] == 1 else f"{slug}_{_hash(name)}"
-        for name in servers
+        name: slug if slug == name or uses[slug] == 1 else f"{slug}_{short_hash(name)}"
+        for name, slug in plain.items()
     }
 
 
@@ -41,8 +42,8 @@ def expose(server: str, prefix: str, name: str, max_length: int, *, clashes: int
     """Return a name for clients. `clashes` counts the earlier names that were already taken."""
     if not clashes and len(prefix + name) <= max_length and not _UNSAFE.search(name):
         return prefix + name
-    room = max_length - _HASH_LENGTH - 1
+    room = max_length - HASH_LENGTH - 1
     prefix_room = max(room - len(name), int(room * _PREFIX_SHARE))
     if len(prefix) > prefix_room:
         prefix = prefix[: prefix_room - 2] + "__"
-    return f"{(prefix + safe(name))[:room]}_{_hash(server, name, clashes)}"
+    return f"{(prefix + safe(name))[:room]}_{short_hash(server, name, clashes)}"

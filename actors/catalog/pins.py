@@ -33,11 +33,15 @@ class Difference(msgspec.Struct):
 
 
 def digest(entry: Entry) -> str:
-    return storage.digest(entry.original, msgspec.json.decode(entry.body))
+    return storage.digest(entry.original, _definition(entry))
+
+
+def _definition(entry: Entry) -> object:
+    return msgspec.json.decode(entry.pinned_body or entry.body)
 
 
 def _pin(spec: ServerSpec, entry: Entry) -> _Pin:
-    text = json.dumps(msgspec.json.decode(entry.body), indent=2, sort_keys=True, ensure_ascii=False)
+    text = json.dumps(_definition(entry), indent=2, sort_keys=True, ensure_ascii=False)
     return _Pin(digest(entry), scrub(text, spec.secrets))
 
 

@@ -33,6 +33,10 @@ class Section:
     def asking_to_be_loaded(self) -> frozenset[str]:
         return frozenset(tool.exposed for tool in self.entries if _asks_to_be_loaded(tool))
 
+    @cached_property
+    def unportable(self) -> tuple[Entry, ...]:
+        return tuple(tool for tool in self.entries if tool.unportable)
+
     def encoded(self, era: Era) -> bytes:
         """Return the entries as the items of a JSON array, without its brackets."""
         return self._for_modern if era is Era.MODERN else self._for_legacy

@@ -1,18 +1,26 @@
-"""Validation and repair of definitions. A strict client refuses a list over one bad field."""
+"""Validation and repair of definitions. A strict client refuses a list over one bad field.
+
+Pins hold digests of tools as `repair_tool` leaves them, so a change in what it does would withhold
+tools that have not changed. Further repairs belong in `repair_after_pinning`.
+"""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Final, TypeAlias
 from urllib.parse import unquote
 
 from transports.http.mirrors import subschemas
+
+from .kinds import Kind
+from .schemas import repair_output_schema
+from .schemas.keywords import Check, is_a, list_of
 
 MAX_TEXT_LENGTH: Final = 2048
 # The official Python client cannot parse a message nested more than about 200 deep.
 MAX_DEPTH: Final = 100
 
 Definition: TypeAlias = dict[str, Any]
-Check: TypeAlias = Callable[[Any], bool]
 
 
 class InvalidDefinition(Exception):
@@ -23,16 +31,8 @@ def truncate(text: str) -> str:
     return text if len(text) <= MAX_TEXT_LENGTH else text[:MAX_TEXT_LENGTH] + "… [truncated]"
 
 
-def _is(*kinds: type) -> Check:
-    return lambda value: type(value) in kinds
-
-
 def _one_of(*choices: str) -> Check:
     return lambda value: value in choices
-
-
-def _list_of(check: Check) -> Check:
-    return lambda value: isinstance(value, list) and all(map(check, value))
 
 
 def _object(checks: Mapping[str, Check], required: str | None = None) -> Check:
@@ -43,17 +43,17 @@ def _object(checks: Mapping[str, Check], required: str | None = None) -> Check:
     )
 
 
-_TEXT, _FLAG, _OBJECT = _is(str), _is(bool), _is(dict)
+_TEXT, _FLAG, _OBJECT = is_a(str), is_a(bool), is_a(dict)
 _ICON = {
     "src": _TEXT,
     "mimeType": _TEXT,
-    "sizes": _list_of(_TEXT),
+    "sizes": list_of(_TEXT),
     "theme": _one_of("light", "dark"),
 }
 _COMMON = {
     "title": _TEXT,
     "description": _TEXT,
-    "icons": _list_of(_object(_ICON, required="src")),
+    "icons": list_of(_object(_ICON, required="src")),
     "annotations": _OBJECT,
     "_meta": _OBJECT,
 }
@@ -64,25 +64,27 @@ _TOOL = _COMMON | {
 _TOOL_ANNOTATIONS = {"title": _TEXT} | dict.fromkeys(
     ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"), _FLAG
 )
-_SCHEMA_ROOT = {"$schema": _TEXT, "properties": _OBJECT, "required": _list_of(_TEXT)}
-_PROMPT = _COMMON | {"arguments": _list_of(_object({"name": _TEXT}, required="name"))}
+_SCHEMA_ROOT = {"$schema": _TEXT, "properties": _OBJECT, "required": list_of(_TEXT)}
+_PROMPT = _COMMON | {"arguments": list_of(_object({"name": _TEXT}, required="name"))}
 _ARGUMENT = {"title": _TEXT, "description": _TEXT, "required": _FLAG}
-_RESOURCE = _COMMON | {"name": _TEXT, "mimeType": _TEXT, "size": _is(int)}
+_RESOURCE = _COMMON | {"name": _TEXT, "mimeType": _TEXT, "size": is_a(int)}
 _RESOURCE_ANNOTATIONS = {
-    "audience": _list_of(_one_of("user", "assistant")),
+    "audience": list_of(_one_of("user", "assistant")),
     "priority": lambda value: type(value) in (int, float) and 0 <= value <= 1,
-    "lastModified": _TEXT,
 }
 _JSON_TYPE = _one_of("object", "array", "string", "number", "integer", "boolean", "null")
 _SUBSCHEMA = _object(
     {
-        "type": lambda value: _JSON_TYPE(value) or _list_of(_JSON_TYPE)(value),
-        "required": _list_of(_TEXT),
+        "type": lambda value: _JSON_TYPE(value) or list_of(_JSON_TYPE)(value),
+        "required": list_of(_TEXT),
         "properties": _OBJECT,
-        "enum": _is(list),
+        "enum": is_a(list),
     }
 )
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
+_TIME = re.compile(
+    r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII
+)
 
 
 def _drop_bad(holder: Definition, checks: Mapping[str, Check], where: str = "") -> list[str]:
@@ -131,6 +133,24 @@ def repair_tool(tool: Definition) -> list[str]:
     return repairs
 
 
+def repair_after_pinning(kind: Kind, definition: Definition) -> list[str]:
+    """Make the repairs that pins do not see, in place, and say what was done."""
+    if kind is Kind.TOOLS and "outputSchema" in definition:
+        return repair_output_schema(definition)
+    if kind in (Kind.RESOURCES, Kind.TEMPLATES):
+        annotations = definition.get("annotations", {})
+        return _drop_bad(annotations, {"lastModified": _is_time}, "annotations.")
+    return []
+
+
+def _is_time(value: Any) -> bool:
+    """Whether the TypeScript SDK takes it, which wants seconds and an offset."""
+    try:
+        return bool(_TIME.fullmatch(value) and datetime.fromisoformat(value))
+    except (TypeError, ValueError):
+        return False
+
+
 def _repair_schema_root(schema: Definition, key: str) -> list[str]:
     repairs = _drop_bad(schema, _SCHEMA_ROOT, f"{key}.")
     # `true` and `false` are valid schemas, but the legacy revisions want an object here.
@@ -143,7 +163,7 @@ def _repair_schema_root(schema: Definition, key: str) -> list[str]:
 
 
 def _compiles(schema: Any) -> bool:
-    """Whether clients that compile every outputSchema as they list would get through this one."""
+    """Whether its types and references are sound. `repair_output_schema` sees to the rest."""
     if not isinstance(schema, dict):
         return False
     parts = [each for each, _ in subschemas(schema)]
