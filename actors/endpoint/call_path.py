@@ -47,7 +47,7 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
         yield OwnToolsStage(
             parts.views, parts.routing, parts.result_pages, parts.lifetimes, settings
         )
-    yield RouteStage(parts.views, parts.routing)
+    yield RouteStage(parts.views, parts.routing, settings.portable_schemas)
     yield PermissionStage(
         parts.views, parts.routing, parts.approvals, parts.input_requests, parts.lifetimes
     )

@@ -14,6 +14,7 @@ from actors.catalog import Catalog, CatalogServer, Entry, Kind, Listing, Section
 from actors.permissions import Decision, Policy, ToolRules
 from actors.principal import Principal
 
+from .portable_tools import PortabilityWarnings, PortableTools
 from .resource_uris import ResourceUris
 
 # For a principal whose entry a reload has removed.
@@ -26,6 +27,7 @@ class View:
 
     def __init__(self, catalog: Catalog, policy: Policy) -> None:
         self.policy = policy
+        self.portable_tools = PortableTools()
         self._catalog = catalog
         self._whole = catalog.snapshot
         self._servers_seen: dict[str, tuple[CatalogServer, bool]] = {}
@@ -132,6 +134,7 @@ class Views:
     """The view of each principal under the rules in force now, and the links that it was given."""
 
     def __init__(self, catalog: Catalog, policies: Mapping[str, Policy]) -> None:
+        self.portability_warnings = PortabilityWarnings()
         self._catalog = catalog
         self._policies = policies
         self._by_name: dict[str, View] = {}

@@ -28,7 +28,11 @@ class ListMethods:
         if read(request.params, "cursor", object) not in (None, ""):
             raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list comes in one page.")
         is_listable = partial(Snapshot.is_listable, kind=kind)
-        if self._routing.must_wait(is_listable) or self._view_to_filter(kind, request):
+        if (
+            self._routing.must_wait(is_listable)
+            or self._view_to_filter(kind, request)
+            or self._view_to_rewrite(kind, request)
+        ):
             return self._wait_and_answer(kind, request)
         self._answer(kind, request)
         return None
@@ -38,20 +42,33 @@ class ListMethods:
         await self._routing.wait_until(is_listable, self._routing.listing_deadline)
         if view := self._view_to_filter(kind, request):
             await view.filter_tools()
+        if view := self._view_to_rewrite(kind, request):
+            await view.portable_tools.prepare(view.snapshot.listings[kind])
         self._answer(kind, request)
 
     def _view_to_filter(self, kind: Kind, request: ClientRequest) -> View | None:
         view = self._views.of(request.client.principal)
         return view if kind is Kind.TOOLS and view.has_many_unfiltered_tools() else None
 
+    def _view_to_rewrite(self, kind: Kind, request: ClientRequest) -> View | None:
+        is_portable = self._settings.portable_schemas and not request.client_context.native
+        if kind is not Kind.TOOLS or not is_portable:
+            return None
+        view = self._views.of(request.client.principal)
+        return None if view.portable_tools.has(view.snapshot.listings[kind]) else view
+
     def _answer(self, kind: Kind, request: ClientRequest) -> None:
         self._notifier.add_reader(request.client)
-        snapshot = self._views.of(request.client.principal).snapshot
+        view = self._views.of(request.client.principal)
+        snapshot, era = view.snapshot, request.client_context.era
         listing = snapshot.listings[kind]
-        era = request.client_context.era
         if request.client_context.native:
             result = {kind.member: listing.encoded(Era.MODERN)}
         elif kind is Kind.TOOLS:
+            if self._settings.portable_schemas:
+                listing = view.portable_tools.of(listing)
+            else:
+                self._views.portability_warnings.check(listing)
             result = {kind.member: own_tools.listed_tools(self._settings, listing, era)}
         else:
             result = {kind.member: listing.encoded(era)}

@@ -14,6 +14,7 @@ from transports.protocol import Era, failure, text_result
 from .. import own_tools
 from ..active_requests import Waiting
 from ..client_lifetimes import ClientLifetimes
+from ..portable_tools import made_portable
 from ..result_pages import GONE, ResultPages
 from ..routing import Routing
 from ..settings import EndpointSettings
@@ -68,8 +69,13 @@ class OwnToolsStage:
             return call.request.answer(failure(advice))
         await self._routing.wait_until(_tools_are_listable, self._routing.listing_deadline)
         await self._views.of(call.principal).filter_tools()
-        index = await self._index_of(self._views.of(call.principal).snapshot.listings[Kind.TOOLS])
-        found = encode_entries(Kind.TOOLS, index.search(query, int(min(limit, most))), Era.MODERN)
+        listing = self._views.of(call.principal).snapshot.listings[Kind.TOOLS]
+        tools = (await self._index_of(listing)).search(query, int(min(limit, most)))
+        if self._settings.portable_schemas:
+            tools = await made_portable(tools)
+        else:
+            self._views.portability_warnings.check(listing)
+        found = encode_entries(Kind.TOOLS, tools, Era.MODERN)
         call.request.answer(text_result(bytes(raw({"tools": found})).decode()))
 
     async def _index_of(self, listing: Listing) -> "SearchIndex":

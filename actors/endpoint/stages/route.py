@@ -1,11 +1,16 @@
-"""The route stage, which finds the tool that a call names, and the rules for it."""
+"""The route stage, which finds the tool that a call names, and the rules for it.
+
+It also gives arguments their original names back, so that every later stage sees what the server
+will get.
+"""
 
 import attrs
 
 from actors import errors
 from actors.catalog import Entry, Kind
+from actors.catalog.schemas import TooManyValues
 from transports.http.mirrors import first_mismatch, mirrored, wrap
-from transports.jsonrpc import RpcError
+from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import HEADER_MISMATCH
 
 from ..active_requests import Waiting
@@ -18,13 +23,13 @@ from .context import CallContext
 class RouteStage:
     _views: Views
     _routing: Routing
+    _portable_schemas: bool
 
     def run(self, call: CallContext) -> Waiting | None:
         name, view = required(call.request, "name", call.name), self._views.of(call.principal)
         if (tool := self._routing.lookup(view, Kind.TOOLS, name)) is None:
             return self._wait_for_tool(call, name)
-        call.param_headers = _param_headers(call, tool)
-        _set_tool(call, tool, view)
+        self._route(call, tool, view)
         return None
 
     async def _wait_for_tool(self, call: CallContext, name: str) -> None:
@@ -35,8 +40,22 @@ class RouteStage:
             if hidden := self._routing.lookup_hidden(Kind.TOOLS, name):
                 _set_tool(call, hidden, self._views.of(call.principal))
             raise
+        self._route(call, tool, self._views.of(call.principal))
+
+    def _route(self, call: CallContext, tool: Entry, view: View) -> None:
+        # The library and the console give models portable schemas, whatever the setting.
+        if tool.unportable and (self._portable_schemas or call.request.client_context.native):
+            _restore_names(call, tool)
         call.param_headers = _param_headers(call, tool)
-        _set_tool(call, tool, self._views.of(call.principal))
+        _set_tool(call, tool, view)
+
+
+def _restore_names(call: CallContext, tool: Entry) -> None:
+    if (names := tool.portable.names) and "arguments" in call.params:
+        try:
+            call.params = call.params | {"arguments": names.restore(call.params["arguments"])}
+        except TooManyValues as error:
+            raise RpcError(INVALID_PARAMS, str(error)) from None
 
 
 def _set_tool(call: CallContext, tool: Entry, view: View) -> None:
