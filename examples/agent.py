@@ -8,7 +8,7 @@ import sys
 import trio
 from anthropic import AsyncAnthropic
 
-from runtime import Approval, RequestError, open_runtime
+from runtime import Approval, RequestError, Result, open_runtime
 
 MODEL = "claude-sonnet-5-6"
 MAX_TURNS = 20
@@ -33,10 +33,9 @@ async def main(config: str, task: str) -> None:
                 elif block.type == "tool_use":
                     try:
                         result = await host.call(block.name, block.input)
-                        outcome = {"content": result.text, "is_error": result.is_error}
                     except RequestError as error:
-                        outcome = {"content": str(error), "is_error": True}
-                    results.append({"type": "tool_result", "tool_use_id": block.id, **outcome})
+                        result = Result([{"type": "text", "text": str(error)}], is_error=True)
+                    results.append(result.to_anthropic(block.id))
             if not results:
                 return
             messages += [reply.to_param(), {"role": "user", "content": results}]

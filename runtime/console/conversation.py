@@ -7,14 +7,12 @@ from typing import Any, Final
 import anthropic
 
 from actors.display import one_line
-from runtime.library.results import Result
 from runtime.library.tools import anthropic_form
 
 from .peer import ControlClient, Json
 
 _MAX_TOKENS: Final = 8192
 _MAX_ROUNDS: Final = 50
-_IMAGES: Final = "image/png", "image/jpeg", "image/gif", "image/webp"
 
 
 class Conversation:
@@ -79,17 +77,5 @@ class Conversation:
             on_note(f"→ {use.name} {one_line(json.dumps(use.input, ensure_ascii=False), 200)}")
             result = await self._mcp.call(use.name, use.input)
             on_note(f"{'✗' if result.is_error else '←'} {one_line(result.text, 200)}")
-            tool_result |= {"content": _blocks(result), "is_error": result.is_error}
+            tool_result |= result.to_anthropic(use.id)
         return True
-
-
-def _blocks(result: Result) -> list[Json]:
-    images = [
-        {
-            "type": "image",
-            "source": {"type": "base64", "media_type": each["mimeType"], "data": each.get("data")},
-        }
-        for each in result.content
-        if each.get("type") == "image" and each.get("mimeType") in _IMAGES
-    ]
-    return [{"type": "text", "text": result.text.strip() or "[No output.]"}, *images]

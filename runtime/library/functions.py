@@ -4,12 +4,13 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Final, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
 import msgspec
 import trio
 
+from actors.catalog.schemas import OriginalNames, TooManyValues, make_portable
 from actors.kernel import leaves
 from actors.kernel.threads import MAX_THREADS, Threads
 from runtime.errors import ToolError
@@ -86,7 +87,15 @@ class FunctionTool(Tool, Generic[P, R]):
         self, arguments: Mapping[str, Any], progress: OnProgress | None
     ) -> Result:
         context = Context(lambda *values: progress and progress(Progress(*values)), None)
-        return Result._of(await self._run(raw(arguments), lambda: context))
+        try:
+            data = names.restore(raw(arguments)) if (names := self._names) else raw(arguments)
+        except TooManyValues as error:
+            return Result._of(failure(str(error)))
+        return Result._of(await self._run(data, lambda: context))
+
+    @cached_property
+    def _names(self) -> OriginalNames | None:
+        return make_portable(self.input_schema).names
 
     async def _run(
         self,

@@ -1,5 +1,7 @@
 """The result of a tool call, in forms for a program and for a model."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -7,8 +9,11 @@ import msgspec
 
 from transports.jsonrpc import Fields, pack, read
 
+from .images import Image, image_in
+
 MAX_TEXT: Final = 100_000
 _ROOM_FOR_NOTE: Final = 200
+_MAX_ANTHROPIC_IMAGE: Final = 5 << 20  # In Base64.
 _BLOCKS: Final = list[dict[str, Any]]
 
 
@@ -58,22 +63,84 @@ class Result:
 
     @property
     def full_text(self) -> str:
-        return "\n".join(self._texts())
+        return "\n".join(map(str, self._parts(max_image=0)))
 
     @property
     def text(self) -> str:
         """The result as text for a model, cut at 100,000 characters. `full_text` is not cut."""
-        if len(whole := self.full_text) <= MAX_TEXT:
-            return whole
-        shown = MAX_TEXT - _ROOM_FOR_NOTE
-        return f"{whole[:shown]}\n[Truncated: {len(whole) - shown:,} more characters.]"
+        return _cut(self.full_text, MAX_TEXT)
 
-    def _texts(self) -> Iterator[str]:
+    def to_anthropic(self, tool_use_id: str | None = None) -> dict[str, Any]:
+        """Returns the result as a `tool_result` block of the Messages API."""
+        # It refuses an image in an error.
+        parts = self._for_model(max_image=0 if self.is_error else _MAX_ANTHROPIC_IMAGE)
+        content = [
+            {"type": "text", "text": each} if isinstance(each, str) else each.to_anthropic()
+            for each in parts
+        ]
+        answers = {"tool_use_id": tool_use_id} if tool_use_id else {}
+        return {"type": "tool_result", **answers, "content": content, "is_error": self.is_error}
+
+    def to_openai(
+        self, call_id: str | None = None, *, responses: bool = False
+    ) -> list[dict[str, Any]]:
+        """Returns the result as messages of Chat Completions, or input items of the Responses API.
+
+        A tool's message holds only text, so a user's message with the images may follow it.
+        """
+        parts = self._for_model(max_image=math.inf)
+        if self.is_error:  # Neither API has a flag for that.
+            parts.insert(0, "The tool failed.")
+        text = "\n".join(each for each in parts if isinstance(each, str))
+        images = [each for each in parts if isinstance(each, Image)]
+        if responses:
+            items = [
+                {"type": "input_text", "text": each}
+                if isinstance(each, str)
+                else {"type": "input_image", "image_url": each.url}
+                for each in parts
+            ]
+            answers = {"call_id": call_id} if call_id else {}
+            output = items if images else text
+            return [{"type": "function_call_output", **answers, "output": output}]
+        answers = {"tool_call_id": call_id} if call_id else {}
+        if not images:
+            return [{"role": "tool", **answers, "content": text}]
+        note = "[Its images follow in the user's message.]"
+        shown = [{"type": "image_url", "image_url": {"url": each.url}} for each in images]
+        return [
+            {"role": "tool", **answers, "content": f"{text}\n{note}".lstrip()},
+            {"role": "user", "content": shown},
+        ]
+
+    def _for_model(self, max_image: float) -> list[str | Image]:
+        """Return the texts and images in order. There is at least one, and no text is blank."""
+        parts: list[str | Image] = []
+        room = MAX_TEXT
+        for kind, run in itertools.groupby(self._parts(max_image), type):
+            if kind is Image:
+                parts += run
+            elif room > 0 and (text := "\n".join(map(str, run))).strip():
+                parts.append(_cut(text, room))
+                room -= len(text)
+        return parts or ["[No output.]"]
+
+    def _parts(self, max_image: float) -> Iterator[str | Image]:
+        """Yield each block as text, or as an image if it is one of up to so many characters."""
         for block in self.content:
             inner = block["resource"] if isinstance(block.get("resource"), dict) else block
             if isinstance(text := inner.get("text"), str):
                 yield text
+            elif max_image and (image := image_in(inner)) and len(image.data) <= max_image:
+                yield image
             else:
                 yield f"[{block.get('type')}: {inner.get('uri') or inner.get('mimeType')}]"
         if not self.content and "structuredContent" in self._fields:
             yield msgspec.json.format(bytes(self._fields["structuredContent"])).decode()
+
+
+def _cut(text: str, room: int) -> str:
+    if len(text) <= room:
+        return text
+    shown = max(room - _ROOM_FOR_NOTE, 0)
+    return f"{text[:shown]}\n[Truncated: {len(text) - shown:,} more characters.]"

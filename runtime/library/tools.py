@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from actors.catalog.schemas import make_portable
+
 from .results import Result
 
 
@@ -39,7 +41,10 @@ class Tool:
         return await self._invoke(arguments or {}, progress)
 
     def to_anthropic(self) -> dict[str, Any]:
-        """Returns the definition as an item of `tools` in the Messages API."""
+        """Returns the definition as an item of `tools` in the Messages API.
+
+        Here and in `to_openai`, the schema is portable. A call takes the names of either schema.
+        """
         return anthropic_form(self.definition)
 
     def to_openai(self, *, responses: bool = False) -> dict[str, Any]:
@@ -60,4 +65,4 @@ def anthropic_form(definition: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _schema(definition: Mapping[str, Any]) -> dict[str, Any]:
-    return {"properties": {}, **definition["inputSchema"]}
+    return make_portable(definition["inputSchema"]).schema
