@@ -63,6 +63,7 @@ async def test_of_a_flood_of_progress_the_latest_is_sent(autojump_clock, answere
 async def test_a_flood_of_log_messages_is_dropped_with_a_count(autojump_clock, in_call):
     async with open_rig(server := FakeServer(speaks=Era.LEGACY, isolation="client")) as rig:
         await hold(client := await join(rig, Era.LEGACY))
+        await trio.sleep(1)  # The call waits while the server may ask for its roots.
         if not in_call:
             server.held[0].answer()
         for _ in range(FLOOD):
