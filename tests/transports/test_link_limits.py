@@ -67,7 +67,7 @@ async def test_an_event_stream_cannot_send_our_messages_to_another_origin(nurser
     assert caught.group_contains(Unreachable, match="another origin")
 
 
-@pytest.mark.parametrize("baggage", ["a\r\nb: c", "a" * 5000], ids=["line break", "long"])
+@pytest.mark.parametrize("baggage", ["a\r\nb: c", "a" * 9000], ids=["line break", "long"])
 async def test_trace_context_that_is_unfit_for_a_header_is_left_out(nursery, baggage):
     server = await scripted(nursery)
     async with StreamableLink.open(remote(server.url)) as link:

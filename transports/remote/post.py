@@ -10,6 +10,7 @@ from ..http.mirrors import wrap
 from ..jsonrpc import Fields, Request, members, read
 from ..protocol import MODERN_VERSION, PROTOCOL_VERSION, TARGET_KEYS, TRACE_KEYS
 
+_MAX_TRACE: Final = 8192  # What W3C Baggage requires to be passed on.
 HEADER_VALUE: Final = re.compile(r"[!-~](?:[ -~]*[!-~])?")
 
 
@@ -46,4 +47,4 @@ def _trace_headers(meta: Fields) -> dict[str, str]:
     if meta.keys().isdisjoint(TRACE_KEYS):
         return {}
     texts = {key: read(meta, key, str) or "" for key in TRACE_KEYS}
-    return {k: v for k, v in texts.items() if len(v) <= 4096 and HEADER_VALUE.fullmatch(v)}
+    return {k: v for k, v in texts.items() if len(v) <= _MAX_TRACE and HEADER_VALUE.fullmatch(v)}
