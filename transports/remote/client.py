@@ -28,7 +28,7 @@ from . import network, reasons
 from .compression import Decompressor, is_compressed
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 from .plain_connection import PlainConnection
-from .renewal import REJECTED, send_with_credentials
+from .renewal import is_rejection, send_with_credentials
 from .target import Rejection, Remote
 
 if TYPE_CHECKING:
@@ -220,9 +220,7 @@ class HttpClient:
                     f"it did not start answering within {self._remote.request_timeout:g} s; "
                     "if it is only slow, set a longer `call_timeout` or `request_timeout`"
                 )
-            if connection.status in REJECTED or _redirects_to_sign_in(connection):
-                return connection.status, connection.headers.get("www-authenticate", "")
-            return None
+            return _rejection_of(connection)
 
         try:
             rejection = await send_with_credentials(self._remote.credentials, send)
@@ -272,7 +270,7 @@ class HttpClient:
                 self._store_cookies(url, connection.set_cookies)
             if connection.status not in _REDIRECTS or "location" not in connection.headers:
                 return
-            if _redirects_to_sign_in(connection):
+            if _rejection_of(connection):
                 return
             if not (moved := self.within_origin(connection.headers["location"], url)):
                 raise Forbidden("it redirects to another origin; if you trust that, use its url")
@@ -309,9 +307,11 @@ class HttpClient:
         self._closing_expired = False
 
 
-def _redirects_to_sign_in(connection: HttpConnection) -> bool:
-    """An access proxy may send browsers to its sign-in page, and tell other clients how to."""
-    return 300 <= connection.status < 400 and "www-authenticate" in connection.headers
+def _rejection_of(connection: HttpConnection) -> tuple[int, str] | None:
+    if connection.status < 300:
+        return None
+    answer = connection.status, connection.headers.get("www-authenticate", "")
+    return answer if is_rejection(*answer) else None
 
 
 def _check_headers(headers: Mapping[str, str]) -> None:

@@ -5,13 +5,17 @@ from typing import Final, TypeAlias
 
 from .target import Credentials, Rejection
 
-REJECTED: Final = 401, 403
 # A token may be replaced by a newer stored one, then refreshed, then widened.
 MAX_RENEWALS: Final = 3
 
 # Sends the request with the credentials' headers. If the server rejects it, this returns the
 # status and the WWW-Authenticate header.
 Send: TypeAlias = Callable[[Mapping[str, str]], Awaitable[tuple[int, str] | None]]
+
+
+def is_rejection(status: int, challenge: str) -> bool:
+    # An access proxy may send browsers to its sign-in page, and tell other clients how to sign in.
+    return status in (401, 403) or (300 <= status < 400 and bool(challenge))
 
 
 async def send_with_credentials(credentials: Credentials, send: Send) -> Rejection | None:

@@ -28,7 +28,7 @@ class Refused(Exception):
     """The server answered the check with a status of 4xx."""
 
 
-class _Result(NamedTuple):
+class _CheckResult(NamedTuple):
     refused: bool = False
     code: int | None = None  # Of another failure.
 
@@ -48,7 +48,7 @@ class SessionCheck:
         self._has_worked = False
         self._one_at_a_time = trio.Lock()
         self._count = self._last_finished = 0
-        self._result = _Result()
+        self._result = _CheckResult()
         self._answered = trio.Event()
         self._due_at = -math.inf
 
@@ -63,7 +63,7 @@ class SessionCheck:
         if not self.has_sent(message):
             return False
         if message.id == f"{_ID}-{self._count}" and not self._answered.is_set():
-            self._result = _Result(code=code_of(message))
+            self._result = _CheckResult(code=code_of(message))
             self._answered.set()
         return True
 
@@ -87,19 +87,19 @@ class SessionCheck:
     def _is_worth_replacing(self) -> bool:
         return self._has_worked or trio.current_time() - self._opened_at >= MIN_AGE
 
-    async def _check(self, method: str) -> _Result:
+    async def _check(self, method: str) -> _CheckResult:
         """Requests that fail together share one check, which begins after they have failed."""
         count = self._count
         async with self._one_at_a_time:
             if self._last_finished <= count:
                 self._count += 1
-                self._result, self._answered = _Result(), trio.Event()
+                self._result, self._answered = _CheckResult(), trio.Event()
                 try:
                     with trio.move_on_after(_TIMEOUT):
                         await self._post(Request(f"{_ID}-{self._count}", method, {}))
                         await self._answered.wait()
                 except (Refused, Forbidden, Unauthorized):
-                    self._result = _Result(refused=True)
+                    self._result = _CheckResult(refused=True)
                 except (ConnectionFailed, Unreachable):
                     pass  # That says nothing of the session.
                 self._answered.set()

@@ -24,7 +24,7 @@ from ..jsonrpc import Message, Response, encode
 from ..link import Dial, Incoming, Link, LinkClosed, Unreachable
 from ..sockets import enable_keepalive
 from . import network
-from .renewal import REJECTED, send_with_credentials
+from .renewal import is_rejection, send_with_credentials
 from .target import Remote
 
 _CLOSE_TIMEOUT: Final = 1.0
@@ -140,7 +140,7 @@ async def open_websocket(remote: Remote) -> AsyncIterator[Link]:
             raise Unreachable(str(link_failure(error)))
         status = error.status_code
         challenge = httpx.Headers(list(error.headers)).get("www-authenticate", "")
-        if status not in REJECTED and not (300 <= status < 400 and challenge):
+        if not is_rejection(status, challenge):
             raise Unreachable(f"it answered HTTP {status}, and opened no WebSocket")
         return status, challenge
 
