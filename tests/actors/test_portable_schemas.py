@@ -79,7 +79,6 @@ def test_a_schema_that_the_apis_take_is_left_alone():
         ({"type": "unknown", "description": "Kept."}, {"description": "Kept."}),
         ({"type": "INT"}, {"type": "integer"}),
         ({"$id": "#/properties/a", "$anchor": 1}, {}),
-        ({"enum": ["a"]}, {"type": "string", "enum": ["a"]}),
         (TEXT | {"pattern": r"^\p{L}+$"}, TEXT),
         (TEXT | {"pattern": r"(?<year>\d+)", "description": None}, TEXT),
         ({"$ref": "https://example.invalid/a.json"}, {}),
@@ -91,6 +90,11 @@ def test_a_schema_that_the_apis_take_is_left_alone():
 def test_what_an_api_refuses_is_rewritten(refused, taken):
     portable = make_portable(object_of({"a": refused}))
     assert portable.schema == object_of({"a": taken}) and portable.problem
+
+
+def test_an_enum_gets_its_type_and_no_warning():
+    portable = make_portable(object_of({"a": {"enum": ["x"]}}))
+    assert portable.schema == object_of({"a": TEXT | {"enum": ["x"]}}) and not portable.problem
 
 
 def test_a_union_at_the_root_becomes_one_object():

@@ -31,7 +31,7 @@ class PortableSchema:
 
 
 def make_portable(original: Mapping[str, Any]) -> PortableSchema:
-    """Leave the original as it is. A schema with no problem only gets `properties`, for OpenAI."""
+    """Leave the original as it is. The result has `properties`, which OpenAI's API wants."""
     unchanged = {"properties": {}, **original}
     if is_too_big(encoded := msgspec.json.encode(unchanged)) or _is_plain(unchanged):
         return PortableSchema(unchanged)
@@ -48,15 +48,19 @@ def make_portable(original: Mapping[str, Any]) -> PortableSchema:
         if new_names:
             rename(part, new_names)
         problems += _complete(part)
-    if not problems:
+    # These are common, and only Gemini's older form refuses them, so they are worth no warning.
+    untyped_enums = list(filter(_is_untyped_enum, schema.parts))
+    if not (problems or untyped_enums):
         return PortableSchema(unchanged)
+    for part in untyped_enums:
+        part["type"] = "string"
     if combining:
         flatten(root)
     keep_accepting(schema.parts, repaired)
     for part in schema.parts:
         part.pop("$schema", None)  # It is 2020-12 now.
     names = OriginalNames(_repaired(encoded)[0], new_names) if new_names else None
-    return PortableSchema(schema.finish(), problems[0], names)
+    return PortableSchema(schema.finish(), problems[0] if problems else None, names)
 
 
 def _is_plain(part: object) -> bool:
@@ -111,6 +115,7 @@ def _complete(part: Schema) -> Iterator[str]:
             if name not in part["properties"]:
                 part["properties"][name] = {}
                 yield "a required property that it does not define"
-    if not types and "enum" in part and all(isinstance(each, str) for each in part["enum"]):
-        part["type"] = "string"
-        yield "an enum without a type"
+
+
+def _is_untyped_enum(part: Schema) -> bool:
+    return "enum" in part and "type" not in part and all(isinstance(e, str) for e in part["enum"])
