@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from tests.clients.agents import Codex, Gemini
+from tests.clients.agents import Codex, Gemini, Opencode
 from tests.clients.programs import Inspector
 from tests.support.gateway import PUPPET, RUNTIME
 from tests.support.remotes import Scripted
@@ -44,7 +44,7 @@ async def remote(nursery):
     return remote
 
 
-@pytest.mark.parametrize("kind", [Codex, Gemini])
+@pytest.mark.parametrize("kind", [Codex, Gemini, Opencode])
 async def test_an_agents_file(home, remote, kind):
     await add_servers(agent := kind(home), remote)
     await check_config(home, agent.file, remote)
@@ -59,3 +59,14 @@ async def test_the_inspectors_file(home, remote):
     await add_servers(inspector := Inspector(home), remote)
     # It keeps the values of `env` in its store of secrets, and leaves them empty in the file.
     await check_config(home, inspector.file, remote, greeting="")
+
+
+async def test_geminis_restrictions_in_a_project(home):
+    mcp, puppet = (Gemini(home).program, "mcp"), (sys.executable, PUPPET)
+    only = "--include-tools", "echo", "pid", "--exclude-tools", "pid", "--timeout", 30000
+    await home.run(*mcp, "add", "narrow", *puppet, *only)
+    await home.run(*RUNTIME, "import", imported := home.folder / "imported.toml")
+
+    for config in home.project / ".gemini/settings.json", imported:
+        listing = json.loads(await home.run(*RUNTIME, "tools", config, "--json"))
+        assert [tool["name"] for tool in listing["tools"]] == ["mcp__narrow__echo"]
