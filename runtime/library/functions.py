@@ -88,7 +88,7 @@ class FunctionTool(Tool, Generic[P, R]):
     ) -> Result:
         context = Context(lambda *values: progress and progress(Progress(*values)), None)
         try:
-            data = names.restore(raw(arguments)) if (names := self._names) else raw(arguments)
+            data = await names.restore(raw(arguments)) if (names := self._names) else raw(arguments)
         except TooManyValues as error:
             return Result._of(failure(str(error)))
         return Result._of(await self._run(data, lambda: context))

@@ -6,6 +6,7 @@ import re
 from random import Random
 
 import pytest
+import trio
 from jsonschema import Draft202012Validator
 from msgspec import Raw
 
@@ -24,7 +25,7 @@ def object_of(properties, **more):
 
 def restored(schema, arguments):
     names = make_portable(schema).names
-    return json.loads(bytes(names.restore(Raw(json.dumps(arguments).encode()))))
+    return json.loads(bytes(trio.run(names.restore, Raw(json.dumps(arguments).encode()))))
 
 
 def parts_of(schema):
@@ -50,7 +51,7 @@ def test_every_generated_schema_comes_out_as_the_apis_want_it():
             assert "array" not in part.get("type", ()) or isinstance(part["items"], dict)
         if portable.names:  # The original names are left alone, wherever they are.
             value = Raw(json.dumps({"filter[id]": {"$top": [{"名前": 1}]}}).encode())
-            assert portable.names.restore(value) == value
+            assert trio.run(portable.names.restore, value) == value
 
 
 def test_a_schema_that_the_apis_take_is_left_alone():
@@ -157,7 +158,9 @@ def test_names_are_restored_at_any_depth_and_only_where_the_schema_has_them():
 def test_values_keep_their_bytes_and_keys_may_be_escaped():
     names = make_portable(object_of({"$a": {}})).names
     number = b"1.10000000000000000000001e400"
-    assert bytes(names.restore(Raw(rb'{ "\u0061" : %b }' % number))) == b'{"$a":%b}' % number
+    assert (
+        bytes(trio.run(names.restore, Raw(rb'{ "\u0061" : %b }' % number))) == b'{"$a":%b}' % number
+    )
 
 
 @pytest.mark.parametrize(
@@ -195,3 +198,15 @@ def test_the_shortcut_for_plain_schemas_misses_no_problem(monkeypatch):
     plain = list(filter(rewriting._is_plain, parts))
     monkeypatch.setattr(rewriting, "_is_plain", lambda part: False)
     assert len(plain) > 100 and not any(make_portable(each).problem for each in plain)
+
+
+async def test_restoring_many_values_lets_other_tasks_run(nursery):
+    async def count_turns():
+        while True:
+            turns.append(await trio.lowlevel.checkpoint())
+
+    row, turns = {"properties": {"$a": {}}}, []
+    schema = {"type": "object", "properties": {"rows": {"type": "array", "items": row}}}
+    nursery.start_soon(count_turns)
+    await make_portable(schema).names.restore(Raw(json.dumps({"rows": [{"a": 1}] * 5000}).encode()))
+    assert len(turns) > 40

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 import msgspec
+import trio
 from msgspec import Raw
 
 from transports.members import decode_members
@@ -14,6 +15,7 @@ from .names import named_in
 from .references import ResolvedSchema, applied_with
 
 MAX_VALUES: Final = 50_000
+_VALUES_PER_TURN: Final = 200
 _MAX_DEPTH: Final = 100
 _BYTES_PER_VALUE: Final = 2048  # To skip so many takes about as long as to handle one value.
 _IN_PLACE: Final = (
@@ -60,11 +62,11 @@ class OriginalNames:
                     self._within[id(holder)] = {}
                     pending.append(holder)
 
-    def restore(self, arguments: Raw) -> Raw:
-        """Values keep their very bytes. Raises TooManyValues."""
+    async def restore(self, arguments: Raw) -> Raw:
+        """Values keep their very bytes. Lets other tasks run. Raises TooManyValues."""
         restoration = _Restoration(self._within)
         try:
-            restored = restoration.of(arguments, [self._root], 0)
+            restored = await restoration.of(arguments, [self._root], 0)
         except (TooManyValues, msgspec.DecodeError, RecursionError):
             if restoration.has_renamed:
                 raise TooManyValues from None
@@ -78,45 +80,49 @@ class _Restoration:
     def __init__(self, within: Mapping[int, Mapping[str, str]]) -> None:
         self._within = within
         self._work = 0
+        self._turn_ends_at = _VALUES_PER_TURN
         self.has_renamed = False
 
-    def of(self, value: Raw, schemas: list[Any], depth: int) -> Raw:
+    async def of(self, value: Raw, schemas: list[Any], depth: int) -> Raw:
         schemas = [each for each in schemas if id(each) in self._within]
         if not schemas or (opening := bytes(memoryview(value)[:1])) not in (b"{", b"["):
             return value
         if depth > _MAX_DEPTH:
             raise TooManyValues
         applied = list(applied_with(schemas, *_IN_PLACE))
-        self._spend(len(applied) + len(value) // _BYTES_PER_VALUE)
+        await self._spend(len(applied) + len(value) // _BYTES_PER_VALUE)
         parts = [each for each in applied if id(each) in self._within]
         restore = self._members if opening == b"{" else self._items
-        return Raw(msgspec.json.encode(restore(value, parts, depth + 1)))
+        return Raw(msgspec.json.encode(await restore(value, parts, depth + 1)))
 
-    def _members(self, value: Raw, parts: list[Schema], depth: int) -> dict[str, Raw]:
+    async def _members(self, value: Raw, parts: list[Schema], depth: int) -> dict[str, Raw]:
         members, tables = {}, [self._within[id(part)] for part in parts]
         for key, member in decode_members(value).items():
             name = next((names[key] for names in tables if key in names), key)
             self.has_renamed |= name != key
             schemas = [each for part in parts for each in _for_member(part, name)]
-            self._spend(max(len(parts), len(schemas)))
-            members[name] = self.of(member, schemas, depth)
+            await self._spend(max(len(parts), len(schemas)))
+            members[name] = await self.of(member, schemas, depth)
         return members
 
-    def _items(self, value: Raw, parts: list[Schema], depth: int) -> list[Raw]:
+    async def _items(self, value: Raw, parts: list[Schema], depth: int) -> list[Raw]:
         # Decoded, an item takes many times its size, so they are counted roughly first.
         if bytes(value).count(b",") > 10 * MAX_VALUES:
             raise TooManyValues
         items = []
         for index, item in enumerate(_decode_items(value)):
-            self._spend(len(parts))
+            await self._spend(len(parts))
             schemas = [each for part in parts for each in _for_item(part, index)]
-            items.append(self.of(item, schemas, depth))
+            items.append(await self.of(item, schemas, depth))
         return items
 
-    def _spend(self, work: int) -> None:
+    async def _spend(self, work: int) -> None:
         self._work += work
         if self._work > MAX_VALUES:
             raise TooManyValues
+        if self._work >= self._turn_ends_at:
+            self._turn_ends_at = self._work + _VALUES_PER_TURN
+            await trio.lowlevel.checkpoint()
 
 
 def _for_member(part: Schema, name: str) -> list[Any]:

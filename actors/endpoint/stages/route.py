@@ -8,7 +8,7 @@ import attrs
 
 from actors import errors
 from actors.catalog import Entry, Kind
-from actors.catalog.schemas import TooManyValues
+from actors.catalog.schemas import OriginalNames, TooManyValues
 from transports.http.mirrors import first_mismatch, mirrored, wrap
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import HEADER_MISMATCH
@@ -29,8 +29,7 @@ class RouteStage:
         name, view = required(call.request, "name", call.name), self._views.of(call.principal)
         if (tool := self._routing.lookup(view, Kind.TOOLS, name)) is None:
             return self._wait_for_tool(call, name)
-        self._route(call, tool, view)
-        return None
+        return self._route(call, tool, view)
 
     async def _wait_for_tool(self, call: CallContext, name: str) -> None:
         try:
@@ -40,22 +39,30 @@ class RouteStage:
             if hidden := self._routing.lookup_hidden(Kind.TOOLS, name):
                 _set_tool(call, hidden, self._views.of(call.principal))
             raise
-        self._route(call, tool, self._views.of(call.principal))
+        if waiting := self._route(call, tool, self._views.of(call.principal)):
+            await waiting
 
-    def _route(self, call: CallContext, tool: Entry, view: View) -> None:
+    def _route(self, call: CallContext, tool: Entry, view: View) -> Waiting | None:
         # The library and the console give models portable schemas, whatever the setting.
-        if tool.unportable and (self._portable_schemas or call.request.client_context.native):
-            _restore_names(call, tool)
-        call.param_headers = _param_headers(call, tool)
-        _set_tool(call, tool, view)
+        is_portable = self._portable_schemas or call.request.client_context.native
+        if tool.unportable and is_portable and (names := tool.portable.names):
+            return self._restore_names(call, tool, names)
+        _accept(call, tool, view)
+        return None
+
+    async def _restore_names(self, call: CallContext, tool: Entry, names: OriginalNames) -> None:
+        if "arguments" in call.params:
+            try:
+                arguments = await names.restore(call.params["arguments"])
+            except TooManyValues as error:
+                raise RpcError(INVALID_PARAMS, str(error)) from None
+            call.params = call.params | {"arguments": arguments}
+        _accept(call, tool, self._views.of(call.principal))
 
 
-def _restore_names(call: CallContext, tool: Entry) -> None:
-    if (names := tool.portable.names) and "arguments" in call.params:
-        try:
-            call.params = call.params | {"arguments": names.restore(call.params["arguments"])}
-        except TooManyValues as error:
-            raise RpcError(INVALID_PARAMS, str(error)) from None
+def _accept(call: CallContext, tool: Entry, view: View) -> None:
+    call.param_headers = _param_headers(call, tool)
+    _set_tool(call, tool, view)
 
 
 def _set_tool(call: CallContext, tool: Entry, view: View) -> None:
