@@ -34,7 +34,8 @@ def translate(table: Table, path: Path, environ: Mapping[str, str]) -> Translati
 
         if file := recognize(table, path, environ):
             return _from_client(file)
-        if not any(closest(key, keys_of(Config)) for key in table):
+        known = [each for key in table if (each := closest(key, keys_of(Config)))]
+        if "servers" not in known and len(known) * 2 < len(table):
             raise ValueError(
                 "this is no format that the runtime knows, as it has no `servers` or `mcpServers`; "
                 "docs/other-clients.md lists the formats"
@@ -85,8 +86,10 @@ def _add_rules(table: Table, decision: str, rules: list[str]) -> None:
 
 def _is_runtime_section(key: str, value: object) -> bool:
     """Tells whether a key in another client's file is one of our sections, or a typo of one."""
-    if fold(key) == "permissions" and isinstance(value, dict):  # Codex has one of its own.
-        return any(closest(each, ("allow", "ask", "deny", "default")) for each in value)
+    if fold(key) == "permissions" and isinstance(value, dict):
+        # Codex has one of its own, which holds a table for each profile.
+        keys = (name for name, each in value.items() if not isinstance(each, dict))
+        return any(closest(each, ("allow", "ask", "deny", "default")) for each in keys)
     if fold(key) == "auth" and isinstance(value, dict):
         return any(closest(each, ("issuer", "audience")) for each in value)
     if fold(key) in ("channels", "audit", "builtin") and not isinstance(value, dict):

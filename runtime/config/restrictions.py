@@ -97,6 +97,8 @@ def rules_for(
 
 def tools_matching(pattern: str, prefix: str) -> list[str]:
     """Returns patterns for the tools whose name, put after `prefix`, matches `pattern`."""
+    if not prefix.startswith(pattern.partition("*")[0][: len(prefix)]):
+        return []
     pattern = re.sub(r"\*+", "*", pattern)
     positions = {0}
     for letter in prefix:

@@ -71,7 +71,7 @@ KEYS = [
     ({GEMINI: one(**X, args=["$NO ${NO} $1 $SET"])}, {"args": ("$NO ${NO} $1 v",)}),
     ({GEMINI: one(url="https://old.test", httpUrl=URL)}, {"type": "http", "url": URL}),
     (
-        {COPILOT: one(type="local", **X, tools=["*"], env={"A": "$SET"})},
+        {COPILOT: one(type=" Local ", **X, tools=["*"], env={"A": "$SET"})},
         {"include_tools": None, "env": {"A": "v"}},
     ),
     (
@@ -103,6 +103,7 @@ KEYS = [
         {CODEX: codex(**X, args=["${SET}"], env={"A": "${NO}", "B": "${SET}"})},
         {"args": ("${SET}",), "env": {"A": "${NO}", "B": "v"}},
     ),
+    ({CODEX: codex(**X) | {"permissions": {"default": {"network": {}}}}}, {"command": "x"}),
     ({CODEX: codex(**X, startup_timeout_ms=2500)}, {"connect_timeout": 2.5}),
     (
         {".codex/config.toml": codex(args=["p"]), CODEX: codex(**X)},
@@ -563,6 +564,7 @@ ODD = [
     {"type": "http", "url": ""},
     {"comand": "x"},
     {"command": ["x"]},
+    X | {"cwd": "a", "CWD": "b"},
     X | {"disabled": "yes"},
     X | {"tools": {"t": False}},
     {"url": URL, "oauth": {"clientSecret": "sesame"}},
@@ -583,6 +585,7 @@ def test_an_odd_entry_fails_alone(read, machine, odd):
     ("files", "reason"),
     [
         ({ZED: {"context_servers": {"a": {"settings": {}}}}}, "extension"),
+        ({CODEX: codex(**X, tools={"t": False})}, "`t` should be a table"),
         ({GEMINI: one(httpUrl=URL, authProviderType="google_credentials")}, "headers_helper"),
         ({WINDSURF: one(**X, env={"A": "${file:absent}"})}, "cannot be read"),
         ({WINDSURF: one(**X, env={"A": "${file:big}"}), "big": "x" * 70_000}, "64 KiB"),
@@ -599,6 +602,7 @@ def test_what_cannot_start_here_says_why(machine, files, reason):
         {"other.json": {"inputs": [], "projects": {}}},
         {"package.json": {"name": "p", "repository": {"url": URL}}},
         {".cursor/mcp.json": {"amp.mcpServers": {"a": X}}},
+        {"other.json": {"theme": "t", "agent": {}, "audio": {}}},
         {".vscode/tasks.json": {"tasks": []}},
         {"other.toml": {"extensions": {"a": X}}},
     ],
@@ -677,6 +681,27 @@ def test_an_installed_plugin_needs_no_manifest(read, machine):
     _, files = plugin(machine, {".mcp.json": {"a": X}}, permissions={"ask": ["mcp__plugin_p_a"]})
     config = read(files)
     assert (config.servers["a"].cwd, config.permissions.ask) == (machine.project, ("mcp__a",))
+
+
+def test_a_plugins_repository_is_a_project_unless_its_servers_say_otherwise(machine):
+    files = {"p/.mcp.json": one(), "p/.claude-plugin/plugin.json": {"name": "p"}}
+    files["~/.claude/plugins/installed_plugins.json"] = "{broken"
+    assert machine.load(files).servers["a"].cwd == machine.project / "p"
+    machine.save({"~/.claude/plugins/installed_plugins.json": {}})
+    server = machine.load({"q/.mcp.json": one(command="${CLAUDE_PLUGIN_ROOT}/x")}).servers["a"]
+    assert (server.command, server.cwd) == (f"{machine.project}/q/x", machine.project)
+    assert not (server.problem or server.disabled)
+
+
+def test_a_config_that_a_plugin_runs_takes_its_root_from_the_environment(machine):
+    machine.environ["CLAUDE_PLUGIN_ROOT"] = "/root"
+    config = machine.load({"own.json": {"servers": {"a": {"command": "${CLAUDE_PLUGIN_ROOT}/x"}}}})
+    assert config.servers["a"].command == "/root/x"
+
+
+def test_a_config_loads_when_the_current_folder_is_gone(machine):
+    machine.project.rmdir()
+    assert machine.load({"~/own.json": one()}).servers["a"].cwd == machine.home
 
 
 @given(st.text("ab*", max_size=6), st.text("ab", max_size=3), st.text("ab", min_size=1, max_size=4))

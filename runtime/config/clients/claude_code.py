@@ -15,7 +15,7 @@ from ..expansion import Expander, Unresolved
 from ..files import Table
 from ..restrictions import tools_matching
 from . import copilot
-from .client_file import ClientFile, Folders, Scope
+from .client_file import ClientFile, Folders, Scope, files_in
 from .server import ForeignServer
 from .values import list_at, table_at, texts_at, value_at
 
@@ -149,7 +149,7 @@ def settings_files(folders: Folders, project: Path) -> list[Path]:
         project / ".claude/settings.json",
         project / ".claude/settings.local.json",
         managed / "managed-settings.json",
-        *sorted((managed / "managed-settings.d").glob("*.json")),
+        *files_in(managed / "managed-settings.d", "*.json"),
     ]
 
 

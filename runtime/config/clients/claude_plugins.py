@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Final, Self
@@ -12,7 +13,7 @@ from ..files import Table
 from .claude_code import ClaudeCode, user_folder
 from .client_file import ClientFile, Folders, Scope, is_same_file
 from .server import ForeignServer
-from .values import table_at, value_at
+from .values import rewritten, table_at, value_at
 
 _MANIFEST: Final = ".claude-plugin/plugin.json"
 _SERVERS: Final = ".mcp.json"
@@ -33,15 +34,19 @@ class ClaudePlugin(ClaudeCode):
 
     @classmethod
     def locate(cls, table: Table, path: Path, folders: Folders) -> Self | None:
-        file = cls(table, path, folders, Scope.USER)
+        if path.absolute().match(_MANIFEST):
+            return cls(table, path, folders, Scope.USER)
         if path.name != _SERVERS:
-            return file if path.absolute().match(_MANIFEST) else None
-        is_installed = file._root.is_relative_to(file._plugins_folder)
-        has_manifest = os.path.exists(file._root / _MANIFEST)
-        return file if is_installed or has_manifest or file.is_recognizable() else None
+            return None
+        file = cls(table, path, folders, Scope.USER)
+        with suppress(ValueError):  # A project's file does not depend on the list of plugins.
+            if "@" in file._id:
+                return file
+        return file if _has_references(table) else None
 
     def is_recognizable(self) -> bool:
-        return "${CLAUDE_PLUGIN_" in repr(self.table)
+        # Where the variable is set, a plugin has started the runtime with a config of its own.
+        return "CLAUDE_PLUGIN_ROOT" not in self.folders.environ and _has_references(self.table)
 
     def has_other_settings(self) -> bool:
         return self._is_manifest
@@ -73,10 +78,10 @@ class ClaudePlugin(ClaudeCode):
         self.restrict_as(f"plugin:{self._id.partition('@')[0]}:{server.name}", server)
         if not self.is_enabled():
             server.restrictions.disable(f"the plugin {self._id} is not enabled")
-        # A plugin that is being written is a project too.
-        project = ClaudeCode(self.table, self.path, self.folders, Scope.PROJECT, self._root)
-        project.side_files = self.side_files
-        project.restrict(server)
+        if self.in_place:  # A plugin that is being written is a project too.
+            project = ClaudeCode(self.table, self.path, self.folders, Scope.PROJECT, self._root)
+            project.side_files = self.side_files
+            project.restrict(server)
 
     def is_enabled(self) -> bool:
         choices = (table_at(e, "enabledPlugins").get(self._id) for e in self.settings.values())
@@ -144,3 +149,8 @@ class ClaudePlugin(ClaudeCode):
         if value is None:  # A sensitive one is in Claude Code's keychain.
             return f"${{CLAUDE_PLUGIN_OPTION_{found[2].upper()}}}"
         return escaped(str(value).lower() if isinstance(value, bool) else str(value))
+
+
+def _has_references(table: Table) -> bool:
+    # The path from the top to an argument is `mcpServers`, the name, `args` and its index.
+    return bool(rewritten(table, lambda text: _REFERENCE.sub("", text), depth=4) != table)

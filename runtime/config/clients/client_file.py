@@ -1,6 +1,7 @@
 """The base of the clients' descriptions. By itself it reads the `mcpServers` of an unknown one."""
 
 import enum
+import glob
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -30,7 +31,7 @@ class Folders:
 
     @property
     def home(self) -> Path:
-        return self.named_by("HOME", Path.home())
+        return self.named_by("HOME", Path(os.path.expanduser("~")))
 
     @property
     def config(self) -> Path:
@@ -219,6 +220,11 @@ class ClientFile:
             return []
         layers = self.layers(Scope.PROJECT if self.scope is Scope.USER else Scope.USER)
         return [self.entries(each) or {} for each in reversed(layers)]
+
+
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    # Unlike Path.glob, this passes over a folder that may not be entered.
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]
 
 
 def is_same_file(one: Path, other: Path) -> bool:

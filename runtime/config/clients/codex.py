@@ -52,7 +52,8 @@ class Codex(ClientFile):
 def _translate_approvals(server: ForeignServer) -> None:
     modes = {"*": server.take("default_tools_approval_mode")}
     if isinstance(server.get("tools"), dict):
-        modes |= {k: value_at(v, "approval_mode") for k, v in server.take("tools").items()}
+        tools = server.take("tools")
+        modes |= {name: value_at(table_at(tools, name), "approval_mode") for name in tools}
     rules = [_rule(tool, mode) for tool, mode in modes.items() if mode is not None]
     server.restrictions.add_rules(rules, "its approval mode")
 

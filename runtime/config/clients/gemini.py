@@ -9,7 +9,7 @@ from actors.wildcard import Wildcard
 
 from ..files import Table
 from ..restrictions import ToolRule, tools_matching
-from .client_file import ClientFile, Folders, Scope
+from .client_file import ClientFile, Folders, Scope, files_in
 from .server import ForeignServer
 from .values import VARIABLE, list_at, literal_if_unset, texts_at, value_at
 
@@ -78,7 +78,7 @@ class Gemini(ClientFile):
         """The rules of the policy engine, from the weakest to the strongest."""
         found = []
         for folder in self.folder / ".gemini", _home(self.folders), self._system_folder:
-            paths = sorted((folder / "policies").glob("*.toml"))
+            paths = files_in(folder / "policies", "*.toml")
             rules = [rule for path in paths for rule in list_at(self.read(path), "rule")]
             found += sorted(rules, key=_strength)
         return found

@@ -129,7 +129,7 @@ class ForeignServer:
 
     def _settle_type(self) -> None:
         given = self.entry.pop("type", None)
-        if kind := _TYPES.get(fold(given), given) if isinstance(given, str) else given:
+        if kind := _TYPES.get(fold(given.strip()), given) if isinstance(given, str) else given:
             self.entry = {"type": kind} | self.entry
             self.take("url" if kind == "stdio" else "command")  # Left over from another type.
 
@@ -140,8 +140,9 @@ class ForeignServer:
         absent = spellings.keys() - map(fold, table)
         for key, value in table.items():
             if fold(key) in spellings:
-                if known.setdefault(spellings[fold(key)], value) != value:
-                    raise ValueError(f"`{where}{key}` is given twice; remove one")
+                if (name := spellings[fold(key)]) in known:
+                    raise ValueError(f"`{where}{name}` is given twice; remove one")
+                known[name] = value
             elif value and _RESTRICTING.search(fold(key)):
                 self.restrictions.disable(f"the runtime cannot enforce `{where}{key}`")
             elif closest(key, absent, cutoff=0.85):
