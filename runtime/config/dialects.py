@@ -34,8 +34,8 @@ def translate(table: Table, path: Path, environ: Mapping[str, str]) -> Translati
 
         if file := recognize(table, path, environ):
             return _from_client(file)
-        known = [each for key in table if (each := closest(key, keys_of(Config)))]
-        if "servers" not in known and len(known) * 2 < len(table):
+        known = [key for key in table if closest(key, keys_of(Config))]
+        if "servers" not in keys and len(known) * 2 < len(table):
             raise ValueError(
                 "this is no format that the runtime knows, as it has no `servers` or `mcpServers`; "
                 "docs/other-clients.md lists the formats"

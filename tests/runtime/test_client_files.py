@@ -602,7 +602,7 @@ def test_what_cannot_start_here_says_why(machine, files, reason):
         {"other.json": {"inputs": [], "projects": {}}},
         {"package.json": {"name": "p", "repository": {"url": URL}}},
         {".cursor/mcp.json": {"amp.mcpServers": {"a": X}}},
-        {"other.json": {"theme": "t", "agent": {}, "audio": {}}},
+        {"other.json": {"theme": "t", "agent": {}, "agent_servers": {}}},
         {".vscode/tasks.json": {"tasks": []}},
         {"other.toml": {"extensions": {"a": X}}},
     ],

@@ -131,11 +131,11 @@ class ClientFile:
 
     def read(self, path: Path) -> Table:
         """Returns another file of the client, or nothing if there is none. Raises ValueError."""
-        if is_same_file(path, self.path):
-            return self.table
-        if not self.in_place:
-            return {}
         if path not in self.side_files:
+            if is_same_file(path, self.path):
+                return self.table
+            if not self.in_place:
+                return {}
             try:
                 self.side_files[path] = read_table(path) if os.path.exists(path) else {}
             except ConfigError as error:
