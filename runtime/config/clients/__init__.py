@@ -1,5 +1,6 @@
 """Other clients' files. Each client has one description, which serves both loading and `import`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
@@ -49,7 +50,7 @@ def locate(table: Table, path: Path, environ: Mapping[str, str]) -> ClientFile |
 
 def recognize(table: Table, path: Path, environ: Mapping[str, str]) -> ClientFile | None:
     """Tells whose file this is: by its path, or else by its content. Raises ValueError."""
-    by_path = locate(table, path, environ)
+    by_path = locate(table, path, environ) or locate(table, Path(os.path.realpath(path)), environ)
     if by_path and by_path.entries(table) is not None:
         return by_path
     clients: list[type[ClientFile]] = [*CLIENTS, ClientFile]

@@ -92,10 +92,10 @@ class ClaudeCode(ClientFile):
     @cached_property
     def _has_projects(self) -> bool:
         """Whether this is the user's file, which has a section for each project."""
-        projects = self.table.get("projects")
+        projects, keys = self.table.get("projects"), ("mcpServers", "disabledMcpServers")
         return isinstance(projects, dict) and (
             self.path.name == _STATE_FILE
-            or any(value_at(each, "mcpServers") is not None for each in projects.values())
+            or any(value_at(each, key) is not None for each in projects.values() for key in keys)
         )
 
     def _projects_here(self, state: Table) -> Table:

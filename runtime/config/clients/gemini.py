@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from actors.wildcard import Wildcard
 
@@ -12,6 +12,11 @@ from ..restrictions import ToolRule, tools_matching
 from .client_file import ClientFile, Folders, Scope, files_in
 from .server import ForeignServer
 from .values import VARIABLE, list_at, literal_if_unset, texts_at, value_at
+
+_RESTRICTING: Final = (
+    *("mcp.allowed", "mcp.excluded", "admin.mcp", "allowMCPServers", "excludeMCPServers"),
+    *("tools.core", "tools.exclude", "tools.confirmationRequired", "excludeTools"),
+)
 
 
 class Gemini(ClientFile):
@@ -28,8 +33,7 @@ class Gemini(ClientFile):
         return value_at(self.table, "mcpServers") is not None and (
             super().is_recognizable()
             or self.path.absolute().parent.name == ".gemini"
-            or any(value_at(self.table, "mcp", key) for key in ("allowed", "excluded"))
-            or bool(value_at(self.table, "tools", "exclude"))
+            or any(value_at(self.table, *key.split(".")) is not None for key in _RESTRICTING)
         )
 
     def has_other_settings(self) -> bool:

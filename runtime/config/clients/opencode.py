@@ -33,6 +33,8 @@ class Opencode(ClientFile):
             yield Path(custom)
 
     def is_recognizable(self) -> bool:
+        if value_at(self.table, "mcpServers"):
+            return False
         entries = self.entries(self.table) or {}
         return any(value_at(each, "type") in ("local", "remote") for each in entries.values())
 

@@ -1,0 +1,57 @@
+"""What a client keeps outside a server's entry bears on it, whether it is loaded or imported."""
+
+import json
+
+import pytest
+
+from runtime.config import ConfigError
+from tests.support.client_files import Machine
+
+X = {"command": "x"}
+ONE = {"mcpServers": {"a": X}}
+LOCAL = {"mcp": {"a": {"type": "local", "command": ["x"]}}}
+CODEX, GEMINI = "~/.codex/config.toml", "~/.gemini/settings.json"
+OPENCODE = "~/.config/opencode/opencode.json"
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    return Machine(tmp_path, monkeypatch)
+
+
+@pytest.fixture(params=["load_and_report", "import_"])
+def read(request, machine):
+    return getattr(machine, request.param)
+
+
+def limits(config):
+    """Returns all that restricts the server `a`, or else "off"."""
+    server = config.servers["a"]
+    assert not server.problem
+    rules = {key: getattr(config.permissions, key) for key in ("ask", "deny")}
+    found = {key: [e.removeprefix("mcp__a__") for e in each] for key, each in rules.items()}
+    found["only"] = list(server.include_tools or ())
+    return "off" if server.disabled else {key: each for key, each in found.items() if each}
+
+
+def test_a_link_to_a_projects_file_is_that_file(machine):
+    settings = {"permissions": {"deny": ["mcp__a__t"]}}
+    machine.save({".mcp.json": ONE, ".claude/settings.json": settings, "~/other": ""})
+    machine.path("~/link.json").symlink_to(machine.path(".mcp.json"))
+    config = machine.load({"~/link.json": ONE})
+    assert limits(config) == {"deny": ["t"]}
+    assert config.servers["a"].cwd == machine.project
+
+
+def test_a_copy_keeps_the_restrictions_that_it_holds(machine):
+    for settings, expected in [
+        ({"projects": {str(machine.project): {"disabledMcpServers": ["a"]}}}, "off"),
+        ({"excludeMCPServers": ["a"]}, "off"),
+        ({"admin": {"mcp": {"enabled": False}}}, "off"),
+        ({"tools": {"confirmationRequired": ["mcp_a_t"]}}, {"ask": ["t"]}),
+    ]:
+        assert limits(machine.load({"~/copy.json": ONE | settings})) == expected
+
+
+def test_a_file_with_two_formats_gives_its_mcp_servers(machine):
+    assert list(machine.load({"~/both.json": LOCAL | {"mcpServers": {"b": X}}}).servers) == ["b"]
