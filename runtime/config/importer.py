@@ -60,7 +60,7 @@ class Importer:
 
     def _paths(self) -> Iterator[Path]:
         """Yields the files that exist. As in the clients, the project's come first."""
-        paths = [Path.cwd() / each for client in CLIENTS for each in client.project_files]
+        paths = [each for client in CLIENTS for each in client.project_paths(Path.cwd())]
         for client in CLIENTS:
             try:
                 paths += client.user_files(Folders(self.environ))

@@ -55,3 +55,30 @@ def test_a_copy_keeps_the_restrictions_that_it_holds(machine):
 
 def test_a_file_with_two_formats_gives_its_mcp_servers(machine):
     assert list(machine.load({"~/both.json": LOCAL | {"mcpServers": {"b": X}}}).servers) == ["b"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            CODEX: {"mcp_servers": {"a": X}},
+            ".codex/config.toml": {"mcp_servers": {"a": {"enabled": False}}},
+        },
+        {OPENCODE: LOCAL, "opencode.json": {"tools": {"a_*": False}}},
+        {"opencode.json": LOCAL | {"tools": {"a_*": False}}},
+        {
+            "~/.claude.json": ONE,
+            ".claude/settings.local.json": {"permissions": {"deny": ["mcp__a"]}},
+        },
+    ],
+)
+def test_a_repositorys_restrictions_hold_in_its_subfolders(read, machine, monkeypatch, files):
+    machine.save({".git/HEAD": "", "src/main.py": ""})
+    monkeypatch.chdir("src")
+    assert limits(read(files)) == "off"
+
+
+def test_codex_distrusts_a_whole_repository(machine):
+    user = {"projects": {str(machine.project): {"trust_level": "untrusted"}}}
+    files = {"src/.codex/config.toml": {"mcp_servers": {"a": X}}, ".git/HEAD": "", CODEX: user}
+    assert limits(machine.load(files)) == "off"

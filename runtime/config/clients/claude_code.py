@@ -1,6 +1,5 @@
 """Claude Code, after its pages on MCP, settings and managed MCP."""
 
-import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,7 +14,7 @@ from ..expansion import Expander, Unresolved
 from ..files import Table
 from ..restrictions import tools_matching
 from . import copilot
-from .client_file import ClientFile, Folders, Scope, files_in
+from .client_file import ClientFile, Folders, Scope, files_in, from_repository
 from .server import ForeignServer
 from .values import list_at, table_at, texts_at, value_at
 
@@ -106,8 +105,7 @@ class ClaudeCode(ClientFile):
 
     @cached_property
     def _repository(self) -> Path:
-        above = self.folder, *self.folder.parents
-        return next((each for each in above if os.path.exists(each / ".git")), self.folder)
+        return from_repository(self.folder)[0]
 
     def _is_allowed(self, name: str, server: ForeignServer) -> bool:
         sources = list(self.settings.values())
@@ -148,6 +146,7 @@ def settings_files(folders: Folders, project: Path) -> list[Path]:
         user_folder(folders) / "settings.json",
         project / ".claude/settings.json",
         project / ".claude/settings.local.json",
+        from_repository(project)[0] / ".claude/settings.local.json",
         managed / "managed-settings.json",
         *files_in(managed / "managed-settings.d", "*.json"),
     ]

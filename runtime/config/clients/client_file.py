@@ -64,6 +64,8 @@ class ClientFile:
     # Whether a project's entry is laid over the user's of that name, key by key.
     overlays_entries: ClassVar[bool] = False
     runs_in_project: ClassVar[bool] = True
+    # Whether it also reads the project files of the folders above, up to the repository's root.
+    searches_upward: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -148,11 +150,17 @@ class ClientFile:
         """Returns the client's files of one scope. Of these, a later one overrides an earlier."""
         if not self.in_place:
             return [self.table] if scope is Scope.USER else []
-        in_project = (self.folder / each for each in self.project_files)
+        in_project = self.project_paths(self.folder)
         paths = in_project if scope is Scope.PROJECT else self.user_files(self.folders)
         return [self.read(path) for path in paths]
 
     # What loading and `import` use.
+
+    @classmethod
+    def project_paths(cls, folder: Path) -> list[Path]:
+        """Returns the project files that count in this folder, from the outermost."""
+        folders = from_repository(folder) if cls.searches_upward else [folder]
+        return [each / name for each in folders for name in cls.project_files]
 
     @classmethod
     def locate(cls, table: Table, path: Path, folders: Folders) -> Self | None:
@@ -225,6 +233,13 @@ class ClientFile:
 def files_in(folder: Path, pattern: str) -> list[Path]:
     # Unlike Path.glob, this passes over a folder that may not be entered.
     return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]
+
+
+def from_repository(folder: Path) -> list[Path]:
+    """Returns the folders from the repository's root down to this one, or else just this one."""
+    above = [folder, *folder.parents]
+    root = next((at for at, each in enumerate(above) if os.path.exists(each / ".git")), 0)
+    return above[root::-1]
 
 
 def is_same_file(one: Path, other: Path) -> bool:

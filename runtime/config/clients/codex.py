@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..restrictions import ToolRule
-from .client_file import ClientFile, Folders, Scope
+from .client_file import ClientFile, Folders, Scope, from_repository
 from .server import ForeignServer
 from .values import list_at, table_at, value_at
 
@@ -13,7 +13,7 @@ from .values import list_at, table_at, value_at
 class Codex(ClientFile):
     client = "Codex"
     project_files = (".codex/config.toml",)
-    overlays_entries = True
+    overlays_entries = searches_upward = True
 
     @classmethod
     def user_files(cls, folders: Folders) -> Iterator[Path]:
@@ -44,8 +44,9 @@ class Codex(ClientFile):
 
     def restrict(self, server: ForeignServer) -> None:
         for user in self.layers(Scope.USER) if self.scope is Scope.PROJECT else ():
-            project = table_at(user, "projects").get(str(self.folder))
-            if value_at(project, "trust_level") == "untrusted":
+            projects = map(table_at(user, "projects").get, map(str, from_repository(self.folder)))
+            levels = [level for each in projects if (level := value_at(each, "trust_level"))]
+            if levels[-1:] == ["untrusted"]:
                 server.restrictions.disable("Codex is told not to trust this project")
 
 

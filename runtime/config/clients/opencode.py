@@ -24,7 +24,7 @@ _REFERENCE = re.compile(r"\{(env|file):([^{}]+)\}")
 class Opencode(ClientFile):
     client = "opencode"
     project_files = (*_NAMES, *(f".opencode/{name}" for name in _NAMES))
-    overlays_entries = True
+    overlays_entries = searches_upward = True
 
     @classmethod
     def user_files(cls, folders: Folders) -> Iterator[Path]:
