@@ -82,3 +82,16 @@ def test_codex_distrusts_a_whole_repository(machine):
     user = {"projects": {str(machine.project): {"trust_level": "untrusted"}}}
     files = {"src/.codex/config.toml": {"mcp_servers": {"a": X}}, ".git/HEAD": "", CODEX: user}
     assert limits(machine.load(files)) == "off"
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ({"allow": ["Bash", "mcp__*", "mcp__ab"]}, "off"),
+        ({"allow": ["mcp__a__t"]}, {"only": ["t"]}),
+        ({"allow": ["mcp__a"], "ask": ["mcp__a__t"]}, {"deny": ["t"]}),
+    ],
+)
+def test_claude_code_denies_what_it_may_not_ask_about(read, rules, expected):
+    settings = {"permissions": {"defaultMode": "dontAsk", **rules}}
+    assert limits(read({".mcp.json": ONE, "~/.claude/settings.json": settings})) == expected

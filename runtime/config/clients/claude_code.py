@@ -12,7 +12,7 @@ from actors.wildcard import Wildcard
 
 from ..expansion import Expander, Unresolved
 from ..files import Table
-from ..restrictions import tools_matching
+from ..restrictions import ToolRule, tools_matching
 from . import copilot
 from .client_file import ClientFile, Folders, Scope, files_in, from_repository
 from .server import ForeignServer
@@ -73,8 +73,12 @@ class ClaudeCode(ClientFile):
                     server.restrictions.disable(f"`{key}` in {path} names it")
             if any(self._matches(e, name, server) for e in list_at(settings, "deniedMcpServers")):
                 server.restrictions.disable(f"`deniedMcpServers` in {path} covers it")
-            _apply_rules(settings, "ask", name, server, path)
-            _apply_rules(settings, "deny", name, server, path)
+            for rule in texts_at(settings, "permissions", "ask"):
+                _apply_rule(rule, "deny" if self._never_asks else "ask", name, server, path)
+            for rule in texts_at(settings, "permissions", "deny"):
+                _apply_rule(rule, "deny", name, server, path)
+        if self._never_asks:
+            self._deny_unless_allowed(name, server)
         if not self._is_allowed(name, server):
             server.restrictions.disable("`allowedMcpServers` does not cover it")
         if self.read(fixed := self._managed_folder / "managed-mcp.json"):
@@ -106,6 +110,22 @@ class ClaudeCode(ClientFile):
     @cached_property
     def _repository(self) -> Path:
         return from_repository(self.folder)[0]
+
+    @property
+    def _never_asks(self) -> bool:
+        modes = (
+            value_at(e, "permissions", "defaultMode") for e in reversed(self.settings.values())
+        )
+        return next(filter(None, modes), None) == "dontAsk"
+
+    def _deny_unless_allowed(self, name: str, server: ForeignServer) -> None:
+        rules: list[ToolRule] = [("*", "deny")]
+        for settings in self.settings.values():
+            for rule in texts_at(settings, "permissions", "allow"):
+                # An allow rule counts only if it spells out the server.
+                if "(" not in rule and f"{rule}__".startswith(f"mcp__{safe(name)}__"):
+                    rules += [(tool, "allow") for tool in _tools_named(rule, name)]
+        server.restrictions.add_rules(rules, "the mode `dontAsk`")
 
     def _is_allowed(self, name: str, server: ForeignServer) -> bool:
         sources = list(self.settings.values())
@@ -160,22 +180,23 @@ def _managed_folder(folders: Folders) -> Path:
     return folders.system("claude-code", "ClaudeCode")
 
 
-def _apply_rules(
-    settings: Table, decision: Literal["ask", "deny"], name: str, server: ForeignServer, path: Path
+def _tools_named(pattern: str, name: str) -> Iterator[str]:
+    for whole in dict.fromkeys([f"mcp__{safe(name)}", f"mcp__{name}"]):
+        yield from ["*"] if pattern == whole else tools_matching(pattern, f"{whole}__")
+
+
+def _apply_rule(
+    rule: str, decision: Literal["ask", "deny"], name: str, server: ForeignServer, path: Path
 ) -> None:
-    for rule in texts_at(settings, "permissions", decision):
-        pattern, parenthesis, scope = rule.strip().partition("(")
-        scope = "" if scope == "*)" else parenthesis + scope
-        for whole in dict.fromkeys([f"mcp__{safe(name)}", f"mcp__{name}"]):
-            for tool in ["*"] if pattern == whole else tools_matching(pattern, f"{whole}__"):
-                try:
-                    parse_rule(f"mcp__server__tool{scope}", Decision.DENY)
-                except ValueError:
-                    server.restrictions.disable(
-                        f"a rule about {pattern} in {path} is not valid here"
-                    )
-                else:
-                    server.restrictions.add_rules([(tool + scope, decision)], str(path))
+    pattern, parenthesis, scope = rule.strip().partition("(")
+    scope = "" if scope == "*)" else parenthesis + scope
+    for tool in _tools_named(pattern, name):
+        try:
+            parse_rule(f"mcp__server__tool{scope}", Decision.DENY)
+        except ValueError:
+            server.restrictions.disable(f"a rule about {pattern} in {path} is not valid here")
+        else:
+            server.restrictions.add_rules([(tool + scope, decision)], str(path))
 
 
 def _url_matches(pattern: str, url: str) -> bool:
