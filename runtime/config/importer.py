@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Final
@@ -72,7 +73,7 @@ class Importer:
         usable = []
         for server in file.servers(has_xaa=value_at(self.config, "xaa") is not None):
             server.entry = self._relocated(_plain(server.entry), file)
-            if reason := server.problem or self._why_not(server):
+            if reason := server.problem or self._why_not(server, file):
                 self._note(file.path, f"{server.name}: not imported: {reason}")
             else:
                 usable.append(server)
@@ -96,7 +97,10 @@ class Importer:
     def _note(self, path: Path, text: str) -> None:
         self.notes.append(f"{path}: {text}")
 
-    def _why_not(self, server: ForeignServer) -> str | None:
+    def _why_not(self, server: ForeignServer, file: ClientFile) -> str | None:
+        with suppress(ValueError):  # Then the server is disabled, and its note says why.
+            if other := file.overriding_file(server.name):
+                return f"{file.client} runs the entry in {other} instead"
         if not any(map(server.get, ("command", "url", "factory"))):
             return "it has no command or url"
         args, folder = list(map(str, server.get("args") or ())), Path(server.get("cwd") or ".")

@@ -95,3 +95,11 @@ def test_codex_distrusts_a_whole_repository(machine):
 def test_claude_code_denies_what_it_may_not_ask_about(read, rules, expected):
     settings = {"permissions": {"defaultMode": "dontAsk", **rules}}
     assert limits(read({".mcp.json": ONE, "~/.claude/settings.json": settings})) == expected
+
+
+def test_an_entry_that_a_local_one_overrides_is_not_imported(machine):
+    local = {"mcpServers": {"a": X | {"args": ["--read-only"]}}}
+    state = {"projects": {str(machine.project): local}}
+    servers = machine.import_({".mcp.json": ONE, "~/.claude.json": state}).servers
+    assert {name: each.args for name, each in servers.items()} == {"a": ("--read-only",)}
+    assert "runs the entry in" in machine.said

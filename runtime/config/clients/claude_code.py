@@ -53,6 +53,12 @@ class ClaudeCode(ClientFile):
         here = self._projects_here({"projects": projects})
         return [k for k, v in projects.items() if k not in here and value_at(v, "mcpServers")]
 
+    def overriding_file(self, name: str) -> Path | None:
+        if self.scope is not Scope.PROJECT:
+            return None
+        projects = self._projects_here(self.read(path := _state_file(self.folders))).values()
+        return path if any(name in table_at(each, "mcpServers") for each in projects) else None
+
     def translate(self, server: ForeignServer) -> None:
         copilot.translate_keys(server)  # It reads a project's `.mcp.json` too.
         server.rewrite(lambda text: text.replace("${CLAUDE_PROJECT_DIR}", "${workspaceFolder}"))

@@ -114,6 +114,10 @@ class ClientFile:
         """Returns the folders, other than the current one, for which the file has servers."""
         return []
 
+    def overriding_file(self, name: str) -> Path | None:
+        """Returns the file whose entry the client always runs instead. Raises ValueError."""
+        return None
+
     def owns(self, key: str) -> bool:
         """Tells whether a top-level key is the client's, however like one of ours it looks."""
         return fold(key) in ("servers", "mcpservers") or self._own_entries is self.table
