@@ -103,3 +103,25 @@ def test_an_entry_that_a_local_one_overrides_is_not_imported(machine):
     servers = machine.import_({".mcp.json": ONE, "~/.claude.json": state}).servers
     assert {name: each.args for name, each in servers.items()} == {"a": ("--read-only",)}
     assert "runs the entry in" in machine.said
+
+
+DENIAL = {"rule": [{"mcpName": "a", "toolName": "t", "decision": "deny"}]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "files", "expected"),
+    [
+        ({"tools": {"core": []}}, {}, "off"),
+        (
+            {"tools": {"core": ["glob", "mcp_a_t"], "allowed": ["mcp_a_u"]}},
+            {},
+            {"only": ["t", "u"]},
+        ),
+        ({"tools": {"core": ["glob", "mcp_*"]}}, {}, {}),
+        ({"policyPaths": ["~/rules"]}, {"~/rules/mine.toml": DENIAL}, {"deny": ["t"]}),
+        ({"adminPolicyPaths": ["ours.toml"]}, {"ours.toml": DENIAL}, {"deny": ["t"]}),
+        ({}, {"/gemini-cli/system-defaults.json": {"mcp": {"excluded": ["a"]}}}, "off"),
+    ],
+)
+def test_geminis_core_tools_and_further_policies(read, settings, files, expected):
+    assert limits(read({GEMINI: ONE | settings, **files})) == expected

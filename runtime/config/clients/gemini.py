@@ -56,10 +56,9 @@ class Gemini(ClientFile):
             )
 
     def restrict(self, server: ForeignServer) -> None:
-        default = self._system_folder / "settings.json"
-        system = self.read(self.folders.named_by("GEMINI_CLI_SYSTEM_SETTINGS_PATH", default))
-        for settings in system, *self.layers(Scope.USER), *self.layers(Scope.PROJECT):
+        for settings in self._settings:
             _apply_settings(server, settings)
+        self._apply_core_tools(server)
         path = _home(self.folders) / "mcp-server-enablement.json"
         if value_at(self.read(path).get(server.name.lower().strip()), "enabled") is False:
             server.restrictions.disable(f"{path} disables it")
@@ -67,6 +66,31 @@ class Gemini(ClientFile):
             server.restrictions.disable("Gemini CLI is told not to trust this folder")
         rules = [each for policy in self._policies for each in _rules_of(policy, server)]
         server.restrictions.add_rules(rules, "a policy of Gemini CLI")
+
+    @cached_property
+    def _settings(self) -> list[Table]:
+        """From the weakest to the strongest."""
+        path = self._system_folder / "settings.json"
+        path = self.folders.named_by("GEMINI_CLI_SYSTEM_SETTINGS_PATH", path)
+        defaults = path.parent / "system-defaults.json"
+        defaults = self.folders.named_by("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", defaults)
+        own = *self.layers(Scope.USER), *self.layers(Scope.PROJECT)
+        return [self.read(defaults), *own, self.read(path)]
+
+    def _apply_core_tools(self, server: ForeignServer) -> None:
+        """`tools.core` is documented for built-in tools, but it denies every tool left unnamed."""
+        spared = [
+            tool
+            for settings in self._settings
+            for key in ("allowed", "confirmationRequired")
+            for tool in texts_at(settings, "tools", key)
+        ]
+        for settings in self._settings:
+            if value_at(settings, "tools", "core") is not None:
+                rules: list[ToolRule] = [("*", "deny")]
+                for pattern in *texts_at(settings, "tools", "core"), *spared:
+                    rules += [(tool, "allow") for tool in _tools_named(pattern, server)]
+                server.restrictions.add_rules(rules, "`tools.core`")
 
     @property
     def _system_folder(self) -> Path:
@@ -81,11 +105,21 @@ class Gemini(ClientFile):
     def _policies(self) -> list[Any]:
         """The rules of the policy engine, from the weakest to the strongest."""
         found = []
-        for folder in self.folder / ".gemini", _home(self.folders), self._system_folder:
-            paths = files_in(folder / "policies", "*.toml")
+        for tier in (
+            [self.folder / ".gemini/policies"],
+            [_home(self.folders) / "policies", *self._paths_at("policyPaths")],
+            [self._system_folder / "policies", *self._paths_at("adminPolicyPaths")],
+        ):
+            paths = [each for each in tier if each.suffix == ".toml"]
+            paths += [path for each in tier for path in files_in(each, "*.toml")]
             rules = [rule for path in paths for rule in list_at(self.read(path), "rule")]
             found += sorted(rules, key=_strength)
         return found
+
+    def _paths_at(self, key: str) -> list[Path]:
+        texts = [text for settings in self._settings for text in texts_at(settings, key)]
+        home = self.folders.home
+        return [home / each[2:] if each.startswith("~/") else self.folder / each for each in texts]
 
 
 def _home(folders: Folders) -> Path:
