@@ -7,6 +7,7 @@ from pathlib import Path
 
 _REFERENCE = re.compile(
     r"\$(?P<escaped>\$)?\{(?:file:(?!-)(?P<file>[^{}]++)|"
+    r"dotenv:(?P<key>\w++):(?P<dotenv>[^{}]++)|"
     r"(?:(?P<source>env|input):)?(?P<name>[A-Za-z_][\w.-]*|/)"
     r"(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*+))?)\}"
 )
@@ -20,6 +21,18 @@ def escaped(text: str) -> str:
 
 class Unresolved(Exception):
     """An entry needs a variable, a file or a value that is missing or unusable."""
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            values = dotenv_values(stream=file)
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise Unresolved(f"its env_file {path} cannot be read: {reason}") from None
+    return {name: value for name, value in values.items() if value is not None}
 
 
 class Expander:
@@ -47,6 +60,9 @@ class Expander:
             return found[0][1:]
         if found["file"]:
             return self._content(self.path(found["file"]))
+        if key := found["key"]:
+            self.used[key] = read_env_file(self.path(found["dotenv"])).get(key, "")
+            return self.used[key]
         if name in self._builtin and not found["source"]:
             return self._builtin[name]
         if found["source"] == "input":  # VS Code would prompt for it. We never prompt.

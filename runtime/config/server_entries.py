@@ -13,7 +13,7 @@ from transports.table import TRANSPORTS
 
 from . import auth
 from .converter import structure
-from .expansion import Expander, Unresolved
+from .expansion import Expander, Unresolved, read_env_file
 from .files import Table
 from .model import Config, ServerConfig, ServerType, Text
 from .secrets import find_secrets
@@ -71,7 +71,8 @@ def resolve(server: ServerConfig, environ: Mapping[str, str], folder: Path) -> S
 
 
 def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
-    env = {name: Text(expand.text(value)) for name, value in server.env.items()}
+    env = {name: expand.text(value) for name, value in server.env.items()}
+    saved = read_env_file(expand.path(server.env_file)) if server.env_file else {}
     roots = server.roots and tuple(
         expand.text(root) if root.startswith("file://") else expand.path(root).resolve().as_uri()
         for root in server.roots
@@ -80,7 +81,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
         server,
         command=os.path.expanduser(expand.text(server.command).strip()),
         args=tuple(Text(expand.text(each)) for each in server.args),
-        env=_read_env_file(expand.path(server.env_file)) | env if server.env_file else env,
+        env={name: Text(value) for name, value in (saved | env).items()},
         env_file=server.env_file and expand.path(server.env_file),
         cwd=expand.path(server.cwd or "."),
         url=server.url and _checked_url(expand.text(server.url).strip(), server.type),
@@ -94,18 +95,6 @@ def _inferred_type(server: ServerConfig) -> ServerType | None:
     if server.type or not server.url:
         return server.type or ServerType("sdk" if server.factory else "stdio")
     return ServerType("ws") if server.url.lower().startswith("ws") else None
-
-
-def _read_env_file(path: Path) -> dict[str, Text]:
-    from dotenv import dotenv_values
-
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            values = dotenv_values(stream=file)
-    except (OSError, UnicodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise Unresolved(f"its env_file {path} cannot be read: {reason}") from None
-    return {name: Text(value) for name, value in values.items() if value is not None}
 
 
 def _checked_url(url: str, type: ServerType | None) -> str:

@@ -125,3 +125,28 @@ DENIAL = {"rule": [{"mcpName": "a", "toolName": "t", "decision": "deny"}]}
 )
 def test_geminis_core_tools_and_further_policies(read, settings, files, expected):
     assert limits(read({GEMINI: ONE | settings, **files})) == expected
+
+
+SAVED = {"mcpServers": {"a": X | {"args": ["$KEY"], "env": {"A": "${KEY}", "B": "$NO"}}}}
+
+
+def test_geminis_env_file_gives_variables(read, machine):
+    config = read({GEMINI: SAVED, "~/.gemini/.env": "KEY=sesame\n", ".env": "KEY=untrusted"})
+    server = config.servers["a"]
+    assert (server.args, server.env) == (("sesame",), {"A": "sesame", "B": ""})
+    assert "sesame" in server.secrets and "sesame" not in config.path.read_text()
+
+
+def test_the_environment_beats_a_trusted_folders_env_file(machine):
+    trust = {str(machine.project): "TRUST_FOLDER"}
+    files = {GEMINI: SAVED, "~/.gemini/trustedFolders.json": trust, ".env": "KEY=saved"}
+    config = machine.load(files)
+    assert config.servers["a"].args == ("saved",) and machine.path(".env") in config.side_files
+    machine.environ["KEY"] = "set"
+    assert machine.load(files).servers["a"].args == ("set",)
+
+
+def test_the_manifest_of_a_gemini_extension(machine):
+    entry = X | {"args": ["${extensionPath}${/}s.js", "${workspacePath}"]}
+    config = machine.load({"~/e/gemini-extension.json": {"mcpServers": {"a": entry}}})
+    assert config.servers["a"].args == (str(machine.path("~/e/s.js")), str(machine.project))

@@ -1,5 +1,7 @@
 """Gemini CLI, after `mcp-client.ts`, `mcpServerEnablement.ts` and the policy engine's reference."""
 
+import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -7,12 +9,14 @@ from typing import Any, Final
 
 from actors.wildcard import Wildcard
 
+from ..expansion import Unresolved, escaped, read_env_file
 from ..files import Table
 from ..restrictions import ToolRule, tools_matching
 from .client_file import ClientFile, Folders, Scope, files_in
 from .server import ForeignServer
 from .values import VARIABLE, list_at, literal_if_unset, texts_at, value_at
 
+_EXTENSION: Final = "gemini-extension.json"
 _RESTRICTING: Final = (
     *("mcp.allowed", "mcp.excluded", "admin.mcp", "allowMCPServers", "excludeMCPServers"),
     *("tools.core", "tools.exclude", "tools.confirmationRequired", "excludeTools"),
@@ -22,7 +26,7 @@ _RESTRICTING: Final = (
 class Gemini(ClientFile):
     client = "Gemini CLI"
     project_files = (".gemini/settings.json",)
-    file_names = ("settings.json",)
+    file_names = "settings.json", _EXTENSION
     entry_keys = ("authProviderType",)
 
     @classmethod
@@ -40,6 +44,11 @@ class Gemini(ClientFile):
         return True
 
     def translate(self, server: ForeignServer) -> None:
+        if self.path.name == _EXTENSION:
+            root = escaped(str(self.path.absolute().parent))
+            server.rewrite(lambda text: text.replace("${extensionPath}", root))
+            server.rewrite(lambda text: text.replace("${workspacePath}", escaped(os.getcwd())))
+        server.rewrite(lambda text: VARIABLE.sub(self._from_env_file, text))
         server.rewrite(lambda text: VARIABLE.sub(r"${\g<name>:-}", text), "env", "headers")
         server.rewrite(lambda text: VARIABLE.sub(literal_if_unset, text), "args")
         keys = "command", "cwd", "url", "httpUrl", "oauth"
@@ -62,7 +71,7 @@ class Gemini(ClientFile):
         path = _home(self.folders) / "mcp-server-enablement.json"
         if value_at(self.read(path).get(server.name.lower().strip()), "enabled") is False:
             server.restrictions.disable(f"{path} disables it")
-        if self.scope is Scope.PROJECT and self._is_distrusted():
+        if self.scope is Scope.PROJECT and self._trust == "DO_NOT_TRUST":
             server.restrictions.disable("Gemini CLI is told not to trust this folder")
         rules = [each for policy in self._policies for each in _rules_of(policy, server)]
         server.restrictions.add_rules(rules, "a policy of Gemini CLI")
@@ -96,10 +105,33 @@ class Gemini(ClientFile):
     def _system_folder(self) -> Path:
         return self.folders.system("gemini-cli", "GeminiCli")
 
-    def _is_distrusted(self) -> bool:
+    @cached_property
+    def _trust(self) -> Any:
         trust = self.read(_home(self.folders) / "trustedFolders.json")
         levels = (trust.get(str(each)) for each in (self.folder, *self.folder.parents))
-        return next(filter(None, levels), None) == "DO_NOT_TRUST"
+        return next(filter(None, levels), None)
+
+    @cached_property
+    def _saved_variables(self) -> dict[str, Path]:
+        """The names in the one `.env` that it loads, each with that file. Raises ValueError."""
+        if not self.in_place:
+            return {}
+        # A folder that nobody has trusted may not set the variables of the user's servers.
+        is_trusted = self.scope is Scope.PROJECT or self._trust not in (None, "DO_NOT_TRUST")
+        folders = [self.folder, *self.folder.parents] * is_trusted + [_home(self.folders).parent]
+        paths = (each / name for each in folders for name in (".gemini/.env", ".env"))
+        if not (path := next(filter(os.path.isfile, paths), None)):
+            return {}
+        self.side_files[path] = {}
+        try:
+            return dict.fromkeys(read_env_file(path), path)
+        except Unresolved as problem:
+            raise ValueError(str(problem)) from None
+
+    def _from_env_file(self, found: re.Match[str]) -> str:
+        """Refers to the value, so that `import` copies no secret."""
+        path = self._saved_variables.get(name := found["name"])
+        return f"${{{name}:-${{dotenv:{name}:{path}}}}}" if path else found[0]
 
     @cached_property
     def _policies(self) -> list[Any]:
