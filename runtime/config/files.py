@@ -49,7 +49,7 @@ def read_table(path: Path) -> Table:
         if "\0" in text:
             raise UnicodeError
         table = (
-            _parse_json(text) if _is_json(path, text) else tomllib.loads(text, parse_float=Decimal)
+            parse_json(text) if _is_json(path, text) else tomllib.loads(text, parse_float=Decimal)
         )
     except OSError as error:
         raise ConfigError(path, f"cannot read the file: {error.strerror}") from None
@@ -69,7 +69,7 @@ def _is_json(path: Path, text: str) -> bool:
     return path.suffix.lower().startswith(".json") or text.lstrip().startswith(("{", "/"))
 
 
-def _parse_json(text: str) -> Any:
+def parse_json(text: str) -> Any:
     for pattern in _COMMENT, _TRAILING_COMMA:
         text = pattern.sub(_blank, text)
     return json.loads(

@@ -150,3 +150,50 @@ def test_the_manifest_of_a_gemini_extension(machine):
     entry = X | {"args": ["${extensionPath}${/}s.js", "${workspacePath}"]}
     config = machine.load({"~/e/gemini-extension.json": {"mcpServers": {"a": entry}}})
     assert config.servers["a"].args == (str(machine.path("~/e/s.js")), str(machine.project))
+
+
+def policies(*statements):
+    keys = "effect", "action", "resource"
+    return {"policies": [dict(zip(keys, each.split(), strict=True)) for each in statements]}
+
+
+def agent(rules):
+    return {".opencode/agents/build.md": f"---\nmode: primary\n{rules}\n---\ntools: a_t\n"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "files", "expected"),
+    [
+        (policies("deny mcp.use *"), {"opencode.json": policies("allow mcp.use a")}, "off"),
+        (policies("deny mcp.use *", "allow mcp.use a", "deny provider.use *"), {}, {}),
+        (policies("deny integration.use mcp:a"), {}, "off"),
+        (policies("deny tool.use a_t:*", "deny tool.use *:*.env"), {}, {"deny": ["t"]}),
+        (
+            {"experimental": policies("deny permission *", "allow permission a_t:*")},
+            {},
+            {"only": ["t"]},
+        ),
+        ({}, {"/opencode/opencode.json": {"permission": {"a_t": "ask"}}}, {"ask": ["t"]}),
+        ({}, agent("permission:\n  edit: ask\n  a_t: deny"), "off"),
+        ({}, agent("permission: deny"), "off"),
+        ({}, agent('tools: {"*": false}'), "off"),
+        ({}, agent('permission:\n  "*": allow\n  b_t: deny\n  bash:\n    "*": ask'), {}),
+    ],
+)
+def test_opencodes_policies_and_further_rules(read, settings, files, expected):
+    assert limits(read({OPENCODE: LOCAL | settings, **files})) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("OPENCODE_PERMISSION", '{"a_t": "deny"}', {"deny": ["t"]}),
+        ("OPENCODE_PERMISSION", "{", "off"),
+        ("OPENCODE_CONFIG_CONTENT", '{"tools": {"a_t": false}}', {"deny": ["t"]}),
+        ("OPENCODE_CONFIG_DIR", "more", {"ask": ["u"]}),
+    ],
+)
+def test_opencodes_rules_in_the_environment(read, machine, name, value, expected):
+    machine.environ[name] = value
+    files = {OPENCODE: LOCAL, "more/opencode.json": {"permission": {"a_u": "ask"}}}
+    assert limits(read(files)) == expected

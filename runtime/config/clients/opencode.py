@@ -3,22 +3,25 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
 from actors.catalog.names import safe
+from actors.wildcard import Wildcard
 
 from ..expansion import escaped
-from ..files import Table, merged_groups
+from ..files import Table, merged_groups, parse_json
 from ..mistakes import fold
 from ..restrictions import ToolRule, tools_matching
-from .client_file import ClientFile, Folders, Scope
+from .client_file import ClientFile, Folders, Scope, from_repository
 from .server import ForeignServer
 from .values import list_at, table_at, value_at
 
 _NAMES: Final = "opencode.json", "opencode.jsonc"
 _CALLBACK_PORT: Final = 19876
 _REFERENCE = re.compile(r"\{(env|file):([^{}]+)\}")
+_AGENT_RULES = re.compile(r"^(?:tools|permissions?):(.*)\n((?:[\s#-].*\n)*)", re.MULTILINE)
 
 
 class Opencode(ClientFile):
@@ -31,6 +34,8 @@ class Opencode(ClientFile):
         yield from (folders.config / "opencode" / name for name in ("config.json", *_NAMES))
         if custom := folders.environ.get("OPENCODE_CONFIG"):
             yield Path(custom)
+        if folder := folders.environ.get("OPENCODE_CONFIG_DIR"):
+            yield from (Path(folder, name) for name in _NAMES)
 
     def is_recognizable(self) -> bool:
         if value_at(self.table, "mcpServers"):
@@ -79,7 +84,37 @@ class Opencode(ClientFile):
         both = [*user, *self.layers(Scope.PROJECT)]
         # A project may restrict one of the user's servers, but lifts no restriction of it.
         for layers in [both] if self.scope is Scope.PROJECT else [user, both]:
-            server.restrictions.add_rules(_rules(layers, server), "opencode's `permission`")
+            rules = _rules([*layers, *self._overrides], server)
+            server.restrictions.add_rules(rules, "opencode's `permission`")
+        # Among policies, the broader file has the last word.
+        _apply_policies([*reversed(both), *self._overrides], server)
+        for path in self._agent_files(_default_agent([*both, *self._overrides])):
+            if _agent_restricts(path, server):
+                server.restrictions.disable(f"the runtime cannot read the rules for it in {path}")
+
+    @cached_property
+    def _overrides(self) -> list[Table]:
+        """What the environment and the system's files lay over all other settings."""
+        if not self.in_place:
+            return []
+        system = self.folders.system("opencode", "opencode")
+        return [
+            self._variable("OPENCODE_CONFIG_CONTENT"),
+            *(self.read(system / name) for name in _NAMES),
+            {"permission": self._variable("OPENCODE_PERMISSION")},
+        ]
+
+    def _variable(self, name: str) -> Any:
+        try:
+            return parse_json(self.folders.environ.get(name, ""))
+        except (ValueError, RecursionError):
+            raise ValueError(f"the variable {name} is not JSON") from None
+
+    def _agent_files(self, agent: str) -> list[Path]:
+        folders = [each / ".opencode" for each in from_repository(self.folder)]
+        folders += [path.parent for path in self.user_files(self.folders)]
+        paths = {each / kind / f"{agent}.md" for each in folders for kind in ("agent", "agents")}
+        return sorted(filter(os.path.isfile, paths)) if self.in_place else []
 
     def _with_our_references(self, text: str) -> str:
         def ours(found: re.Match[str]) -> str:
@@ -93,14 +128,26 @@ class Opencode(ClientFile):
 
 def _rules(layers: list[Table], server: ForeignServer) -> Iterator[ToolRule]:
     """Yields the rules that hold for the default agent. The last that matches decides."""
-    agent = next((str(e["default_agent"]) for e in layers[::-1] if "default_agent" in e), "build")
+    agent = _default_agent(layers)
     of_agent = [table_at(layer, key, agent) for layer in layers for key in ("agent", "agents")]
     for section in *layers, *of_agent:
         for pattern, effect in _effects(section):
-            # As a wildcard `?` would widen an exception, so there it stays a letter.
-            widened = pattern if effect == "allow" else pattern.replace("?", "*")
-            for tool in tools_matching(widened, f"{safe(server.name)}_"):
-                yield tool, effect if effect in ("allow", "ask") else "deny"
+            yield from _tool_rules(pattern, effect, server)
+
+
+def _default_agent(layers: list[Table]) -> str:
+    names = (value_at(layer, "default_agent") for layer in reversed(layers))
+    return str(next(filter(None, names), "build"))
+
+
+def _tool_rules(pattern: str, effect: Any, server: ForeignServer) -> Iterator[ToolRule]:
+    for tool in tools_matching(_widened(pattern, effect), f"{safe(server.name)}_"):
+        yield tool, effect if effect in ("allow", "ask") else "deny"
+
+
+def _widened(pattern: str, effect: Any) -> str:
+    # As a wildcard `?` would widen an exception, so there it stays a letter.
+    return pattern if effect == "allow" else pattern.replace("?", "*")
 
 
 def _effects(section: Table) -> Iterator[tuple[str, Any]]:
@@ -116,3 +163,43 @@ def _effects(section: Table) -> Iterator[tuple[str, Any]]:
         for rule in list_at(section, "permissions"):
             if value_at(rule, "resource") in (None, "*"):
                 yield str(value_at(rule, "action")), value_at(rule, "effect")
+
+
+def _apply_policies(layers: list[Table], server: ForeignServer) -> None:
+    rules: list[ToolRule] = []
+    is_usable = True
+    for layer in layers:
+        for policy in *list_at(layer, "experimental", "policies"), *list_at(layer, "policies"):
+            action, effect = value_at(policy, "action"), value_at(policy, "effect")
+            resource = str(value_at(policy, "resource"))
+            if action == "integration.use" and resource.startswith("mcp:"):  # Its earlier form.
+                action, resource = "mcp.use", resource.removeprefix("mcp:")
+            if action == "mcp.use" and Wildcard.of(_widened(resource, effect)).matches(server.name):
+                is_usable = effect == "allow"
+            # After the colon comes the tool's input, which for a server's tool is always `*`.
+            tool, _, given = resource.partition(":")
+            if action in ("tool.use", "permission") and not given.strip("*"):
+                rules += _tool_rules(tool, effect, server)
+    if not is_usable:
+        server.restrictions.disable("opencode's `policies` deny it")
+    server.restrictions.add_rules(rules, "a policy of opencode")
+
+
+def _agent_restricts(path: Path, server: ForeignServer) -> bool:
+    """Tells whether a rule in the YAML at the top of an agent's file may limit this server."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    header = text.partition("\n---")[0] + "\n" if text.startswith("---") else ""
+    for inline, block in _AGENT_RULES.findall(header):
+        if inline.strip(" \"'") in ("ask", "deny"):
+            return True
+        lines = [each for line in block.splitlines() if (each := line.partition("#")[0].rstrip())]
+        # A line that is indented further is about a tool's input.
+        deeper = " " * (1 + min((len(each) - len(each.lstrip()) for each in lines), default=0))
+        rules = (e for e in lines if not (e.startswith(deeper) or e.endswith(("allow", "true"))))
+        words = re.findall(r"[\w*?-]+", " ".join([inline, *rules]))
+        if any(list(_tool_rules(word, "deny", server)) for word in words):
+            return True
+    return False
