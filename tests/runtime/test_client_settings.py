@@ -197,3 +197,38 @@ def test_opencodes_rules_in_the_environment(read, machine, name, value, expected
     machine.environ[name] = value
     files = {OPENCODE: LOCAL, "more/opencode.json": {"permission": {"a_u": "ask"}}}
     assert limits(read(files)) == expected
+
+
+def runs(*args):
+    return {"a": {"identity": {"command": {"executable": "x", "args": list(args)}}}}
+
+
+@pytest.mark.parametrize(
+    ("admitted", "expected"),
+    [
+        ({}, "off"),
+        ({"b": {"identity": X}}, "off"),
+        ({"a": {"identity": {"command": "y"}}}, "off"),
+        ({"a": {"identity": X}}, {}),
+        (runs(), "off"),
+        (runs({"match": "exact", "value": "serve"}), {}),
+        (runs({"match": "prefix", "value": "se"}), {}),
+        (runs({"match": "regex", "expression": "s.*e"}), {}),
+        (runs({"match": "regex", "expression": "se"}), "off"),
+        (runs({"match": "regex", "expression": "["}), "off"),
+    ],
+)
+def test_codex_runs_only_what_its_requirements_admit(read, admitted, expected):
+    user = {"mcp_servers": {"a": X | {"args": ["serve"]}}}
+    files = {CODEX: user, "/codex/requirements.toml": {"mcp_servers": admitted}}
+    assert limits(read(files)) == expected
+
+
+def test_codexs_managed_config_restricts_a_remote_server(read):
+    remote = {"url": "https://a.test/mcp"}
+    files = {
+        CODEX: {"mcp_servers": {"a": remote}},
+        "/codex/requirements.toml": {"mcp_servers": {"a": {"identity": remote}}},
+        "/codex/managed_config.toml": {"mcp_servers": {"a": {"enabled_tools": ["t"]}}},
+    }
+    assert limits(read(files)) == {"only": ["t"]}

@@ -42,8 +42,8 @@ class Folders:
         on_macos = sys.platform == "darwin"
         return self.home / "Library/Application Support" if on_macos else self.config
 
-    def system(self, on_linux: str, on_macos: str) -> Path:
-        if sys.platform == "darwin":
+    def system(self, on_linux: str, on_macos: str | None) -> Path:
+        if sys.platform == "darwin" and on_macos:
             return Path("/Library/Application Support", on_macos)
         return Path("/etc", on_linux)
 

@@ -1,9 +1,12 @@
 """Codex, after `codex-rs/config/src/mcp_types.rs` in its source."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..files import Table
 from ..restrictions import ToolRule
 from .client_file import ClientFile, Folders, Scope, from_repository
 from .server import ForeignServer
@@ -48,6 +51,40 @@ class Codex(ClientFile):
             levels = [level for each in projects if (level := value_at(each, "trust_level"))]
             if levels[-1:] == ["untrusted"]:
                 server.restrictions.disable("Codex is told not to trust this project")
+        system = self.folders.system("codex", None)
+        managed = table_at(self.read(system / "managed_config.toml"), "mcp_servers")
+        if server.name in managed:
+            server.restrictions.add(
+                self._translated(server.name, managed[server.name]).restrictions
+            )
+        required = self.read(path := system / "requirements.toml")
+        if value_at(required, "mcp_servers") is not None:
+            identity = table_at(table_at(required, "mcp_servers").get(server.name), "identity")
+            if not _has_identity(server, identity):
+                server.restrictions.disable(f"`mcp_servers` in {path} does not admit it")
+
+
+def _has_identity(server: ForeignServer, identity: Table) -> bool:
+    if url := server.get("url"):
+        return _matches(identity.get("url"), url)
+    if not isinstance(command := identity.get("command"), dict):
+        return _matches(command, server.get("command"))
+    wanted = [command.get("executable"), *list_at(command, "args")]
+    given = [server.get("command"), *list_at(server.entry, "args")]
+    return len(wanted) == len(given) and all(map(_matches, wanted, given))
+
+
+def _matches(matcher: Any, value: Any) -> bool:
+    text = str(value).replace("$${", "${")  # As it was in the file.
+    match matcher:
+        case str(exact) | {"match": "exact", "value": str(exact)}:
+            return text == exact
+        case {"match": "prefix", "value": str(prefix)}:
+            return text.startswith(prefix)
+        case {"match": "regex", "expression": str(expression)}:
+            with suppress(re.error):
+                return bool(re.fullmatch(expression, text))
+    return False
 
 
 def _translate_approvals(server: ForeignServer) -> None:
