@@ -232,3 +232,40 @@ def test_codexs_managed_config_restricts_a_remote_server(read):
         "/codex/managed_config.toml": {"mcp_servers": {"a": {"enabled_tools": ["t"]}}},
     }
     assert limits(read(files)) == {"only": ["t"]}
+
+
+def hook(matcher, event="PreToolUse", **keys):
+    return {"hooks": {event: [{"matcher": matcher, "hooks": [{"command": "guard", **keys}]}]}}
+
+
+def in_claude(settings):
+    return {".mcp.json": ONE, ".claude/settings.json": settings}
+
+
+def in_cursor(**keys):
+    hooks = {"beforeMCPExecution": [{"command": "guard", **keys}]}
+    return {".cursor/mcp.json": ONE, "~/.cursor/hooks.json": {"hooks": hooks}}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected", "is_reported"),
+    [
+        (in_claude(hook("Bash|mcp__a__t")), "off", True),
+        (in_claude(hook("^mcp__.*__write")), "off", True),
+        (in_claude(hook("mcp__ab?__t")), "off", True),
+        (in_claude(hook("Edit.*|mcp__ab__.*")), {}, False),
+        (in_claude(hook("mcp__a__t", **{"async": True})), {}, False),
+        (in_claude(hook("mcp__a__t") | {"disableAllHooks": True}), {}, False),
+        (in_claude(hook("*")), {}, True),
+        (in_claude(hook("")), {}, True),
+        ({GEMINI: ONE | hook("mcp_a_.*", "BeforeTool")}, "off", True),
+        ({CODEX: {"mcp_servers": {"a": X}}, ".codex/hooks.json": hook("mcp__a__t")}, "off", True),
+        (in_cursor(failClosed=True), "off", True),
+        (in_cursor(), {}, True),
+    ],
+)
+def test_a_hook_on_a_servers_tools_is_never_lost_in_silence(
+    read, machine, files, expected, is_reported
+):
+    assert limits(read(files)) == expected
+    assert ("` hook" in machine.said) == is_reported

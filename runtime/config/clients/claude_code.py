@@ -15,6 +15,7 @@ from ..files import Table
 from ..restrictions import ToolRule, tools_matching
 from . import copilot
 from .client_file import ClientFile, Folders, Scope, files_in, from_repository
+from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import list_at, table_at, texts_at, value_at
 
@@ -83,6 +84,8 @@ class ClaudeCode(ClientFile):
                 _apply_rule(rule, "deny" if self._never_asks else "ask", name, server, path)
             for rule in texts_at(settings, "permissions", "deny"):
                 _apply_rule(rule, "deny", name, server, path)
+        for settings in self._settings_with_hooks:
+            apply_hooks(server, settings, "PreToolUse", f"mcp__{safe(name)}__")
         if self._never_asks:
             self._deny_unless_allowed(name, server)
         if not self._is_allowed(name, server):
@@ -116,6 +119,13 @@ class ClaudeCode(ClientFile):
     @cached_property
     def _repository(self) -> Path:
         return from_repository(self.folder)[0]
+
+    @property
+    def _settings_with_hooks(self) -> list[Table]:
+        switches = [value_at(each, "disableAllHooks") for each in self.settings.values()]
+        are_off = [False, *(each for each in switches if each is not None)][-1]
+        managed = self._managed_folder  # A user cannot switch these off.
+        return [v for k, v in self.settings.items() if not are_off or k.is_relative_to(managed)]
 
     @property
     def _never_asks(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from ..files import Table
 from ..restrictions import ToolRule
 from .client_file import ClientFile, Folders, Scope, from_repository
+from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import list_at, table_at, value_at
 
@@ -51,6 +52,10 @@ class Codex(ClientFile):
             levels = [level for each in projects if (level := value_at(each, "trust_level"))]
             if levels[-1:] == ["untrusted"]:
                 server.restrictions.disable("Codex is told not to trust this project")
+        for path in *self.user_files(self.folders), *self.project_paths(self.folder):
+            for settings in self.read(path), self.read(path.with_name("hooks.json")):
+                for name in server.name, re.sub(r"\W", "_", server.name):
+                    apply_hooks(server, settings, "PreToolUse", f"mcp__{name}__")
         system = self.folders.system("codex", None)
         managed = table_at(self.read(system / "managed_config.toml"), "mcp_servers")
         if server.name in managed:

@@ -8,9 +8,11 @@ from pathlib import Path
 from actors.wildcard import Wildcard
 
 from .client_file import ClientFile, Folders
+from .hooks import warn_of_hook
 from .server import ForeignServer
-from .values import texts_at, value_at
+from .values import list_at, texts_at, value_at
 
+_HOOK = "beforeMCPExecution"
 _RULE = re.compile(r"Mcp\(([^:]*)(?::(.*))?\)", re.IGNORECASE)
 
 
@@ -46,3 +48,9 @@ class Cursor(ClientFile):
                 if found and Wildcard.of(found[1].strip().lower()).matches(server.name.lower()):
                     tool = (found[2] or "*").strip()
                     server.restrictions.add_rules([(tool, "deny")], str(path))
+        for folder in self.folders.home, self.folder:
+            for hook in list_at(self.read(folder / ".cursor/hooks.json"), "hooks", _HOOK):
+                if value_at(hook, "failClosed"):
+                    server.restrictions.disable(f"the runtime cannot run the `{_HOOK}` hook")
+                else:
+                    warn_of_hook(server, _HOOK)

@@ -13,6 +13,7 @@ from ..expansion import Unresolved, escaped, read_env_file
 from ..files import Table
 from ..restrictions import ToolRule, tools_matching
 from .client_file import ClientFile, Folders, Scope, files_in
+from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import VARIABLE, list_at, literal_if_unset, texts_at, value_at
 
@@ -180,6 +181,8 @@ def _apply_settings(server: ForeignServer, settings: Table) -> None:
             restrictions.excluded.append(tool)
     for tool in texts_at(settings, "tools", "confirmationRequired"):
         restrictions.ask += _tools_named(tool, server)
+    if value_at(settings, "hooksConfig", "enabled") is not False:
+        apply_hooks(server, settings, "BeforeTool", f"mcp_{server.name.replace(' ', '_')}_")
 
 
 def _tools_named(pattern: str, server: ForeignServer) -> list[str]:
