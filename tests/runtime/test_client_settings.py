@@ -269,3 +269,10 @@ def test_a_hook_on_a_servers_tools_is_never_lost_in_silence(
 ):
     assert limits(read(files)) == expected
     assert ("` hook" in machine.said) == is_reported
+
+
+def test_a_tool_that_vs_code_must_ask_about(read):
+    eligible = {"t": False, "u": True, "b/v": False}
+    settings = {"chat.tools.eligibleForAutoApproval": eligible}
+    files = {".vscode/mcp.json": {"servers": {"a": X}}, ".vscode/settings.json": settings}
+    assert limits(read(files)) == {"ask": ["t"]}

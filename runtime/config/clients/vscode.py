@@ -8,10 +8,11 @@ from pathlib import Path
 from ..files import Table, merged_groups
 from .client_file import ClientFile, Folders, Scope
 from .server import ForeignServer
-from .values import value_at
+from .values import table_at, value_at
 
 # Such as those of its other editions, and of profiles.
 _OTHER_PLACES = ".vscode/*", "User/mcp.json", "User/profiles/*/mcp.json"
+_AUTO_APPROVAL = "chat.tools.eligibleForAutoApproval"
 _INPUT = re.compile(r"\$\{input:([^{}]+)\}")
 _WORKSPACE = re.compile(r"\$\{(?:workspaceRoot|cwd)\}")
 
@@ -61,6 +62,10 @@ class VsCode(ClientFile):
             access = settings.get("chat.mcp.access")
             if access == "none" or (access == "registry" and not self._is_from_gallery(server)):
                 server.restrictions.disable(f"`chat.mcp.access` is {access}")
+            for name, is_eligible in table_at(settings, _AUTO_APPROVAL).items():
+                owner, _, tool = name.rpartition("/")  # A bare name is any server's.
+                if is_eligible is False and owner in ("", server.name):
+                    server.restrictions.ask.append(tool)
 
     def _is_from_gallery(self, server: ForeignServer) -> bool:
         return bool(value_at(self._own_entries, server.name, "gallery"))
