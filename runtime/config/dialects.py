@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 
 from .aliases import without_aliases
 from .converter import keys_of
-from .files import Table, base_folder, merged_groups
+from .files import AmbiguousTable, Table, base_folder, merged_groups
 from .mistakes import closest, fold, key_like
 from .model import Config
 from .restrictions import rules_for
@@ -40,6 +40,8 @@ def translate(table: Table, path: Path, environ: Mapping[str, str]) -> Translati
                 "this is no format that the runtime knows, as it has no `servers` or `mcpServers`; "
                 "docs/other-clients.md lists the formats"
             )
+    if isinstance(table, AmbiguousTable):
+        raise ValueError(table.mistake)
     rest = {key: value for key, value in table.items() if fold(key) not in ("servers", "$schema")}
     groups = [value for key, value in table.items() if fold(key) == "servers"]
     return Translation(rest | {"servers": own_entries(merged_groups(groups))}, base_folder(path))

@@ -20,6 +20,14 @@ _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
 
+class AmbiguousTable(dict[str, Any]):
+    """A JSON file that gives some key two values. As in other clients, it holds the last."""
+
+    def __init__(self, table: Table, key: str) -> None:
+        super().__init__(table)
+        self.mistake = f"`{key}` is given twice; remove or rename one"
+
+
 def base_folder(path: Path) -> Path:
     """Returns the folder against which a config file's relative paths are resolved."""
     folder = path.absolute().parent
@@ -72,23 +80,24 @@ def _is_json(path: Path, text: str) -> bool:
 def parse_json(text: str) -> Any:
     for pattern in _COMMENT, _TRAILING_COMMA:
         text = pattern.sub(_blank, text)
-    return json.loads(
-        (text.strip() and text) or "{}", object_pairs_hook=_without_duplicates, parse_float=Decimal
-    )
+    repeated: list[str] = []
+
+    def last_wins(pairs: list[tuple[str, Any]]) -> Table:
+        table = dict(pairs)
+        if len(table) < len(pairs):
+            repeated.extend(k for k, v in pairs if v is not table[k] and v != table[k])
+        return table
+
+    text = (text.strip() and text) or "{}"
+    value = json.loads(text, object_pairs_hook=last_wins, parse_float=Decimal)
+    if repeated and isinstance(value, dict):
+        return AmbiguousTable(value, repeated[0])
+    return value
 
 
 def _blank(found: re.Match[str]) -> str:
     """Replaces a comment or a comma by spaces, so that errors name the right line and column."""
     return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table and table[key] != value:
-            raise ValueError(f"`{key}` is given twice; remove or rename one")
-        table[key] = value
-    return table
 
 
 def _hint(error: str, text: str) -> str:

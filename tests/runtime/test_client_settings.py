@@ -276,3 +276,12 @@ def test_a_tool_that_vs_code_must_ask_about(read):
     settings = {"chat.tools.eligibleForAutoApproval": eligible}
     files = {".vscode/mcp.json": {"servers": {"a": X}}, ".vscode/settings.json": settings}
     assert limits(read(files)) == {"ask": ["t"]}
+
+
+def test_a_repeated_key_has_its_last_value_as_in_the_client(read, machine):
+    twice = json.dumps(ONE).replace('{"command"', '{"command": "old", "command"')
+    config = read({".mcp.json": twice, ".claude/settings.json": '{"model": "a", "model": "b"}'})
+    assert (config.servers["a"].command, limits(config)) == ("x", {})
+    assert "`command` is given twice" in machine.said
+    with pytest.raises(ConfigError, match="`command` is given twice"):
+        machine.load({"~/copy.json": twice})

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import attrs
 
 from .. import server_entries
-from ..files import Table, base_folder, merged_groups, read_table
+from ..files import AmbiguousTable, Table, base_folder, merged_groups, read_table
 from ..mistakes import ConfigError, fold
 from .server import ForeignServer
 from .values import overlaid, value_at
@@ -179,6 +179,10 @@ class ClientFile:
 
     def servers(self, *, has_xaa: bool) -> list[ForeignServer]:
         """Returns the file's servers. An odd entry has a `problem`. Raises ValueError."""
+        if isinstance(self.table, AmbiguousTable):
+            if not self.in_place:
+                raise ValueError(self.table.mistake)
+            self.notes.append(self.table.mistake)
         found = []
         for name, entry in (self._own_entries or {}).items():
             server = self._translated(name, entry)
