@@ -34,7 +34,8 @@ def make_config(
 ) -> Config:
     """Combines an optional file with servers and settings. Blocks. Raises ConfigError."""
     path = Path(_NO_FILE) if file is None else Path(file)
-    table = ({} if file is None else read_table(path)) | _plain(settings)
+    table = {} if file is None else read_table(path)
+    table |= _plain(settings)  # In place, so that an AmbiguousTable stays one.
     return _config(table, path, servers, runner)
 
 

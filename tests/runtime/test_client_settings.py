@@ -5,6 +5,7 @@ import json
 import pytest
 
 from runtime.config import ConfigError
+from runtime.library.code_config import make_config
 from tests.support.client_files import Machine
 
 X = {"command": "x"}
@@ -285,3 +286,5 @@ def test_a_repeated_key_has_its_last_value_as_in_the_client(read, machine):
     assert "`command` is given twice" in machine.said
     with pytest.raises(ConfigError, match="`command` is given twice"):
         machine.load({"~/copy.json": twice})
+    with pytest.raises(ConfigError, match="`command` is given twice"):
+        make_config(machine.path("~/copy.json"), {}, {}, None)
