@@ -70,6 +70,8 @@ class Importer:
         return filter(os.path.isfile, paths)
 
     def _import(self, file: ClientFile) -> None:
+        if file.searches_upward:  # Its servers run where it is started, wherever the file is.
+            file.folder = Path.cwd()
         usable = []
         for server in file.servers(has_xaa=value_at(self.config, "xaa") is not None):
             server.entry = self._relocated(_plain(server.entry), file)

@@ -288,3 +288,17 @@ def test_a_repeated_key_has_its_last_value_as_in_the_client(read, machine):
         machine.load({"~/copy.json": twice})
     with pytest.raises(ConfigError, match="`command` is given twice"):
         make_config(machine.path("~/copy.json"), {}, {}, None)
+
+
+def test_import_in_a_subfolder_lays_its_file_over_the_repositorys(machine, monkeypatch):
+    inner = {"mcp_servers": {"a": {"enabled_tools": ["t"]}}}
+    machine.save({".git/HEAD": "", "src/.codex/config.toml": inner})
+    monkeypatch.chdir("src")
+    config = machine.import_({".codex/config.toml": {"mcp_servers": {"a": X}}})
+    assert list(config.servers) == ["a"] and limits(config) == {"only": ["t"]}
+    assert config.servers["a"].cwd == machine.path("src")
+
+
+def test_one_file_of_a_project_restricts_a_server_of_another(read):
+    off = {"mcp": {"a": {"enabled": False}}}
+    assert limits(read({"opencode.json": LOCAL, ".opencode/opencode.json": off})) == "off"

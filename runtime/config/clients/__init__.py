@@ -9,11 +9,12 @@ from ..files import Table
 from .claude_code import ClaudeCode
 from .claude_desktop import ClaudeDesktop
 from .claude_plugins import ClaudePlugin
-from .client_file import ClientFile, Folders
+from .client_file import ClientFile
 from .cline import Cline
 from .codex import Codex
 from .copilot import Copilot
 from .cursor import Cursor
+from .folders import Folders
 from .gemini import Gemini
 from .opencode import Opencode
 from .server import ForeignServer

@@ -14,7 +14,8 @@ from ..expansion import Expander, Unresolved
 from ..files import Table
 from ..restrictions import ToolRule, tools_matching
 from . import copilot
-from .client_file import ClientFile, Folders, Scope, files_in, from_repository
+from .client_file import ClientFile, Scope
+from .folders import Folders, files_in, from_repository
 from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import list_at, table_at, texts_at, value_at

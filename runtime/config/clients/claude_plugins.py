@@ -11,7 +11,8 @@ from typing import Final, Self
 from ..expansion import escaped
 from ..files import Table
 from .claude_code import ClaudeCode, user_folder
-from .client_file import ClientFile, Folders, Scope, is_same_file
+from .client_file import ClientFile, Scope
+from .folders import Folders, is_same_file
 from .server import ForeignServer
 from .values import rewritten, table_at, value_at
 

@@ -1,51 +1,20 @@
 """The base of the clients' descriptions. By itself it reads the `mcpServers` of an unknown one."""
 
 import enum
-import glob
 import os
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import attrs
-
 from .. import server_entries
 from ..files import AmbiguousTable, Table, base_folder, merged_groups, read_table
 from ..mistakes import ConfigError, fold
+from .folders import Folders, from_repository, is_same_file
 from .server import ForeignServer
 from .values import overlaid, value_at
 
 _LOCATING_KEYS = frozenset(["command", "url", "httpurl", "serverurl"])
-
-
-@attrs.frozen
-class Folders:
-    """Where this user's programs keep their settings."""
-
-    environ: Mapping[str, str]
-
-    def named_by(self, variable: str, default: Path) -> Path:
-        return Path(self.environ.get(variable) or default)
-
-    @property
-    def home(self) -> Path:
-        return self.named_by("HOME", Path(os.path.expanduser("~")))
-
-    @property
-    def config(self) -> Path:
-        return self.named_by("XDG_CONFIG_HOME", self.home / ".config")
-
-    @property
-    def apps(self) -> Path:
-        on_macos = sys.platform == "darwin"
-        return self.home / "Library/Application Support" if on_macos else self.config
-
-    def system(self, on_linux: str, on_macos: str | None) -> Path:
-        if sys.platform == "darwin" and on_macos:
-            return Path("/Library/Application Support", on_macos)
-        return Path("/etc", on_linux)
 
 
 class Scope(enum.Enum):
@@ -187,7 +156,7 @@ class ClientFile:
         for name, entry in (self._own_entries or {}).items():
             server = self._translated(name, entry)
             try:
-                server = self._with_other_scope(server, entry)
+                server = self._with_other_files(server, entry)
                 self.restrict(server)
             except ValueError as error:
                 server.restrictions.disable(f"its restrictions cannot be read: {error}")
@@ -219,39 +188,28 @@ class ClientFile:
             server.problem = str(error)
         return server
 
-    def _with_other_scope(self, server: ForeignServer, entry: Any) -> ForeignServer:
-        for entries in self._entries_of_other_scope:
-            if (other := entries.get(server.name)) is None:
-                continue
-            if self.scope is Scope.USER:  # A project may restrict the user's server, not change it.
+    def _with_other_files(self, server: ForeignServer, entry: Any) -> ForeignServer:
+        weaker, stronger = self._entries_of_other_files
+        for entries in reversed(weaker):
+            other = entries.get(server.name)
+            if other is not None and _locating_keys(entry) <= _locating_keys(other):
+                server = self._translated(server.name, entry := overlaid(other, entry))
+        for entries in stronger:  # These may restrict the server, not change it.
+            if (other := entries.get(server.name)) is not None:
                 overridden = self._translated(server.name, overlaid(entry, other))
                 server.restrictions.add(overridden.restrictions)
-            elif _locating_keys(entry) <= _locating_keys(other):
-                server = self._translated(server.name, entry := overlaid(other, entry))
         return server
 
     @cached_property
-    def _entries_of_other_scope(self) -> list[Table]:
+    def _entries_of_other_files(self) -> tuple[list[Table], list[Table]]:
+        """Those that this file's entries are laid over, and those that are laid over them."""
         if not (self.overlays_entries and self.in_place):
-            return []
-        layers = self.layers(Scope.PROJECT if self.scope is Scope.USER else Scope.USER)
-        return [self.entries(each) or {} for each in reversed(layers)]
-
-
-def files_in(folder: Path, pattern: str) -> list[Path]:
-    # Unlike Path.glob, this passes over a folder that may not be entered.
-    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]
-
-
-def from_repository(folder: Path) -> list[Path]:
-    """Returns the folders from the repository's root down to this one, or else just this one."""
-    above = [folder, *folder.parents]
-    root = next((at for at, each in enumerate(above) if os.path.exists(each / ".git")), 0)
-    return above[root::-1]
-
-
-def is_same_file(one: Path, other: Path) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
+            return [], []
+        weaker, stronger = [], self.layers(Scope.PROJECT)
+        if self.scope is Scope.PROJECT:
+            own = next((at for at, each in enumerate(stronger) if each is self.table), 0)
+            weaker, stronger = [*self.layers(Scope.USER), *stronger[:own]], stronger[own + 1 :]
+        return [self.entries(e) or {} for e in weaker], [self.entries(e) or {} for e in stronger]
 
 
 def is_bare_map(table: Table, quantifier: Any) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..files import Table
 from ..restrictions import ToolRule
-from .client_file import ClientFile, Folders, Scope, from_repository
+from .client_file import ClientFile, Scope
+from .folders import Folders, from_repository
 from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import list_at, table_at, value_at

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from .client_file import ClientFile, Folders
+from .client_file import ClientFile
+from .folders import Folders
 from .server import ForeignServer
 from .values import VARIABLE, texts_at
 

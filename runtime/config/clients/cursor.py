@@ -7,7 +7,8 @@ from pathlib import Path
 
 from actors.wildcard import Wildcard
 
-from .client_file import ClientFile, Folders
+from .client_file import ClientFile
+from .folders import Folders
 from .hooks import warn_of_hook
 from .server import ForeignServer
 from .values import list_at, texts_at, value_at

@@ -12,7 +12,8 @@ from actors.wildcard import Wildcard
 from ..expansion import Unresolved, escaped, read_env_file
 from ..files import Table
 from ..restrictions import ToolRule, tools_matching
-from .client_file import ClientFile, Folders, Scope, files_in
+from .client_file import ClientFile, Scope
+from .folders import Folders, files_in
 from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import VARIABLE, list_at, literal_if_unset, texts_at, value_at

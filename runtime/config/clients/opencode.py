@@ -14,7 +14,8 @@ from ..expansion import escaped
 from ..files import Table, merged_groups, parse_json
 from ..mistakes import fold
 from ..restrictions import ToolRule, tools_matching
-from .client_file import ClientFile, Folders, Scope, from_repository
+from .client_file import ClientFile, Scope
+from .folders import Folders, from_repository
 from .server import ForeignServer
 from .values import list_at, table_at, value_at
 

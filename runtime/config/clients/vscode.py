@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ..files import Table, merged_groups
-from .client_file import ClientFile, Folders, Scope
+from .client_file import ClientFile, Scope
+from .folders import Folders
 from .server import ForeignServer
 from .values import table_at, value_at
 

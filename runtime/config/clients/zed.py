@@ -6,7 +6,8 @@ from typing import Any
 
 from ..files import Table, merged_groups
 from ..restrictions import ToolRule
-from .client_file import ClientFile, Folders, Scope
+from .client_file import ClientFile, Scope
+from .folders import Folders
 from .server import ForeignServer
 from .values import table_at, value_at
 
