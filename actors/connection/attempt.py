@@ -1,5 +1,6 @@
 """An attempt: the task that opens one link, shakes hands, reads from it and closes it."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from .messages import Owner
 from .offers import Offers
 from .services import LinkServices
 from .spec import ServerSpec
+
+logger = logging.getLogger(__name__)
 
 # A link that takes longer than this to open stops counting, so that others need not wait for it.
 SLOW_START: Final = 5.0
@@ -132,6 +135,14 @@ class Attempt:
         server_info = await handshake.run(
             pinned=self.pinned_era, likely=self.likely_era, probe_timeout=probe_timeout
         )
+        # A remote server may fail for a moment, and another link to it costs little.
+        if server_info.era is Era.LEGACY and self.spec.remote and self.offers.step_back():
+            raise Redial("its refusal is to be confirmed")
+        if self.offers.has_stepped_down and self.offers.step:
+            logger.warning(
+                "%s: it took only a plainer handshake, in revision %s with the capabilities %s",
+                *(self.spec.name, self.offers.current.version, [*self.offers.current.capabilities]),
+            )
         self._connected = True
         self._keeping_time.cancel()
         self._release_limiters()

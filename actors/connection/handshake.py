@@ -34,6 +34,7 @@ from transports.protocol import (
     UNSUPPORTED_VERSION,
     Era,
 )
+from transports.remote.reasons import speaks_of_load
 
 from .offers import Offers
 
@@ -140,7 +141,8 @@ class Handshake:
             if not isinstance(answer, RpcError) or self._discovered or opening in self._lost:
                 return answer
             offers.first_refusal = offers.first_refusal or answer
-            if answer.code == METHOD_NOT_FOUND or not offers.step_down(_supported(answer)):
+            is_for_offer = answer.code != METHOD_NOT_FOUND and not speaks_of_load(str(answer))
+            if not is_for_offer or not offers.step_down(_supported(answer)):
                 return answer
             patience = NEXT_OFFER_TIMEOUT
 

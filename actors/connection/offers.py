@@ -34,7 +34,8 @@ class Offers:
             Offer(version, {name: {} for name in kept if name in capabilities})
             for version, kept in _PLAINER
         ]
-        self.step = step
+        self.step = self._first_step = step
+        self._accepted: int | None = None  # Set when the first offer is made once more.
         self.has_stepped_down = False
         self.first_refusal: RpcError | None = None
 
@@ -44,9 +45,19 @@ class Offers:
 
     def step_down(self, supported: Collection[object] = ()) -> bool:
         """Move to the next offer, among the `supported` revisions if the server has named any."""
+        if self._accepted is not None and self.step < self._accepted:
+            self.step = self._accepted
+            return True
         for step, offer in enumerate(self._offers):
             is_possible = not supported or offer.version in supported
             if step > self.step and is_possible and offer != self.current:
                 self.step, self.has_stepped_down = step, True
                 return True
         return False
+
+    def step_back(self) -> bool:
+        """After a plainer offer was accepted, return once to the first. Its refusal may be over."""
+        if self._accepted is not None or not self.has_stepped_down:
+            return False
+        self._accepted, self.step = self.step, self._first_step
+        return True

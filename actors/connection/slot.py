@@ -97,6 +97,8 @@ class LinkSlot:
     def apply(self, event: LinkEvent) -> None:
         """Take one step in the lifecycle table. Nothing else changes the state."""
         before = self._state
+        if event.trigger is Trigger.RECONNECT and self.likely_offer:  # It may have been upgraded.
+            self.likely_era, self.likely_offer = None, 0
         self._state, effects = lifecycle.step(before, event)
         for effect in effects:
             self._perform(effect)

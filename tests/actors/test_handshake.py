@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from actors.connection import Connected, Failed
+from actors.connection import Connected, Failed, Reconnect
 from transports.jsonrpc import INVALID_PARAMS, Failure, Request, RpcError, Success, pack
 from transports.link import Lost
 from transports.protocol import UNSUPPORTED_VERSION, Era
@@ -239,3 +239,34 @@ async def test_an_era_from_an_earlier_run_is_dropped_if_the_server_exits(tmp_pat
             rig.call(server)
             await trio.sleep(2.5)
             assert isinstance(rig.state(server), Connected)
+
+
+@pytest.mark.parametrize(("failures", "capabilities"), [(2, 3), (100, 2)])
+async def test_a_remote_servers_refusal_is_confirmed(failures, capabilities, autojump_clock):
+    def accepts(version, declared):
+        return version < "2025-11" or len(server.asked("initialize")) > failures
+
+    async with open_rig(server := picky(accepts, lose(500), type="http")) as rig:
+        await rig.call(server).result()
+    assert len(server.asked("initialize")[-1].params["capabilities"]) == capabilities
+    assert len(server.peers) == 2
+
+
+async def test_a_rate_limit_leads_to_no_other_offer(autojump_clock):
+    def limit(asked):
+        asked.peer.send(Failure(asked.id, RpcError(-32000, "Rate limit exceeded")))
+
+    async with open_rig(server := picky(lambda *_: False, limit)) as rig:
+        await rig.call(server).error()
+        assert len(server.asked("initialize")) == 1
+
+
+async def test_a_plainer_offer_is_logged_and_a_reconnect_forgets_it(caplog, autojump_clock):
+    newest = "2025"
+    async with open_rig(server := picky(lambda version, _: version < newest)) as rig:
+        await rig.listed()
+        assert "plainer handshake, in revision 2024-11-05" in caplog.text
+        newest = "2026"
+        rig.tell(server, Reconnect())
+        await settle()
+        assert rig.state(server).server_info.version == "2025-11-25"
