@@ -314,7 +314,9 @@ def cookies_sent(server):
 
 async def test_cookies_are_kept_for_each_client_beside_the_configured_one(server):
     later = "a=1; Expires=Fri, 01 Jan 2100 00:00:00 GMT; Path=/"
-    first = setting(later, "b=2; Path=/", "c=3; Path=/other", "d=4; Domain=other.invalid", "e=é")
+    first = setting(
+        later, "b=2; Path=/; Secure", "c=3; Path=/other", "d=4; Domain=other.invalid", "e=é"
+    )
     server.responses = [first, setting("a=; Max-Age=0; Path=/"), response()]
     async with server.client(headers={"Cookie": "own=0"}) as client, server.client() as other:
         for each in client, client, client, other:
@@ -337,3 +339,10 @@ async def test_new_cookies_do_not_pile_up(server, size):
             await post(client)
     last = cookies_sent(server)[-1]
     assert "c59=" in last and len(last) < 8000 and last.count("=") <= 50
+
+
+async def test_a_407_is_the_proxys_doing(server):
+    server.responses = [response(407)]
+    async with server.client() as client:
+        with pytest.raises(Unreachable, match="the proxy wants credentials"):
+            await post(client)

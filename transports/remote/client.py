@@ -224,6 +224,8 @@ class HttpClient:
 
         try:
             rejection = await send_with_credentials(self._remote.credentials, send)
+            if connection.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+                raise Unreachable("the proxy wants credentials; put them in its URL")
             if rejection is None:
                 self._ever_accepted = True
                 return RemoteResponse(self, connection, began, patient=patient)

@@ -3,7 +3,7 @@
 import urllib.request
 from collections.abc import Iterable
 from email.message import Message
-from http.cookiejar import CookieJar
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from io import BytesIO
 from typing import Any, Final
 from urllib.response import addinfourl
@@ -17,7 +17,8 @@ MAX_COOKIES: Final = 50
 
 class Cookies:
     def __init__(self) -> None:
-        self._jar = CookieJar()
+        # Each goes back only to the origin that set it, even one that is behind its own TLS proxy.
+        self._jar = CookieJar(DefaultCookiePolicy(secure_protocols=("http", "https")))
 
     def header_for(self, url: Url) -> str:
         self._jar.add_cookie_header(request := urllib.request.Request(str(url)))
@@ -34,10 +35,10 @@ class Cookies:
         request = urllib.request.Request(str(url))
         self._jar.extract_cookies(response, request)
         if self._is_too_full():
-            self._jar = CookieJar()
+            self._jar.clear()
             self._jar.extract_cookies(response, request)
             if self._is_too_full():
-                self._jar = CookieJar()
+                self._jar.clear()
 
     def _is_too_full(self) -> bool:
         sizes = [len(each.name) + len(each.value or "") for each in self._jar]
