@@ -18,12 +18,17 @@ from transports.remote.sse import SseLink
 from transports.remote.streamable import StreamableLink
 
 
-def refusing(status, code=-32000, *, named=False, **headers):
+@pytest.fixture(autouse=True)
+def quick_second_check(monkeypatch):
+    monkeypatch.setattr(session_check, "SECOND_CHECK_AFTER", 0.005)
+
+
+def refusing(status, code=-32000, *, named=False, words="Own words", **headers):
     def refuse(message, request, response):
-        error = {"code": code, "message": "Own words"}
+        error = {"code": code, "message": words}
         body = {"jsonrpc": "2.0", "id": message["id"] if named else None, "error": error}
         response.headers.update(headers)
-        response.send(status, json.dumps(body).encode() if code else b"Own words")
+        response.send(status, json.dumps(body).encode() if code else words.encode())
 
     return refuse
 
@@ -60,13 +65,15 @@ def forget(server, refuse):
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 409, 410, 422])
 @pytest.mark.parametrize("code", [-32000, None])
-async def test_a_session_in_which_all_is_refused_is_lost_and_nothing_ran(nursery, status, code):
+async def test_a_session_in_which_all_is_refused_is_lost_and_nothing_ran(
+    nursery, monkeypatch, status, code
+):
+    monkeypatch.setattr(session_check, "SECOND_CHECK_AFTER", 0.3)
     async with open_session(nursery) as (server, link):
         forget(server, refusing(status, code, named=True))
-        for id in range(10, 30):
+        for id in range(10, 20):
             link.send(Request(id, "tools/call", {}))
-        assert {(await link.receive()).delivery for _ in range(20)} == {Delivery.TURNED_AWAY}
-        assert server.count("tools/list") < 10
+        assert {(await link.receive()).delivery for _ in range(10)} == {Delivery.TURNED_AWAY}
         with pytest.raises(SessionExpired):
             await link.receive()
 
@@ -100,6 +107,52 @@ async def test_a_call_that_still_runs_keeps_a_failing_session(nursery):
             await idle()
 
 
+async def test_a_call_that_still_runs_keeps_a_refusing_session(nursery):
+    async with open_session(nursery, **{"prompts/get": lambda *_: None}) as (server, link):
+        link.send(Request(9, "prompts/get", {}))
+        forget(server, refusing(400))
+        assert isinstance(await ask(link, 10), Failure)
+        forget(server, refusing(400, words="No such session"))
+        assert (await ask(link, 11)).delivery is Delivery.TURNED_AWAY
+
+
+@pytest.mark.parametrize(
+    ("status", "words"), [(200, "Rate limit of the session"), (403, "Too many")]
+)
+async def test_load_is_no_lost_session(nursery, status, words):
+    async with open_session(nursery) as (server, link):
+        forget(server, refusing(status, words=words))
+        for id in 10, 11:
+            assert str((await ask(link, id)).error) == words
+            await idle()
+
+
+@pytest.mark.parametrize("status", [200, 400])
+async def test_a_moments_failure_is_no_lost_session(nursery, status):
+    def refuse_once(*request):
+        del server.on["tools/list"]
+        refusing(status)(*request)
+
+    async with open_session(nursery) as (server, link):
+        server.on |= {"tools/call": refusing(status), "tools/list": refuse_once}
+        assert isinstance(await ask(link, 10), Failure)
+        await idle()
+        assert isinstance(await ask(link, 11, "tools/list"), Success)
+
+
+async def test_a_time_out_at_a_proxy_is_no_lost_session(nursery):
+    async with open_session(nursery) as (server, link):
+        forget(server, refusing(408, None))
+        assert (await ask(link, 10)).delivery is Delivery.MAY_HAVE_RUN
+
+
+async def test_a_tools_own_404_is_no_lost_session(nursery):
+    on = {"tools/call": refusing(404, None, words="Order 7 not found")}
+    async with open_session(nursery, **on) as (_, link):
+        lost = await ask(link, 10)
+        assert lost.delivery is Delivery.MAY_HAVE_RUN and "Order 7" in lost.reason
+
+
 async def test_a_list_that_fails_in_another_way_keeps_the_session(nursery):
     async with open_session(nursery) as (server, link):
         server.on |= {"tools/call": refusing(200, -32602), "tools/list": refusing(200, -32603)}
@@ -116,6 +169,7 @@ async def test_a_list_that_the_server_lacks_keeps_the_session(nursery):
 
 
 async def test_a_session_that_never_worked_shows_the_reason_at_first(mock_clock, nursery):
+    mock_clock.rate = 1
     async with open_session(nursery, listed=False) as (server, link):
         forget(server, refusing(400))
         assert str((await ask(link, 10)).error) == "Own words"
@@ -147,9 +201,10 @@ async def test_a_lost_session_of_http_and_sse(nursery):
         (b"Ask for\nthe role", "403 (Ask for the role);"),
         (b'{"error_description": "Ask"}', '"Ask"'),
         (b"<html>Ask</html>", "403;"),
+        ("禁".encode() * 2000, "禁禁)"),
         (b"Token: " + b"s" * 2000, "403 (Token:);"),
     ],
-    ids=["text", "json", "html", "long"],
+    ids=["text", "json", "html", "no spaces", "long"],
 )
 async def test_a_403_keeps_its_reason(nursery, body, shown):
     on = {"tools/call": lambda message, request, response: response.send(403, body)}
@@ -203,6 +258,21 @@ async def test_a_call_does_not_outwait_a_broken_get_stream_for_ever(mock_clock, 
         for seconds in 3, 60 * reopens:
             await idle()
             mock_clock.jump(seconds)
+        assert isinstance(await link.receive(), Lost)
+
+
+async def test_the_get_stream_may_break_before_the_202(mock_clock, nursery):
+    def call(message, request, response):
+        stream.response.peer.drop()
+        held.append(response)
+
+    held, on = [], {"GET": (stream := GetStream()), "tools/call": call}
+    async with open_session(nursery, **on) as (_, link):
+        link.send(Request(10, "tools/call", {}))
+        await idle()
+        held[0].send(202)
+        await idle()
+        mock_clock.jump(61)
         assert isinstance(await link.receive(), Lost)
 
 

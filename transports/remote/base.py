@@ -28,12 +28,14 @@ from . import reasons
 from .client import BareForbidden, BareUnauthorized, Forbidden, HttpClient, RemoteResponse
 from .connection import ConnectionFailed, NoDescriptors
 from .inbox import Inbox
-from .session_check import Refused, SessionCheck, code_of
+from .session_check import Fault, Refused, SessionCheck
 from .target import Remote
 
 MAX_ERRORS_IN_A_ROW: Final = 3
 _CONGESTED_AT: Final = 10_000
 BUSY_STATUSES: Final = 429, 503
+# These are for the size, the pace or a dependency of a request, which may even have run.
+_NOT_FOR_A_SESSION: Final = 408, 413, 424, 429, 499
 # Thousands of calls may be cancelled at once, and each POST takes a connection.
 _ONE_WAY_POSTS: Final = 16
 # When a link must end, the requests in flight get this long to receive their responses.
@@ -51,8 +53,8 @@ Outgoing = Message | list[Response]
 class SessionExpired(LinkClosed):
     """The server no longer knows our session."""
 
-    def __init__(self) -> None:
-        super().__init__("its session has ended")
+    def __init__(self, quoted: str = "") -> None:
+        super().__init__(f"its session has ended{quoted}")
 
 
 class HttpLink(Link):
@@ -66,7 +68,9 @@ class HttpLink(Link):
         self._one_way_posts = trio.Semaphore(_ONE_WAY_POSTS)
         self._end: LinkClosed | None = None
         self._in_flight = 0
-        self._calls: set[str] = set()  # The ids of clients' requests that await a response.
+        # When each client's request that awaits a response was sent, by its id.
+        self._calls: dict[str, float] = {}
+        self._being_checked: set[str | None] = set()  # Those that were refused, and await a check.
         self._errors = 0  # In a row.
         self._last_error: tuple[float, ConnectionFailed | None] = -math.inf, None
         self._reached = False
@@ -110,7 +114,7 @@ class HttpLink(Link):
             raise LinkClosed(str(self._end))
         self._in_flight += 1
         if is_call(message):
-            self._calls.add(str(message.id))
+            self._calls[str(message.id)] = trio.current_time()
         elif isinstance(message, Notification) and message.method == CANCELLED:
             self._forget_call(read_id(message.params, "requestId"))
         elif isinstance(message, Notification) and message.method == INITIALIZED:
@@ -169,8 +173,8 @@ class HttpLink(Link):
     async def _post_checking_rejection(self, request: Request) -> None:
         try:
             await self._post(request)
-        except (BareForbidden, BareUnauthorized):
-            if self._session_check and await self._session_check.is_refused_too(request.method):
+        except (BareForbidden, BareUnauthorized) as rejection:
+            if await self._is_session_lost(request, Fault(None, str(rejection))):
                 raise SessionExpired from None
             raise
 
@@ -178,21 +182,35 @@ class HttpLink(Link):
         self, message: Outgoing, status: int, body: bytes | Unreadable
     ) -> None:
         """Raises SessionExpired if a status of 4xx is for the session, so that nothing has run."""
-        if not (self._session_check and 400 <= status < 500) or status in BUSY_STATUSES:
+        if not 400 <= status < 500 or status in _NOT_FOR_A_SESSION:
             return
         if (error := reasons.rpc_error_in(body)) and error.code == METHOD_NOT_FOUND:
             return
         if SessionCheck.has_sent(message):
-            raise Refused
-        method = getattr(message, "method", None)
-        if await self._session_check.is_refused_too(method, is_404=status == 404):
-            raise SessionExpired
+            raise Refused(reasons.quoted(body))
+        if await self._is_session_lost(message, Fault(None, words := reasons.quoted(body))):
+            raise SessionExpired(words)
 
-    async def _close_if_session_fails(self, code: int, earlier_calls: set[str]) -> None:
-        assert self._session_check
-        # A call that is still running shows that the session lives.
-        if await self._session_check.fails_too(code) and earlier_calls.isdisjoint(self._calls):
+    async def _close_if_session_lost(self, fault: Fault) -> None:
+        if await self._is_session_lost(None, fault):
             self._close_when_drained(SessionExpired())
+
+    async def _is_session_lost(self, message: Outgoing | None, fault: Fault) -> bool:
+        def has_running_call() -> bool:
+            # The calls are in the order of their sending, and the newest may be about to fail.
+            running = (sent for id, sent in self._calls.items() if id not in self._being_checked)
+            return next(running, math.inf) <= failed_at
+
+        if not self._session_check or isinstance(self._end, SessionExpired):
+            return isinstance(self._end, SessionExpired)
+        id = str(message.id) if isinstance(message, Request) else None
+        failed_at = trio.current_time()
+        self._being_checked.add(id)
+        try:
+            method = getattr(message, "method", None)
+            return await self._session_check.is_lost(method, fault, has_running_call)
+        finally:
+            self._being_checked.discard(id)
 
     def _deliver(self, incoming: Incoming) -> None:
         if isinstance(incoming, Batch):
@@ -208,11 +226,11 @@ class HttpLink(Link):
         self._forget_call(incoming.id)
         if not isinstance(incoming, Lost):
             self._errors = 0
-        if check and (code := code_of(incoming)) is not None and check.claim_turn():
-            self._start_task(partial(self._close_if_session_fails, code, set(self._calls)))
+        if check and (fault := Fault.of(incoming)) and check.claim_turn():
+            self._start_task(partial(self._close_if_session_lost, fault))
 
     def _forget_call(self, id: Id | None) -> None:
-        self._calls.discard(str(id))  # As text, since a sloppy server echoes 7 as "7".
+        self._calls.pop(str(id), None)  # As text, since a sloppy server echoes 7 as "7".
 
     def _is_patient(self, message: Outgoing) -> bool:
         return self._remote.patient_calls and is_call(message)

@@ -1,11 +1,17 @@
 """A server's own words for refusing a request, from the body of its HTTP response."""
 
+import re
 from typing import Final
 
 from ..decoder import Unreadable, decode_tolerantly
 from ..jsonrpc import Failure, RpcError
 
 _MAX_LENGTH: Final = 1000
+_VISIBLE_ASCII: Final = "".join(map(chr, range(0x21, 0x7F)))
+
+# Words never decide alone that a session is lost. They only spare a second check, or rule one out.
+speaks_of_session = re.compile(r"(?i)session|initiali[sz]").search
+speaks_of_load = re.compile(r"(?i)rate.?limit|too.?many|throttl|quota|overload").search
 
 
 def rpc_error_in(body: bytes | Unreadable) -> RpcError | None:
@@ -19,6 +25,6 @@ def quoted(body: bytes | Unreadable) -> str:
         return ""
     error = rpc_error_in(body)
     text = str(error) if error else body[: 8 * _MAX_LENGTH].decode(errors="replace").strip()
-    if len(text) > _MAX_LENGTH:  # At a space, because half of a secret would not be scrubbed.
-        text = text[:_MAX_LENGTH].rpartition(" ")[0]
+    if len(text) > _MAX_LENGTH:  # Not within a word, as half of a secret would not be scrubbed.
+        text = text[:_MAX_LENGTH].rstrip(_VISIBLE_ASCII)
     return f" ({' '.join(text.split())})" if text and not text.startswith("<") else ""

@@ -36,6 +36,7 @@ from .client import EVENT_STREAM, Forbidden, RemoteResponse
 from .connection import ConnectionFailed
 from .events import EventParser, ServerSentEvent
 from .post import HEADER_VALUE, Post, modern_headers
+from .session_check import SessionCheck
 from .target import Remote
 
 _POST_HEADERS: Final = {
@@ -70,7 +71,8 @@ class StreamableLink(HttpLink):
         self._session: dict[str, str] = {}  # The headers of a legacy session.
         self._opening: trio.Event | None = None  # Set once its GET stream has opened.
         self._is_listening = False  # Whether the server may have such a stream.
-        self._is_stream_open = False
+        self._stream: RemoteResponse | None = None  # The one that is open.
+        self._has_stream_ended = False  # Whether any has.
         self._posts: dict[str, Post] = {}  # By id as text, since a server may echo 7 as "7".
 
     def send(self, message: Outgoing, /) -> None:
@@ -127,7 +129,7 @@ class StreamableLink(HttpLink):
         headers = (
             _POST_HEADERS | post.trace | (modern_headers(request) if post.modern else self._session)
         )
-        body, stream_was_open = None, self._is_stream_open
+        body, stream = None, self._stream
         try:
             async with await self._http.request(
                 "POST", headers, encode(request), patient=self._is_patient(request)
@@ -148,7 +150,7 @@ class StreamableLink(HttpLink):
             if response.status >= 400:
                 await self._raise_if_session_lost(request, response.status, body)
             elif self._is_listening and not post.answered and _is_acceptance(response, body):
-                await self._await_response_on_get_stream(post, stream_was_open=stream_was_open)
+                await self._await_response_on_get_stream(post, stream)
             return None if post.answered else self._handle_body(post, response, body)
         if not post.answered and not post.modern:
             await self._resume(post, events)
@@ -173,20 +175,32 @@ class StreamableLink(HttpLink):
     async def _raise_if_session_lost(
         self, message: Outgoing, status: int, body: bytes | Unreadable
     ) -> None:
-        # The specification's own sign needs no check, unless it comes with an answer to the call.
-        is_sign = status == 404 and "mcp-session-id" in self._session
-        if is_sign and is_call(message):
+        # The specification's own sign needs no check. With other words, it may be a tool's.
+        if (
+            status == 404
+            and "mcp-session-id" in self._session
+            and not SessionCheck.has_sent(message)
+        ):
+            words = reasons.quoted(body)
             answer = body if isinstance(body, Unreadable) else decode_tolerantly(body)
-            if not (isinstance(answer, Failure) and answer.id == message.id):
-                raise SessionExpired
+            is_answer = isinstance(answer, Failure) and answer.id == getattr(message, "id", "")
+            if not is_answer and (
+                reasons.speaks_of_session(words) or (is_call(message) and not body)
+            ):
+                raise SessionExpired(words)
         await super()._raise_if_session_lost(message, status, body)
 
-    async def _await_response_on_get_stream(self, post: Post, *, stream_was_open: bool) -> None:
-        """Some servers accept a request with 202, and send its response on the GET stream."""
+    async def _await_response_on_get_stream(self, post: Post, stream: object) -> None:
+        """Some servers accept a request with 202, and send its response on the GET stream.
+
+        `stream` is what `_stream` was when the request was sent.
+        """
         with trio.CancelScope() as post.waiting:
             # A response that found no stream may have been dropped. A list can be asked for again.
-            if not (stream_was_open or is_call(post.request)):
+            if not (stream or is_call(post.request)):
                 post.waiting.relative_deadline = _STREAM_WAIT
+            elif self._has_stream_ended and not (stream and stream is self._stream):
+                post.waiting.relative_deadline = self._remote.request_timeout
             await trio.sleep_forever()
 
     def _limit_waits_on_get_stream(self, seconds: float) -> None:
@@ -242,7 +256,8 @@ class StreamableLink(HttpLink):
         events, failures, ever_opened = EventParser(), 0, False
         while not self._end:
             status, worked = await self._read_get_stream(events, None)
-            self._is_stream_open = False
+            self._has_stream_ended = self._has_stream_ended or self._stream is not None
+            self._stream = None
             ever_opened = ever_opened or status == 200
             if status == 404 and ever_opened and "mcp-session-id" in self._session:
                 return self._close_when_drained(SessionExpired())
@@ -274,7 +289,7 @@ class StreamableLink(HttpLink):
                     405 if response.status < 400 and not response.is_stream else response.status
                 )
                 if response.is_stream:
-                    self._is_stream_open = self._is_stream_open or post is None
+                    self._stream = self._stream if post else response
                     await self._handle_events(response, events, post)
         except ConnectionFailed as error:
             # Some servers send no head until they have an event, and that is no fault.
