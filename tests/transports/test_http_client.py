@@ -14,9 +14,10 @@ from transports.decoder import MAX_MESSAGE_SIZE, Unreadable
 from transports.http.parser import RequestParser
 from transports.link import Unauthorized, Unreachable
 from transports.remote import Credentials, Remote, network
-from transports.remote.client import Forbidden, HttpClient
+from transports.remote.client import HttpClient
 from transports.remote.compression import MAX_PIECE_SIZE
 from transports.remote.connection import KEEP_ALIVE, ConnectionFailed
+from transports.remote.rejections import Forbidden
 from transports.remote.renewal import MAX_RENEWALS
 from transports.remote.websocket import open_websocket
 

@@ -25,9 +25,10 @@ from ..link import Delivery, Incoming, Link, LinkClosed, Lost, Unauthorized, Unr
 from ..protocol import CANCELLED, CLIENT_METHODS, INITIALIZED
 from ..quota import Share
 from . import reasons
-from .client import BareForbidden, BareUnauthorized, Forbidden, HttpClient, RemoteResponse
+from .client import HttpClient, RemoteResponse
 from .connection import ConnectionFailed, NoDescriptors
 from .inbox import Inbox
+from .rejections import BareForbidden, BareUnauthorized, Forbidden
 from .session_check import Fault, Refused, SessionCheck
 from .target import Remote
 

@@ -18,17 +18,17 @@ import trio
 
 from ..deadlines import TimeLimit
 from ..decoder import Unreadable
-from ..jsonrpc import RpcError
 from ..lines import MessageBuffer
-from ..link import Unauthorized, Unreachable
+from ..link import Unreachable
 from ..partial_message import PartialMessage
 from ..quota import Share
 from ..sockets import descriptor_limit
-from . import network, reasons
+from . import network
 from .compression import Decompressor, is_compressed
 from .connection import KEEP_ALIVE, ConnectionFailed, HttpConnection, Url
 from .plain_connection import PlainConnection
-from .renewal import is_rejection, send_with_credentials
+from .rejections import Forbidden, error_for, is_rejection
+from .renewal import send_with_credentials
 from .target import Rejection, Remote
 
 if TYPE_CHECKING:
@@ -45,22 +45,6 @@ _IDLE_FRACTION: Final = 1 / 32
 # The status of a rejection says enough, so its body is not awaited for long.
 _REASON_WAIT: Final = 2.0
 _PHRASES: Final = {status.value: status.phrase for status in HTTPStatus}
-
-
-class Forbidden(Exception):
-    """One request was refused or may not be sent. The link stays open for others."""
-
-
-class BareForbidden(Forbidden):
-    """A 403 with no challenge, and with the JSON-RPC error that came with it, if one did."""
-
-    def __init__(self, reason: str, error: RpcError | None) -> None:
-        super().__init__(reason)
-        self.error = error
-
-
-class BareUnauthorized(Unauthorized):
-    """A 401 with no challenge, which some servers give for a session that they do not know."""
 
 
 class RemoteResponse:
@@ -251,12 +235,7 @@ class HttpClient:
         body: bytes | Unreadable = b""
         with trio.move_on_after(_REASON_WAIT), suppress(ConnectionFailed):
             body = await response.read()
-        reason = self._remote.refusal(rejection, reasons.quoted(body))
-        if rejection.status != 403:
-            return (Unauthorized if rejection.challenge else BareUnauthorized)(reason)
-        if not rejection.challenge:
-            return BareForbidden(reason, reasons.rpc_error_in(body))
-        return (Forbidden if self._ever_accepted else Unauthorized)(reason)
+        return error_for(self._remote, rejection, body, ever_accepted=self._ever_accepted)
 
     async def _send_following_redirects(
         self,

@@ -13,11 +13,6 @@ MAX_RENEWALS: Final = 3
 Send: TypeAlias = Callable[[Mapping[str, str]], Awaitable[tuple[int, str] | None]]
 
 
-def is_rejection(status: int, challenge: str) -> bool:
-    # An access proxy may send browsers to its sign-in page, and tell other clients how to sign in.
-    return status in (401, 403) or (300 <= status < 400 and bool(challenge))
-
-
 async def send_with_credentials(credentials: Credentials, send: Send) -> Rejection | None:
     """Returns None once the server accepts the credentials, or else its last rejection."""
     renewals = 0

@@ -16,9 +16,9 @@ import trio
 
 from ..jsonrpc import METHOD_NOT_FOUND, Failure, Request, Success
 from ..link import Incoming, Lost, Unauthorized, Unreachable
-from .client import Forbidden
 from .connection import ConnectionFailed
 from .reasons import speaks_of_load, speaks_of_session
+from .rejections import Forbidden
 
 _ID: Final = "session-check"
 _TIMEOUT: Final = 5.0

@@ -12,9 +12,10 @@ from ..jsonrpc import Failure, Request, encode
 from ..link import Dial, Link, LinkClosed, Redial, Unreachable
 from . import reasons
 from .base import BUSY_STATUSES, HttpLink, Outgoing, SessionExpired
-from .client import EVENT_STREAM, Forbidden
+from .client import EVENT_STREAM
 from .connection import ConnectionFailed, Url
 from .events import EventParser, ServerSentEvent
+from .rejections import Forbidden
 from .session_check import SessionCheck
 from .streamable import NotStreamable, StreamableLink
 from .target import Remote

@@ -32,10 +32,11 @@ from ..protocol import (
 )
 from . import reasons
 from .base import BUSY_STATUSES, HttpLink, Outgoing, SessionExpired, is_call
-from .client import EVENT_STREAM, Forbidden, RemoteResponse
+from .client import EVENT_STREAM, RemoteResponse
 from .connection import ConnectionFailed
 from .events import EventParser, ServerSentEvent
 from .post import HEADER_VALUE, Post, modern_headers
+from .rejections import Forbidden
 from .session_check import SessionCheck
 from .target import Remote
 

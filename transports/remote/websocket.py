@@ -24,7 +24,8 @@ from ..jsonrpc import Message, Response, encode
 from ..link import Dial, Incoming, Link, LinkClosed, Unreachable
 from ..sockets import enable_keepalive
 from . import network
-from .renewal import is_rejection, send_with_credentials
+from .rejections import is_rejection
+from .renewal import send_with_credentials
 from .target import Remote
 
 _CLOSE_TIMEOUT: Final = 1.0
