@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Container, Iterable
-from functools import cached_property
+from functools import partial
 from typing import Any, Final
 
 import attrs
@@ -16,6 +16,7 @@ from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschema
 from . import validation
 from .kinds import Kind
 from .schemas import OriginalNames, make_portable
+from .schemas.pacing import MAX_SIZE_ON_LOOP, in_thread
 from .servers import CatalogServer
 from .validation import Definition, InvalidDefinition
 
@@ -43,14 +44,18 @@ class Entry:
     pinned_body: bytes | None = attrs.field(default=None, repr=False)  # If not the same as `body`.
     # Something in a tool's inputSchema that a model's API would refuse.
     unportable: str | None = attrs.field(default=None, eq=False)
+    _portable: "PortableTool | None" = attrs.field(default=None, init=False, eq=False, repr=False)
 
-    @cached_property
+    @property
     def portable(self) -> "PortableTool":
-        tool = msgspec.json.decode(self.body)
-        portable = make_portable(tool["inputSchema"])
-        if portable.schema == tool["inputSchema"]:
-            return PortableTool(self.body, self.legacy_body, None)
-        return PortableTool(*_bodies(tool | {"inputSchema": portable.schema}), portable.names)
+        if (portable := self._portable) is None:
+            object.__setattr__(self, "_portable", portable := _portable_tool(self))
+        return portable
+
+    async def prepare_portable(self) -> None:
+        """Have `portable` be quick, however big the schema is."""
+        if self._portable is None and len(self.body) > MAX_SIZE_ON_LOOP:
+            await in_thread(lambda: self.portable)
 
     def made_portable(self) -> "Entry":
         return attrs.evolve(self, body=self.portable.body, legacy_body=self.portable.legacy_body)
@@ -63,6 +68,19 @@ class PortableTool:
     body: bytes
     legacy_body: bytes
     names: OriginalNames | None
+
+
+class _Schemas(msgspec.Struct, rename="camel"):
+    input_schema: Raw = Raw()
+    output_schema: Raw = Raw()
+
+
+def _portable_tool(entry: Entry) -> PortableTool:
+    tool = msgspec.json.decode(entry.body)
+    portable = make_portable(tool["inputSchema"])
+    if portable.schema == tool["inputSchema"]:
+        return PortableTool(entry.body, entry.legacy_body, None)
+    return PortableTool(*_bodies(tool | {"inputSchema": portable.schema}), portable.names)
 
 
 class EntryMaker:
@@ -85,7 +103,8 @@ class EntryMaker:
                 work += (len(item) + _WORK_PER_ITEM) // _KNOWN_IS_CHEAPER_BY
             else:
                 work += len(item) + _WORK_PER_ITEM
-                entry = self._validate(item, entries, warnings)
+                validate = partial(self._validate, item, entries, warnings)
+                entry = await in_thread(validate) if self._is_slow(item) else validate()
             if entry:
                 known[digest] = entry
                 entries.setdefault(entry.original, entry)
@@ -99,6 +118,16 @@ class EntryMaker:
             logger.warning("%s: %s: %s", self.server.spec.name, self._kind.method, warning)
         # Sorted, so that a server that shuffles its list does not spoil a model's prompt cache.
         return tuple(entries[original] for original in sorted(entries))
+
+    def _is_slow(self, item: Raw) -> bool:
+        """Whether it has a big schema. A long description takes no time."""
+        if self._kind is not Kind.TOOLS or len(item) <= MAX_SIZE_ON_LOOP:
+            return False
+        try:
+            schemas = msgspec.json.decode(item, type=_Schemas)
+        except (msgspec.DecodeError, RecursionError):
+            return False
+        return len(schemas.input_schema) + len(schemas.output_schema) > MAX_SIZE_ON_LOOP
 
     def _validate(self, item: Raw, earlier: Container[str], warnings: list[str]) -> Entry | None:
         server, kind = self.server, self._kind

@@ -55,6 +55,7 @@ async def made_portable(tools: Iterable[Entry]) -> list[Entry]:
     """Let other tasks run every few tools."""
     done, work = [], 0
     for tool in tools:
+        await tool.prepare_portable()
         done.append(tool.made_portable())
         if (work := work + len(tool.body)) > _BYTES_PER_TURN:
             work = 0

@@ -14,7 +14,8 @@ MAX_THREADS: Final = 40
 class Threads:
     """The threads for one kind of work. Each trio run has its own, so this can be a global."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, most: int = MAX_THREADS) -> None:
+        self._most = most
         self._limiter = trio.lowlevel.RunVar[trio.CapacityLimiter](name)
 
     @property
@@ -22,5 +23,5 @@ class Threads:
         try:
             return self._limiter.get()
         except LookupError:
-            self._limiter.set(limiter := trio.CapacityLimiter(MAX_THREADS))
+            self._limiter.set(limiter := trio.CapacityLimiter(self._most))
             return limiter

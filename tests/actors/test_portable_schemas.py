@@ -1,5 +1,6 @@
 """Rewriting an inputSchema for model APIs, and the way back for the arguments."""
 
+import asyncio
 import copy
 import json
 import re
@@ -10,7 +11,7 @@ import trio
 from jsonschema import Draft202012Validator
 from msgspec import Raw
 
-from actors.catalog.schemas import TooManyValues, make_portable
+from actors.catalog.schemas import TooManyValues, arguments, make_portable
 from actors.catalog.schemas import portable as rewriting
 from actors.catalog.schemas.keywords import children
 from actors.catalog.schemas.references import ResolvedSchema
@@ -23,9 +24,9 @@ def object_of(properties, **more):
     return {"type": "object", "properties": properties, **more}
 
 
-def restored(schema, arguments):
+def restored(schema, given):
     names = make_portable(schema).names
-    return json.loads(bytes(trio.run(names.restore, Raw(json.dumps(arguments).encode()))))
+    return json.loads(bytes(trio.run(names.restore, Raw(json.dumps(given).encode()))))
 
 
 def parts_of(schema):
@@ -210,3 +211,36 @@ async def test_restoring_many_values_lets_other_tasks_run(nursery):
     nursery.start_soon(count_turns)
     await make_portable(schema).names.restore(Raw(json.dumps({"rows": [{"a": 1}] * 5000}).encode()))
     assert len(turns) > 40
+
+
+WIDE = object_of({"rows": {"items": {"anyOf": [object_of({f"a {n}": {}}) for n in range(1500)]}}})
+
+
+def test_a_wide_union_is_gone_through_once_for_all_the_items():
+    assert restored(WIDE, {"rows": [{"a_7": 1}] * 1000}) == {"rows": [{"a 7": 1}] * 1000}
+
+
+async def test_many_callers_and_a_wide_union_take_one_small_step_a_turn(nursery, monkeypatch):
+    def counted(*given):
+        for part in applied_with(*given):
+            per_turn[-1] += 1
+            yield part
+
+    async def count_turns():
+        while True:
+            await trio.lowlevel.checkpoint()
+            per_turn.append(0)
+
+    names, applied_with, per_turn = make_portable(WIDE).names, arguments.applied_with, [0]
+    monkeypatch.setattr(arguments, "applied_with", counted)
+    nursery.start_soon(count_turns)
+    async with trio.open_nursery() as callers:
+        for _ in range(16):
+            callers.start_soon(names.restore, Raw(b'{"rows":[{}]}'))
+    # Each takes its first step at once.
+    assert sum(per_turn) > 16 * 1500 and max(per_turn[3:]) <= 200
+
+
+def test_an_asyncio_program_can_restore_many_values():
+    given = Raw(json.dumps({"rows": [{"a_7": 1}] * 1000}).encode())
+    assert b"a_7" not in bytes(asyncio.run(make_portable(WIDE).names.restore(given)))

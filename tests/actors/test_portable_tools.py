@@ -150,3 +150,23 @@ async def test_absent_or_null_arguments_are_sent_as_an_empty_object(autojump_clo
         )
         await client.response(1)
         assert received(server) == [{}]
+
+
+@pytest.mark.parametrize("first", [names_shown, call])
+async def test_a_big_schema_is_never_rewritten_on_the_loop(autojump_clock, first, monkeypatch):
+    def watched(schema):
+        events.append("rewritten")
+        return make_portable(schema)
+
+    async def in_thread(work):  # The rig has no real threads.
+        events.append("in a thread")
+        return work()
+
+    events, make_portable = [], entries.make_portable
+    monkeypatch.setattr(entries, "make_portable", watched)
+    monkeypatch.setattr(entries, "in_thread", in_thread)
+    big = {"type": "object", "properties": {f"a {n}": {} for n in range(3000)}}
+    async with open_rig(FakeServer(tools=[tool("odd", inputSchema=big)]), endpoint=PORTABLE) as rig:
+        await first(client := rig.client())
+        await call(client)
+    assert events == ["in a thread", "rewritten"] * 2  # To validate it, and for its first use.

@@ -8,7 +8,7 @@ import attrs
 
 from actors import errors
 from actors.catalog import Entry, Kind
-from actors.catalog.schemas import OriginalNames, TooManyValues
+from actors.catalog.schemas import TooManyValues
 from transports.http.mirrors import first_mismatch, mirrored, wrap
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import HEADER_MISMATCH
@@ -45,13 +45,14 @@ class RouteStage:
     def _route(self, call: CallContext, tool: Entry, view: View) -> Waiting | None:
         # The library and the console give models portable schemas, whatever the setting.
         is_portable = self._portable_schemas or call.request.client_context.native
-        if tool.unportable and is_portable and (names := tool.portable.names):
-            return self._restore_names(call, tool, names)
+        if tool.unportable and is_portable:
+            return self._restore_names(call, tool)
         _accept(call, tool, view)
         return None
 
-    async def _restore_names(self, call: CallContext, tool: Entry, names: OriginalNames) -> None:
-        if "arguments" in call.params:
+    async def _restore_names(self, call: CallContext, tool: Entry) -> None:
+        await tool.prepare_portable()
+        if (names := tool.portable.names) and "arguments" in call.params:
             try:
                 arguments = await names.restore(call.params["arguments"])
             except TooManyValues as error:
