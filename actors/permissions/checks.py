@@ -1,7 +1,7 @@
 """Checks one call's arguments against the rules. For a built-in tool this blocks on file I/O."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
@@ -64,11 +64,22 @@ class CallerPermissions:
         return rule_match.decision is Decision.ALLOW or rule_match == self.check.rule_match
 
 
-def check_call(policy: Policy, tool_rules: ToolRules, arguments: Fields) -> PermissionCheck:
-    """Decides whether a call with these arguments is allowed, needs approval or is denied."""
+def check_call(
+    policy: Policy,
+    tool_rules: ToolRules,
+    arguments: Fields,
+    original_names: Mapping[str, Collection[str]] | None = None,
+) -> PermissionCheck:
+    """Decides whether a call with these arguments is allowed, needs approval or is denied.
+
+    A rule may name an argument as a portable schema does, which `original_names` translates.
+    """
 
     def applies(rule: Rule) -> bool:
-        return isinstance(rule.scope, ArgumentPattern) and _has_argument(arguments, rule.scope)
+        if not isinstance(scope := rule.scope, ArgumentPattern):
+            return False
+        names = {scope.name, *(original_names or {}).get(scope.name, ())}
+        return _has_argument(arguments, names, scope)
 
     if not tool_rules.builtin:
         return PermissionCheck(tool_rules.first_match(applies))
@@ -92,9 +103,9 @@ def _strictest(matches: list[RuleMatch]) -> RuleMatch:
     return max(matches, key=lambda match: (match.decision, match.ask_reason is not None))
 
 
-def _has_argument(arguments: Fields, scope: ArgumentPattern) -> bool:
+def _has_argument(arguments: Fields, names: Collection[str], scope: ArgumentPattern) -> bool:
     for name, value in arguments.items():
-        if name.casefold() == scope.name:
+        if name.casefold() in names:
             text = read(arguments, name, str)
             if scope.pattern.matches((bytes(value).decode() if text is None else text).lower()):
                 return True

@@ -18,6 +18,8 @@ BUILTIN_TOOLS: Final = (*READERS, *WRITERS, "Bash", "TaskStop", "WebFetch")
 _SPELLINGS: Final = {name.lower(): name for name in BUILTIN_TOOLS}
 _RULE = re.compile(r"([^\s(),]+)\s*(?:\((.*)\))?", re.DOTALL)
 _ARGUMENT = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
+# A space or a `*` more likely belongs to a command or a path, so a name with one takes quotes.
+_ANY_ARGUMENT = re.compile(r'("[^"]+"|[^\s:*"]+)\s*:\s*(.*)', re.DOTALL)
 _DOMAIN = re.compile(r"domain\s*:\s*([\w*.-]+|\[?[0-9a-f:.]+\]?)", re.IGNORECASE)
 _MAIN_ARGUMENTS: Final = "command", "file_path", "notebook_path", "path"
 _BASH_OPTIONS: Final = "timeout", "description", "run_in_background", "dangerouslydisablesandbox"
@@ -108,6 +110,9 @@ def _parse_scope(tool: str, specifier: str, decision: Decision) -> Scope:
     if tool == "Bash" and not (restricts and name in _BASH_OPTIONS):
         words = " ".join(re.sub(r":\*$", " *", specifier).split())
         return CommandPattern(Wildcard.of(words.lower() if restricts else words))
-    if not (restricts and named and name):
-        raise ValueError("this tool takes only (argument:value), and only in `ask` or `deny`")
-    return ArgumentPattern(name, Wildcard.of(named[2].lower()))
+    if not (restricts and (named := _ANY_ARGUMENT.fullmatch(specifier))):
+        raise ValueError(
+            "this tool takes only (argument:value), and only in `ask` or `deny`; "
+            'quote a name that has a space, a colon or a `*`, as in ("first name":value)'
+        )
+    return ArgumentPattern(named[1].strip('"').casefold(), Wildcard.of(named[2].lower()))

@@ -170,3 +170,15 @@ async def test_a_big_schema_is_never_rewritten_on_the_loop(autojump_clock, first
         await first(client := rig.client())
         await call(client)
     assert events == ["in a thread", "rewritten"] * 2  # To validate it, and for its first use.
+
+
+@pytest.mark.parametrize("endpoint", [{}, PORTABLE])
+@pytest.mark.parametrize("name", ["filter[id]", "Filter_ID"])
+async def test_a_rule_may_use_either_name(autojump_clock, endpoint, name):
+    rules = {"deny": [f"{ODD}({name}:7)"]}
+    async with open_rig(server := odd_server(), endpoint=endpoint, permissions=rules) as rig:
+        (shown,) = await names_shown(client := rig.client())
+        for each in shown, "filter[id]", "FILTER[id]":
+            assert (await call(client, **{each: "7"}))["isError"]
+        await call(client, **{shown: "8", "filter id": "7"})
+        assert received(server) == [{"filter[id]": "8", "filter id": "7"}]

@@ -123,6 +123,18 @@ def test_a_rule_about_an_argument():
     assert on_tool(policy_of(deny=["mcp__s__t(größe:XL)"]), "s", "t", größe="XL") is DENY
 
 
+@pytest.mark.parametrize("name", ["$filter", "filter[id]", "@type", "a.b", '"a b"', '"dc:title"'])
+def test_a_rule_can_name_any_argument(name):
+    policy = policy_of(deny=[f"mcp__s__t({name}:x:*)"])
+    decisions = [on_tool(policy, "s", "t", **{name.strip('"'): each}) for each in ("x:1", "y")]
+    assert decisions == [DENY, ALLOW]
+
+
+def test_a_command_is_not_taken_for_the_name_of_an_argument():
+    with pytest.raises(ValueError, match="quote a name"):
+        parse_rule("mcp__s__t(git push:*)", DENY)
+
+
 @pytest.mark.parametrize(
     ("lists", "seen"),
     [

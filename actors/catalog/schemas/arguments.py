@@ -45,6 +45,10 @@ class OriginalNames:
 
     def __init__(self, original: ResolvedSchema, new_names: Mapping[str, str]) -> None:
         self._root = original.root
+        # The original names by the new ones, both case-folded, as rules compare them.
+        self.folded: dict[str, list[str]] = {}
+        for name, new in new_names.items():
+            self.folded.setdefault(new.casefold(), []).append(name.casefold())
         # By the id() of each part that has such names, or that leads to one that has.
         self._within: dict[int, dict[str, str]] = {}
         self._parts = original.parts  # Keeps those ids from being used again.

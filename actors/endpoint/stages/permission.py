@@ -17,7 +17,7 @@ from actors.approvals import (
 )
 from actors.approvals.requests import TIMED_OUT, Unasked
 from actors.approvals.settings import ApproverKind
-from actors.catalog import Kind
+from actors.catalog import Entry, Kind
 from actors.permissions import (
     CHECK_THREADS,
     CallerPermissions,
@@ -78,7 +78,7 @@ class PermissionStage:
         return self._decide(call, policy, arguments)
 
     async def _decide(self, call: CallContext, policy: Policy, arguments: Fields) -> None:
-        check = await _check(policy, call.rules, arguments)
+        check = await _check(policy, call.tool, call.rules, arguments)
         call.rule_match = check.rule_match
         if check.rule_match.decision is Decision.ASK:
             call.approval = await self._ask(call, check.rule_match)
@@ -120,15 +120,21 @@ class PermissionStage:
         if view.policy == policy or not (rules := view.rules_if_configured(call.tool)):
             return policy
         call.rules = rules
-        match = (await _check(view.policy, rules, arguments)).rule_match
+        match = (await _check(view.policy, call.tool, rules, arguments)).rule_match
         if match.decision is Decision.DENY:
             call.rule_match, call.approval = match, None
         return view.policy
 
 
-async def _check(policy: Policy, rules: ToolRules, arguments: Fields) -> PermissionCheck:
+async def _check(
+    policy: Policy, tool: Entry, rules: ToolRules, arguments: Fields
+) -> PermissionCheck:
     if not rules.builtin:
-        return check_call(policy, rules, arguments)
+        names = None
+        if tool.unportable and any(rule.scope for rule in rules.rules):
+            await tool.prepare_portable()
+            names = tool.portable.names
+        return check_call(policy, rules, arguments, names.folded if names else None)
     try:  # The rules of a built-in tool look at the file system.
         return await trio.to_thread.run_sync(
             check_call,
