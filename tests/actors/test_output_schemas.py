@@ -89,6 +89,21 @@ def test_a_schema_past_the_limits_is_dropped(caplog):
     assert repaired({"title": "x" * (512 << 10)}) is None and "over 512 KiB" in caplog.text
 
 
+def test_a_schema_that_is_too_wide_on_one_way_down_is_dropped(caplog):
+    def union(*more):
+        return {"anyOf": [*({"const": n} for n in range(300)), *more]}
+
+    assert repaired({"properties": {"a": union(), "b": union()}, "enum": list(range(1000))})
+    for wide in (
+        union(union()),
+        union({"$ref": "#/$defs/a"}) | {"$defs": {"a": union()}},
+        {"oneOf": [True] * 501},
+        {"not": {"properties": {f"p{n}": {} for n in range(501)}}},
+    ):
+        assert repaired(wide) is None
+    assert "over 500 branches" in caplog.text
+
+
 @pytest.mark.parametrize(
     "schema",
     [

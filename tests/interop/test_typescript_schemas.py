@@ -63,6 +63,27 @@ def test_a_long_chain_of_references_does_not_overflow_the_stack():
     assert not refused("listings", [{"tools": served(chain(n))} for n in (50, 99, 199, 2000)])
 
 
+def test_a_wide_schema_does_not_overflow_the_stack():
+    def wide(width):
+        branches = [{"const": n} for n in range(width)]
+        named = {f"p{n}": {"type": "string", "minLength": 1} for n in range(width)}
+        chain = {f"d{n}": {"items": {"$ref": f"#/$defs/d{n + 1}"}} for n in range(199)}
+        shapes = [
+            {"anyOf": branches},
+            {"oneOf": branches},
+            {"not": {"allOf": branches}},
+            {"not": {"properties": named}},
+            {"dependencies": {"a": list(named)}},
+            {"$ref": "#/$defs/d0", "$defs": chain | {"d199": {"oneOf": branches}}},
+        ]
+        return [tool(f"t{n}", outputSchema={"type": "object"} | s) for n, s in enumerate(shapes)]
+
+    assert refused("listings", [{"tools": wide(3000)[:1]}])
+    kept = served(wide(495))
+    assert all("outputSchema" in each for each in kept)
+    assert not refused("listings", [{"tools": kept}, {"tools": served(wide(3000))}])
+
+
 def test_no_pattern_is_kept_that_node_refuses_and_few_are_dropped_that_it_takes():
     random = Random(2)
     patterns = [schemas.pattern(random) for _ in range(100_000)]

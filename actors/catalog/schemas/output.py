@@ -14,6 +14,7 @@ from .keywords import (
     MAX_OBJECTS,
     MAX_SIZE,
     Schema,
+    children,
     is_too_big,
     keep_accepting,
     repair_keywords,
@@ -23,6 +24,12 @@ from .references import ANCHORS, ResolvedSchema
 
 # Ajv compiles a reference within the call for its holder, and its stack ends at a few hundred.
 _MAX_TARGETS: Final = 200
+# It nests the code for each branch or property in that for the last, which fails at about 1,500.
+_MAX_WIDTH: Final = 500
+_NESTED: Final = (
+    *("allOf", "anyOf", "oneOf", "prefixItems", "items"),
+    *("properties", "patternProperties", "dependentSchemas", "dependentRequired", "dependencies"),
+)
 _AJV_ONLY: Final = frozenset(
     {"$async", "formatMinimum", "formatMaximum", "formatExclusiveMinimum", "formatExclusiveMaximum"}
 )
@@ -48,6 +55,9 @@ def repair_output_schema(tool: Schema) -> list[str]:
         for keyword in [each for each in part if each not in CHECKS and _upsets_ajv(part, each)]:
             del part[keyword]
             repaired.append(keyword)
+    if _width(schema) > _MAX_WIDTH:
+        del tool["outputSchema"]
+        return [f"dropped its outputSchema, which is over {_MAX_WIDTH} branches or properties wide"]
     dialect = schema.root.get("$schema", _LATEST)
     has_tuples = any(isinstance(part.get("items"), list) for part in schema.parts)
     if not _DIALECT.fullmatch(dialect) or (has_tuples and "2020-12" in dialect):
@@ -57,6 +67,25 @@ def repair_output_schema(tool: Schema) -> list[str]:
     schema.finish()
     keywords = ", ".join(sorted(set(repaired)))[:200]
     return [f"repaired these keywords of its outputSchema: {keywords}"] if repaired else []
+
+
+def _width(schema: ResolvedSchema) -> int:
+    """Return the most branches and properties that the parts on one way down have together."""
+    widths: dict[int, int] = {}
+    for _ in range(2):  # Ajv puts a target in its holder's code, if it has no `$ref` itself.
+        targets, widths = widths, {}
+        for part in reversed(schema.parts):
+            below = [widths[id(child)] for _, child in children(part) if id(child) in widths]
+            if "$ref" in part:
+                below.append(targets.get(id(part["$ref"].target), 0))
+            widths[id(part)] = _own_width(part) + max(below, default=0)
+    return max(widths.values())
+
+
+def _own_width(part: Schema) -> int:
+    held = [part[key] for key in _NESTED if isinstance(part.get(key), list | dict)]
+    needed = [part[key].values() for key in ("dependentRequired", "dependencies") if key in part]
+    return sum(map(len, held)) + sum(len(n) for each in needed for n in each if isinstance(n, list))
 
 
 def _upsets_ajv(part: Schema, keyword: str) -> bool:
