@@ -14,6 +14,7 @@ from msgspec import Raw
 from actors.catalog.schemas import TooManyValues, arguments, make_portable
 from actors.catalog.schemas import portable as rewriting
 from actors.catalog.schemas.keywords import children
+from actors.catalog.schemas.patterns import is_portable
 from actors.catalog.schemas.references import ResolvedSchema
 from tests.support import schemas
 
@@ -82,6 +83,8 @@ def test_a_schema_that_the_apis_take_is_left_alone():
         ({"type": "INT"}, {"type": "integer"}),
         ({"$id": "#/properties/a", "$anchor": 1}, {}),
         (TEXT | {"pattern": r"^\p{L}+$"}, TEXT),
+        (TEXT | {"pattern": "(?<=a+)b"}, TEXT),
+        (TEXT | {"pattern": r"\1(a)"}, TEXT),
         (TEXT | {"pattern": r"(?<year>\d+)", "description": None}, TEXT),
         ({"$ref": "https://example.invalid/a.json"}, {}),
         ({"maximum": 2, "exclusiveMaximum": True}, {"maximum": 2, "exclusiveMaximum": 2}),
@@ -244,3 +247,28 @@ async def test_many_callers_and_a_wide_union_take_one_small_step_a_turn(nursery,
 def test_an_asyncio_program_can_restore_many_values():
     given = Raw(json.dumps({"rows": [{"a_7": 1}] * 1000}).encode())
     assert b"a_7" not in bytes(asyncio.run(make_portable(WIDE).names.restore(given)))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_python_compiles_every_pattern_that_is_kept():
+    random = Random(2)
+    for pattern in filter(is_portable, (schemas.pattern(random) for _ in range(20_000))):
+        re.compile(pattern)
+    assert is_portable(r"(?<=[ab]{2}|cd)(e)\1")
+
+
+def test_values_in_a_schema_get_the_new_names_too():
+    def holding(value):
+        return {"const": value, "default": value, "enum": [value, 1], "examples": [value]}
+
+    old = {"a b": [{"a b": None}], "free": {"a b": 1}}
+    new = {"a_b": [{"a_b": None}], "free": {"a b": 1}}
+    node = object_of({"a b": {"items": {"$ref": "#/$defs/node"}}})
+    schema = object_of({"o": {"$ref": "#/$defs/node"} | holding(old)}, **{"$defs": {"node": node}})
+    assert make_portable(schema).schema["properties"]["o"].items() >= holding(new).items()
+    assert restored(schema, {"o": new}) == {"o": old}
+
+
+def test_values_that_would_take_long_to_rename_are_left_out():
+    many = object_of({f"a {n}": {} for n in range(1000)}, enum=[{"a 1": n} for n in range(100)])
+    assert "enum" not in make_portable(object_of({"o": many})).schema["properties"]["o"]

@@ -78,7 +78,19 @@ def is_portable(pattern: str) -> bool:
     """Whether it keeps to what ECMAScript shares with Python, whose `re` OpenAI's API uses."""
     # Only the `u` flag minds an escape that was not needed.
     plain = _ESCAPED_PUNCTUATION.sub(lambda found: rf"\x{ord(found[1]):02x}", pattern)
-    return not _NOT_IN_PYTHON.search(plain) and is_ecmascript(plain)
+    return not _NOT_IN_PYTHON.search(plain) and is_ecmascript(plain) and _python_compiles(plain)
+
+
+def _python_compiles(pattern: str) -> bool:
+    """Python wants a lookbehind of one length, and a group closed before a reference to it."""
+    tokens = list(_TOKEN.finditer(pattern))
+    if not any(each.lastgroup == "reference" or each[0].startswith("(?<") for each in tokens):
+        return True
+    try:  # A character class can be slow to compile, and makes no difference.
+        re.compile("".join("." if each.lastgroup == "set" else each[0] for each in tokens))
+    except (re.error, OverflowError):
+        return False
+    return True
 
 
 def _is_range(found: re.Match[str]) -> bool:

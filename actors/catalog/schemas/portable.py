@@ -16,6 +16,7 @@ from .keywords import CHECKS, Schema, is_too_big, keep_accepting, repair_keyword
 from .names import is_accepted, portable_names, rename
 from .patterns import is_portable
 from .references import ResolvedSchema
+from .values import rename_in_values
 
 _PLAIN_KEYWORDS: Final = frozenset(
     {"$schema", "type", "title", "description", "default", "format", "properties", "required"}
@@ -44,6 +45,8 @@ def make_portable(original: Mapping[str, Any]) -> PortableSchema:
         *(f"the property name {name[:100]!r}" for name in new_names),
         *(f"an invalid or unusual {keyword}" for keyword in repaired),
     ]
+    if new_names:
+        rename_in_values(schema.parts, new_names)
     for part in schema.parts:
         if new_names:
             rename(part, new_names)
