@@ -123,6 +123,8 @@ class Result:
             elif room > 0 and (text := "\n".join(map(str, run))).strip():
                 parts.append(_cut(text, room))
                 room -= len(text)
+        if not parts and self.structured is not None:
+            return [_cut(self._structured_text(), MAX_TEXT)]
         return parts or ["[No output.]"]
 
     def _parts(self, max_image: float) -> Iterator[str | Image]:
@@ -136,7 +138,10 @@ class Result:
             else:
                 yield f"[{block.get('type')}: {inner.get('uri') or inner.get('mimeType')}]"
         if not self.content and "structuredContent" in self._fields:
-            yield msgspec.json.format(bytes(self._fields["structuredContent"])).decode()
+            yield self._structured_text()
+
+    def _structured_text(self) -> str:
+        return msgspec.json.format(bytes(self._fields["structuredContent"])).decode()
 
 
 def _cut(text: str, room: int) -> str:

@@ -1,5 +1,6 @@
 """The library's `Tool`, which stands for a server's tool or a Python function alike."""
 
+import copy
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -65,4 +66,5 @@ def anthropic_form(definition: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _schema(definition: Mapping[str, Any]) -> dict[str, Any]:
-    return make_portable(definition["inputSchema"]).schema
+    # A copy, since callers edit it, as for OpenAI's strict mode.
+    return copy.deepcopy(make_portable(definition["inputSchema"]).schema)

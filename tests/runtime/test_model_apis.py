@@ -127,3 +127,20 @@ async def test_a_renamed_argument_keeps_its_header_between_official_peers(gatewa
         (name,) = listed.input_schema["properties"]
         result = await client.call_tool(listed.name, {name: "north"})
     assert name.isascii() and result.content[0].text == "north north"
+
+
+def test_a_model_gets_the_structured_content_if_the_text_is_blank():
+    result = Result([text(""), text(" ")], structured={"a": 1})
+    assert json.loads(result.to_anthropic()["content"][0]["text"]) == {"a": 1}
+    assert json.loads(result.to_openai()[0]["content"]) == {"a": 1}
+
+
+def test_editing_a_schema_for_a_model_leaves_the_tool_as_it_is():
+    @tool
+    def plain(size: int) -> int:
+        return size
+
+    before = json.dumps(plain.input_schema)
+    plain.to_anthropic()["input_schema"]["properties"]["size"]["type"] = "null"
+    plain.to_openai()["function"]["parameters"]["required"].append("more")
+    assert json.dumps(plain.input_schema) == before
