@@ -89,6 +89,15 @@ def test_a_schema_past_the_limits_is_dropped(caplog):
     assert repaired({"title": "x" * (512 << 10)}) is None and "over 512 KiB" in caplog.text
 
 
+def test_a_schema_whose_references_lead_too_deep_is_dropped(caplog):
+    def ring(size):
+        links = {f"d{n}": {"items": {"$ref": f"#/$defs/d{(n + 1) % size}"}} for n in range(size)}
+        return {"$ref": "#/$defs/d0", "$defs": links}
+
+    assert repaired(ring(70))
+    assert repaired(ring(80)) is None and "over 150 levels" in caplog.text
+
+
 def test_a_schema_that_is_too_wide_on_one_way_down_is_dropped(caplog):
     def union(*more):
         return {"anyOf": [*({"const": n} for n in range(300)), *more]}

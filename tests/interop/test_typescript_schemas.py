@@ -54,27 +54,31 @@ def test_generated_listings_are_refused_directly_and_never_once_repaired():
 
 
 def test_a_long_chain_of_references_does_not_overflow_the_stack():
-    def chain(length):
+    def chain(length, levels=1):
         link = lambda n: {"type": "object", "properties": {"next": {"$ref": f"#/$defs/d{n}"}}}  # noqa: E731
         definitions = {f"d{n}": link(n + 1) for n in range(length)} | {f"d{length}": {}}
+        for _ in range(levels - 1):
+            definitions = {name: {"properties": {"a": d}} for name, d in definitions.items()}
         return [tool("t", outputSchema=link(0) | {"$defs": definitions})]
 
     assert refused("listings", [{"tools": chain(2000)}])
     assert not refused("listings", [{"tools": served(chain(n))} for n in (50, 99, 199, 2000)])
+    assert refused("listings", [{"tools": chain(40, 30)}])
+    assert not refused("listings", [{"tools": served(chain(n, 30))} for n in (4, 40)])
 
 
 def test_a_wide_schema_does_not_overflow_the_stack():
     def wide(width):
         branches = [{"const": n} for n in range(width)]
         named = {f"p{n}": {"type": "string", "minLength": 1} for n in range(width)}
-        chain = {f"d{n}": {"items": {"$ref": f"#/$defs/d{n + 1}"}} for n in range(199)}
+        chain = {f"d{n}": {"items": {"$ref": f"#/$defs/d{n + 1}"}} for n in range(73)}
         shapes = [
             {"anyOf": branches},
             {"oneOf": branches},
             {"not": {"allOf": branches}},
             {"not": {"properties": named}},
             {"dependencies": {"a": list(named)}},
-            {"$ref": "#/$defs/d0", "$defs": chain | {"d199": {"oneOf": branches}}},
+            {"$ref": "#/$defs/d0", "$defs": chain | {"d73": {"oneOf": branches}}},
         ]
         return [tool(f"t{n}", outputSchema={"type": "object"} | s) for n, s in enumerate(shapes)]
 

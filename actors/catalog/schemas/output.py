@@ -26,6 +26,8 @@ from .references import ANCHORS, ResolvedSchema
 _MAX_TARGETS: Final = 200
 # It nests the code for each branch or property in that for the last, which fails at about 1,500.
 _MAX_WIDTH: Final = 500
+# Levels, through references too. They use the same stack, which holds about 400 and nothing else.
+_MAX_DEPTH: Final = 150
 _NESTED: Final = (
     *("allOf", "anyOf", "oneOf", "prefixItems", "items"),
     *("properties", "patternProperties", "dependentSchemas", "dependentRequired", "dependencies"),
@@ -58,6 +60,9 @@ def repair_output_schema(tool: Schema) -> list[str]:
     if _width(schema) > _MAX_WIDTH:
         del tool["outputSchema"]
         return [f"dropped its outputSchema, which is over {_MAX_WIDTH} branches or properties wide"]
+    if _depth(schema.root, {}, 0) > _MAX_DEPTH:
+        del tool["outputSchema"]
+        return [f"dropped its outputSchema, whose references lead over {_MAX_DEPTH} levels deep"]
     dialect = schema.root.get("$schema", _LATEST)
     has_tuples = any(isinstance(part.get("items"), list) for part in schema.parts)
     if not _DIALECT.fullmatch(dialect) or (has_tuples and "2020-12" in dialect):
@@ -67,6 +72,17 @@ def repair_output_schema(tool: Schema) -> list[str]:
     schema.finish()
     keywords = ", ".join(sorted(set(repaired)))[:200]
     return [f"repaired these keywords of its outputSchema: {keywords}"] if repaired else []
+
+
+def _depth(part: Schema, depths: dict[int, int], above: int) -> int:
+    """Return the levels from this part down. The count stops once it is past the limit."""
+    if id(part) not in depths:
+        depths[id(part)] = 0  # Ajv does not follow a reference to what it is compiling.
+        below = [child for _, child in children(part)] if above < _MAX_DEPTH else []
+        if "$ref" in part and above < _MAX_DEPTH:
+            below.insert(0, part["$ref"].target)
+        depths[id(part)] = 1 + max((_depth(each, depths, above + 1) for each in below), default=0)
+    return depths[id(part)]
 
 
 def _width(schema: ResolvedSchema) -> int:
