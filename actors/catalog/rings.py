@@ -29,8 +29,9 @@ def check(instance: str, via: Collection[str], prefix: str, entries: Sequence[En
     for _ in range(_ROUNDS):
         made = {entry.exposed for entry in echoes if entry.exposed != entry.original}
         echoes = [entry for entry in entries if _ends_in(entry.original, prefix, made)]
-    if echoes:
-        raise Ring
+        if not echoes:
+            return
+    raise Ring
 
 
 def _ends_in(name: str, prefix: str, names: Collection[str]) -> bool:

@@ -187,9 +187,10 @@ class HttpLink(Link):
             return
         if (error := reasons.rpc_error_in(body)) and error.code == METHOD_NOT_FOUND:
             return
+        words = reasons.quoted(body)
         if SessionCheck.has_sent(message):
-            raise Refused(reasons.quoted(body))
-        if await self._is_session_lost(message, Fault(None, words := reasons.quoted(body))):
+            raise Refused(words)
+        if await self._is_session_lost(message, Fault(None, words)):
             raise SessionExpired(words)
 
     async def _close_if_session_lost(self, fault: Fault) -> None:
@@ -202,8 +203,10 @@ class HttpLink(Link):
             running = (sent for id, sent in self._calls.items() if id not in self._being_checked)
             return next(running, math.inf) <= failed_at
 
-        if not self._session_check or isinstance(self._end, SessionExpired):
-            return isinstance(self._end, SessionExpired)
+        if isinstance(self._end, SessionExpired):
+            return True
+        if not self._session_check:
+            return False
         id = str(message.id) if isinstance(message, Request) else None
         failed_at = trio.current_time()
         self._being_checked.add(id)
