@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.support.client_files import Machine
 from tests.support.gateway import free_port, listening
 from tests.support.sign_in import AUTHORITY, User
 from transports.credentials.token_store import KEY_VARIABLE
@@ -29,3 +30,14 @@ def user(authority_origin, tmp_path, monkeypatch):
         user.turn(reset=True)
         user.configure()
         yield user
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    return Machine(tmp_path, monkeypatch)
+
+
+@pytest.fixture(params=["load_and_report", "import_"])
+def read(request, machine):
+    """Reads another client's file in each of the two ways."""
+    return getattr(machine, request.param)

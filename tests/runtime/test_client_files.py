@@ -13,7 +13,6 @@ from runtime.config import ConfigError, from_table
 from runtime.config.clients import CLIENTS, Folders
 from runtime.config.expansion import Expander, escaped
 from runtime.config.restrictions import tools_matching
-from tests.support.client_files import Machine
 from tests.support.gateway import until
 
 X = {"command": "x"}
@@ -47,16 +46,6 @@ def claude(settings, path=".claude/settings.json", **entry):
 
 def policy(*rules):
     return {GEMINI: one(), "~/.gemini/policies/mine.toml": {"rule": list(rules)}}
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    return Machine(tmp_path, monkeypatch)
-
-
-@pytest.fixture(params=["load_and_report", "import_"])
-def read(request, machine):
-    return getattr(machine, request.param)
 
 
 KEYS = [

@@ -6,23 +6,12 @@ import pytest
 
 from runtime.config import ConfigError
 from runtime.library.code_config import make_config
-from tests.support.client_files import Machine
 
 X = {"command": "x"}
 ONE = {"mcpServers": {"a": X}}
 LOCAL = {"mcp": {"a": {"type": "local", "command": ["x"]}}}
 CODEX, GEMINI = "~/.codex/config.toml", "~/.gemini/settings.json"
 OPENCODE = "~/.config/opencode/opencode.json"
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    return Machine(tmp_path, monkeypatch)
-
-
-@pytest.fixture(params=["load_and_report", "import_"])
-def read(request, machine):
-    return getattr(machine, request.param)
 
 
 def limits(config):

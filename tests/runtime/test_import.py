@@ -1,11 +1,9 @@
 import json
 
-import pytest
 from click.testing import CliRunner
 
 from runtime.cli.import_command import import_
 from runtime.config import load
-from tests.support.client_files import Machine
 
 
 def save(path, content):
@@ -77,11 +75,6 @@ async def test_import_merges_reports_and_touches_nothing_else(gateway):
 
 X = {"command": "x"}
 REMOTE = {"url": "https://a.test/mcp"}
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    return Machine(tmp_path, monkeypatch)
 
 
 def servers(**entries):
