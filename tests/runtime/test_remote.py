@@ -10,7 +10,14 @@ import trustme
 from mcp import Client, types
 
 from tests.support.gateway import MODERN, said, until
-from tests.support.remotes import Scripted, reply, start_puppet, start_sdk, start_websocket
+from tests.support.remotes import (
+    Scripted,
+    reply,
+    sse_opener,
+    start_puppet,
+    start_sdk,
+    start_websocket,
+)
 
 RAN = {"content": [{"type": "text", "text": "ran"}]}
 
@@ -202,11 +209,6 @@ async def test_a_revision_that_is_refused_with_400_leads_to_an_older(gateway, nu
 
 
 async def test_an_event_stream_that_has_gone_dead_is_replaced(gateway, nursery):
-    def open_stream(message, request, response):
-        live.append(response)
-        response.start("text/event-stream")
-        response.write(b"event: endpoint\ndata: /post\n\n")
-
     def answer(message, request, response):
         response.send(202)
         result = RAN | {"capabilities": {"tools": {}}, "tools": [{"name": "t"}]}
@@ -214,7 +216,9 @@ async def test_an_event_stream_that_has_gone_dead_is_replaced(gateway, nursery):
             stream.write(b"data: %b\n\n" % reply(message, result))
 
     live, methods = [], ["initialize", "tools/list", "tools/call", "ping"]
-    await (server := Scripted(GET=open_stream, **dict.fromkeys(methods, answer))).start(nursery)
+    await (server := Scripted(GET=sse_opener(live), **dict.fromkeys(methods, answer))).start(
+        nursery
+    )
     entry = {"type": "sse", "url": server.url, "request_timeout": 1, "call_timeout": 1}
     client = await gateway.serve({"s": entry})
     assert said(await client.call("mcp__s__t")) == "ran"

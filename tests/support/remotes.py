@@ -124,3 +124,14 @@ class Scripted(HttpHandler):
 
 def reply(message, result):
     return json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode()
+
+
+def sse_opener(streams):
+    """A handler for the GET of HTTP+SSE, which adds each stream that it opens to `streams`."""
+
+    def open_stream(message, request, response):
+        streams.append(response)
+        response.start("text/event-stream")
+        response.write(b"event: endpoint\ndata: /post\n\n")
+
+    return open_stream

@@ -12,7 +12,7 @@ import trio
 import trio.testing
 
 from tests.support.gateway import PATIENCE
-from tests.support.remotes import Scripted, reply
+from tests.support.remotes import Scripted, reply, sse_opener
 from transports.jsonrpc import Notification, Request, Success, pack
 from transports.link import Delivery, LinkClosed
 from transports.remote import Remote, inbox
@@ -185,15 +185,11 @@ async def test_a_cancelled_call_frees_its_connection_though_the_server_hangs(moc
 
 
 async def test_a_call_on_an_event_stream_outlasts_other_requests_errors(nursery):
-    def open_stream(message, request, response):
-        streams.append(response)
-        response.start("text/event-stream")
-        response.write(b"event: endpoint\ndata: /post\n\n")
-
     def call(message, request, response):
         response.send(202) if message["id"] == 1 else response.peer.drop()
 
-    streams, server = [], Scripted(**{"GET": open_stream, "tools/call": call})
+    streams = []
+    server = Scripted(**{"GET": sse_opener(streams), "tools/call": call})
     await server.start(nursery)
     async with SseLink.open(Remote(server.url, request_timeout=60, use_proxy=False)) as link:
         link.send(Request(1, "tools/call", {}))

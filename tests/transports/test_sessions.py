@@ -8,7 +8,7 @@ import trio
 import trio.testing
 
 from tests.support.gateway import PATIENCE
-from tests.support.remotes import Scripted, reply
+from tests.support.remotes import Scripted, reply, sse_opener
 from transports.jsonrpc import Failure, Notification, Request, Success, pack
 from transports.link import Delivery, Lost, Unauthorized
 from transports.protocol import INITIALIZED
@@ -178,16 +178,12 @@ async def test_a_session_that_never_worked_shows_the_reason_at_first(mock_clock,
 
 
 async def test_a_lost_session_of_http_and_sse(nursery):
-    def open_stream(message, request, response):
-        streams.append(response)
-        response.start("text/event-stream")
-        response.write(b"event: endpoint\ndata: /post\n\n")
-
     def answer(message, request, response):
         response.send(202)
         streams[0].write(b"data: %b\n\n" % reply(message, {}))
 
-    streams, on = [], {"GET": open_stream, "initialize": answer, "tools/list": answer}
+    streams = []
+    on = {"GET": sse_opener(streams), "initialize": answer, "tools/list": answer}
     async with open_session(nursery, kind=SseLink, **on) as (server, link):
         server.on["tools/call"] = refusing(400, None)
         assert "Own words" in (await ask(link, 10)).reason
