@@ -2,7 +2,9 @@
 
 from typing import Final
 
-from transports.jsonrpc import RpcError
+import outcome
+
+from transports.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, Fields, RpcError, read
 
 UNAVAILABLE: Final = -31001
 INTERRUPTED: Final = -31002
@@ -54,6 +56,14 @@ def share_used(limit: str) -> RpcError:
     )
 
 
+def too_many_tasks() -> RpcError:
+    return RpcError(
+        BUSY,
+        "The runtime is busy: this client has used its share of `limits.tasks`. The request did "
+        "not run; read the results of earlier tasks, or cancel some, and try again.",
+    )
+
+
 def result_dropped() -> RpcError:
     return RpcError(
         INTERRUPTED,
@@ -66,6 +76,32 @@ def cancelled() -> RpcError:
     return RpcError(CANCELLED, "The request was cancelled.")
 
 
+def no_task(refusal: Fields) -> RpcError:
+    """Return a tool's error result as an error, for a client that has asked for a task."""
+    texts = (read(block, "text", str) for block in read(refusal, "content", list[Fields]) or ())
+    return RpcError(INVALID_REQUEST, " ".join(filter(None, texts)))
+
+
+def task_cancelled(server: str, said: str | None) -> RpcError:
+    return RpcError(CANCELLED, f"Server {server} cancelled the task. {said or ''}".rstrip())
+
+
+def task_lost(server: str, reason: str) -> RpcError:
+    return RpcError(
+        INTERRUPTED,
+        f"The task at server {server} was lost: {reason.rstrip('.')}. "
+        "It may have run in part, so it was not started again.",
+    )
+
+
+def unsupported(method: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"The client does not support this {method[:100]}.")
+
+
+def needs_answer(server: str, error: RpcError) -> RpcError:
+    return unanswerable(f"Server {server} needs an answer from the client: {error}")
+
+
 def unanswerable(reason: str) -> RpcError:
     return RpcError(UNANSWERABLE, reason)
 
@@ -75,6 +111,13 @@ def unattributable(server: str) -> RpcError:
         f"Server {server} asked a question, and the runtime cannot tell which client it is for. "
         'Set isolation = "client" for that server.'
     )
+
+
+def answer_in(result: outcome.Maybe[Fields]) -> Fields | RpcError:
+    """Return what a reply was settled with. An actor that has stopped counts as a cancellation."""
+    if isinstance(result, outcome.Value):
+        return result.value
+    return result.error if isinstance(result.error, RpcError) else cancelled()
 
 
 def is_ours(error: RpcError) -> bool:

@@ -26,11 +26,13 @@ CLIENT_INFO: Final = "io.modelcontextprotocol/clientInfo"
 SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
+RELATED_TASK: Final = "io.modelcontextprotocol/related-task"
 
 INITIALIZED: Final = "notifications/initialized"
 CANCELLED: Final = "notifications/cancelled"
 PROGRESS: Final = "notifications/progress"
 LOG_MESSAGE: Final = "notifications/message"
+TASK_STATUS: Final = "notifications/tasks/status"  # Legacy only.
 
 RESOURCE_NOT_FOUND: Final = -32002  # Legacy only.
 HEADER_MISMATCH: Final = -32020
@@ -51,10 +53,19 @@ LOG_LEVELS: Final = (
 
 # The requests that act on one named thing, and the parameter that names it.
 TARGET_KEYS: Final = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+# The parameter that the Mcp-Name header repeats.
+NAME_KEYS: Final = TARGET_KEYS | {f"tasks/{each}": "taskId" for each in ("get", "update", "cancel")}
+SKILL_METHODS: Final = "skills/list", "skills/get", "resources/directory/read"
+# What a server may ask of a client.
+INPUT_METHODS: Final = "elicitation/create", "sampling/createMessage", "roots/list"
 
 # The requests that are sent to a server only for a client.
-CLIENT_METHODS: Final = frozenset({*TARGET_KEYS, "completion/complete"})
+CLIENT_METHODS: Final = frozenset(
+    {*TARGET_KEYS, *SKILL_METHODS, "completion/complete", "tasks/result"}
+)
 UI_EXTENSION: Final = "io.modelcontextprotocol/ui"
+TASKS_EXTENSION: Final = "io.modelcontextprotocol/tasks"
+SKILLS_EXTENSION: Final = "io.modelcontextprotocol/skills"
 # The lists that can change, and the flag by which a modern client asks to hear of it.
 LIST_FLAGS: Final = {each: f"{each}ListChanged" for each in ("tools", "prompts", "resources")}
 
@@ -75,3 +86,8 @@ def text_result(text: str) -> Fields:
 def failure(text: str) -> Fields:
     """Returns a tool's result that tells a model what went wrong."""
     return text_result(text) | pack({"isError": True})
+
+
+def is_vendors_extension(name: str) -> bool:
+    """An official one may bring methods, result types or ways to sign in, which we must know."""
+    return "/" in name and not name.startswith("io.modelcontextprotocol/")

@@ -8,7 +8,7 @@ import trio
 
 from ..http.mirrors import wrap
 from ..jsonrpc import Fields, Request, members, read
-from ..protocol import MODERN_VERSION, PROTOCOL_VERSION, TARGET_KEYS, TRACE_KEYS
+from ..protocol import MODERN_VERSION, NAME_KEYS, PROTOCOL_VERSION, TRACE_KEYS
 
 _MAX_TRACE: Final = 8192  # What W3C Baggage requires to be passed on.
 HEADER_VALUE: Final = re.compile(r"[!-~](?:[ -~]*[!-~])?")
@@ -38,7 +38,7 @@ class Post:
 
 def modern_headers(request: Request) -> dict[str, str]:
     headers = {"mcp-protocol-version": MODERN_VERSION, "mcp-method": request.method}
-    if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
+    if (key := NAME_KEYS.get(request.method)) and (name := read(request.params, key, str)):
         headers["mcp-name"] = wrap(name)
     return {**(request.headers or {}), **headers}
 
