@@ -88,6 +88,13 @@ class Link(Protocol):
         """Wait until the `backlog` has been sent, or never will be."""
         return
 
+    def keep_open(self, is_wanted: bool, /) -> None:
+        """Say whether the peer has work that a new link could not reach, such as a task.
+
+        While it has, a link that is not one connection outlasts the failures of its connections.
+        """
+        return
+
     def charge_to(self, memory: Share | None) -> None:
         """Count the bytes that the link holds in this share. The caller must end with None."""
         return

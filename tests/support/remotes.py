@@ -17,6 +17,7 @@ from transports.http.listener import serve_http
 from transports.lines import LineSplitter
 
 SDK_SERVER = str(Path(__file__).with_name("sdk_server.py"))
+SKILLS_SERVER = str(Path(__file__).with_name("skills_server.py"))
 
 
 async def start_sdk(gateway, kind, *certificate):

@@ -11,11 +11,12 @@ import pytest
 import trio
 import trio.testing
 
-from tests.support.gateway import PATIENCE
+from tests.support.gateway import PATIENCE, until
 from tests.support.remotes import Scripted, reply, sse_opener
 from transports.jsonrpc import Notification, Request, Success, pack
 from transports.link import Delivery, LinkClosed
-from transports.remote import Remote, inbox
+from transports.remote import Remote, base, inbox
+from transports.remote.connection import ConnectionFailed
 from transports.remote.sse import SseLink
 from transports.remote.streamable import StreamableLink
 
@@ -80,6 +81,34 @@ async def test_three_errors_wait_for_a_call_on_a_healthy_connection(nursery, is_
         assert (await server.link.receive()).id == 1
         with pytest.raises(LinkClosed, match="broke"):
             await server.link.receive()
+
+
+async def test_three_errors_wait_while_the_link_is_kept_open(nursery):
+    async with open_server(nursery) as server:
+        server.link.keep_open(True)
+        for id in range(1, 6):
+            await server.break_call(id)
+        server.link.keep_open(False)
+        with pytest.raises(LinkClosed, match="broke"):
+            await server.link.receive()
+
+
+@pytest.mark.parametrize(("is_kept_open", "posts"), [(True, 3), (False, 1)])
+async def test_a_lost_response_is_posted_again_for_a_task(
+    nursery, monkeypatch, is_kept_open, posts
+):
+    async def fail(message):
+        tried.append(message)
+        raise ConnectionFailed("refused", sent=False)
+
+    monkeypatch.setattr(base, "_RESPONSE_PAUSES", (0.001, 0.001))
+    async with open_server(nursery) as server:
+        server.link.keep_open(is_kept_open)
+        tried, server.link._post = [], fail
+        server.link.send(Notification("notifications/progress", {}))
+        server.link.send(Success("question", {}))
+        await until(lambda: not server.link._in_flight)
+        assert len(tried) == 1 + posts
 
 
 async def test_our_own_lack_of_descriptors_is_busy_and_no_error(nursery, monkeypatch):

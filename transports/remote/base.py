@@ -39,6 +39,7 @@ BUSY_STATUSES: Final = 429, 503
 _NOT_FOR_A_SESSION: Final = 408, 413, 424, 429, 499
 # Thousands of calls may be cancelled at once, and each POST takes a connection.
 _ONE_WAY_POSTS: Final = 16
+_RESPONSE_PAUSES: Final = 0.5, 1, 2, 4, 8, 16, 30
 # When a link must end, the requests in flight get this long to receive their responses.
 _DRAIN_TIMEOUT: Final = 2.0
 _CLOSE_TIMEOUT: Final = 1.0
@@ -74,7 +75,7 @@ class HttpLink(Link):
         self._being_checked: set[str | None] = set()  # Those that were refused, and await a check.
         self._errors = 0  # In a row.
         self._last_error: tuple[float, ConnectionFailed | None] = -math.inf, None
-        self._reached = False
+        self._reached = self._is_kept_open = False
         self._barrier: trio.Event | None = None
         self._session_check: SessionCheck | None = None  # Once a legacy session has opened.
 
@@ -128,6 +129,10 @@ class HttpLink(Link):
     async def receive(self) -> Incoming:
         return await self._inbox.receive()
 
+    def keep_open(self, is_wanted: bool, /) -> None:
+        self._is_kept_open = is_wanted
+        self._close_if_failing()
+
     def charge_to(self, memory: Share | None) -> None:
         self._http.memory = memory
 
@@ -143,8 +148,7 @@ class HttpLink(Link):
             if isinstance(message, Request):
                 await self._post_checking_rejection(message)
             else:
-                async with self._one_way_posts:
-                    await self._post(message)
+                await self._post_one_way_in_turn(message)
         except ConnectionFailed as error:
             if self._reached:
                 self._report_lost(message, str(error), _delivery_after(error))
@@ -170,6 +174,18 @@ class HttpLink(Link):
                 passed.set()
             if self._end and not self._in_flight:
                 self._close(self._end)
+
+    async def _post_one_way_in_turn(self, message: Outgoing) -> None:
+        """A task may wait for a response for ever, and a repeated one does no harm."""
+        pauses = iter(_RESPONSE_PAUSES if isinstance(message, Success | Failure) else ())
+        while True:
+            try:
+                async with self._one_way_posts:
+                    return await self._post(message)
+            except ConnectionFailed:
+                if not (self._is_kept_open and (pause := next(pauses, None))):
+                    raise
+            await trio.sleep(pause)
 
     async def _post_checking_rejection(self, request: Request) -> None:
         try:
@@ -269,7 +285,8 @@ class HttpLink(Link):
 
     def _close_if_failing(self) -> None:
         """Calls on connections that work are left to finish, and a response resets the count."""
-        if self._errors >= MAX_ERRORS_IN_A_ROW and not self._calls and self._last_error[1]:
+        is_needed = self._calls or self._is_kept_open
+        if self._errors >= MAX_ERRORS_IN_A_ROW and not is_needed and self._last_error[1]:
             self._close(_end_after(self._last_error[1]))
 
     def _close_when_drained(self, end: LinkClosed) -> None:
