@@ -29,6 +29,7 @@ class QuotaSettings:
     calls: int
     calls_per_server: int
     sessions: int
+    tasks: int
     servers: int  # How many are configured.
 
 
@@ -41,6 +42,7 @@ class Shares(ConnectionShares):
     sessions: Share
     subscriptions: Share
     parked: Share
+    tasks: Share
     calls_by_server: dict[str, Share] = attrs.field(factory=dict)
 
 
@@ -54,6 +56,7 @@ class Quotas:
         self.sessions = Quota(0)
         self.subscriptions = Quota(0)
         self.parked = Quota(MAX_PARKED)
+        self.tasks = Quota(0)
         self._by_server: WeakValueDictionary[str, Quota] = WeakValueDictionary()
         self._shares: WeakValueDictionary[Principal, Shares] = WeakValueDictionary()
         self.update(settings)
@@ -64,6 +67,7 @@ class Quotas:
         self.memory.total = settings.memory
         self.calls.total = settings.calls
         self.sessions.total = settings.sessions
+        self.tasks.total = settings.tasks
         limit = descriptor_limit()
         streams = limit // _DESCRIPTORS_PER_STREAM
         self.subscriptions.total = min(streams * URIS_PER_STREAM, MAX_SUBSCRIPTIONS)
@@ -85,6 +89,7 @@ class Quotas:
                 sessions=self.sessions.share_of(principal),
                 subscriptions=self.subscriptions.share_of(principal),
                 parked=self.parked.share_of(principal),
+                tasks=self.tasks.share_of(principal),
             )
         return shares
 

@@ -73,6 +73,7 @@ def quota_settings(config: Config) -> QuotaSettings:
         calls=limits.calls,
         calls_per_server=limits.calls_per_server,
         sessions=limits.sessions,
+        tasks=limits.tasks,
         servers=len(config.servers),
     )
 

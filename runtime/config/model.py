@@ -59,7 +59,7 @@ class ServerConfig:
 
     prefix: str | None = None
     protocol: Literal["auto", "legacy", "modern"] = "auto"
-    isolation: Literal["shared", "client"] = "shared"
+    isolation: Literal["none", "shared", "client"] = "shared"
     roots: tuple[str, ...] | None = None
     include_tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()
@@ -148,6 +148,7 @@ class LimitsConfig:
     memory_mb: int = 512
     calls: int = 10_000
     calls_per_server: int = 2000
+    tasks: int = 1000
     drain_timeout: float = 20.0
 
 
