@@ -1,6 +1,7 @@
 """One actor for each server: it connects, stays connected, and carries the calls."""
 
 from .actor import Connection
+from .client_class import PLAIN, ClientClass
 from .handshake import ServerInfo
 from .lifecycle import (
     Cause,
@@ -25,7 +26,10 @@ from .messages import (
     EnsureConnected,
     InputRequest,
     InputRequestCancelled,
+    ListCall,
+    NoClassLink,
     Notify,
+    OtherLinkChanged,
     OwnCall,
     Owner,
     OwnerLeft,
@@ -39,6 +43,7 @@ from .messages import (
     StateChanged,
     Subscribe,
     SubscriptionsLost,
+    TaskUpdate,
 )
 from .pool import Pool
 from .server_requests import configured_roots
@@ -46,10 +51,12 @@ from .spec import OpenLink, ServerSpec
 from .statistics import ConnectionStatistics
 
 __all__ = [
+    "PLAIN",
     "Call",
     "Cancel",
     "Cause",
     "ChannelNotification",
+    "ClientClass",
     "ClientContext",
     "ConnectLimits",
     "Connected",
@@ -65,9 +72,12 @@ __all__ = [
     "InputRequest",
     "InputRequestCancelled",
     "LinkState",
+    "ListCall",
     "NeedsAuth",
+    "NoClassLink",
     "Notify",
     "OpenLink",
+    "OtherLinkChanged",
     "OwnCall",
     "Owner",
     "OwnerLeft",
@@ -85,6 +95,7 @@ __all__ = [
     "StateChanged",
     "Subscribe",
     "SubscriptionsLost",
+    "TaskUpdate",
     "cause_of",
     "configured_roots",
 ]

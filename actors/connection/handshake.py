@@ -65,9 +65,22 @@ class ServerInfo:
             return offer is not None and offer is not False
         return isinstance(offer, dict) and bool(offer.get(feature))
 
+    def declared(self, *path: str) -> object:
+        """Return what the capabilities have at this path, or None."""
+        found: object = self.capabilities
+        for key in path:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+    def offers_extension(self, extension: str) -> bool:
+        return isinstance(self.declared("extensions", extension), dict)
+
+    def offers_task(self, *path: str) -> bool:
+        """Whether the legacy `tasks` capability has an object at this path."""
+        return isinstance(self.declared("tasks", *path), dict)
+
     def offers_experimental(self, experiment: str) -> bool:
-        experiments = self.capabilities.get("experimental")
-        return isinstance(experiments, dict) and experiments.get(experiment) not in (None, False)
+        return self.declared("experimental", experiment) not in (None, False)
 
 
 class HandshakeRefused(Exception):

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from actors.kernel import Reply
 from actors.principal import Principal
-from transports.jsonrpc import Fields, Notification
+from transports.jsonrpc import Fields, Notification, RpcError, members, read
 from transports.protocol import MODERN_VERSION, Era
 
+from .client_class import ClientClass, classify
 from .lifecycle import LinkState
 from .statistics import ConnectionStatistics
 
@@ -24,6 +25,7 @@ class InputRequest:
     method: str
     params: Fields
     reply: Reply[Fields]
+    may_be_for_another_call: bool = False  # Of the same client.
 
 
 @attrs.frozen
@@ -31,7 +33,18 @@ class InputRequestCancelled:
     input_request: InputRequest
 
 
-ServerMessage: TypeAlias = Notification | InputRequest | InputRequestCancelled
+@attrs.frozen
+class TaskUpdate:
+    """The call has become a task at the server, or that task has changed. Times are in seconds."""
+
+    status_message: str | None
+    ttl: float | None
+    poll_interval: float
+    # Posts a message. The reply comes once the task has been polled, or if it is too soon for that.
+    refresh: Callable[[Reply[None]], None]
+
+
+ServerMessage: TypeAlias = Notification | InputRequest | InputRequestCancelled | TaskUpdate
 
 # The connection calls this, so it may only post the message to whoever will handle it.
 Recipient: TypeAlias = Callable[[ServerMessage], None]
@@ -60,10 +73,23 @@ class ClientContext:
     native: bool = False
 
     era: Era = attrs.field(init=False)
+    _class: ClientClass | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
     @era.default
     def _era(self) -> Era:
         return Era.MODERN if self.version == MODERN_VERSION else Era.LEGACY
+
+    @property
+    def client_class(self) -> ClientClass:
+        """With `cached_property`, attrs would slow the reading of every other attribute."""
+        if (found := self._class) is None:
+            object.__setattr__(self, "_class", found := classify(self.capabilities))
+        return found
+
+    def has_extension(self, extension: str) -> bool:
+        return "extensions" in self.capabilities and (
+            read(members(self.capabilities, "extensions"), extension, Fields) is not None
+        )
 
     @property
     def wanted_level(self) -> str | None:
@@ -71,7 +97,7 @@ class ClientContext:
         return self.log_level or (None if self.version == MODERN_VERSION else "info")
 
 
-_OUR_CONTEXT: Final = ClientContext(MODERN_VERSION)
+OUR_CONTEXT: Final = ClientContext(MODERN_VERSION)
 
 
 # What others send a connection.
@@ -84,14 +110,21 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     params: Fields  # Without `_meta`.
     reply: Reply[Fields]
     meta: Fields = {}  # Without the protocol's own keys.
-    client_context: ClientContext = _OUR_CONTEXT
+    client_context: ClientContext = OUR_CONTEXT
     recipient: Recipient | None = None  # For what the server sends about this call.
     owner: Owner | None = None
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
     caller: object = None  # What a built-in tool is told of who calls it.
 
+    task: Fields | None = None  # Set if the client takes a task: the legacy `task` param.
+    task_support: str = "forbidden"  # What the server has said of this tool.
+
     is_from_client: ClassVar[bool] = True
+
+    @property
+    def may_be_task(self) -> bool:
+        return self.task is not None or self.task_support == "required"
 
 
 class OwnCall(Call, frozen=True, eq=False, kw_only=True):
@@ -100,6 +133,18 @@ class OwnCall(Call, frozen=True, eq=False, kw_only=True):
     generation: int
 
     is_from_client: ClassVar[bool] = False
+
+
+class ListCall(Call, frozen=True, eq=False, kw_only=True):
+    """A list request of the runtime's own. It takes the link that this owner's calls would take."""
+
+    on_behalf_of: Owner
+
+    is_from_client: ClassVar[bool] = False
+
+
+class NoClassLink(RpcError):
+    """The reply to a ListCall whose class has no link for now. Its calls take the main one."""
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -173,7 +218,9 @@ class Reconnect:
 
 @attrs.frozen
 class Retire:
-    """Finish the calls in progress, then end."""
+    """Finish the calls in progress, then end. After `timeout` it is ended from outside."""
+
+    timeout: float
 
 
 @attrs.frozen
@@ -194,9 +241,20 @@ class StateChanged:
 
 
 @attrs.frozen
+class OtherLinkChanged:
+    """A link other than the main one has opened or closed. It is one owner's, or one class's."""
+
+    server: str
+    is_open: bool
+    owner: Owner | None
+    client_class: ClientClass
+
+
+@attrs.frozen
 class ServerListChanged:
     server: str
     capability: str
+    owner: Owner | None = None  # Set if it was said on this owner's own link.
 
 
 @attrs.frozen
@@ -207,9 +265,11 @@ class ChannelNotification:
 
 @attrs.frozen
 class SubscriptionsLost:
-    """The connection was restarted, and no longer knows who had subscribed."""
+    """The connection no longer knows all who had subscribed, as after a restart."""
 
     server: str
 
 
-Report: TypeAlias = StateChanged | ServerListChanged | ChannelNotification | SubscriptionsLost
+Report: TypeAlias = (
+    StateChanged | OtherLinkChanged | ServerListChanged | ChannelNotification | SubscriptionsLost
+)

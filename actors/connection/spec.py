@@ -28,6 +28,7 @@ class ServerSpec:
     era: Era | None  # None: find out.
     both_eras: bool  # Whether a modern server may serve legacy clients on a second link.
     isolated: bool  # Whether each client gets a link of its own.
+    class_links: bool  # Whether each class of clients gets a legacy link of its own.
     channel: bool  # Whether it may push messages to clients.
     prefix: str | None
     include_tools: tuple[str, ...] | None
