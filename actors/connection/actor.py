@@ -158,6 +158,9 @@ class ConnectionActor(Actor[ConnectionMessage]):
                     slot.apply(LinkEvent(_TRIGGERS[type(message)]))
             case Retire() if self._has_calls():
                 self._retiring = True
+                self._scheduler.call_later(
+                    max(message.timeout - _LAST_MESSAGES, 0), self._end_tasks
+                )
             case Retire():
                 self._end()
             case CountEarlierCalls():
@@ -167,6 +170,12 @@ class ConnectionActor(Actor[ConnectionMessage]):
 
     def _has_calls(self) -> bool:
         return any(slot.load for slot in self._links)
+
+    def _end_tasks(self) -> None:
+        """A remote server would go on with them after its link has closed."""
+        for slot in self._links:
+            if slot.session:
+                slot.session.cancel_tasks("a reload has replaced or removed that server")
 
     def _publish(self) -> None:
         state, published = self._links.main.state, self._statistics.value
@@ -243,7 +252,7 @@ class Connection(Handle[ConnectionMessage]):
         """Give it this long to finish the calls in progress, and end. It reports nothing more."""
         self._retired = True
         self._lifetime.deadline = trio.current_time() + timeout
-        self.mailbox.post(Retire())
+        self.mailbox.post(Retire(timeout))
 
     async def supervise(self) -> None:
         """Run the actor until it has retired, or has crashed too often."""

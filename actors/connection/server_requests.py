@@ -1,7 +1,8 @@
 """A legacy server's own requests and log messages, passed to the client that they are for.
 
 Such a message does not name the call that it belongs to. Over HTTP, the stream that it came on
-does. Otherwise it is passed on only if the server can be working for just one client.
+does, and a task's messages name that task. Otherwise it is passed on only if the server can be
+working for just one client.
 """
 
 import logging
@@ -12,12 +13,12 @@ from typing import Final
 
 import attrs
 import outcome
-import trio
 
 from actors import errors
 from actors.kernel import Reply
 from actors.token_bucket import TokenBucket
 from transports.jsonrpc import (
+    INVALID_PARAMS,
     METHOD_NOT_FOUND,
     Fields,
     Id,
@@ -31,12 +32,14 @@ from transports.jsonrpc import (
     read_id,
     respond,
     size_of,
+    without,
 )
-from transports.protocol import URL_ELICITATION_REQUIRED
+from transports.protocol import INPUT_METHODS, URL_ELICITATION_REQUIRED
 
 from .handshake import request_number
 from .in_flight import InFlightCall, InFlightCalls
 from .messages import Call, InputRequest, InputRequestCancelled, Owner, Recipient
+from .related_task import related_task, with_related_task, without_related_task
 from .roots_wait import RootsWait
 from .services import LinkServices
 from .spec import ServerSpec
@@ -45,7 +48,8 @@ logger = logging.getLogger(__name__)
 
 MAX_OPEN_REQUESTS: Final = 1000
 _MAX_ID_LENGTH: Final = 1024  # Each response repeats the id.
-_INPUT_METHODS: Final = "elicitation/create", "sampling/createMessage", "roots/list"
+# By these a server follows a task that a client has made of one of its requests.
+_TASK_METHODS: Final = "tasks/get", "tasks/result", "tasks/cancel"
 
 
 def configured_roots(spec: ServerSpec) -> Fields:
@@ -57,6 +61,7 @@ class _OpenRequest:
     input_request: InputRequest
     recipient: Recipient
     during: InFlightCall | None
+    task_id: str | None  # Of the server's task that it belongs to.
 
     def cancel(self) -> None:
         self.recipient(InputRequestCancelled(self.input_request))
@@ -87,6 +92,10 @@ class ServerRequests:
         self._open: dict[Id | None, _OpenRequest] = {}
         # Who got each URL elicitation, and so may be told that it is complete.
         self._url_elicitations: OrderedDict[str | None, Owner] = OrderedDict()
+        # Whether a request of its has named a task. One that names none is then not a task's.
+        self._names_its_tasks = False
+        # The tasks that the owner has made for this server. It may have others, for other servers.
+        self._owners_tasks: OrderedDict[str | None, None] = OrderedDict()
 
     def requested(self, request: Request) -> None:
         if len(str(request.id)) > _MAX_ID_LENGTH:
@@ -131,7 +140,10 @@ class ServerRequests:
     def _own_result(self, request: Request) -> Fields | None:
         if request.method == "ping":
             return {}
-        if request.method not in _INPUT_METHODS:
+        if request.method in _TASK_METHODS and self._owner:
+            if read(request.params, "taskId", str) not in self._owners_tasks:
+                raise RpcError(INVALID_PARAMS, "The client has no such task.")
+        elif request.method not in INPUT_METHODS:
             raise RpcError(
                 METHOD_NOT_FOUND, f"This client does not support {request.method[:100]}."
             )
@@ -144,7 +156,7 @@ class ServerRequests:
     def _pass_on(self, request: Request) -> None:
         if len(self._open) >= MAX_OPEN_REQUESTS or request.id in self._open:
             raise errors.busy("The client")
-        during = self._call_of(request.parent)
+        during = self._call_of(request)
         if request.method == "roots/list" and not self._owner:
             recipient = self._spec.roots_from
         elif during:
@@ -157,11 +169,17 @@ class ServerRequests:
             refusal = errors.unattributable(self._spec.name)
             logger.warning("%s", refusal)
             raise refusal
-        if not self._memory.take(size_of(request.params)):
+        params = without_related_task(request.params)
+        if not self._owner:  # A shared link declares no tasks, so this is a plain request.
+            params = without(params, "task")
+        if not self._memory.take(size_of(params)):
             raise errors.busy("The client")
         reply = Reply[Fields](self._scheduler.via_mailbox(partial(self._answered, request.id)))
-        input_request = InputRequest(request.method, request.params, reply)
-        self._open[request.id] = _OpenRequest(input_request, recipient, during)
+        task_id = related_task(request.params)
+        is_guess = request.parent is None and task_id is None
+        is_unsure = bool(is_guess and during and self._in_flight.has_siblings(during))
+        input_request = InputRequest(request.method, params, reply, is_unsure)
+        self._open[request.id] = _OpenRequest(input_request, recipient, during, task_id)
         if during:
             during.open_input_requests += 1
         self._note_url_elicitation(request.params, during.call.owner if during else self._owner)
@@ -169,19 +187,34 @@ class ServerRequests:
 
     def _answered(self, id: Id, answer: outcome.Maybe[Fields]) -> None:
         if opened := self._take(id):
-            given = answer.value if isinstance(answer, outcome.Value) else answer.error
-            given = given if isinstance(given, dict | RpcError) else errors.cancelled()
+            if not isinstance(given := errors.answer_in(answer), RpcError):
+                if "task" in opened.input_request.params:
+                    self._note_owners_task(members(given, "task"))
+                if opened.task_id:
+                    given = with_related_task(given, opened.task_id)
             self._send(respond(id, given))
             if opened.input_request.method == "roots/list":
+                self._roots_wait.went_unanswered = isinstance(given, RpcError)
                 self._roots_wait.roots_given()
 
-    def _call_of(self, parent: Id | None) -> InFlightCall | None:
-        if parent is None:
-            return self._in_flight.call_of_sole_owner()
-        return self._in_flight.by_id.get(request_number(parent))
+    def _call_of(self, message: Request | Notification) -> InFlightCall | None:
+        calls, task_id = self._in_flight, related_task(message.params)
+        is_request = isinstance(message, Request)
+        if task_id in calls.by_task:
+            self._names_its_tasks |= is_request
+            return calls.by_task[task_id]
+        if message.parent is None:
+            sent = calls.call_of_sole_owner(ignoring_tasks=is_request and self._names_its_tasks)
+        elif (sent := calls.by_id.get(request_number(message.parent))) and sent.about:
+            sent = sent.about
+        # A task that is not known may be about to be announced. Or it was another client's.
+        is_announced_next = sent and sent.call.may_be_task and not sent.task_id
+        return sent if task_id is None or is_announced_next else None
 
     def _pass_on_log(self, message: Notification) -> None:
-        if during := self._call_of(message.parent):
+        during = self._call_of(message)
+        message = Notification(message.method, without_related_task(message.params))
+        if during:
             if during.call.recipient:
                 during.call.recipient(message)
         elif owner := self._owner or self._in_flight.sole_owner_ever():
@@ -193,10 +226,15 @@ class ServerRequests:
             if len(self._url_elicitations) > MAX_OPEN_REQUESTS:
                 self._url_elicitations.popitem(last=False)
 
+    def _note_owners_task(self, task: Fields) -> None:
+        if id := read(task, "taskId", str):
+            self._owners_tasks[id] = None
+            if len(self._owners_tasks) > MAX_OPEN_REQUESTS:
+                self._owners_tasks.popitem(last=False)
+
     def _take(self, id: Id | None) -> _OpenRequest | None:
         if opened := self._open.pop(id, None):
             self._memory.give_back(size_of(opened.input_request.params))
         if opened and opened.during:
-            opened.during.open_input_requests -= 1
-            opened.during.active_at = trio.current_time()
+            opened.during.input_request_ended()
         return opened

@@ -33,6 +33,7 @@ from transports.protocol import (
     LOG_LEVELS,
     PROGRESS,
     SUBSCRIPTION_ID,
+    TASK_STATUS,
     Era,
 )
 
@@ -41,6 +42,7 @@ from .handshake import ServerInfo, request_number
 from .in_flight import InFlightCall, InFlightCalls
 from .liveness import Liveness
 from .messages import (
+    OUR_CONTEXT,
     Call,
     ChannelNotification,
     ClientContext,
@@ -49,8 +51,10 @@ from .messages import (
     Recipient,
     ServerListChanged,
 )
+from .related_task import without_related_task
 from .roots_wait import RootsWait
 from .server_requests import ServerRequests
+from .server_tasks import ServerTasks
 from .services import LinkServices
 from .subscribers import Subscribers
 from .subscriptions import LegacySubscriptions, ModernSubscriptions
@@ -58,6 +62,8 @@ from .subscriptions import LegacySubscriptions, ModernSubscriptions
 _LIST_CHANGES: Final = {f"notifications/{each}/list_changed": each for each in LIST_FLAGS}
 # One count for all, so that no number comes again after a connection restarts.
 _generations: Final = itertools.count(1)
+# These are answered when something has ended, however long that takes.
+_UNTIMED: Final = "subscriptions/listen", "tasks/result"
 
 
 class ServerSession:
@@ -107,6 +113,7 @@ class ServerSession:
             roots_wait=self.roots_wait,
             next_call=next_call,
         )
+        self._tasks = ServerTasks(self, link, services, server_info, self.in_flight)
         self.subscriptions = (
             ModernSubscriptions(self, subscribers, services, server_info)
             if server_info.era is Era.MODERN
@@ -144,6 +151,8 @@ class ServerSession:
         # Progress extends a timeout, so it is asked for even if the client has no use for it.
         token = id if call.wants_progress or (timeout and call.is_from_client) else None
         params = wire_params(call, self._spec, self.server_info.era, token)
+        if call.may_be_task:
+            params = params | self._tasks.param_for(call)
         self._link.send(Request(id, call.method, params, None, call.headers, call.caller))
         sent = self.in_flight.add(id, call)
         if timeout:
@@ -155,19 +164,26 @@ class ServerSession:
         params: Fields,
         settled: Callable[[outcome.Maybe[Fields]], None] = lambda result: None,
         recipient: Recipient | None = None,
+        *,
+        about: InFlightCall | None = None,
     ) -> Call:
-        """Send a request of our own. `settled` is called within the actor, and never at once."""
+        """Send a request of our own. `settled` is called within the actor, and never at once.
+
+        One that is `about` a call's task has that call's capabilities.
+        """
         call = OwnCall(
             method=method,
             params=params,
             reply=Reply(settled),
             recipient=recipient,
             generation=self.generation,
+            client_context=about.call.client_context if about else OUR_CONTEXT,
         )
         try:
             self.send(call)
         except LinkClosed:  # The attempt is about to report that, and `close` will settle it.
             self.in_flight.add(self.in_flight.next_id(), call)
+        self.in_flight.by_call[call].about = about
         return call
 
     def notify(self, message: Message) -> None:
@@ -178,17 +194,24 @@ class ServerSession:
 
     def cancel(self, call: Call, error: RpcError) -> None:
         if sent := self.in_flight.by_call.get(call):
-            with suppress(LinkClosed):  # Even on a congested link: there is only one for each call.
-                self._link.send(Notification(CANCELLED, pack({"requestId": sent.id})))
-            self._settle(sent, error, may_go_on=True)
+            if not self._tasks.cancel(sent):
+                with suppress(LinkClosed):  # Even on a congested link: each call has only one.
+                    self._link.send(Notification(CANCELLED, pack({"requestId": sent.id})))
+            self.settle(sent, error, may_go_on=True)
+
+    def cancel_tasks(self, reason: str) -> None:
+        for sent in list(self._tasks.followed):
+            self.cancel(sent.call, errors.task_lost(self._spec.name, reason))
 
     def close(self, reason: str) -> None:
         self.liveness.close()
         self.roots_wait.close()
         self.subscriptions.close()
         self._server_requests.close()
+        for sent in list(self._tasks.followed):
+            self.settle(sent, errors.task_lost(self._spec.name, reason))
         for sent in list(self.in_flight.by_id.values()):
-            self._settle(sent, errors.interrupted(self._spec.name, reason))
+            self.settle(sent, errors.interrupted(self._spec.name, reason))
 
     def receive(self, message: Incoming) -> None:
         match message:
@@ -219,7 +242,7 @@ class ServerSession:
     def _timeout(self, call: Call) -> float | None:
         if call.is_from_client:
             return self._spec.call_timeout
-        return None if call.method == "subscriptions/listen" else self._spec.request_timeout
+        return None if call.method in _UNTIMED else self._spec.request_timeout
 
     def _check_deadline_after(self, delay: float, sent: InFlightCall) -> None:
         sent.timer = self._services.scheduler.call_later(delay, partial(self._check_deadline, sent))
@@ -227,6 +250,8 @@ class ServerSession:
     def _check_deadline(self, sent: InFlightCall) -> None:
         timeout = self._timeout(sent.call)
         assert timeout
+        if sent.task_id and sent.call.task is not None:
+            return  # No request waits for it, and the task has a `ttl` instead.
         # The server is not to blame for the time that a person takes to answer it.
         now = trio.current_time()
         remaining = timeout if sent.open_input_requests else sent.active_at + timeout - now
@@ -246,26 +271,31 @@ class ServerSession:
 
     def _answered(self, id: object, answer: Fields | RpcError) -> None:
         # A response that matches no call is a stray, a repeat, or too late.
-        if sent := self.in_flight.by_id.get(request_number(id)):
+        if not (sent := self.in_flight.by_id.get(request_number(id))):
+            if not isinstance(answer, RpcError):
+                self._tasks.answered_late(request_number(id), answer)
+        elif not sent.task_id:
             self.served = self.served or sent.call.is_from_client
             if isinstance(answer, RpcError):
                 self._server_requests.call_failed(sent, answer)
-            self._settle(sent, answer)
+            elif ("task" in answer or "taskId" in answer) and self._tasks.follow(sent, answer):
+                return
+            self.settle(sent, answer)
 
     def _lost(self, lost: Lost) -> None:
-        if not (sent := self.in_flight.by_id.get(request_number(lost.id))):
+        if not (sent := self.in_flight.by_id.get(request_number(lost.id))) or sent.task_id:
             return
         name, reason = self._spec.name, self._spec.scrub(lost.reason)
         if lost.delivery is Delivery.MAY_HAVE_RUN:
             self.cancel(sent.call, errors.interrupted(name, reason))
         elif lost.delivery is Delivery.BUSY:
-            self._settle(sent, errors.server_busy(name, reason, lost.retry_after))
+            self.settle(sent, errors.server_busy(name, reason, lost.retry_after))
         elif lost.delivery is Delivery.TURNED_AWAY and self._resend(sent.call):
             self.in_flight.remove(sent, may_go_on=False)
         else:
-            self._settle(sent, errors.unavailable(name, reason))
+            self.settle(sent, errors.unavailable(name, reason))
 
-    def _settle(
+    def settle(
         self, sent: InFlightCall, answer: Fields | RpcError, *, may_go_on: bool = False
     ) -> None:
         self.in_flight.remove(sent, may_go_on=may_go_on)
@@ -277,6 +307,8 @@ class ServerSession:
             sent.call.reply.fail(answer)
         else:
             sent.call.reply.succeed(answer)
+        if sent.task_id:
+            self._tasks.ended(sent)
 
     def _notified(self, notification: Notification) -> None:
         method, params, calls = notification.method, notification.params, self.in_flight.by_id
@@ -284,7 +316,9 @@ class ServerSession:
             if sent := calls.get(request_number(read_id(params, "progressToken"))):
                 sent.active_at = trio.current_time()
                 if sent.call.wants_progress and sent.call.recipient:
-                    sent.call.recipient(notification)
+                    sent.call.recipient(Notification(method, without_related_task(params)))
+        elif method == TASK_STATUS:
+            self._tasks.notified(params)
         elif capability := _LIST_CHANGES.get(method):
             self._services.report(ServerListChanged(self._spec.name, capability))
         elif method == "notifications/resources/updated":
@@ -294,6 +328,10 @@ class ServerSession:
             sent = calls.get(request_number(id))
             if sent and not sent.call.is_from_client and sent.call.recipient:
                 sent.call.recipient(notification)
+        elif method == CANCELLED and self.server_info.era is Era.MODERN:
+            sent = calls.get(request_number(read_id(params, "requestId")))
+            if sent and sent.call.method == "subscriptions/listen":  # It may cancel nothing else.
+                self.cancel(sent.call, errors.cancelled())
         elif (name := method.removeprefix("notifications/")) in (CHANNEL, CHANNEL_PERMISSION):
             declared = self.server_info.offers_experimental(name)
             if self._spec.channel and declared and not self._owner:
