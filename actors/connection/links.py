@@ -1,20 +1,26 @@
-"""All the links to one server, by era and owner: which one a call takes, and when each closes."""
+"""All the links to one server, by era, owner and class: which a call takes, and when each ends."""
 
+import logging
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Final
 
+import attrs
 import trio
 
 from actors import errors
 from actors.kernel import Timer
 from actors.quotas import DESCRIPTORS_PER_LINK
+from actors.token_bucket import TokenBucket
 from transports.backoff import Backoff
 from transports.link import Unauthorized
 from transports.protocol import Era
 from transports.quota import Quota, Share
 
 from .attempt import AttemptEnded
+from .client_class import PLAIN
+from .displacement import DisplacementCheck
 from .handshake import HandshakeRefused
 from .lifecycle import (
     Closed,
@@ -25,18 +31,32 @@ from .lifecycle import (
     NeedsAuth,
     Pending,
     Trigger,
+    cause_of,
 )
-from .messages import Call, Owner, StateChanged, Subscribe
+from .messages import (
+    Call,
+    ListCall,
+    OtherLinkChanged,
+    Owner,
+    Report,
+    ServerListChanged,
+    StateChanged,
+    Subscribe,
+    SubscriptionsLost,
+)
 from .services import LinkServices
 from .slot import LinkKey, LinkSlot
 
+logger = logging.getLogger(__name__)
+
 MAX_OWN_LINKS: Final = 200
-# A client's own link closes when it has been unused this long.
+MAX_CLASS_LINKS: Final = 8
+# A client's own link closes when it has been unused this long. A class's may then give way.
 OWN_LINK_IDLE: Final = 600.0
 # A lazy server that was started only to learn what it offers waits this long for a call.
 FIRST_CALL_WAIT: Final = 3.0
 _SWEEP_INTERVAL: Final = 5.0
-# After a legacy link has failed to open, legacy clients use the modern one for this long.
+# After a further legacy link has failed to open, its clients use the main one for this long.
 _LEGACY_BACKOFF: Final = Backoff(first=1.0, longest=900.0)
 
 
@@ -49,9 +69,15 @@ class ServerLinks:
         # The catalog lists by the main link, and its state counts as the server's.
         self.main = LinkSlot(services, self, LinkKey(), None if outdated else spec.cached_era)
         self._others: dict[LinkKey, LinkSlot] = {}
-        self._own_links = Quota(MAX_OWN_LINKS)
-        self._taken: dict[LinkSlot, tuple[Share, Share]] = {}  # For each client's own link.
-        self._ever_called = False
+        self._links = Quota(MAX_OWN_LINKS if spec.isolated else MAX_CLASS_LINKS)
+        self._taken: dict[LinkSlot, tuple[Share, Share]] = {}  # For an owner's link, or a class's.
+        self._never_called: set[LinkSlot] = set()  # Links that were opened to be listed.
+        self._replacements = TokenBucket(burst=100, per_second=2)  # Of one class's by another's.
+        self._limit_warnings = TokenBucket(burst=1, per_second=1 / OWN_LINK_IDLE)
+        self._displacement = DisplacementCheck(
+            services.scheduler, release=self._send_held, displaced=self._keep_to_one_session
+        )
+        self._ever_called = self._took_second_session = False
         self._legacy_failures = 0
         self._legacy_retry_at = -math.inf
         self._idle_timer: Timer | None = None
@@ -60,23 +86,31 @@ class ServerLinks:
     def __iter__(self) -> Iterator[LinkSlot]:
         return iter([self.main, *self._others.values()])
 
+    @property
+    def holds_requests(self) -> bool:
+        return self._displacement.holds_requests
+
     def of_owner(self, owner: Owner | None) -> list[LinkSlot]:
+        if owner is None:  # An isolated server has many other links, and none is shared.
+            return [self.main] if self._spec.isolated else list(self)
         keys = LinkKey(None, owner), LinkKey(Era.LEGACY, owner)
-        found = [self._others[key] for key in keys if key in self._others]
-        return found if owner else [self.main, *found]
+        return [self._others[key] for key in keys if key in self._others]
 
     def submit(self, request: Call | Subscribe) -> None:
-        self._ever_called = True
-        if self._spec.isolated and (owner := request.owner) and not self.of_owner(owner):
+        is_list = type(request) is ListCall
+        self._ever_called |= not is_list
+        if self._spec.isolated and (owner := _owner_of(request)) and not self.of_owner(owner):
             links, connections = self._shares_of(owner)
-            if not links.has_room():
+            # A link that is only to be listed takes nothing away, unless calls need that list.
+            fits = Share.has_room if is_list and not self._spec.pins else Share.make_room
+            if not fits(links, 1):
                 return request.reply.fail(errors.share_used(f"the links to {self._spec.name}"))
-            if not connections.make_room(DESCRIPTORS_PER_LINK):
+            if not fits(connections, DESCRIPTORS_PER_LINK):
                 return request.reply.fail(errors.share_used(errors.CONNECTIONS))
         self.slot_for(request).submit(request)
 
     def cancel(self, request: Call | Subscribe) -> None:
-        for owner in {None, request.owner}:
+        for owner in {None, _owner_of(request)}:
             for slot in self.of_owner(owner):
                 slot.cancel(request)
 
@@ -88,49 +122,52 @@ class ServerLinks:
 
     def slot_for(self, request: Call | Subscribe) -> LinkSlot:
         """Find the slot that suits a request, and open it if it is new."""
-        main = self.main
-        if not (self._spec.both_eras or self._spec.isolated):
+        main, spec = self.main, self._spec
+        if not (spec.both_eras or spec.isolated or spec.class_links):
             return main
-        owner = request.owner if self._spec.isolated else None
-        key = LinkKey(Era.LEGACY if self._wants_legacy_link(request) else None, owner)
-        # A shared link has the main link's credentials, and would be refused too.
-        refused = owner is None and isinstance(main.state, NeedsAuth)
-        if key == main.key or refused or isinstance(main.state, Disabled):
+        key = self._own_key(request) if spec.isolated else self._shared_key(request)
+        if key == main.key or isinstance(main.state, Disabled):
             return main
-        if (slot := self._others.get(key)) is None:
-            owner_context = request.client_context if owner else None
-            slot = LinkSlot(self._services, self, key, main.likely_era, owner_context)
-            self._others[key] = slot
-            slot.likely_offer = main.likely_offer
-            slot.apply(LinkEvent(Trigger.START))
-            if owner:
-                links, connections = self._taken[slot] = self._shares_of(owner)
-                links.add()
-                connections.add(DESCRIPTORS_PER_LINK)
-                if not self._sweep_timer:
-                    self._schedule_sweep()
+        slot = self._others.get(key) or self._open(key, request)
         slot.mark_used()
+        if slot in self._never_called:
+            if type(request) is ListCall:
+                self._taken[slot][0].mark_idle(slot, partial(self._close, slot))
+            else:
+                self._note_first_call(slot)
         return slot
 
+    def session_opened(self, slot: LinkSlot) -> None:
+        self._took_second_session |= slot is not self.main
+        # A server that has reconnected may also have been upgraded.
+        if slot is self.main or slot.key.era:
+            self._legacy_failures, self._legacy_retry_at = 0, -math.inf
+        if slot.session and self._spec.class_links and self.main.likely_era is Era.LEGACY:
+            self._displacement.opened(slot.session, [each for each in self if each is not slot])
+
     def state_changed(self, slot: LinkSlot, before: LinkState) -> None:
-        if isinstance(slot.state, Connected):
-            # A server that has reconnected may also have been upgraded.
-            if slot is self.main or slot.key.era:
-                self._legacy_failures, self._legacy_retry_at = 0, -math.inf
-            if not self._idle_timer:
-                self._close_if_idle()
+        if isinstance(before, Connected):
+            self._displacement.closed(before.generation, is_lost=bool(cause_of(slot.state)))
+        if isinstance(slot.state, Connected) and not self._idle_timer:
+            self._close_if_idle()
         if slot is self.main and not isinstance(slot.state, Closed):
             if isinstance(before, Connected) and isinstance(slot.state, Pending):
                 self._services.metrics.restarts += 1
             self._services.report(StateChanged(self._spec.name, slot.state))
+        elif slot in self._taken and Connected in (type(before), type(slot.state)):
+            _, owner, client_class = slot.key
+            is_open = isinstance(slot.state, Connected)
+            self._services.report(OtherLinkChanged(self._spec.name, is_open, owner, client_class))
 
     def attempt_ended(self, slot: LinkSlot, ended: AttemptEnded) -> None:
         if isinstance(ended.error, Unauthorized):
             # The links of one owner have the same credentials. Other owners' links go on.
             for each in self.of_owner(slot.key.owner):
                 each.apply(LinkEvent(Trigger.UNAUTHORIZED, ended.cause))
+        elif slot.key.client_class != PLAIN and not self._spec.class_links:
+            self._hand_over(slot)  # To reopen it would displace the main session again.
         elif slot.key.era and not slot.session and not slot.subscribers.by_uri:
-            self._do_without_legacy_link(slot, ended.error)
+            self._do_without_legacy_link(slot, ended)
         else:
             slot.link_ended(ended)
 
@@ -141,15 +178,93 @@ class ServerLinks:
 
     def _shares_of(self, owner: Owner) -> tuple[Share, Share]:
         connections = self._services.quotas.connections
-        return self._own_links.share_of(owner.principal), connections.share_of(owner.principal)
+        return self._links.share_of(owner.principal), connections.share_of(owner.principal)
+
+    def _own_key(self, request: Call | Subscribe) -> LinkKey:
+        is_legacy = self._wants_other_era(request) and self._may_try_legacy_link()
+        return LinkKey(Era.LEGACY if is_legacy else None, _owner_of(request))
+
+    def _shared_key(self, request: Call | Subscribe) -> LinkKey:
+        """A client whose link cannot be had uses the main one."""
+        main, client = self.main, request.client_context
+        if main.likely_era is Era.LEGACY:
+            wants_link = self._spec.class_links and client.client_class.on_shared_link != PLAIN
+        else:
+            wants_link = self._wants_other_era(request)
+        # A shared link has the main link's credentials, and would be refused too.
+        if not wants_link or isinstance(main.state, NeedsAuth):
+            return main.key
+        client_class = client.client_class.on_shared_link if self._spec.class_links else PLAIN
+        slot = self._others.get(key := LinkKey(Era.LEGACY, None, client_class))
+        # A pinned call was checked against the main list, unless its class's link was open.
+        if self._spec.pins and _is_tool_call(request) and main.likely_era is Era.LEGACY:
+            return key if slot and slot.session else main.key
+        if slot:
+            return key
+        # A legacy server's main link goes first, since its state counts as the server's.
+        if not self._may_try_legacy_link() or (main.likely_era is Era.LEGACY and not main.session):
+            return main.key
+        return key if client_class == PLAIN or self._make_room_for_class(request) else main.key
+
+    def _make_room_for_class(self, request: Call | Subscribe) -> bool:
+        """A class's session may hold state once it is called, and then ends only if long unused."""
+        if (owner := _owner_of(request)) is None:
+            return False
+        links, connections = self._shares_of(owner)
+        if not (links.has_room() or (self._replacements.take() and links.make_room())):
+            unused = [slot for slot in self._taken if _is_long_unused(slot)]
+            if unused:
+                self._close(min(unused, key=lambda slot: slot.used_at))
+        # It can be done without, and calls cannot.
+        if links.has_room() and 2 * connections.quota.used < connections.quota.total:
+            return True
+        if self._limit_warnings.take():
+            logger.warning(
+                "%s: there is no room for one more class's session, so %s gets the main one, "
+                "which cannot ask for input",
+                *(self._spec.name, owner.principal.name),
+            )
+        return False
+
+    def _open(self, key: LinkKey, request: Call | Subscribe) -> LinkSlot:
+        services, context = self._services, None
+        if key.owner:
+            services = attrs.evolve(services, report=partial(self._report_for, key.owner))
+            context = request.client_context
+        self._others[key] = slot = LinkSlot(services, self, key, self.main.likely_era, context)
+        slot.likely_offer = self.main.likely_offer
+        slot.apply(LinkEvent(Trigger.START))
+        if (owner := _owner_of(request)) and (key.owner or key.client_class != PLAIN):
+            links, connections = self._taken[slot] = self._shares_of(owner)
+            links.add()
+            connections.add(DESCRIPTORS_PER_LINK)
+            if type(request) is ListCall:
+                self._never_called.add(slot)
+        if key.owner and not self._sweep_timer:
+            self._schedule_sweep()
+        return slot
+
+    def _report_for(self, owner: Owner, report: Report) -> None:
+        if isinstance(report, ServerListChanged):
+            report = attrs.evolve(report, owner=owner)
+        self._services.report(report)
+
+    def _note_first_call(self, slot: LinkSlot) -> None:
+        self._never_called.remove(slot)
+        self._taken[slot][0].mark_in_use(slot)
+        # Some clients can be asked only during a call, and a server asks for roots as it starts.
+        if slot.key.owner and slot.session and slot.session.roots_wait.went_unanswered:
+            slot.apply(LinkEvent(Trigger.RECONNECT))
 
     def _give_back(self, slot: LinkSlot) -> None:
         if slot in self._taken:
             links, connections = self._taken.pop(slot)
+            self._never_called.discard(slot)
+            links.mark_in_use(slot)
             links.give_back()
             connections.give_back(DESCRIPTORS_PER_LINK)
 
-    def _wants_legacy_link(self, request: Call | Subscribe) -> bool:
+    def _wants_other_era(self, request: Call | Subscribe) -> bool:
         """Many tools of a server that speaks both eras work only in their caller's era."""
         client = request.client_context
         return (
@@ -157,16 +272,57 @@ class ServerLinks:
             and self.main.likely_era is Era.MODERN
             and client.era is Era.LEGACY
             and not client.native
-            and self._legacy_retry_at <= trio.current_time()
+            and not (isinstance(request, Call) and request.may_be_task)  # Its tasks are modern.
         )
 
-    def _do_without_legacy_link(self, slot: LinkSlot, error: BaseException) -> None:
+    def _may_try_legacy_link(self) -> bool:
+        return self._legacy_retry_at <= trio.current_time()
+
+    def _do_without_legacy_link(self, slot: LinkSlot, ended: AttemptEnded) -> None:
+        main, error = self.main, ended.error
+        # A refusal takes many forms: an error, an HTTP status, a hang-up or silence.
+        is_news = not (self._took_second_session or self._legacy_failures)
+        if is_news and main.session and main.likely_era is Era.LEGACY:
+            logger.warning(
+                "%s: a second session failed to open, so it cannot ask clients for input. "
+                'If it holds only one, set isolation = "none" and restart it. The cause: %s',
+                *(self._spec.name, ended.cause.reason),
+            )
         if isinstance(error, HandshakeRefused) and error.final:
             self._legacy_retry_at = math.inf
         else:
             pause = _LEGACY_BACKOFF.pause(self._legacy_failures)
             self._legacy_retry_at = trio.current_time() + pause
             self._legacy_failures += 1
+        self._hand_over(slot)
+
+    def _send_held(self) -> None:
+        for slot in self:
+            if slot.session:
+                slot.apply(LinkEvent(Trigger.WANTED))
+
+    def _keep_to_one_session(self) -> None:
+        logger.warning(
+            "%s: it drops one session when it gets another, so all clients now share one. "
+            'Set isolation = "none" to have that from the start.',
+            self._spec.name,
+        )
+        self._spec = attrs.evolve(self._spec, class_links=False)
+        self._services = attrs.evolve(self._services, spec=self._spec)
+        self.main.reopen_with(self._services)
+        self._close_class_links()
+        self._services.report(SubscriptionsLost(self._spec.name))
+
+    def _close_class_links(self) -> None:
+        """Each first finishes the calls that it has sent."""
+        for slot in list(self._taken):
+            if not (slot.session and slot.session.in_flight.load):
+                self._hand_over(slot)
+        if self._taken:
+            self._services.scheduler.call_later(_SWEEP_INTERVAL, self._close_class_links)
+
+    def _hand_over(self, slot: LinkSlot) -> None:
+        """Close a link, and find others for what waits for it."""
         waiting = slot.take_waiting()
         self._close(slot)
         for request in waiting:
@@ -182,7 +338,7 @@ class ServerLinks:
         for slot in owned:
             if slot.in_use:
                 slot.mark_used()
-            elif slot.owner_left or trio.current_time() - slot.used_at >= OWN_LINK_IDLE:
+            elif slot.owner_left or _is_long_unused(slot):
                 self._close(slot)
         if owned:
             self._schedule_sweep()
@@ -194,7 +350,7 @@ class ServerLinks:
             timeout = min(timeout or FIRST_CALL_WAIT, FIRST_CALL_WAIT)
         if not (timeout and any(slot.session for slot in self)):
             return
-        listing = self.main.session and self.main.session.is_listing
+        listing = any(slot.session and slot.session.is_listing for slot in self)
         if listing or any(slot.in_use for slot in self):
             remaining = timeout
         else:
@@ -208,5 +364,17 @@ class ServerLinks:
 
     def _close(self, slot: LinkSlot) -> None:
         del self._others[slot.key]
-        self._give_back(slot)
         slot.apply(LinkEvent(Trigger.STOP))
+        self._give_back(slot)
+
+
+def _owner_of(request: Call | Subscribe) -> Owner | None:
+    return request.on_behalf_of if type(request) is ListCall else request.owner
+
+
+def _is_tool_call(request: Call | Subscribe) -> bool:
+    return isinstance(request, Call) and request.method == "tools/call"
+
+
+def _is_long_unused(slot: LinkSlot) -> bool:
+    return not slot.in_use and trio.current_time() - slot.used_at >= OWN_LINK_IDLE

@@ -33,6 +33,7 @@ class RootsWait:
         self._limit: Timer | None = None
         self._step: Timer | None = None
         self._pings = 0
+        self.went_unanswered = False  # Whether the server's latest request for roots failed.
 
     @property
     def is_on(self) -> bool:

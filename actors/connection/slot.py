@@ -15,10 +15,11 @@ from transports.protocol import Era
 
 from . import lifecycle
 from .attempt import Attempt, AttemptEnded, AttemptReport, HandshakeDone
+from .client_class import PLAIN, ClientClass
 from .envelope import session_capabilities
 from .handshake import HandshakeRefused
 from .lifecycle import Cause, Effect, LinkEvent, LinkState, Trigger
-from .messages import Call, ClientContext, EnsureConnected, Owner, Subscribe
+from .messages import Call, ClientContext, EnsureConnected, ListCall, NoClassLink, Owner, Subscribe
 from .offers import Offers
 from .services import LinkServices
 from .session import ServerSession
@@ -34,13 +35,20 @@ NeedsLink: TypeAlias = Call | Subscribe | EnsureConnected
 
 class LinkKey(NamedTuple):
     era: Era | None = None  # None: whichever the server speaks.
-    owner: Owner | None = None  # None: all clients share it.
+    owner: Owner | None = None  # None: clients share it.
+    client_class: ClientClass = PLAIN  # Of those clients, if the server has a link for each.
 
 
 class SlotObserver(Protocol):
     """Decides what concerns more than one slot."""
 
+    @property
+    def holds_requests(self) -> bool: ...
+
     def slot_for(self, request: Call | Subscribe) -> "LinkSlot": ...
+
+    def session_opened(self, slot: "LinkSlot") -> None:
+        """Nothing that waits has been sent yet."""
 
     def state_changed(self, slot: "LinkSlot", before: LinkState) -> None: ...
 
@@ -91,6 +99,10 @@ class LinkSlot:
     def used_at(self) -> float:
         return max(self._used_at, self.session.used_at) if self.session else self._used_at
 
+    @property
+    def _is_legacy_main(self) -> bool:
+        return self.key == LinkKey() and self.likely_era is Era.LEGACY
+
     def mark_used(self) -> None:
         self._used_at = trio.current_time()
 
@@ -109,8 +121,8 @@ class LinkSlot:
         session = self.session
         if (
             session
-            and isinstance(request, Call)
-            and not (self._waiting or session.roots_wait.is_on)
+            and type(request) is Call
+            and not (self._waiting or session.roots_wait.is_on or self._observer.holds_requests)
         ):
             try:
                 return session.send(request)
@@ -128,6 +140,10 @@ class LinkSlot:
                 self.session.subscriptions.unwanted(request.uri)
         elif self.session:
             self.session.cancel(request, errors.cancelled())
+
+    def reopen_with(self, services: LinkServices) -> None:
+        self._services = services
+        self.apply(LinkEvent(Trigger.RECONNECT))
 
     def take_waiting(self) -> list[NeedsLink]:
         waiting, self._waiting = self._waiting, {}
@@ -176,12 +192,13 @@ class LinkSlot:
 
     def _dial(self) -> None:
         spec, scheduler = self._services.spec, self._services.scheduler
+        capabilities = session_capabilities(spec, self._owner_context, self.key.client_class)
         self._attempt = attempt = Attempt(
             services=self._services,
             owner=self.key.owner,
             pinned_era=self.key.era or spec.era,
             likely_era=self.likely_era,
-            offers=Offers(session_capabilities(spec, self._owner_context), self.likely_offer),
+            offers=Offers(capabilities, self.likely_offer),
         )
         report = scheduler.via_mailbox(partial(self._attempt_reported, attempt))
         scheduler.spawn(attempt.run, report, self._last_attempt_gone)
@@ -208,11 +225,12 @@ class LinkSlot:
             subscribers=self.subscribers,
             resend=self._resend,
             replace_link=self._replace_silent_link,
-            next_call=lambda: next((c for c in self._waiting if isinstance(c, Call)), None),
+            next_call=lambda: next((c for c in self._waiting if type(c) is Call), None),
             ready=partial(self.apply, LinkEvent(Trigger.WANTED)),
             has_roots="roots" in offers.current.capabilities,
         )
         self.session.start()
+        self._observer.session_opened(self)
         generation = self.session.generation
         self.apply(LinkEvent(Trigger.CONNECTED, None, done.server_info, generation))
 
@@ -242,7 +260,7 @@ class LinkSlot:
 
     def _send_waiting(self) -> None:
         assert self.session
-        if self.session.roots_wait.is_on:
+        if self.session.roots_wait.is_on or self._observer.holds_requests:
             return
         for request in list(self._waiting):
             if isinstance(request, EnsureConnected):
@@ -252,6 +270,8 @@ class LinkSlot:
             elif isinstance(request, Subscribe):
                 self.subscribers.add(request)
                 self.session.subscriptions.wanted(request.uri)
+            elif type(request) is ListCall and self._is_legacy_main:
+                request.reply.fail(NoClassLink(errors.UNAVAILABLE, "Its class has no link."))
             else:
                 try:
                     self.session.send(request)

@@ -44,6 +44,9 @@ def make_spec(
     secrets = server_secrets(server)
     channel = server.plugin in config.channels.allow
     era = _era(server) or (Era.LEGACY if channel else None)
+    is_shared = server.isolation == "shared"
+    # A channel would push each message on every link, and an IDE expects one client.
+    has_one_link = channel or TRANSPORTS[server.type].tools is not None
     return ServerSpec(
         name=server.name,
         open_link=_link_opener(server, config, launcher, credentials, secrets),
@@ -54,6 +57,7 @@ def make_spec(
         both_eras=TRANSPORTS[server.type].both_eras and era is None,
         channel=channel,
         isolated=server.isolation == "client",
+        class_links=TRANSPORTS[server.type].remote and is_shared and not has_one_link,
         prefix=server.prefix,
         include_tools=_tools(server),
         exclude_tools=server.exclude_tools,
