@@ -157,7 +157,10 @@ class ModernSubscriptions:
 
 
 class _ListenStream:
-    """Keeps one `subscriptions/listen` open. A change opens the next before closing this one."""
+    """Keeps one `subscriptions/listen` open. A change opens the next before closing this one.
+
+    Nothing is heard while none is open, so afterwards all that it covers counts as changed.
+    """
 
     def __init__(
         self,
@@ -179,6 +182,7 @@ class _ListenStream:
         self._failures = 0
         self._opened_at = 0.0
         self._missed = self._closed = False
+        self._missed_uris: set[str] = set()
 
     def start(self) -> None:
         if self._opening or self._closed:
@@ -221,15 +225,21 @@ class _ListenStream:
         for uri in self._asked:
             self._subscribers.confirm(uri, None if uri in self._granted else declined)
         if self._missed:
-            self._missed = False
-            for capability in self._lists:
-                self._services.report(ServerListChanged(self._services.spec.name, capability))
+            self._report_missed()
         self._forget_unwanted()
         if self._asked != self.uris:
             self.start()
         elif self._asked - self._granted:  # An earlier stream had those.
             _warn_once(self._services, self._failures, declined)
             self._start_later()
+
+    def _report_missed(self) -> None:
+        uris, self._missed_uris, self._missed = self._missed_uris, set(), False
+        for capability in self._lists:
+            self._services.report(ServerListChanged(self._services.spec.name, capability))
+        for uri in uris:
+            update = Notification("notifications/resources/updated", pack({"uri": uri}))
+            self._subscribers.updated(update)
 
     def _not_acknowledged(self) -> None:
         assert self._opening
@@ -243,19 +253,22 @@ class _ListenStream:
 
     def _ended(self, result: outcome.Maybe[Fields]) -> None:
         error = result.error if isinstance(result, outcome.Error) else errors.cancelled()
+        is_supported = True
         if self._current and self._current.reply.settled:
-            self._current, self._granted, self._missed = None, set(), True
+            self._missed_uris |= self._granted
+            self._current, self._granted = None, set()
             if trio.current_time() - self._opened_at > _BACKOFF.longest:
                 self._failures = 0
         elif self._opening and self._opening.reply.settled:
-            self._opening = None
+            self._opening, is_supported = None, getattr(error, "code", None) != METHOD_NOT_FOUND
             for uri in self.uris:
                 self._subscribers.confirm(uri, error)
         else:
             return
+        self._missed = not self._current
         if not self._opening:
             self._stop_timer()
-            if not self._closed and getattr(error, "code", None) != METHOD_NOT_FOUND:
+            if is_supported and not self._closed:
                 self._start_later()
 
     def _forget_unwanted(self) -> None:

@@ -4,10 +4,11 @@ import pytest
 import trio
 
 from actors.endpoint import resource_uris, subscriptions
-from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
+from transports.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
+from transports.link import Lost
 from transports.protocol import RESOURCE_NOT_FOUND, SUBSCRIPTION_ID, Era
 
-from .rig import Asked, ignore, open_rig, settle
+from .rig import Asked, ignore, open_rig, settle, tool
 from .test_relay import hold, join, librarian
 
 NOTE = "note://a"
@@ -127,15 +128,55 @@ async def test_a_listen_is_acknowledged_only_for_what_the_server_granted(autojum
         assert client.notified("subscriptions/acknowledged")[0]["notifications"] == granted
 
 
-async def test_a_listen_that_the_server_ends_is_opened_again_and_it_lists_again(autojump_clock):
-    async with open_rig(server := librarian("s", Era.MODERN)):
+def cancel(asked):
+    asked.peer.notify("cancelled", requestId=asked.id)
+
+
+def close_stream(asked):
+    asked.peer.send(Lost(asked.id, "the stream ended"))
+
+
+@pytest.mark.parametrize("end", [Asked.answer, Asked.refuse, cancel, close_stream])
+async def test_a_listen_that_the_server_ends_is_opened_again_and_the_gap_made_good(
+    autojump_clock, end
+):
+    async with open_rig(server := librarian("s", Era.MODERN)) as rig:
+        await watch(client := await join(rig, Era.LEGACY), NOTE)
+        listens = server.asked("subscriptions/listen")
+        end(listens[-1])
+        server.tools = [tool("unannounced")]
         await trio.sleep(5)
-        server.asked("subscriptions/listen")[0].answer()
+        assert len(server.asked("subscriptions/listen")) == len(listens) + 1
+        assert await client.tool_names() == ["mcp__s__unannounced"]
+        assert client.notified("resources/updated") == [{"uri": NOTE}]
+
+
+async def test_a_first_listen_that_fails_is_a_gap_too(autojump_clock):
+    server = librarian("s", Era.MODERN)
+    usual = dict(server.handlers)
+    server.handlers["subscriptions/listen"] = lambda asked: asked.refuse(INTERNAL_ERROR)
+    async with open_rig(server) as rig:
+        await trio.sleep(1)
+        server.tools, server.handlers = [tool("unannounced")], usual
         await trio.sleep(5)
-        assert [len(server.asked(each)) for each in ("subscriptions/listen", "tools/list")] == [
-            2,
-            2,
-        ]
+        assert rig.originals(server) == ["unannounced"]
+
+
+async def test_a_server_that_ends_every_listen_is_asked_ever_more_rarely(autojump_clock):
+    server = librarian("s", Era.MODERN)
+    acknowledge = server.handlers["subscriptions/listen"]
+    server.handlers["subscriptions/listen"] = lambda asked: (acknowledge(asked), cancel(asked))
+    async with open_rig(server):
+        await trio.sleep(600)
+        assert 10 < len(server.asked("subscriptions/listen")) < 30
+
+
+async def test_a_server_cannot_cancel_a_clients_call(autojump_clock):
+    async with open_rig(server := librarian("s", Era.MODERN)) as rig:
+        id = await hold(client := await join(rig, Era.MODERN))
+        cancel(server.held[0])
+        server.held[0].answer(content=[])
+        assert "result" in await client.response(id)
 
 
 async def test_a_listen_that_is_never_acknowledged_is_cancelled_and_sent_again(autojump_clock):
