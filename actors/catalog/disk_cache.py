@@ -6,13 +6,13 @@ Nothing depends on it. A file that is damaged or out of date is ignored, and wri
 import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final, Literal, TypeAlias
 
 import attrs
 import msgspec
 import trio
 
-from actors.connection import ServerInfo, ServerSpec
+from actors.connection import ClientClass, ServerInfo, ServerSpec
 from actors.kernel import Scheduler
 from actors.scrubbing import scrub, spellings_in_json
 from transports import storage
@@ -26,11 +26,14 @@ logger = logging.getLogger(__name__)
 # Writing can wait until the servers have connected.
 _WRITE_DELAY: Final = 0.5
 
+Entries: TypeAlias = dict[Kind, tuple[Entry, ...]]
+
 
 @attrs.frozen
 class CachedServer:
     server_info: ServerInfo
-    entries: Mapping[Kind, tuple[Entry, ...]]
+    entries: Entries
+    classes: Mapping[ClientClass, Entries] = attrs.field(factory=dict)  # The lists that differ.
 
 
 class _File(msgspec.Struct, kw_only=True):
@@ -50,9 +53,10 @@ class _Item(msgspec.Struct, array_like=True):
     unportable: str | None = None
 
 
-class _StoredServer(msgspec.Struct):
+class _StoredServer(msgspec.Struct, omit_defaults=True):
     server_info: ServerInfo = msgspec.field(name="greeting")
     items: dict[str, list[_Item]]
+    classes: dict[str, dict[str, list[_Item]]] = {}
 
 
 def _marks(spec: ServerSpec, key: str) -> list[tuple[str, str]]:
@@ -114,8 +118,9 @@ def _write_all(servers: Iterable[tuple[ServerSpec, CachedServer]]) -> None:
 
 
 def _write(spec: ServerSpec, path: Path, key: str, cached: CachedServer) -> None:
-    items = {kind.member: list(map(_item, each)) for kind, each in cached.entries.items()}
-    text = msgspec.json.encode(_StoredServer(cached.server_info, items)).decode()
+    classes = {name.label: _items(each) for name, each in cached.classes.items()}
+    stored = _StoredServer(cached.server_info, _items(cached.entries), classes)
+    text = msgspec.json.encode(stored).decode()
     checksum = storage.digest(text)
     for secret, mark in _marks(spec, key):
         text = text.replace(secret, mark)
@@ -134,16 +139,26 @@ def _read(spec: ServerSpec, path: Path, key: str) -> CachedServer | None:
     if storage.digest(text) != file.checksum:
         return None
     stored = msgspec.json.decode(text, type=_StoredServer)
-    entries = {
-        kind: tuple(_entry(spec, item) for item in stored.items.get(kind.member, ()))
-        for kind in Kind
+    entries = dict.fromkeys(Kind, ()) | _entries(spec, stored.items)
+    classes = {
+        ClientClass.from_label(k): _entries(spec, each) for k, each in stored.classes.items()
     }
     if file.version == 1:
         for kind, old in entries.items():
             entries[kind] = tuple(finished(e, kind, msgspec.json.decode(e.body))[0] for e in old)
-    if spec.pins and not pins.all_trusted(spec.pins, entries[Kind.TOOLS]):
+    tools = (tool for each in (entries, *classes.values()) for tool in each.get(Kind.TOOLS, ()))
+    if spec.pins and not pins.all_trusted(spec.pins, tools):
         return None
-    return CachedServer(stored.server_info, entries)
+    return CachedServer(stored.server_info, entries, classes)
+
+
+def _items(entries: Entries) -> dict[str, list[_Item]]:
+    return {kind.member: list(map(_item, each)) for kind, each in entries.items()}
+
+
+def _entries(spec: ServerSpec, items: dict[str, list[_Item]]) -> Entries:
+    kinds = (kind for kind in Kind if kind.member in items)
+    return {kind: tuple(_entry(spec, item) for item in items[kind.member]) for kind in kinds}
 
 
 def _item(entry: Entry) -> _Item:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Container, Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Final
 
 import attrs
@@ -12,6 +12,7 @@ import trio
 from msgspec import Raw
 
 from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschemas
+from transports.jsonrpc import Fields, members, read
 
 from . import validation
 from .kinds import Kind
@@ -52,6 +53,31 @@ class Entry:
             object.__setattr__(self, "_portable", portable := _portable_tool(self))
         return portable
 
+    @cached_property
+    def task_support(self) -> str:
+        """A tool's `execution.taskSupport`, which only a legacy server gives."""
+        if b'"taskSupport"' not in self.body:
+            return "forbidden"
+        execution = members(msgspec.json.decode(self.body, type=Fields), "execution")
+        return read(execution, "taskSupport", str) or "forbidden"
+
+    @cached_property
+    def is_for_models(self) -> bool:
+        return self._is_visible_to("model")
+
+    @cached_property
+    def is_for_apps(self) -> bool:
+        return self._is_visible_to("app")
+
+    def _is_visible_to(self, caller: str) -> bool:
+        if b'"visibility"' not in self.body:
+            return True
+        meta = members(msgspec.json.decode(self.body, type=Fields), "_meta")
+        visibility = read(members(meta, "ui"), "visibility", object)
+        if isinstance(visibility, str):  # It should be a list, but its meaning is plain.
+            return caller == visibility
+        return not isinstance(visibility, list) or caller in visibility
+
     async def prepare_portable(self) -> None:
         """Have `portable` be quick, however big the schema is."""
         if self._portable is None and len(self.body) > MAX_SIZE_ON_LOOP:
@@ -86,10 +112,14 @@ def _portable_tool(entry: Entry) -> PortableTool:
 class EntryMaker:
     """Validates one server's list of one kind. An item that has not changed keeps its entry."""
 
-    def __init__(self, server: CatalogServer, kind: Kind) -> None:
+    def __init__(self, server: CatalogServer, kind: Kind, like: "EntryMaker | None" = None) -> None:
+        """It begins with what `like` knows, so that variants share their entries."""
         self.server = server
         self._kind = kind
         self._known: dict[bytes, Entry] = {}  # By the digest of the item.
+        self._warnings: list[str] = []  # The latest, which are not repeated.
+        if like and like.server == server:
+            self._known, self._warnings = like._known, like._warnings
 
     async def entries_of(self, items: Iterable[Raw]) -> tuple[Entry, ...]:
         """Let other tasks run every few items."""
@@ -115,7 +145,9 @@ class EntryMaker:
         if len(warnings) > _MAX_WARNINGS:
             warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS} more like these"]
         for warning in warnings:
-            logger.warning("%s: %s: %s", self.server.spec.name, self._kind.method, warning)
+            if warning not in self._warnings:
+                logger.warning("%s: %s: %s", self.server.spec.name, self._kind.method, warning)
+        self._warnings = warnings
         # Sorted, so that a server that shuffles its list does not spoil a model's prompt cache.
         return tuple(entries[original] for original in sorted(entries))
 

@@ -13,6 +13,7 @@ from transports.protocol import Era
 from . import uris
 from .entries import Entry
 from .kinds import Kind
+from .presentation import Presentation
 from .records import ServerRecord
 from .section import Section, encode_items
 from .servers import CatalogServer
@@ -36,6 +37,29 @@ class Listing:
     def filtered(self, keep: SectionFilter) -> "Listing":
         """Leave out some entries. The others keep the names that they have here."""
         return Listing(self.kind, self.records, (self, keep))
+
+    def varied(self, variants: Mapping[str, Section]) -> "Listing":
+        """Put variants in the place of their servers' main lists."""
+
+        def choose(server: CatalogServer, main: Section) -> Section:
+            variant = variants.get(server.spec.name)
+            return self._variants.get(variant, main) if variant else main
+
+        return self.filtered(choose) if variants else self
+
+    def in_any_variant(self, exposed: str) -> Entry | None:
+        found = (each.routes.get(exposed) for each in self._variants.values())
+        return self.routes.get(exposed) or next(filter(None, found), None)
+
+    def presented(self, presentation: Presentation) -> "Listing":
+        without_param = presentation._replace(task_param=False)
+
+        def present(server: CatalogServer, section: Section) -> Section:
+            has_tasks = self.records[server.spec.name].has_modern_tasks
+            return section.presented(presentation if has_tasks else without_param)
+
+        listing = self.filtered(present)
+        return self if listing.sections == self.sections else listing
 
     @cached_property
     def sections(self) -> Mapping[str, Section]:
@@ -61,6 +85,32 @@ class Listing:
         return sections
 
     @cached_property
+    def _variants(self) -> Mapping[Section, Section]:
+        """Each variant under its exposed names, which are the same for every client.
+
+        The main lists keep theirs. What only variants have is named next, all of it together.
+        """
+        named: dict[Section, Section] = {}
+        names = set(self.routes)
+        apps = {app for section in self.sections.values() for app in section.apps}
+        for name, record in self.records.items():
+            if not (variants := record.variant_sections(self.kind)):
+                continue
+            main, server = self.sections[name], record.server
+            exposed = {entry.original: entry.exposed for entry in main.entries}
+            further = {
+                e.original: e for s in variants for e in s.entries if e.original not in exposed
+            }
+            in_order = Section(self.kind, tuple(further[each] for each in sorted(further)))
+            for entry in _without_clashes(server, in_order, names, set()).entries:
+                exposed[entry.original] = entry.exposed
+            taken_apps = apps - main.apps
+            named |= {each: _named(server, each, exposed, taken_apps) for each in variants}
+            names.update(exposed.values())
+            apps.update(app for each in variants for app in named[each].apps)
+        return named
+
+    @cached_property
     def routes(self) -> Mapping[str, Entry]:
         """The entries, by the name that clients use."""
         routes: dict[str, Entry] = {}
@@ -71,6 +121,15 @@ class Listing:
     @cached_property
     def by_server(self) -> Mapping[str, tuple[Entry, ...]]:
         return {name: each.entries for name, each in self.sections.items() if each.entries}
+
+    @cached_property
+    def callable_by_apps(self) -> Mapping[str, list[Entry]]:
+        """The tools of the servers that have apps, by their original names."""
+        tools: dict[str, list[Entry]] = {}
+        for section in self.sections.values():
+            for tool in section.entries if section.has_apps else ():
+                tools.setdefault(tool.original, []).append(tool)
+        return tools
 
     @cached_property
     def always_loaded(self) -> tuple[Entry, ...]:
@@ -121,6 +180,19 @@ def _without_clashes(
             entry = attrs.evolve(entry, exposed=exposed)
         routes[entry.exposed] = entry
     return Section(section.kind, tuple(routes.values()))
+
+
+def _named(
+    server: CatalogServer, section: Section, exposed: Mapping[str, str], taken_apps: set[str]
+) -> Section:
+    def rename(entry: Entry) -> Entry:
+        if entry.app and entry.app in taken_apps:
+            entry = _with_app(entry, entry.app, uris.alias(server.slug, entry.app))
+        name = exposed[entry.original]
+        return entry if name == entry.exposed else attrs.evolve(entry, exposed=name)
+
+    entries = tuple(map(rename, section.entries))
+    return section if entries == section.entries else Section(section.kind, entries)
 
 
 def _with_app(entry: Entry, old: str, new: str) -> Entry:

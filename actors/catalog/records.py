@@ -1,10 +1,13 @@
 """What the catalog knows of one server, as frozen values."""
 
+import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
-from actors.connection import ServerInfo
+from actors.connection import PLAIN, ClientClass, Owner, ServerInfo
+from transports.protocol import TASKS_EXTENSION, Era
 
 from .entries import Entry
 from .kinds import Kind
@@ -12,15 +15,26 @@ from .section import Section
 from .servers import CatalogServer
 
 
+class VariantKey(NamedTuple):
+    """Whom a server's list is for. A client's own key has its class and its owner."""
+
+    client_class: ClientClass
+    owner: Owner | None = None
+
+
 @attrs.frozen
 class ServerList:
     """One server's list of one kind."""
 
     section: Section
-    # Whether the open link gave them, and no newer list is due. Entries that are not fresh stay
-    # listed, so that a call can reconnect.
+    # Whether the open link gave them, and no change has been announced since. Entries that are not
+    # fresh stay listed, so that a call can reconnect.
     fresh: bool = False
     awaited: bool = True  # Whether a list is on its way that a request should wait for.
+    stale_at: float = math.inf  # From then on, a client's request has it fetched again.
+    expected_by: float = -math.inf  # Until when requests wait for a fetch that a client caused.
+    is_queued: bool = False  # Whether it is doubted, and waits for its turn to be fetched.
+    withheld: tuple[Entry, ...] = ()  # Tools that differ from their pins.
 
     @property
     def entries(self) -> tuple[Entry, ...]:
@@ -30,12 +44,12 @@ class ServerList:
 @attrs.frozen(kw_only=True)
 class ServerRecord:
     server: CatalogServer
-    lists: Mapping[Kind, ServerList]
+    lists: Mapping[Kind, ServerList]  # By the main link.
+    variants: Mapping[VariantKey, Mapping[Kind, ServerList]] = attrs.field(factory=dict)
     server_info: ServerInfo | None = None  # From the latest handshake.
     first_connect: bool = True  # Whether its first attempt to connect is still under way.
     cached: bool = False  # Whether its lists are from an earlier run, and not yet fetched again.
     listing_error: str | None = None  # Why its tools could not be listed.
-    withheld: tuple[Entry, ...] = ()  # Tools that differ from their pins.
     via: frozenset[str] = frozenset()  # The runtimes that its lists have passed through.
 
     @property
@@ -43,6 +57,51 @@ class ServerRecord:
         return {kind: each.entries for kind, each in self.lists.items()}
 
     @property
-    def pins_unchecked(self) -> bool:
-        """Whether it is pinned, and its tools may have changed since they were last checked."""
-        return self.server.spec.pins is not None and not self.lists[Kind.TOOLS].fresh
+    def withheld(self) -> tuple[Entry, ...]:
+        """The tools that differ from their pins, in any variant."""
+        if not self.server.spec.pins:
+            return ()
+        lists = (each.get(Kind.TOOLS) for each in (self.lists, *self.variants.values()))
+        return tuple(dict.fromkeys(tool for each in lists if each for tool in each.withheld))
+
+    @property
+    def has_modern_tasks(self) -> bool:
+        """Whether the server may make a task of a call of any tool."""
+        info = self.server_info
+        return bool(info and info.era is Era.MODERN and info.offers_extension(TASKS_EXTENSION))
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether any client can have variants."""
+        return self.key_for(VariantKey(ClientClass(sampling=True))) is not None
+
+    def key_for(self, client: VariantKey) -> VariantKey | None:
+        """Return the key of this client's variants, or None if the main lists are true to it."""
+        spec, info, client_class = self.server.spec, self.server_info, client.client_class
+        if info is None:
+            return None
+        if spec.isolated:
+            return client
+        if info.era is Era.LEGACY:
+            client_class = client_class.on_shared_link if spec.class_links else PLAIN
+        return None if client_class == PLAIN else VariantKey(client_class)
+
+    def offers(self, kind: Kind) -> bool:
+        info = self.server_info
+        return bool(info and (info.offers(kind.capability) or self.lists[kind].entries))
+
+    def list_for(self, kind: Kind, client: VariantKey) -> ServerList:
+        """A variant that is yet to be made is stale, and unchecked."""
+        if not ((key := self.key_for(client)) and self.offers(kind)):
+            return self.lists[kind]
+        variant = self.variants.get(key, {}).get(kind)
+        return variant or attrs.evolve(
+            self.lists[kind], fresh=False, stale_at=-math.inf, is_queued=False
+        )
+
+    def variant_sections(self, kind: Kind) -> frozenset[Section]:
+        """Those that differ from the main list's."""
+        if not self.variants:
+            return frozenset()
+        sections = frozenset(each[kind].section for each in self.variants.values() if kind in each)
+        return sections - {self.lists[kind].section}

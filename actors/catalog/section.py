@@ -14,12 +14,22 @@ from transports.protocol import ALWAYS_LOAD, Era
 
 from .entries import Entry
 from .kinds import Kind
+from .presentation import Presentation
 
 
 @attrs.frozen(eq=False)
 class Section:
     kind: Kind
     entries: tuple[Entry, ...] = ()
+    # None stands for this section itself.
+    _presented: dict[Presentation, "Section | None"] = attrs.field(factory=dict, init=False)
+
+    def presented(self, presentation: Presentation) -> "Section":
+        if presentation not in self._presented:
+            tools = presentation.of(self.entries)
+            is_same = tools == self.entries
+            self._presented[presentation] = None if is_same else Section(self.kind, tools)
+        return self._presented[presentation] or self
 
     @cached_property
     def routes(self) -> Mapping[str, Entry]:
@@ -28,6 +38,10 @@ class Section:
     @cached_property
     def apps(self) -> frozenset[str]:
         return frozenset(entry.app for entry in self.entries if entry.app)
+
+    @cached_property
+    def has_apps(self) -> bool:
+        return bool(self.apps) or self.presented(Presentation(tasks=True)) is not self
 
     @cached_property
     def asking_to_be_loaded(self) -> frozenset[str]:
