@@ -1,26 +1,32 @@
 """The catalog: what all the servers offer, under which names, ready to serve."""
 
-from .actor import Catalog, CatalogChanged, UpdateServers
+from .actor import Catalog, CatalogChanged, PinsChanged, RefreshLists, UpdateServers
 from .entries import Entry, tool_definition
 from .kinds import Kind
 from .listing import Listing, encode_entries
-from .records import ServerList, ServerRecord
+from .presentation import Presentation
+from .records import ServerList, ServerRecord, VariantKey
 from .section import Section
 from .servers import CatalogServer, catalog_servers
-from .snapshot import Snapshot
+from .snapshot import Differences, Snapshot
 
 __all__ = [
     "Catalog",
     "CatalogChanged",
     "CatalogServer",
+    "Differences",
     "Entry",
     "Kind",
     "Listing",
+    "PinsChanged",
+    "Presentation",
+    "RefreshLists",
     "Section",
     "ServerList",
     "ServerRecord",
     "Snapshot",
     "UpdateServers",
+    "VariantKey",
     "catalog_servers",
     "encode_entries",
     "tool_definition",

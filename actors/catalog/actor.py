@@ -1,20 +1,29 @@
 """The catalog actor, which tracks each server's lists and publishes snapshots, and its handle."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, assert_never
 
 import attrs
 
-from actors.connection import Pool, ServerListChanged, StateChanged
+from actors.connection import (
+    ClientContext,
+    OtherLinkChanged,
+    Owner,
+    OwnerLeft,
+    Pool,
+    ServerListChanged,
+    StateChanged,
+)
 from actors.kernel import Actor, Handle, Mailbox, Published, Reply
 
 from .disk_cache import CachedServer, DiskCache
 from .kinds import Kind
 from .listing import Listing
-from .records import ServerRecord
-from .servers import catalog_servers
+from .records import VariantKey
+from .servers import CatalogServer, catalog_servers
 from .snapshot import Snapshot
 from .tracker import ServerTracker
+from .variant_quota import VariantQuota
 
 
 @attrs.frozen
@@ -27,13 +36,38 @@ class UpdateServers:
 
 
 @attrs.frozen
+class RefreshLists:
+    """Fetch these servers' lists for a client, if they are stale or doubted."""
+
+    kind: Kind
+    servers: Sequence[str]
+    owner: Owner
+    client_context: ClientContext
+    is_doubted: bool
+
+
+@attrs.frozen
+class PinsChanged:
+    server: str
+
+
+@attrs.frozen
 class CatalogChanged:
     """The catalog reports this when clients should list again."""
 
     capability: str
+    key: VariantKey | None = None  # Set if it concerns only the clients of this variant.
 
 
-CatalogMessage: TypeAlias = StateChanged | ServerListChanged | UpdateServers
+CatalogMessage: TypeAlias = (
+    StateChanged
+    | OtherLinkChanged
+    | ServerListChanged
+    | RefreshLists
+    | PinsChanged
+    | OwnerLeft
+    | UpdateServers
+)
 
 
 class CatalogActor(Actor[CatalogMessage]):
@@ -50,6 +84,7 @@ class CatalogActor(Actor[CatalogMessage]):
         self._report = report
         self._trackers: dict[str, ServerTracker] = {}
         self._disk_cache = DiskCache(self._scheduler)
+        self._variant_quota = VariantQuota(self._drop_variants)
         self._outdated_listings = set(Kind)
 
     def started(self) -> None:
@@ -64,6 +99,8 @@ class CatalogActor(Actor[CatalogMessage]):
         self._update_servers(next(iter(records.values())).server.max_name_length, cached)
         for tracker in self._trackers.values():
             tracker.state_changed(tracker.connection.statistics().state)
+        for kind in Kind:  # The variants are gone, and are made again when their clients list.
+            self.announce(kind, None)
 
     def handle(self, message: CatalogMessage) -> None:
         match message:
@@ -72,7 +109,18 @@ class CatalogActor(Actor[CatalogMessage]):
                     tracker.state_changed(message.state)
             case ServerListChanged():
                 if tracker := self._trackers.get(message.server):
-                    tracker.list_changed(message.capability)
+                    tracker.list_changed(message.capability, message.owner)
+            case OtherLinkChanged():
+                if tracker := self._trackers.get(message.server):
+                    tracker.other_link_changed(message)
+            case PinsChanged():
+                if tracker := self._trackers.get(message.server):
+                    tracker.pins_changed()
+            case RefreshLists():
+                for tracker in filter(None, map(self._trackers.get, message.servers)):
+                    self._refresh(tracker, message)
+            case OwnerLeft():
+                self._owner_left(message)
             case UpdateServers():
                 self._update_servers(message.max_name_length, message.cached)
                 message.reply.succeed(None)
@@ -91,16 +139,33 @@ class CatalogActor(Actor[CatalogMessage]):
 
     # These three are for the trackers.
 
-    def entries_changed(self, kind: Kind) -> None:
+    def listing_outdated(self, kind: Kind) -> None:
         self._outdated_listings.add(kind)
-        self.announce(kind)
 
-    def announce(self, kind: Kind) -> None:
-        self._report(CatalogChanged(kind.capability))
+    def announce(self, kind: Kind, key: VariantKey | None) -> None:
+        self._report(CatalogChanged(kind.capability, key))
 
-    def fully_listed(self, record: ServerRecord) -> None:
-        assert record.server_info
-        self._disk_cache.store(record.server.spec, CachedServer(record.server_info, record.entries))
+    def store(self, server: CatalogServer, cached: CachedServer) -> None:
+        self._disk_cache.store(server.spec, cached)
+
+    def _refresh(self, tracker: ServerTracker, asked: RefreshLists) -> None:
+        kind, owner, client, record = asked.kind, asked.owner, asked.client_context, tracker.record
+        key = record.key_for(VariantKey(client.client_class, owner))
+        if key and record.offers(kind) and self._variant_quota.admit(key, owner.principal):
+            tracker.refresh_variant(kind, key, owner, client, is_doubted=asked.is_doubted)
+        else:
+            tracker.refresh_main(kind, is_doubted=asked.is_doubted)
+
+    def _drop_variants(self, key: VariantKey) -> None:
+        """Clients that were told would list again, and take the room of others in turn."""
+        for tracker in self._trackers.values():
+            tracker.drop(key.__eq__, quietly=True)
+
+    def _owner_left(self, left: OwnerLeft) -> None:
+        self._variant_quota.release(lambda key: key.owner is left.owner)
+        for connection in self._pool:
+            if connection.spec.isolated:  # A fetch may have opened a link since it was first told.
+                connection.mailbox.post(left)
 
     def _update_servers(self, max_name_length: int, cached: Mapping[str, CachedServer]) -> None:
         servers = catalog_servers([each.spec for each in self._pool], max_name_length)
@@ -113,7 +178,7 @@ class CatalogActor(Actor[CatalogMessage]):
                 continue
             self._trackers[name] = new = ServerTracker(server, connection, self._scheduler, self)
             if name in cached:
-                new.start_from(cached[name].entries, cached[name].server_info)
+                new.start_from_cache(cached[name])
             elif old:  # A replaced server keeps its names, so that calls can wait for the new one.
                 new.start_from(old.record.entries)
         for tracker in old_trackers.values():

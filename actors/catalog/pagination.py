@@ -1,12 +1,13 @@
 """Pagination: reading one list of one server to its end."""
 
 import logging
-from typing import Final, NamedTuple
+import math
+from collections.abc import Awaitable, Callable
+from typing import Final, NamedTuple, TypeAlias
 
 from msgspec import Raw
 
 from actors import errors
-from actors.connection import Cancel, Connection, OwnCall
 from transports import identity
 from transports.jsonrpc import Fields, RpcError, members, pack, read
 
@@ -20,26 +21,33 @@ MAX_BYTES: Final = 64 << 20
 _MAX_FRUITLESS_PAGES: Final = 20
 _MAX_VIA: Final = 1000
 
+# Takes the params of a request, and returns its result.
+AskForPage: TypeAlias = Callable[[Fields], Awaitable[Fields]]
+
 
 class Pages(NamedTuple):
     items: list[Raw]
     via: frozenset[str]  # The runtimes that the list has passed through.
+    ttl: float  # In seconds: the least that any page gave, if one did.
 
 
-async def fetch(connection: Connection, generation: int, kind: Kind) -> Pages:
+async def fetch(ask: AskForPage, server: str, kind: Kind) -> Pages:
     """Fetch every page. Raises RpcError, but a later page that is refused only ends the list."""
     items: dict[bytes, None] = {}
     cursors: dict[bytes, None] = {}
     params: Fields = {}
     size = fruitless = 0
+    ttl = math.inf
     while True:
         try:
-            page = await _ask(connection, generation, kind.method, params)
+            page = await ask(params)
         except RpcError as error:
             if not params or errors.is_ours(error):
                 raise
             trouble = f"a later page was refused: {error}"
             break
+        if (ttl_ms := read(page, "ttlMs", float)) is not None:
+            ttl = min(ttl, ttl_ms / 1000)
         known = len(items)
         for item in map(bytes, read(page, kind.member, list[Raw]) or ()):
             size += len(item)
@@ -47,7 +55,7 @@ async def fetch(connection: Connection, generation: int, kind: Kind) -> Pages:
         fruitless = fruitless + 1 if len(items) == known else 0
         if (cursor := read(page, "nextCursor", object)) is None:
             via = read(members(page, "_meta"), identity.VIA, list[str]) or []
-            return Pages(list(map(Raw, items)), frozenset(via[:_MAX_VIA]))
+            return Pages(list(map(Raw, items)), frozenset(via[:_MAX_VIA]), ttl)
         params = pack({"cursor": cursor})
         if bytes(params["cursor"]) in cursors or fruitless >= _MAX_FRUITLESS_PAGES:
             trouble = "its pages go round in a loop"
@@ -57,12 +65,5 @@ async def fetch(connection: Connection, generation: int, kind: Kind) -> Pages:
         if len(cursors) >= MAX_PAGES or size > MAX_BYTES:
             trouble = f"it is over the limit of {MAX_PAGES} pages or 64 MiB"
             break
-    logger.warning("%s: %s was cut short: %s", connection.spec.name, kind.method, trouble)
-    return Pages(list(map(Raw, items)), frozenset())
-
-
-async def _ask(connection: Connection, generation: int, method: str, params: Fields) -> Fields:
-    return await connection.mailbox.ask(
-        lambda reply: OwnCall(method=method, params=params, generation=generation, reply=reply),
-        withdraw=Cancel,
-    )
+    logger.warning("%s: %s was cut short: %s", server, kind.method, trouble)
+    return Pages(list(map(Raw, items)), frozenset(), ttl)

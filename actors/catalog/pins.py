@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import msgspec
 
@@ -14,10 +14,13 @@ from transports import storage
 
 from .entries import Entry
 
+_MAX_VARIANTS: Final = 8
 
-class _Pin(msgspec.Struct):
+
+class _Pin(msgspec.Struct, omit_defaults=True):
     digest: str
     text: str  # To show a difference by. Secrets are scrubbed from it.
+    variants: tuple[str, ...] = ()  # The digests of the tool as some clients are listed it.
 
 
 class _Pins(msgspec.Struct, kw_only=True):
@@ -53,7 +56,8 @@ def _load(path: Path) -> dict[str, _Pin] | None:
 
 
 def _is_trusted(pins: dict[str, _Pin], entry: Entry) -> bool:
-    return entry.original in pins and pins[entry.original].digest == digest(entry)
+    pin = pins.get(entry.original)
+    return pin is not None and digest(entry) in (pin.digest, *pin.variants)
 
 
 def all_trusted(path: Path, entries: Iterable[Entry]) -> bool:
@@ -80,12 +84,16 @@ def differences(spec: ServerSpec, withheld: Iterable[Entry]) -> list[Difference]
     assert spec.pins
     # Scrubbed again, since a secret may not have been known when the pin was stored.
     before = {name: scrub(pin.text, spec.secrets) for name, pin in (_load(spec.pins) or {}).items()}
-    now = {entry.original: _pin(spec, entry) for entry in withheld}
-    return [Difference(name, pin.digest, before.get(name), pin.text) for name, pin in now.items()]
+    now = [(entry.original, _pin(spec, entry)) for entry in withheld]
+    return [Difference(name, pin.digest, before.get(name), pin.text) for name, pin in now]
 
 
-def accept(spec: ServerSpec, entries: Iterable[Entry]) -> None:
-    """Raises OSError."""
+def accept(spec: ServerSpec, entries: Iterable[Entry], variants: Iterable[Entry] = ()) -> None:
+    """Replace the pins of `entries`, and trust `variants` beside theirs. Raises OSError."""
     assert spec.pins
-    accepted = {entry.original: _pin(spec, entry) for entry in entries}
-    storage.save(spec.pins, _Pins(tools=(_load(spec.pins) or {}) | accepted))
+    pins = (_load(spec.pins) or {}) | {entry.original: _pin(spec, entry) for entry in entries}
+    for entry in variants:
+        pin = pins.setdefault(entry.original, _pin(spec, entry))
+        if not _is_trusted(pins, entry):
+            pin.variants = (*pin.variants, digest(entry))[-_MAX_VARIANTS:]
+    storage.save(spec.pins, _Pins(tools=pins))

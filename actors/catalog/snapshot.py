@@ -1,24 +1,77 @@
 """The snapshot: the whole catalog at one moment, as the catalog actor publishes it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
-from actors.connection import ServerInfo
+from actors.connection import ClientClass, Owner, ServerInfo
 from actors.wildcard import Wildcard
 
 from . import uris
+from .entries import Entry
 from .kinds import Kind
 from .listing import Listing
-from .records import ServerRecord
+from .records import ServerRecord, VariantKey
+from .section import Section
 from .validation import truncate
+
+# A client's variants that differ from the main lists, each with its server.
+Differences: TypeAlias = frozenset[tuple[str, Section]]
+
+
+class ListTimes(NamedTuple):
+    stale_at: float  # The earliest of any list.
+    expected_by: float  # The latest.
 
 
 @attrs.frozen(eq=False)
 class Snapshot:
     records: Mapping[str, ServerRecord]  # By server's name, in the order of the config.
     listings: Mapping[Kind, Listing]
+    _times: dict[object, ListTimes] = attrs.field(factory=dict, init=False)
+    _differences: dict[object, Differences] = attrs.field(factory=dict, init=False)
+
+    # What depends on the client.
+
+    @cached_property
+    def all_differences(self) -> Differences:
+        return frozenset(
+            (name, section)
+            for name, record in self.records.items()
+            if record.variants
+            for kind in Kind
+            for section in record.variant_sections(kind)
+        )
+
+    def differences(self, client_class: ClientClass, owner: Owner | None) -> Differences:
+        asked = client_class, owner if owner in self._owners else None
+        if (found := self._differences.get(asked)) is None:
+            found = self._differences[asked] = self.all_differences & {
+                (name, each.section)
+                for name, record in self.records.items()
+                if record.variants and (key := record.key_for(VariantKey(*asked)))
+                for each in record.variants.get(key, {}).values()
+            }
+        return found
+
+    def times(self, kind: Kind, client_class: ClientClass, owner: Owner | None) -> ListTimes:
+        asked = kind, client_class, owner if owner in self._owners else None
+        if (found := self._times.get(asked)) is None:
+            client = VariantKey(*asked[1:])
+            lists = [record.list_for(kind, client) for record in self.records.values()]
+            found = self._times[asked] = ListTimes(
+                min((each.stale_at for each in lists), default=math.inf),
+                max((each.expected_by for each in lists), default=-math.inf),
+            )
+        return found
+
+    @cached_property
+    def _owners(self) -> set[Owner | None]:
+        """Those with variants. The rest are all alike, so nothing is remembered for each."""
+        return {key.owner for record in self.records.values() for key in record.variants}
 
     # What is still on its way. Servers connect in order, so a search from the end stops soonest.
 
@@ -44,18 +97,24 @@ class Snapshot:
 
     def server_with_prefix_of(self, name: str) -> str | None:
         """Return the one server that a tool or prompt of this name would belong to."""
-        prefixes = ((server, record.server.prefix) for server, record in self.records.items())
-        found = [server for server, prefix in prefixes if prefix and name.startswith(prefix)]
+        found = [each for each in self.servers_for(name) if self.records[each].server.prefix]
         return found[0] if len(found) == 1 else None
+
+    def servers_for(self, name: str) -> list[str]:
+        """Return all that it could belong to, those without a prefix included."""
+        records = self.records.items()
+        return [server for server, record in records if name.startswith(record.server.prefix)]
 
     def server_with_slug(self, slug: str) -> str | None:
         return self._by_slug.get(slug)
 
     def server_listing(self, uri: str) -> str | None:
-        """Return the server that lists this very URI, as a resource or as a tool's app."""
+        """Return the server that lists this very URI, as a tool's app or else as a resource."""
+        if uri.startswith("ui:") and uri in self._apps:
+            return self._apps[uri]
         if entry := self.listings[Kind.RESOURCES].routes.get(uri):
             return entry.server
-        return self._apps.get(uri) if uri.startswith("ui:") else None
+        return self._uris_in_variants.get(uri)
 
     def server_with_template_for(self, uri: str) -> str | None:
         """Return the server whose template fits this URI most closely."""
@@ -96,11 +155,30 @@ class Snapshot:
     @cached_property
     def _apps(self) -> Mapping[str, str]:
         sections = self.listings[Kind.TOOLS].sections
-        return {app: server for server, section in sections.items() for app in section.apps}
+        servers = {app: server for server, section in sections.items() for app in section.apps}
+        for tool in self._in_variants(Kind.TOOLS):
+            if tool.app:
+                servers.setdefault(tool.app, tool.server)
+        return servers
+
+    @cached_property
+    def _uris_in_variants(self) -> Mapping[str, str]:
+        """These only lead to a server, which itself decides who may read them."""
+        servers: dict[str, str] = {}
+        for entry in self._in_variants(Kind.RESOURCES):
+            servers.setdefault(entry.original, entry.server)
+        return servers
+
+    def _in_variants(self, kind: Kind) -> Iterator[Entry]:
+        for record in self.records.values():
+            for section in record.variant_sections(kind):
+                yield from section.entries
 
     @cached_property
     def _templates(self) -> list[tuple[Wildcard, str]]:
-        routes = self.listings[Kind.TEMPLATES].routes
+        routes = dict(self.listings[Kind.TEMPLATES].routes)
+        for entry in self._in_variants(Kind.TEMPLATES):
+            routes.setdefault(entry.exposed, entry)
         parsed = [(uris.template(text), entry.server) for text, entry in routes.items()]
         return sorted(parsed, key=lambda pair: -sum(map(len, pair[0].literals)))
 

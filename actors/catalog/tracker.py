@@ -1,74 +1,77 @@
-"""A tracker keeps the record of one server up to date, by fetching its lists when they change."""
+"""A tracker keeps the record of one server up to date: its main lists, and their variants.
 
-import logging
+The main lists come by the main link. A variant is a list as the server gives it to one class of
+clients, or on one owner's link. It is made when a client first needs it, and until it has been
+fetched the main list stands in.
+"""
+
 import math
-import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final, Protocol
 
 import attrs
 import trio
 
-from actors import errors
-from actors.connection import Connected, Connection, Disabled, LinkState, Pending, ServerInfo
-from actors.kernel import Scheduler, Stopped
-from transports.backoff import Backoff
-from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+from actors.connection import (
+    Call,
+    Cancel,
+    ClientClass,
+    ClientContext,
+    Connected,
+    Connection,
+    Disabled,
+    Idle,
+    LinkState,
+    ListCall,
+    OtherLinkChanged,
+    OwnCall,
+    Owner,
+    Pending,
+    ServerInfo,
+)
+from actors.kernel import Scheduler
+from transports.jsonrpc import Fields
+from transports.protocol import MODERN_VERSION, Era
 
-from . import pins, rings
+from .disk_cache import CachedServer, Entries
+from .doubts import DoubtQueue
 from .entries import Entry, EntryMaker, renamed
 from .kinds import Kind
-from .pagination import fetch
-from .records import ServerList, ServerRecord
+from .records import ServerList, ServerRecord, VariantKey
 from .section import Section
 from .servers import CatalogServer
+from .tracked_list import ListSource, TrackedList
 
-logger = logging.getLogger(__name__)
-
-# A server that keeps announcing changes without making any, or failing to list, is asked ever
-# more rarely.
-_AFTER_NO_CHANGE: Final = Backoff(first=0.05, longest=60.0)
-_AFTER_FAILURE: Final = Backoff(first=1.0, longest=60.0)
-# A server that is quiet for this long is asked at once again. No request waits out a longer delay.
-_CALM_AFTER: Final = 1.0
-# A server that has declared no tools may ignore a request for them.
-_UNDECLARED_WAIT: Final = 3.0
+# How long requests wait for a variant's first fetch.
+CLASS_WAIT: Final = 3.0
+OWN_LINK_WAIT: Final = 10.0
+MAX_CACHED_CLASSES: Final = 8
 
 
 class ListObserver(Protocol):
-    def entries_changed(self, kind: Kind) -> None: ...
+    def listing_outdated(self, kind: Kind) -> None: ...
 
-    def announce(self, kind: Kind) -> None:
-        """Have clients list again, though no entry has changed."""
+    def announce(self, kind: Kind, key: VariantKey | None) -> None:
+        """Have clients list again: those of this variant, or all."""
 
-    def fully_listed(self, record: ServerRecord) -> None: ...
+    def store(self, server: CatalogServer, cached: CachedServer) -> None: ...
 
 
 @attrs.define(eq=False)
-class _Fetcher:
-    """The fetching of one list over one link."""
+class _Variant:
+    tracked: TrackedList
+    key: VariantKey
+    owner: Owner  # Of the first client to need it. A link counts toward its principal's share.
+    context: ClientContext
+    is_known: bool = False  # Until then the main list stands in.
+    takes_main_link: bool = False  # Whether its class's link could not be had.
+    needs_link: bool = True  # Whether a link is to be opened for it.
+    expected_by: float = -math.inf  # Until when requests wait for the main list to let it begin.
 
-    kind: Kind
-    generation: int
-    maker: EntryMaker
-    expected: bool  # Whether the server has declared this list, or has given it before.
-    scope: trio.CancelScope | None = None  # Set while a fetch is under way.
-    announced: bool = False  # Whether the server has said that the list changed.
-    again: bool = False  # Whether it said so during the fetch.
-    delay: float = 0.0
-    failures: int = 0  # In a row.
-    unchanged: int = 0  # Fetches since the list last changed.
-    finished_at: float = 0.0
-
-
-@attrs.frozen
-class _Fetched:
-    entries: tuple[Entry, ...] | None  # None: it failed, and is worth another try.
-    error: str | None = None
-    withheld: tuple[Entry, ...] = ()
-    via: frozenset[str] | None = None
-    is_ring: bool = False
+    @property
+    def wait(self) -> float:
+        return OWN_LINK_WAIT if self.key.owner else CLASS_WAIT
 
 
 class ServerTracker:
@@ -80,171 +83,308 @@ class ServerTracker:
         observer: ListObserver,
     ) -> None:
         self.connection = connection
-        self.record = ServerRecord(
-            server=server, lists={kind: ServerList(Section(kind)) for kind in Kind}
-        )
         self._scheduler = scheduler
         self._observer = observer
-        self._fetchers: dict[Kind, _Fetcher] = {}
+        self._state: LinkState = Pending()
+        self._main = {kind: TrackedList(server, kind, None, scheduler, self) for kind in Kind}
+        self._variants: dict[tuple[VariantKey | None, Kind], _Variant] = {}
+        self._doubts = DoubtQueue(scheduler)
+        self._linked_owners: set[Owner] = set()
+        self._cached_classes: dict[ClientClass, Entries] = {}  # From an earlier run.
+        self._stored: CachedServer | None = None
+        self._record = ServerRecord(server=server, lists={})
+        self._is_outdated = True
 
-    def start_from(
-        self, entries: Mapping[Kind, tuple[Entry, ...]], server_info: ServerInfo | None = None
-    ) -> None:
-        """List these until the server has listed. With `server_info`, clients need not wait."""
-        self.record = attrs.evolve(self.record, server_info=server_info, cached=bool(server_info))
+    @property
+    def record(self) -> ServerRecord:
+        if self._is_outdated:
+            before, self._record, self._is_outdated = self._record, self._make_record(), False
+            for kind in Kind if before.variants or self._variants else ():
+                if before.variant_sections(kind) != self._record.variant_sections(kind):
+                    self._observer.listing_outdated(kind)
+        return self._record
+
+    def start_from(self, entries: Entries) -> None:
+        """List these until the server has listed."""
         for kind, each in entries.items():
-            self._set_entries(kind, renamed(self.record.server, kind, each))
+            self._set_entries(self._main[kind], renamed(self._record.server, kind, each))
+
+    def start_from_cache(self, cached: CachedServer) -> None:
+        """Likewise, and clients need not wait."""
+        self._update(server_info=cached.server_info, cached=True)
+        self._cached_classes = dict(cached.classes)
+        self.start_from(cached.entries)
 
     def rename(self, server: CatalogServer) -> None:
-        if server != self.record.server:
-            self.record = attrs.evolve(self.record, server=server)
-            for kind, each in self.record.entries.items():
-                self._set_entries(kind, renamed(server, kind, each))
+        if server != self._record.server:
+            self._update(server=server)
+            for each in self._all():
+                each.server = server
+                if each.value.entries:
+                    self._set_entries(each, renamed(server, each.kind, each.value.entries))
 
     def stop(self) -> None:
-        for kind in Kind:
-            self._stop_fetching(kind)
-            self._set_entries(kind, ())
+        self.drop(lambda key: True)
+        for each in self._main.values():
+            each.close()
+            self._set_entries(each, ())
+
+    def drop(self, is_chosen: Callable[[VariantKey], bool], *, quietly: bool = False) -> None:
+        for variant in [each for each in self._variants.values() if is_chosen(each.key)]:
+            tracked, self._is_outdated = variant.tracked, True
+            del self._variants[variant.key, tracked.kind]
+            self._doubts.discard(tracked)
+            tracked.close()
+            if self._differs(variant) and not quietly:
+                self._observer.announce(tracked.kind, variant.key)
 
     def state_changed(self, state: LinkState) -> None:
-        if isinstance(state, Pending) and state.cause is None and self.record.first_connect:
+        before, self._state = self._record, state
+        if isinstance(state, Pending) and state.cause is None and before.first_connect:
             return
-        server_info = None if isinstance(state, Disabled) else self.record.server_info
+        server_info = None if isinstance(state, Disabled) else before.server_info
         if isinstance(state, Connected):
-            server_info = state.server_info
-        self.record = attrs.evolve(self.record, first_connect=False, server_info=server_info)
-        for kind in Kind:
-            self._stop_fetching(kind)
-            self._set_flags(kind, fresh=False, awaited=False)
+            server_info, self._stored = state.server_info, None
+        self._update(first_connect=False, server_info=server_info)
+        if before.has_modern_tasks != self._record.has_modern_tasks:
+            self._observer.listing_outdated(Kind.TOOLS)  # They are presented differently.
+            self._observer.announce(Kind.TOOLS, None)
+        for kind, each in self._main.items():
+            each.close()
             declared = isinstance(state, Connected) and state.server_info.offers(kind.capability)
             # Some servers forget to declare their tools, and many clients list them all the same.
             if isinstance(state, Connected) and (declared or kind is Kind.TOOLS):
-                maker = EntryMaker(self.record.server, kind)
-                self._fetchers[kind] = _Fetcher(kind, state.generation, maker, declared)
-                self._start(self._fetchers[kind])
+                call = partial(OwnCall, generation=state.generation)
+                each.open(source := self._source(kind, call, expected=declared))
+                # Clients that listed before the server was known have yet to ask for variants.
+                source.announced = before.server_info is None and self._record.may_vary
             elif isinstance(state, Connected | Disabled):
-                self._set_entries(kind, ())
-        if isinstance(state, Connected):
-            self._report_if_fully_listed()
+                self._set_entries(each, ())
+        self.drop(lambda key: self._record.key_for(key) != key)
+        for variant in self._variants.values():
+            if not variant.key.owner:
+                variant.tracked.close(may_reopen=isinstance(state, Pending | Connected))
+                variant.needs_link = True
+        self._open_variants()
 
-    def list_changed(self, capability: str) -> None:
-        for kind, fetcher in self._fetchers.items():
-            if kind.capability != capability:
+    def other_link_changed(self, change: OtherLinkChanged) -> None:
+        info, owner = self._record.server_info, change.owner
+        if owner:
+            (self._linked_owners.add if change.is_open else self._linked_owners.discard)(owner)
+        elif not (info and info.era is Era.LEGACY):
+            return  # A modern server is listed by its main link.
+        for variant in self._variants.values():
+            key, tracked = variant.key, variant.tracked
+            if key.owner is not owner or not (owner or key.client_class == change.client_class):
                 continue
-            fetcher.announced = True
-            if fetcher.scope:
-                fetcher.again = True
-                continue
-            if trio.current_time() - fetcher.finished_at > _CALM_AFTER:
-                fetcher.delay, fetcher.unchanged = 0.0, 0
-            self._start(fetcher)
+            self._is_outdated, variant.takes_main_link = True, False
+            if not change.is_open:
+                tracked.close(may_reopen=not owner)
+                if not owner:  # Its calls may now take the main link.
+                    tracked.value = attrs.evolve(tracked.value, stale_at=-math.inf)
+            elif not tracked.is_fetching:
+                tracked.close()
+                variant.needs_link = True
+                self._open(variant)
 
-    def _stop_fetching(self, kind: Kind) -> None:
-        if (fetcher := self._fetchers.pop(kind, None)) and fetcher.scope:
-            fetcher.scope.cancel()
+    def list_changed(self, capability: str, owner: Owner | None) -> None:
+        """A server may tell only one of the shared sessions of a change that all of them see."""
+        for each in self._all():
+            if each.kind.capability == capability and (each.key and each.key.owner) is owner:
+                self._is_outdated = True
+                each.changed()
 
-    def _start(self, fetcher: _Fetcher) -> None:
-        self._set_flags(fetcher.kind, fresh=False, awaited=fetcher.delay < _CALM_AFTER)
-        fetcher.scope = trio.CancelScope()
-        report = self._scheduler.via_mailbox(partial(self._fetched, fetcher))
-        self._scheduler.spawn(self._fetch, fetcher, fetcher.scope, report)
+    def pins_changed(self) -> None:
+        self._is_outdated = True
+        for each in self._all():
+            if each.kind is Kind.TOOLS:
+                each.changed()
+        for variant in self._variants.values():
+            if variant.tracked.value.withheld and not variant.tracked.source:
+                variant.needs_link = True
 
-    async def _fetch(
-        self, fetcher: _Fetcher, scope: trio.CancelScope, report: Callable[[_Fetched], None]
+    def refresh_main(self, kind: Kind, *, is_doubted: bool) -> None:
+        self._refresh(self._main[kind], is_doubted=is_doubted)
+
+    def refresh_variant(
+        self, kind: Kind, key: VariantKey, owner: Owner, client: ClientContext, *, is_doubted: bool
     ) -> None:
-        spec, kind = self.connection.spec, fetcher.kind
-        with scope:
-            await trio.sleep(fetcher.delay)
-            try:
-                with trio.fail_after(math.inf if fetcher.expected else _UNDECLARED_WAIT):
-                    items, via = await fetch(self.connection, fetcher.generation, kind)
-                entries = await fetcher.maker.entries_of(items)
-                rings.check(spec.instance, via, fetcher.maker.server.prefix, entries)
-                withheld: tuple[Entry, ...] = ()
-                if kind is Kind.TOOLS and spec.pins:
-                    entries, withheld = await trio.to_thread.run_sync(pins.screen, spec, entries)
-                report(_Fetched(entries, withheld=withheld, via=via))
-            except rings.Ring:
-                report(_Fetched((), rings.REASON, is_ring=True))
-            except Stopped:
-                report(_Fetched(None))
-            except (RpcError, trio.TooSlowError) as error:
-                if not (fetcher.expected and isinstance(error, RpcError)):
-                    return report(_Fetched(()))
-                text = spec.scrub(f"{kind.method} failed: {error}")
-                report(_Fetched(None if _may_pass(error, kind) else (), text))
-            except Exception:  # Whatever one server lists, the others stay listed.
-                if not fetcher.failures:
-                    logger.exception("%s: %s could not be read", spec.name, kind.method)
-                report(_Fetched(None, f"{kind.method} met an internal error; see the log"))
+        variant = self._variants.get((key, kind)) or self._add_variant(kind, key, owner, client)
+        self._refresh(variant.tracked, is_doubted=is_doubted)
 
-    def _fetched(self, fetcher: _Fetcher, fetched: _Fetched) -> None:
-        kind, entries = fetcher.kind, fetched.entries
-        if self._fetchers.get(kind) is not fetcher:
-            return  # Its link has since closed.
-        if fetcher.maker.server != (server := self.record.server):  # A reload has renamed it.
-            fetcher.maker = EntryMaker(server, kind)
-            entries = entries and renamed(server, kind, entries)
-        fetcher.scope, fetcher.finished_at = None, trio.current_time()
-        fetcher.expected = fetcher.expected or bool(entries)
-        self._set_flags(kind, fresh=entries is not None, awaited=False)
-        if kind is Kind.TOOLS:  # The other lists are optional, so a refusal is not reported.
-            self._note_problems(fetched)
-        if entries is None:
-            fetcher.delay = _AFTER_FAILURE.pause(fetcher.failures)
-            fetcher.failures += 1
+    # These four are for the tracked lists.
+
+    def fetched(self, tracked: TrackedList, entries: tuple[Entry, ...] | None) -> bool:
+        self._is_outdated = True
+        has_changed = entries is not None and self._set_entries(tracked, entries)
+        if not tracked.key:
+            for cached in self._cached_classes.values() if has_changed else ():
+                cached.pop(tracked.kind, None)
+            self._open_variants()
+        return has_changed
+
+    def has_no_link(self, tracked: TrackedList) -> None:
+        variant = self._variants[tracked.key, tracked.kind]
+        if self._differs(variant):
+            self.announce(tracked)
+        variant.is_known, variant.takes_main_link = False, True
+
+    def announce(self, tracked: TrackedList) -> None:
+        self._observer.announce(tracked.kind, tracked.key)
+
+    def settled(self) -> None:
+        if any(each.is_fetching for each in self._main.values()):
+            return
+        if not isinstance(self._state, Connected):
+            return
+        self._update(cached=False)
+        entries = {kind: each.value.entries for kind, each in self._main.items()}
+        cached = CachedServer(self._state.server_info, entries, self._classes_to_store())
+        if cached != self._stored:
+            self._stored = cached
+            self._observer.store(self._record.server, cached)
+
+    def _all(self) -> Iterator[TrackedList]:
+        yield from self._main.values()
+        yield from (each.tracked for each in self._variants.values())
+
+    def _refresh(self, tracked: TrackedList, *, is_doubted: bool) -> None:
+        def fetch() -> None:
+            self._is_outdated = True
+            if tracked.source:
+                tracked.refresh(is_doubted=is_doubted)
+            elif variant := self._variants.get((tracked.key, tracked.kind)):
+                tracked.close()  # It is no longer due.
+                variant.needs_link |= not variant.key.owner
+                self._open(variant, for_call=is_doubted)
+
+        is_shared = not (tracked.key and tracked.key.owner)
+        would_fetch = tracked.may_be_doubted or (tracked.key and not tracked.source)
+        if is_doubted and is_shared and would_fetch:
+            self._is_outdated = True
+            self._doubts.add(tracked, fetch)
         else:
-            if self._set_entries(kind, entries):
-                fetcher.unchanged = 0
-            elif fetcher.announced:
-                self._observer.announce(kind)
-            fetcher.delay = _AFTER_NO_CHANGE.pause(fetcher.unchanged)
-            fetcher.failures, fetcher.unchanged = 0, fetcher.unchanged + 1
-        if fetched.via is not None or fetched.is_ring:
-            self.record = attrs.evolve(self.record, via=fetched.via or frozenset())
-        if fetched.is_ring:  # At random, so that two runtimes do not give way and return together.
-            fetcher.delay = _AFTER_FAILURE.longest * random.uniform(0.5, 1)
-        again = fetcher.announced = fetcher.again
-        fetcher.again = False
-        if again or entries is None or fetched.is_ring:
-            self._start(fetcher)
+            fetch()
+
+    def _add_variant(
+        self, kind: Kind, key: VariantKey, owner: Owner, client: ClientContext
+    ) -> _Variant:
+        server = self._record.server
+        if not key.owner:  # A class is listed as no client in particular.
+            client = ClientContext(MODERN_VERSION, key.client_class.capabilities)
+        tracked = TrackedList(server, kind, key, self._scheduler, self)
+        tracked.value = attrs.evolve(tracked.value, stale_at=-math.inf)
+        variant = _Variant(tracked, key, owner, client, needs_link=bool(key.owner))
+        self._variants[key, kind] = variant
+        cached = None if key.owner else self._cached_classes.get(key.client_class)
+        if cached is None:
+            variant.expected_by = trio.current_time() + variant.wait
+        elif kind in cached:
+            self._set_entries(tracked, renamed(server, kind, cached[kind]))
+        return variant
+
+    def _open_variants(self) -> None:
+        for variant in self._variants.values():
+            if not variant.tracked.source:
+                self._open(variant)
+
+    def _open(self, variant: _Variant, *, for_call: bool = False) -> None:
+        """Begin to fetch a variant, unless that would start a server that is meant to be idle."""
+        tracked, owner, state = variant.tracked, variant.key.owner, self._state
+        if self._main[tracked.kind].is_fetching_first:
+            return  # That makes the first pins, and entries that the variant can share.
+        if not owner:
+            may_open = variant.needs_link and isinstance(state, Connected)
         else:
-            self._report_if_fully_listed()
+            is_needed = for_call or (variant.needs_link and not self.connection.spec.lazy)
+            is_well = isinstance(state, Connected | Idle)
+            may_open = owner in self._linked_owners or (is_needed and is_well)
+        if may_open:
+            call = partial(ListCall, on_behalf_of=variant.owner, client_context=variant.context)
+            source = self._source(tracked.kind, call, expected=True)
+            tracked.open(source, variant.wait if for_call or not variant.is_known else 0)
+            variant.needs_link = False
 
-    def _note_problems(self, fetched: _Fetched) -> None:
-        name, record = self.connection.spec.name, self.record
-        if fetched.error and fetched.error != record.listing_error:
-            logger.warning("%s: %s", name, fetched.error)
-        if fetched.withheld and fetched.withheld != record.withheld:
-            tools = ", ".join(entry.original[:100] for entry in fetched.withheld[:10])
-            logger.warning("%s: withheld until `runtime trust`: %s", name, tools)
-        self.record = attrs.evolve(record, listing_error=fetched.error, withheld=fetched.withheld)
+    def _source(self, kind: Kind, call: Callable[..., Call], *, expected: bool) -> ListSource:
+        async def ask(params: Fields) -> Fields:
+            return await self.connection.mailbox.ask(
+                lambda reply: call(method=kind.method, params=params, reply=reply), withdraw=Cancel
+            )
 
-    def _report_if_fully_listed(self) -> None:
-        if not any(fetcher.scope for fetcher in self._fetchers.values()):
-            self.record = attrs.evolve(self.record, cached=False)
-            self._observer.fully_listed(self.record)
+        main, server = self._main[kind].source, self._record.server
+        maker = EntryMaker(server, kind, main.maker if main else None)
+        return ListSource(ask, maker, expected, _announces_changes(self._record.server_info, kind))
 
-    def _set_entries(self, kind: Kind, entries: tuple[Entry, ...]) -> bool:
+    def _is_starting(self, kind: Kind) -> bool:
+        return self._record.first_connect or self._main[kind].is_fetching_first
+
+    def _differs(self, variant: _Variant) -> bool:
+        main = self._main[variant.tracked.kind]
+        return variant.is_known and variant.tracked.value.section is not main.value.section
+
+    def _set_entries(self, tracked: TrackedList, entries: tuple[Entry, ...]) -> bool:
         """Return whether clients would see a difference."""
-        before = self.record.lists[kind]
-        if entries == before.entries:
+        kind, before, self._is_outdated = tracked.kind, tracked.value.section, True
+        if variant := self._variants.get((tracked.key, kind)):
+            before = before if variant.is_known else self._main[kind].value.section
+            variant.is_known = True
+        # Equal lists share a section, and with it all that is worked out from that.
+        sections = dict.fromkeys(each.value.section for each in self._all() if each.kind is kind)
+        section = next((s for s in sections if s.entries == entries), None)
+        tracked.value = attrs.evolve(tracked.value, section=section or Section(kind, entries))
+        if section is before:
             return False
-        self._set_list(kind, ServerList(Section(kind, entries), before.fresh, before.awaited))
-        self._observer.entries_changed(kind)
+        if not variant:
+            self._observer.listing_outdated(kind)
+        self.announce(tracked)
         return True
 
-    def _set_flags(self, kind: Kind, *, fresh: bool, awaited: bool) -> None:
-        before = self.record.lists[kind]
-        if (before.fresh, before.awaited) != (fresh, awaited):
-            self._set_list(kind, ServerList(before.section, fresh, awaited))
+    def _classes_to_store(self) -> dict[ClientClass, Entries]:
+        """Each has the lists that differ from the main ones. Owners' lists are never stored."""
+        classes = {name: dict(each) for name, each in self._cached_classes.items()}
+        for variant in self._variants.values():
+            if variant.is_known and not variant.key.owner:
+                name, tracked = variant.key.client_class, variant.tracked
+                lists = classes[name] = classes.pop(name, {})
+                lists.pop(tracked.kind, None)
+                if self._differs(variant):
+                    lists[tracked.kind] = tracked.value.entries
+        return dict(list(classes.items())[-MAX_CACHED_CLASSES:])
 
-    def _set_list(self, kind: Kind, server_list: ServerList) -> None:
-        self.record = attrs.evolve(self.record, lists={**self.record.lists, kind: server_list})
+    def _update(self, **changes: object) -> None:
+        self._record = attrs.evolve(self._record, **changes)  # type: ignore[arg-type]
+        self._is_outdated = True
+
+    def _value_of(self, tracked: TrackedList) -> ServerList:
+        value = tracked.value
+        return attrs.evolve(value, is_queued=True) if tracked in self._doubts else value
+
+    def _make_record(self) -> ServerRecord:
+        variants: dict[VariantKey, dict[Kind, ServerList]] = {}
+        for variant in self._variants.values():
+            kind, value = variant.tracked.kind, self._value_of(variant.tracked)
+            main = self._main[kind].value
+            if not variant.tracked.source:  # Its fetch begins when the main list is in.
+                value = attrs.evolve(value, awaited=main.awaited)
+            if not variant.is_known:
+                expected_by = variant.expected_by if self._is_starting(kind) else value.expected_by
+                value = attrs.evolve(
+                    value,
+                    section=main.section,
+                    withheld=main.withheld,
+                    fresh=main.fresh and variant.takes_main_link,
+                    awaited=main.awaited or value.awaited,
+                    expected_by=expected_by,
+                )
+            variants.setdefault(variant.key, {})[kind] = value
+        return attrs.evolve(
+            self._record,
+            lists={kind: self._value_of(each) for kind, each in self._main.items()},
+            variants=variants,
+            listing_error=self._main[Kind.TOOLS].error,
+            via=frozenset().union(*(each.via for each in self._main.values())),
+        )
 
 
-def _may_pass(error: RpcError, kind: Kind) -> bool:
-    """Whether a list that was refused with this error is worth another try."""
-    if errors.is_ours(error):
-        return True
-    return error.code != METHOD_NOT_FOUND and (kind is Kind.TOOLS or error.code == INTERNAL_ERROR)
+def _announces_changes(server: ServerInfo | None, kind: Kind) -> bool:
+    return server is not None and server.declared(kind.capability, "listChanged") is True

@@ -5,7 +5,7 @@ from typing import Any, Final
 import attrs
 import trio
 
-from actors.catalog import Entry, Kind, Snapshot, pins
+from actors.catalog import Entry, Kind, PinsChanged, Snapshot, pins
 from actors.connection import (
     Connected,
     Connection,
@@ -16,7 +16,6 @@ from actors.connection import (
     Pending,
     ReadStderr,
     Reconnect,
-    ServerListChanged,
 )
 from runtime.app.reloader import Reloader
 from runtime.app.status import StateLog, removed_statuses
@@ -101,14 +100,16 @@ class Operations:
         accepted = [e for e in self._withheld(spec.name) if pins.digest(e) in shown]
         try:
             if accepted:
-                await trio.to_thread.run_sync(pins.accept, spec, accepted)
+                of_main = catalog.snapshot.records[spec.name].lists[Kind.TOOLS].withheld
+                replacing = [each for each in accepted if each in of_main]
+                await trio.to_thread.run_sync(pins.accept, spec, replacing, accepted)
         except OSError as error:
             raise RpcError(
                 INVALID_PARAMS, f"{spec.pins} cannot be written: {error.strerror}"
             ) from None
         # It may have gone idle while the user was reading.
         await connection.mailbox.ask(EnsureConnected)
-        catalog.mailbox.post(ServerListChanged(spec.name, "tools"))
+        catalog.mailbox.post(PinsChanged(spec.name))
         await self._pins_checked(spec.name)
         return {"trusted": len(accepted)}
 
@@ -118,7 +119,10 @@ class Operations:
 
     async def _pins_checked(self, server: str) -> None:
         def is_checked(snapshot: Snapshot) -> bool:
-            return server not in snapshot.records or not snapshot.records[server].pins_unchecked
+            if (record := snapshot.records.get(server)) is None:
+                return True
+            variants = (each.get(Kind.TOOLS) for each in record.variants.values())
+            return record.lists[Kind.TOOLS].fresh and not any(v and v.awaited for v in variants)
 
         with trio.move_on_after(_SETTLING):
             await self.actors.catalog.flush()
