@@ -81,7 +81,7 @@ class ActiveRequests:
         try:
             yield
         finally:
-            if not request.status.has_ended:
+            if not (request.status.has_ended or request.task):
                 self._active.add(request)
                 request.shares.calls.add()
 

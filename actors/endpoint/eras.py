@@ -25,8 +25,10 @@ from transports.protocol import (
     LOG_LEVELS,
     MODERN_VERSION,
     PROTOCOL_VERSION,
+    RELATED_TASK,
     RESOURCE_NOT_FOUND,
     SERVER_INFO,
+    SKILL_METHODS,
     UNSUPPORTED_VERSION,
     Era,
 )
@@ -39,12 +41,13 @@ ENVELOPE_KEYS: Final = (
     CLIENT_CAPABILITIES,
     CLIENT_INFO,
     LOG_LEVEL,
+    RELATED_TASK,
     "progressToken",
 )
 
 _COMPLETE: Final = pack({"resultType": "complete"})
-# Any list may change at any moment, and reading ours again costs next to nothing.
 _UNCACHED: Final = pack({"ttlMs": 0, "cacheScope": "private"})
+_MAX_TTL_MS: Final = 2**53 - 1  # The greatest integer that every JSON parser keeps.
 _CACHEABLE: Final = frozenset(
     {
         "server/discover",
@@ -53,6 +56,7 @@ _CACHEABLE: Final = frozenset(
         "resources/list",
         "resources/templates/list",
         "resources/read",
+        *SKILL_METHODS,
     }
 )
 
@@ -95,6 +99,11 @@ def legacy_context(initialize: Fields) -> ClientContext:
     )
 
 
+def has_legacy_tasks(client: ClientContext) -> bool:
+    """Whether its revision has the `task` param. Such a client need declare nothing."""
+    return client.version == "2025-11-25"
+
+
 def log_level(fields: Fields, key: str) -> str:
     if (level := read(fields, key, str)) is None or level not in LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"{key} must be one of {', '.join(LOG_LEVELS)}.")
@@ -113,11 +122,13 @@ def result_for(client: ClientContext, method: str, result: Fields) -> Fields:
     if client.native:
         return result
     if client.era is Era.MODERN:
-        if "resultType" in result and (method not in _CACHEABLE or not is_complete(result)):
-            return result
-        return (_COMPLETE | _UNCACHED if method in _CACHEABLE else _COMPLETE) | result
-    if "resultType" in result:
-        result = without(result, "resultType", *(_UNCACHED if method in _CACHEABLE else ()))
+        if method in _CACHEABLE and is_complete(result):
+            return _COMPLETE | result | _caching_hints(result)
+        return result if "resultType" in result else _COMPLETE | result
+    if method in _CACHEABLE:
+        result = without(result, "resultType", "ttlMs", "cacheScope")
+    elif "resultType" in result:
+        result = without(result, "resultType")
     if "structuredContent" in result and memoryview(result["structuredContent"])[0] != ord("{"):
         result = _structure_as_text(result)
     if client.version < "2025-06-18":
@@ -137,6 +148,17 @@ def wants_log(client: ClientContext, message: Notification) -> bool:
 
 def is_complete(result: Fields) -> bool:
     return "resultType" not in result or read(result, "resultType", str) in (None, "complete")
+
+
+def _caching_hints(result: Fields) -> Fields:
+    """Keep a server's `ttlMs`. Our own lists have none, since they may change at any moment.
+
+    Nothing is public: what a server offers to all, the rules may hide from the next client.
+    """
+    if "ttlMs" not in result:
+        return _UNCACHED
+    ttl = read(result, "ttlMs", float) or 0
+    return pack({"ttlMs": int(min(max(ttl, 0), _MAX_TTL_MS)), "cacheScope": "private"})
 
 
 def _structure_as_text(result: Fields) -> Fields:

@@ -15,6 +15,7 @@ from actors.connection import (
     ServerMessage,
     ServerSpec,
     Subscribe,
+    TaskUpdate,
 )
 from actors.kernel import Reply, Scheduler, Stopped
 from actors.quotas import Quotas
@@ -28,6 +29,8 @@ from .input_requests import InputRequests
 from .notification_relay import NotificationRelay
 from .recipients import make_recipient
 from .request import ClientRequest
+from .tasks.progress import CallProgress
+from .tasks.task import Task
 
 
 def offer(pool: Pool, server: str, message: Call | Subscribe, client: Client) -> Connection:
@@ -48,6 +51,7 @@ class ForwardedRequest:
 
     spec: ServerSpec  # Of the connection that it was last sent to.
     response: Fields | RpcError  # The latest.
+    _progress: CallProgress | None = None
 
     def __init__(
         self,
@@ -59,6 +63,8 @@ class ForwardedRequest:
         server: str,
         headers: Mapping[str, str] | None,
         caller: object,
+        task: Task | None,
+        task_support: str,
     ) -> None:
         self._scheduler = scheduler
         self._pool = pool
@@ -66,8 +72,10 @@ class ForwardedRequest:
         self._input_requests = input_requests
         self.request = request
         self.server = server
-        self._headers = headers
+        self.headers = headers
         self._caller = caller
+        self._task = task
+        self.task_support = task_support
         self._owner = request.client.owner  # A retry may come on another connection.
         self._in_flight: tuple[Connection, Call] | None = None
         self._taken: tuple[Share, ...] = ()  # One of each, while it is in flight.
@@ -78,7 +86,7 @@ class ForwardedRequest:
     def is_in_flight(self) -> bool:
         return self._in_flight is not None
 
-    def send(self, params: Fields) -> None:
+    def send(self, params: Fields, method: str | None = None) -> None:
         """Raises RpcError."""
         request, scheduler = self.request, self._scheduler
         if request.status.has_ended:  # Its task was already awake, and so missed the cancellation.
@@ -86,15 +94,17 @@ class ForwardedRequest:
         self.params = params
         meta = request.meta and without(request.meta, *eras.ENVELOPE_KEYS)
         call = Call(
-            method=request.method,
+            method=method or request.method,
             params=params,
             meta=meta and trace_context.without_invalid(meta),
             client_context=request.client_context,
             recipient=make_recipient(scheduler, self._from_server),
             owner=self._owner,
             wants_progress="progressToken" in request.meta,
-            headers=self._headers,
+            headers=self.headers,
             caller=self._caller,
+            task=self._task.param if self._task else None,
+            task_support=self.task_support,
             reply=Reply(scheduler.via_mailbox(self._responded)),
         )
         if known := self._pool.get(self.server):
@@ -157,18 +167,30 @@ class ForwardedRequest:
 
     def _from_server(self, message: ServerMessage) -> None:
         request = self.request
-        if not isinstance(message, Notification):
+        if isinstance(message, TaskUpdate):
+            self._task_updated(message)
+        elif not isinstance(message, Notification):
             self._input_requests.receive(request, message)
         elif message.method == PROGRESS:
-            if (token := request.meta.get("progressToken")) and not request.status.has_ended:
-                self._pass_on(
-                    Notification(message.method, message.params | {"progressToken": token})
-                )
+            self._progress = self._progress or CallProgress()
+            self._pass_on_progress(self._progress.of_server(message.params))
         elif eras.wants_log(request.client_context, message):
             if request.status.has_ended:
                 request.client.relay(message)
             else:
                 self._pass_on(message)
+
+    def _task_updated(self, update: TaskUpdate) -> None:
+        if self._task:
+            self._task.server_updated(update)
+        if not self.request.task:
+            self._progress = self._progress or CallProgress()
+            if progress := self._progress.of_status(update.status_message):
+                self._pass_on_progress(progress)
+
+    def _pass_on_progress(self, params: Fields) -> None:
+        if (token := self.request.meta.get("progressToken")) and not self.request.status.has_ended:
+            self._pass_on(Notification(PROGRESS, params | {"progressToken": token}))
 
     def _pass_on(self, notification: Notification) -> None:
         if not self._relay:
@@ -201,13 +223,19 @@ class Forwarder:
         *,
         headers: Mapping[str, str] | None = None,
         caller: object = None,
+        task: Task | None = None,
+        task_support: str = "forbidden",
     ) -> ForwardedRequest:
         """Send a request on with these params. Ending it cancels it there. Raises RpcError."""
-        forwarded = self._create(request, server, headers, caller)
-        forwarded.send(without(params, "_meta", "task"))  # We offer no tasks, so ask for none.
+        forwarded = self._create(request, server, headers, caller, task, task_support)
+        forwarded.send(without(params, "_meta", "task"))  # The connection adds its own.
         self._forwarded[request] = forwarded
         request.when_ended(self._request_ended)
         return forwarded
+
+    def prepare(self, request: ClientRequest, server: str) -> ForwardedRequest:
+        """Return one of several for one request. The caller sends it, and must end it."""
+        return self._create(request, server, None, None, None, "forbidden")
 
     def stop(self) -> None:
         for request, forwarded in list(self._forwarded.items()):

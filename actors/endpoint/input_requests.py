@@ -1,7 +1,7 @@
 """Asking a client for input: an elicitation, a sampling request or a request for its roots.
 
 A legacy client is sent a request. A modern client's own request is parked with `input_required`,
-and its retry brings the responses.
+and its retry brings the responses. Once a request has become a task, that task is asked.
 """
 
 import itertools
@@ -25,7 +25,6 @@ from actors.connection import (
 )
 from actors.kernel import Reply, Scheduler
 from transports.jsonrpc import (
-    METHOD_NOT_FOUND,
     Failure,
     Fields,
     Id,
@@ -68,6 +67,14 @@ def can_answer(client: ClientContext, method: str, params: Fields) -> bool:
     return "tools" in offer or "tools" not in params
 
 
+def as_input_requests(asked: Mapping[str, InputRequest]) -> dict[str, object]:
+    """Return the modern era's `inputRequests`."""
+    return {
+        key: {"method": each.method, "params": without(each.params, "elicitationId", "_meta")}
+        for key, each in asked.items()
+    }
+
+
 class InputRequests:
     """Settles the reply of each InputRequest, at the latest when its client's request ends."""
 
@@ -87,6 +94,9 @@ class InputRequests:
         if isinstance(message, InputRequestCancelled):
             self.withdraw(request.client, request, message.input_request)
         elif isinstance(message, InputRequest):
+            if message.may_be_for_another_call and request.client_context.era is Era.LEGACY:
+                via = None if request.task else request
+                return self.ask_outside_request(request.client, message, via)
             try:
                 self._check(request, message.method, message.params)
             except RpcError as error:
@@ -118,13 +128,18 @@ class InputRequests:
                 responses[key] = result.unwrap()
         return responses
 
-    def ask_outside_request(self, client: Client, input_request: InputRequest) -> None:
-        """Ask for input that belongs to no request, which only a legacy client can give."""
+    def ask_outside_request(
+        self, client: Client, input_request: InputRequest, via: ClientRequest | None = None
+    ) -> None:
+        """Ask for input that belongs to no request, which only a legacy client can give.
+
+        It may be sent `via` the stream of a request, and outlives that.
+        """
         method, params = input_request.method, input_request.params
         if client.context and can_answer(client.context, method, params):
-            self._send(client, None, next(_keys), input_request)
+            self._send(client, via, next(_keys), input_request)
         else:
-            input_request.reply.fail(_unsupported(method))
+            input_request.reply.fail(errors.unsupported(method))
 
     def answered(self, client: Client, response: Response) -> None:
         """Take a legacy client's response."""
@@ -150,6 +165,8 @@ class InputRequests:
     def withdraw(
         self, client: Client, request: ClientRequest | None, input_request: InputRequest
     ) -> None:
+        if request and request.task:
+            request.task.receive(InputRequestCancelled(input_request))
         sent = self._sent.get(client, {})
         for key in [key for key, each in sent.items() if each is input_request]:
             del sent[key]
@@ -183,18 +200,20 @@ class InputRequests:
         modern = request.client_context.era is Era.MODERN
         if request.status.has_ended:
             raise errors.cancelled()
-        if modern and not request.shares.parked.has_room():
+        if modern and not (request.task or request.shares.parked.has_room()):
             raise errors.share_used("the requests that await its input")
         can_retry = request.method in TARGET_KEYS
         if not can_answer(request.client_context, method, params) or (modern and not can_retry):
-            raise _unsupported(method)
+            raise errors.unsupported(method)
 
     def _ask(self, request: ClientRequest, input_request: InputRequest) -> None:
         if request not in self._asked:
             request.when_ended(self._withdraw_all)
         key = next(_keys)
         self._asked[request] = self._unanswered(request) | {key: input_request}
-        if request.client_context.era is Era.LEGACY:
+        if request.task:
+            request.task.receive(input_request)
+        elif request.client_context.era is Era.LEGACY:
             self._send(request.client, request, key, input_request)
 
     def _unanswered(self, request: ClientRequest) -> dict[str, InputRequest]:
@@ -222,11 +241,7 @@ class InputRequests:
     def _park_if_asking(self, request: ClientRequest) -> None:
         if request.client_context.era is Era.LEGACY or request.status is RequestStatus.PARKED:
             return
-        wanted = {
-            key: {"method": each.method, "params": without(each.params, "elicitationId", "_meta")}
-            for key, each in self._unanswered(request).items()
-        }
-        if wanted:
+        if not request.task and (wanted := as_input_requests(self._unanswered(request))):
             key = secrets.token_urlsafe(16)
             self._parked[key] = _Parked(request, trio.current_time() + request_state.LIFETIME)
             request.shares.parked.add()
@@ -246,7 +261,3 @@ class InputRequests:
         parked.request.shares.parked.give_back()
         parked.request.shares.memory.give_back(parked.memory)
         return parked.request
-
-
-def _unsupported(method: str) -> RpcError:
-    return RpcError(METHOD_NOT_FOUND, f"The client does not support this {method[:100]}.")

@@ -9,7 +9,7 @@ from actors import errors
 from actors.connection import configured_roots
 from transports.backoff import Backoff
 from transports.jsonrpc import Fields, RpcError, members, pack, raw, read, without
-from transports.protocol import URL_ELICITATION_REQUIRED, Era
+from transports.protocol import MISSING_CAPABILITY, TASKS_EXTENSION, URL_ELICITATION_REQUIRED, Era
 
 from . import eras
 from .forwarding import ForwardedRequest
@@ -26,7 +26,7 @@ def complete_result(response: Fields | RpcError) -> Fields | None:
     """Return the result, or None if another round may be needed. Raises a final error."""
     if not isinstance(response, RpcError):
         return response if eras.is_complete(response) else None
-    if response.code != URL_ELICITATION_REQUIRED:
+    if response.code not in (URL_ELICITATION_REQUIRED, MISSING_CAPABILITY):
         raise response
     return None
 
@@ -48,7 +48,10 @@ class InputRounds:
         """
         earlier_rounds = 0
         while (result := complete_result(response := forwarded.response)) is None:
-            if isinstance(response, RpcError):
+            if isinstance(response, RpcError) and response.code == MISSING_CAPABILITY:
+                _require_task(forwarded, response)
+                params = forwarded.params
+            elif isinstance(response, RpcError):
                 await self._elicit_urls(forwarded, response, earlier_rounds)
                 params = forwarded.params
             elif read(response, "resultType", str) != "input_required":
@@ -68,7 +71,7 @@ class InputRounds:
         request = forwarded.request
         return (
             request.client_context.era is Era.MODERN
-            and not self._input_requests.has_asked(request)
+            and not (request.task or self._input_requests.has_asked(request))
             and not _own_responses(forwarded, _wanted_by(result))
         )
 
@@ -123,8 +126,24 @@ class InputRounds:
         try:
             return await self._input_requests.ask_all(forwarded.request, wanted)
         except RpcError as error:
-            reason = f"Server {server} needs an answer from the client: {error}"
-            raise errors.unanswerable(reason) from None
+            raise errors.needs_answer(server, error) from None
+
+
+def _require_task(forwarded: ForwardedRequest, error: RpcError) -> None:
+    """Follow the task of a tool that only runs as one, for a client that cannot. Else raise.
+
+    A modern client is to get this very error, by which it knows to declare the extension.
+    """
+    request = forwarded.request
+    missing = members(members(error.fields, "data"), "requiredCapabilities")
+    if (
+        TASKS_EXTENSION not in members(missing, "extensions")
+        or request.client_context.era is Era.MODERN
+        or request.method != "tools/call"
+        or forwarded.task_support == "required"
+    ):
+        raise error
+    forwarded.task_support = "required"
 
 
 def _wanted_by(result: Fields) -> dict[str, tuple[str, Fields]]:

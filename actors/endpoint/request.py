@@ -11,6 +11,9 @@ A request is answered or cancelled exactly once, and whatever comes after that i
 A modern client cannot be sent a request for input. Its own request is parked instead: it gets
 `input_required`, and retries with the input. The retry then takes the place of the first request
 within the same object, so nobody who holds that object need know.
+
+A request that becomes a task goes on in the same way. Its client is sent the task, and that takes
+the place of the responder.
 """
 
 import enum
@@ -36,12 +39,13 @@ from transports.members import MEMBER_SIZE
 from transports.protocol import TARGET_KEYS
 
 from . import eras
-from .client import Client, Responder
+from .client import Client, Responder, TaskResponder
 
 logger = logging.getLogger(__name__)
 
 # A smaller answer is always sent. A client that does not read those is served no further.
 _BIG_ANSWER: Final = 64 << 10
+_BIG_TASK_RESULT: Final = 4 << 10
 _FEW_MEMBERS: Final = 512  # A request of so few bytes has few members.
 
 
@@ -67,6 +71,9 @@ class RequestStatus(enum.Enum):
 
 
 class ClientRequest:
+    expects_task = False  # Whether its client can take nothing but a task or an error.
+    task: TaskResponder | None = None
+
     def __init__(
         self,
         client: Client,
@@ -97,8 +104,8 @@ class ClientRequest:
 
     @property
     def is_awaited(self) -> bool:
-        """Whether the client is yet to be sent a response, which is still so during clean-ups."""
-        return self.client.requests.get(self.id) is self
+        """Whether its responder is yet to be finished, which is still so during clean-ups."""
+        return self.client.requests.get(self.id) is self or self.task is not None
 
     def when_ended(self, clean_up: Callable[["ClientRequest"], object]) -> None:
         """Have a function called once this is answered or cancelled, before the client hears."""
@@ -113,9 +120,7 @@ class ClientRequest:
     def answer(self, answer: Fields | RpcError) -> None:
         if self.status.has_ended:
             return
-        if (size := size_of_answer(answer)) > _BIG_ANSWER and not self.shares.memory.make_room(
-            size
-        ):
+        if not self._make_room_for(answer):
             acted = self.method in TARGET_KEYS
             answer = errors.result_dropped() if acted else errors.share_used(errors.MEMORY)
         self.answered_with = answer
@@ -148,6 +153,10 @@ class ClientRequest:
         self.status = RequestStatus.PARKED
         self._send(Success(self.id, input_required))
 
+    def continue_as(self, task: TaskResponder, created: Fields) -> None:
+        self._send(Success(self.id, created))
+        self.task = self.responder = task
+
     def resume(self, retry: "ClientRequest") -> None:
         """Go on as the retry, which ends with no response of its own."""
         retry._end(RequestStatus.CLOSED)
@@ -177,8 +186,16 @@ class ClientRequest:
             except Exception:  # The client must get its response all the same.
                 logger.exception("Cleaning up after a %s request failed", self.method[:100])
 
+    def _make_room_for(self, answer: Fields | RpcError) -> bool:
+        size = size_of_answer(answer)
+        if self.task:  # Its result is kept, and needs as much room again to be read.
+            return size <= _BIG_TASK_RESULT or self.shares.memory.make_room(2 * size)
+        return size <= _BIG_ANSWER or self.shares.memory.make_room(size)
+
     def _response(self, answer: Fields | RpcError) -> Response:
         try:
+            if self.expects_task and not (self.task or isinstance(answer, RpcError)):
+                answer = errors.no_task(answer)
             if isinstance(answer, RpcError):
                 return Failure(self.id, eras.error_for(self.client_context, answer))
             return Success(self.id, eras.result_for(self.client_context, self.method, answer))
@@ -187,5 +204,6 @@ class ClientRequest:
             return Failure(self.id, internal_error())
 
     def _send(self, response: Response | None) -> None:
-        del self.client.requests[self.id]
+        if not self.task:
+            del self.client.requests[self.id]
         self.responder.finish(response)

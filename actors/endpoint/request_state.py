@@ -1,15 +1,17 @@
-"""The `requestState` that a modern client is given, sealed to one principal and one request."""
+"""Sealing, which ties a `requestState` to its principal and request, and an id to its principal."""
 
 import base64
 import hashlib
 import hmac
 import secrets
+import time
 from contextlib import suppress
 from typing import Final
 
 import msgspec
 import trio
 
+from actors.principal import Principal
 from transports.jsonrpc import INVALID_PARAMS, RpcError, read, without
 
 from .request import ClientRequest
@@ -51,6 +53,18 @@ class Sealer:
             if trio.current_time() < state.expires:
                 return state
         raise invalid_state()
+
+    def new_id(self, principal: Principal) -> str:
+        """Return an id that cannot be guessed. Later ones sort after earlier ones."""
+        return self._sealed_id(f"{time.time_ns():016x}{secrets.token_hex(4)}", principal)
+
+    def is_id_of(self, id: str, principal: Principal) -> bool:
+        expected = self._sealed_id(id.partition("-")[0], principal)
+        return hmac.compare_digest(id.encode(), expected.encode())
+
+    def _sealed_id(self, name: str, principal: Principal) -> str:
+        text = msgspec.json.encode([name, str(principal)])
+        return f"{name}-{hmac.new(self._key, text, hashlib.sha256).hexdigest()[:32]}"
 
     def _signature(self, payload: str, request: ClientRequest) -> str:
         params = without(request.params, "_meta", "requestState", "inputResponses")

@@ -3,7 +3,7 @@
 import re
 import secrets
 import sys
-from collections import OrderedDict
+from collections.abc import Container
 from functools import partial
 from typing import Final
 
@@ -28,7 +28,7 @@ _PAGE = re.compile(r"mcp://result/(\w+)(?:\?offset=(\d{1,12}))?")
 class _PagedResult:
     text: str
     limit: int
-    owner: ClientLifetime
+    readers: Container[ClientLifetime]
     expires: float
     memory: Share
 
@@ -39,17 +39,18 @@ class _PagedResult:
 
 class ResultPages:
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, _PagedResult] = OrderedDict()  # Oldest first.
+        self._kept: dict[str, _PagedResult] = {}
 
     def shorten(
         self,
         result: Fields,
         limit: int,
-        owner: ClientLifetime,
+        readers: Container[ClientLifetime],
         memory: Share,
         how: str,
         *,
         typed: bool,
+        lifetime: float,
     ) -> Fields:
         """Replace a long result's text with its first page, and keep the rest.
 
@@ -68,7 +69,7 @@ class ResultPages:
         if len(text) <= limit:
             return result
         id = secrets.token_hex(16)
-        kept = _PagedResult(text, limit, owner, trio.current_time() + LIFETIME, memory)
+        kept = _PagedResult(text, limit, readers, trio.current_time() + lifetime, memory)
         if not memory.take(kept.size):
             raise errors.result_dropped()
         self._kept[id] = kept
@@ -85,16 +86,16 @@ class ResultPages:
 
     def page(self, uri: str, limit: int | None, reader: ClientLifetime, how: str) -> str | None:
         """With no limit, as after a reload has switched paging off, pages keep their length."""
-        self.expire()
         found = _PAGE.fullmatch(uri)
-        if found and (kept := self._kept.get(found[1])) and kept.owner is reader:
+        kept = self._kept.get(found[1]) if found else None
+        if found and kept and reader in kept.readers and trio.current_time() < kept.expires:
             return _page(found[1], kept.text, int(found[2] or 0), limit or kept.limit, how)[0]
         return None
 
     def expire(self) -> None:
         now = trio.current_time()
-        while self._kept and self._kept[oldest := next(iter(self._kept))].expires <= now:
-            self._forget(oldest)
+        for id in [id for id, kept in self._kept.items() if kept.expires <= now]:
+            self._forget(id)
 
     def stop(self) -> None:
         for id in list(self._kept):

@@ -157,7 +157,7 @@ class Subscriptions:
             params = without(message.params, "_meta")
             if subscription.uri != route.original:
                 params = self._views.uris_of(subscription.client.principal).with_alias(
-                    route.server, params
+                    route.server, params, like=subscription.uri
                 )
             if view.sees(route.server):
                 subscription.deliver(params)

@@ -15,6 +15,8 @@ from ..request import ClientRequest, RequestStatus
 from ..resource_uris import ResourceRoute
 from ..routing import Routing, required
 from ..subscriptions import Subscription, Subscriptions, check_count
+from ..tasks.table import TaskTable
+from .tasks import tasks_to_listen_to
 
 # A server that is slower than this to take a subscription is assumed to be about to.
 _CONFIRMATION_WAIT: Final = 5.0
@@ -27,6 +29,7 @@ class SubscriptionMethods:
     _subscriptions: Subscriptions
     _notifier: Notifier
     _requests: ActiveRequests
+    _tasks: TaskTable
 
     def subscribe(self, request: ClientRequest) -> Waiting:
         uri = required(request, "uri", read(request.params, "uri", str))
@@ -104,12 +107,16 @@ class SubscriptionMethods:
         accepted: dict[str, object] = {LIST_FLAGS[each]: True for each in sorted(lists)}
         if uris:
             accepted["resourceSubscriptions"] = uris
+        if tasks := tasks_to_listen_to(self._tasks, request, wanted):
+            accepted["taskIds"] = [task.id for task in tasks]
         params = pack({"notifications": accepted})
         if not notify_listener(request, "notifications/subscriptions/acknowledged", params):
             raise RpcError(INVALID_PARAMS, "subscriptions/listen must accept text/event-stream.")
         request.listen()
         self._requests.discard(request)  # It takes no room from calls, and holds up no drain.
         self._notifier.add_listener(request, lists)
+        if tasks:
+            self._tasks.listen(request, tasks)
 
 
 async def _wait_for_servers(subscriptions: Iterable[Subscription]) -> None:

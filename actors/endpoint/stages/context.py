@@ -10,6 +10,7 @@ from transports.jsonrpc import Fields, members, read
 
 from ..forwarding import ForwardedRequest
 from ..request import ClientRequest
+from ..tasks.task import Task
 
 CHECKED_PARAMS: Final = frozenset({"name", "arguments"})
 _USUAL_PARAMS: Final = CHECKED_PARAMS | {"_meta"}
@@ -21,6 +22,8 @@ class CallContext:
     rules: ToolRules
     is_routed = False
     param_headers: Mapping[str, str] | None = None
+    # Set by the task stage, if the call may become a task.
+    task: Task | None = None
     # Set by the permission stage.
     rule_match: RuleMatch | None = None
     approval: ApprovalResult | None = None

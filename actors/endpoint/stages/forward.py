@@ -29,5 +29,9 @@ class ForwardStage:
             params,
             headers=call.param_headers,
             caller=call.caller,
+            task=call.task,
+            task_support=call.tool.task_support,
         )
+        if call.task and call.request.expects_task:  # Whether or not the server makes one.
+            call.task.start()
         return call.forwarded

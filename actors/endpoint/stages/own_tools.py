@@ -7,13 +7,14 @@ from weakref import WeakKeyDictionary
 import msgspec
 import trio
 
-from actors.catalog import Entry, Kind, Listing, Snapshot, encode_entries
+from actors.catalog import Entry, Kind, Listing, Presentation, Snapshot, encode_entries
 from transports.jsonrpc import Fields, raw, read, without
 from transports.protocol import Era, failure, text_result
 
 from .. import own_tools
 from ..active_requests import Waiting
 from ..client_lifetimes import ClientLifetimes
+from ..freshness import Freshness
 from ..portable_tools import made_portable
 from ..result_pages import GONE, ResultPages
 from ..routing import Routing
@@ -30,12 +31,14 @@ class OwnToolsStage:
         self,
         views: Views,
         routing: Routing,
+        freshness: Freshness,
         pages: ResultPages,
         lifetimes: ClientLifetimes,
         settings: EndpointSettings,
     ) -> None:
         self._views = views
         self._routing = routing
+        self._freshness = freshness
         self._pages = pages
         self._lifetimes = lifetimes
         self._settings = settings
@@ -68,8 +71,9 @@ class OwnToolsStage:
             advice = f"Give a query, and perhaps a limit from 1 to {most}."
             return call.request.answer(failure(advice))
         await self._routing.wait_until(_tools_are_listable, self._routing.listing_deadline)
-        await self._views.of(call.principal).filter_tools()
-        listing = self._views.of(call.principal).snapshot.listings[Kind.TOOLS]
+        await self._freshness.update(call.request, Kind.TOOLS)
+        await self._views.seen_by(call.request).filter_tools()
+        listing = self._views.seen_by(call.request).tools(Presentation())
         tools = (await self._index_of(listing)).search(query, int(min(limit, most)))
         if self._settings.portable_schemas:
             tools = await made_portable(tools)

@@ -1,9 +1,13 @@
 """The paging stage, which replaces a result that is too long with its first page and a link."""
 
+from collections.abc import Container
+
 import attrs
 
+from actors.permissions import ClientLifetime
+
 from ..client_lifetimes import ClientLifetimes
-from ..result_pages import ResultPages
+from ..result_pages import LIFETIME, ResultPages
 from .context import CallContext
 
 
@@ -18,12 +22,17 @@ class PagingStage:
         if call.request.client_context.native:  # A program takes a result whole.
             return
         typed = call.is_direct and b'"outputSchema"' in call.tool.body
-        reader = self._lifetimes.of(call.request)
+        if call.task and call.task.has_started:  # Another session may come for its result.
+            readers: Container[ClientLifetime] = call.task.readers
+            lifetime = call.task.retention + LIFETIME
+        else:
+            readers, lifetime = (self._lifetimes.of(call.request),), LIFETIME
         call.result = self._pages.shorten(
             call.result,
             self._limit,
-            reader,
+            readers,
             call.request.shares.memory,
             self._how_to_page,
             typed=typed,
+            lifetime=lifetime,
         )

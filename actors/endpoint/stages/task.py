@@ -1,0 +1,38 @@
+"""The task stage, which decides whether a call may become a task, and makes room for that."""
+
+import attrs
+
+from actors.catalog import Catalog, Entry
+from transports.jsonrpc import Fields, read
+from transports.protocol import TASKS_EXTENSION, Era
+
+from ..eras import has_legacy_tasks
+from ..tasks.table import TaskTable
+from .context import CallContext
+
+
+@attrs.frozen
+class TaskStage:
+    _tasks: TaskTable
+    _catalog: Catalog
+
+    def run(self, call: CallContext) -> None:
+        request = call.request
+        client = request.client_context
+        if client.era is Era.MODERN:
+            if client.has_extension(TASKS_EXTENSION) and self._allows_task(call.tool):
+                call.task = self._tasks.reserve(request, None)
+        elif "task" in call.params and has_legacy_tasks(client):
+            asked = read(call.params, "task", Fields)
+            if asked is not None and self._allows_task(call.tool):
+                ttl = max(read(asked, "ttl", float) or 0, 0) / 1000
+                call.task = self._tasks.reserve(request, ttl or None)
+                request.expects_task = True
+
+    def _allows_task(self, tool: Entry) -> bool:
+        if tool.task_support != "forbidden":
+            return True
+        record = self._catalog.snapshot.records.get(tool.server)
+        if not (record and record.server_info):
+            return True  # A reload has replaced it, and the new one is yet to say.
+        return record.has_modern_tasks
