@@ -1,7 +1,7 @@
 """Which server a URI belongs to, and what a client should call a URI that a server mentions."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -9,6 +9,7 @@ from actors.catalog import Catalog, Snapshot, uris
 from transports.jsonrpc import Fields, raw, read
 
 from . import content
+from .skills.directories import SkillDirectories
 
 MAX_LINKS: Final = 10_000
 _MAX_LINK_LENGTH: Final = 4096
@@ -25,6 +26,7 @@ class ResourceUris:
         self._visible = visible
         # A result may link to a resource that its server lists nowhere.
         self._linked: OrderedDict[str, str] = OrderedDict()
+        self._skills = SkillDirectories()
 
     def resolve(self, uri: str, *, guess: bool = False) -> ResourceRoute | None:
         whole, snapshot = self._catalog.snapshot, self._visible()
@@ -35,9 +37,27 @@ class ResourceUris:
             snapshot.server_listing(uri)
             or (linker if linker in whole.records else None)
             or snapshot.server_with_template_for(uri)
+            or self._server_with_skill_for(uri)
             or (snapshot.likely_server_for(uri) if guess else None)
         )
         return ResourceRoute(server, uri) if server else None
+
+    def is_taken(self, server: str, uris: Iterable[str]) -> bool:
+        """Whether any of a server's URIs would lead elsewhere."""
+        return any(self.resolve(uri) not in (None, (server, uri)) for uri in uris)
+
+    def remember(self, server: str, uri: str) -> None:
+        """Have a URI that is not taken lead to this server, until newer ones push it out."""
+        if len(uri) <= _MAX_LINK_LENGTH:
+            self._linked[uri] = server
+            self._linked.move_to_end(uri)
+        if len(self._linked) > MAX_LINKS:
+            self._linked.popitem(last=False)
+
+    def claim_skill(self, server: str, directory: str) -> bool:
+        """Have what is in a skill's directory lead to this server. Return whether it does."""
+        self._skills.keep_only(self._visible().records)
+        return self._skills.claim(server, directory)
 
     def forget_hidden(self) -> None:
         """Forget the links to servers that new rules have hidden."""
@@ -57,20 +77,21 @@ class ResourceUris:
 
         return content.rewrite_blocks(result, content.MENTIONS_RESOURCE, rewrite)
 
-    def with_alias(self, server: str, holder: Fields) -> Fields:
-        """Replace the `uri` of an object with its alias."""
+    def with_alias(self, server: str, holder: Fields, like: str | None = None) -> Fields:
+        """Replace the `uri` of an object with its alias, of the same form as `like`."""
         record, uri = self._catalog.snapshot.records.get(server), read(holder, "uri", str)
         if not (record and uri):
             return holder
-        return holder | {"uri": raw(uris.alias(record.server.slug, uri))}
+        return holder | {"uri": raw(uris.alias(record.server.slug, uri, like))}
+
+    def _server_with_skill_for(self, uri: str) -> str | None:
+        self._skills.keep_only(self._visible().records)
+        return self._skills.server_of(uri)
 
     def _link(self, server: str, holder: Fields) -> Fields:
         if not (uri := read(holder, "uri", str)) or len(uri) > _MAX_LINK_LENGTH:
             return holder
-        if (route := self.resolve(uri)) and route != (server, uri):
+        if self.is_taken(server, [uri]):
             return self.with_alias(server, holder)
-        self._linked[uri] = server
-        self._linked.move_to_end(uri)
-        if len(self._linked) > MAX_LINKS:
-            self._linked.popitem(last=False)
+        self.remember(server, uri)
         return holder

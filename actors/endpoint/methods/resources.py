@@ -4,7 +4,7 @@ from functools import partial
 
 import attrs
 
-from transports.jsonrpc import Fields, RpcError, pack, raw, read
+from transports.jsonrpc import Fields, RpcError, pack, raw, read, without
 from transports.protocol import RESOURCE_NOT_FOUND
 
 from .. import content, own_tools, result_pages
@@ -16,6 +16,7 @@ from ..request import ClientRequest
 from ..resource_uris import ResourceRoute
 from ..routing import Routing, required
 from ..settings import EndpointSettings
+from ..skills.servers import SkillServers
 from ..views import Views
 
 
@@ -25,6 +26,7 @@ class ResourceMethods:
     _routing: Routing
     _forwarder: Forwarder
     _rounds: InputRounds
+    _skills: SkillServers
     _pages: result_pages.ResultPages
     _lifetimes: ClientLifetimes
     _settings: EndpointSettings
@@ -34,23 +36,31 @@ class ResourceMethods:
         if uri.startswith(result_pages.PREFIX):
             request.answer(self._read_page(request, uri))
             return None
+        if self._skills.may_have(request, uri):
+            return self._find_in_skills_and_read(request, uri)
         if route := self._routing.lookup_resource(request, uri):
-            return self._answer(self._forward(request, route), is_alias=uri != route.original)
+            return self._answer(self._forward(request, route), uri, route)
         return self._find_and_read(request, uri)
+
+    async def _find_in_skills_and_read(self, request: ClientRequest, uri: str) -> None:
+        await self._skills.find_file(request, uri)
+        await self._find_and_read(request, uri)
 
     async def _find_and_read(self, request: ClientRequest, uri: str) -> None:
         route = await self._routing.find_resource(request, uri)
-        await self._answer(self._forward(request, route), is_alias=uri != route.original)
+        await self._answer(self._forward(request, route), uri, route)
 
     def _forward(self, request: ClientRequest, route: ResourceRoute) -> ForwardedRequest:
         params = request.params | {"uri": raw(route.original)}
         return self._forwarder.forward(request, route.server, params)
 
-    async def _answer(self, forwarded: ForwardedRequest, *, is_alias: bool) -> None:
+    async def _answer(self, forwarded: ForwardedRequest, uri: str, route: ResourceRoute) -> None:
         result, request = await self._rounds.result_of(forwarded), forwarded.request
-        if is_alias:
+        if "inputResponses" in forwarded.params or "requestState" in forwarded.params:
+            result = without(result, "ttlMs")  # The client may not know that input went into it.
+        if uri != route.original:
             uris = self._views.uris_of(request.client.principal)
-            with_alias = partial(uris.with_alias, forwarded.server)
+            with_alias = partial(uris.with_alias, route.server, like=uri)
             result = content.rewrite_items(result, "contents", with_alias)
         request.answer(result)
 
