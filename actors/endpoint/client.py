@@ -4,7 +4,7 @@ from typing import Final, Protocol
 
 import attrs
 
-from actors.connection import ClientContext, Connection, Owner
+from actors.connection import ClientContext, Connection, InputRequest, InputRequestCancelled, Owner
 from actors.kernel import Scheduler
 from actors.permissions import ClientLifetime
 from actors.principal import Principal
@@ -26,6 +26,12 @@ class Responder(Protocol):
 
     def finish(self, response: Response | None, /) -> None:
         """Send the response. With None, the request was cancelled and gets none."""
+
+
+class TaskResponder(Responder, Protocol):
+    """The task that a request has become, which stands in for its client from then on."""
+
+    def receive(self, message: InputRequest | InputRequestCancelled, /) -> None: ...
 
 
 class Cancellable(Protocol):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
+from actors.catalog import Catalog
 from actors.connection import (
     ClientContext,
     InputRequest,
@@ -33,12 +34,14 @@ class Clients:
         self,
         scheduler: Scheduler,
         quotas: Quotas,
+        catalog: Catalog,
         input_requests: InputRequests,
         subscriptions: Subscriptions,
         notifier: Notifier,
     ) -> None:
         self._scheduler = scheduler
         self._quotas = quotas
+        self._catalog = catalog
         self._input_requests = input_requests
         self._subscriptions = subscriptions
         self._notifier = notifier
@@ -106,12 +109,15 @@ class Clients:
             client.lifetime.left.set()
         for connection in client.isolated_on or ():
             connection.mailbox.post(OwnerLeft(client.owner))
+        if client.isolated_on:
+            self._catalog.mailbox.post(OwnerLeft(client.owner))
 
     def end_stateless_owners(self, is_chosen: Callable[[str], bool], pool: Pool) -> None:
         """Close the own links of the modern clients whose principal's name is chosen."""
         for principal, owner in list(self._principals.items()):
             if is_chosen(principal.name):
                 del self._principals[principal]
+                self._catalog.mailbox.post(OwnerLeft(owner))
                 for connection in pool:
                     if connection.spec.isolated:
                         connection.mailbox.post(OwnerLeft(owner))
@@ -121,5 +127,5 @@ class Clients:
             self._input_requests.ask_outside_request(client, message)
         elif isinstance(message, InputRequestCancelled):
             self._input_requests.withdraw(client, None, message.input_request)
-        else:
+        elif isinstance(message, Notification):
             client.relay(message)

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from actors.connection import ChannelNotification
+from actors.catalog import VariantKey
+from actors.connection import ChannelNotification, ClientContext
 from actors.kernel import Scheduler
 from transports.jsonrpc import Fields, Notification, pack
 from transports.protocol import SUBSCRIPTION_ID
@@ -24,7 +25,7 @@ class Notifier:
     def __init__(self, scheduler: Scheduler, views: Views) -> None:
         self._scheduler = scheduler
         self._views = views
-        self._changed: set[str] = set()
+        self._changed: dict[str, set[VariantKey | None]] = {}  # For whom, by capability.
         self._sessions: set[Client] = set()
         # The sessions that have read a list. The others have nothing to bring up to date.
         self._readers: set[Client] = set()
@@ -51,24 +52,36 @@ class Notifier:
             if self._views.of(client.principal).sees(message.server):
                 client.emit(message.notification)
 
-    def list_changed(self, capability: str) -> None:
+    def list_changed(self, capability: str, key: VariantKey | None = None) -> None:
+        """Tell the clients of this variant, or all."""
         if not self._changed:
             self._scheduler.call_later(COALESCING, self._announce)
-        self._changed.add(capability)
+        self._changed.setdefault(capability, set()).add(key)
 
     def stop(self) -> None:
         for request in list(self._listeners):
             request.answer(_subscription_id(request))
 
     def _announce(self) -> None:
-        changed, self._changed = self._changed, set()
-        for capability in sorted(changed):
+        changed, self._changed = self._changed, {}
+        for capability, keys in sorted(changed.items()):
             method = f"notifications/{capability}/list_changed"
             for request, capabilities in self._listeners.items():
-                if capability in capabilities:
+                if capability in capabilities and _concerns(
+                    keys, request.client, request.client_context
+                ):
                     notify_listener(request, method, {})
             for client in self._readers:
-                client.notify(method, Notification(method, {}))
+                if client.context and _concerns(keys, client, client.context):
+                    client.notify(method, Notification(method, {}))
+
+
+def _concerns(keys: set[VariantKey | None], client: Client, context: ClientContext) -> bool:
+    if None in keys:
+        return True
+    own = context.client_class
+    its_keys = VariantKey(own, client.owner), VariantKey(own), VariantKey(own.on_shared_link)
+    return not keys.isdisjoint(its_keys)
 
 
 def _subscription_id(request: ClientRequest) -> Fields:

@@ -11,16 +11,17 @@ from typing import Final
 import trio
 
 from actors import errors
-from actors.catalog import Catalog, Entry, Kind, Snapshot
+from actors.catalog import Catalog, Entry, Kind, Presentation, Snapshot
 from actors.connection import Connected, EnsureConnected, Pool
 from actors.kernel import Stopped
 from actors.token_bucket import TokenBucket
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import RESOURCE_NOT_FOUND
 
+from .freshness import Freshness
 from .request import ClientRequest
 from .resource_uris import ResourceRoute, ResourceUris
-from .views import View, Views
+from .views import View, Views, key_of
 
 # How long requests wait for servers that are still connecting.
 LISTING_WAIT: Final = 10.0
@@ -29,10 +30,11 @@ _MAX_NAMES_TO_SUGGEST_FROM: Final = 500
 
 
 class Routing:
-    def __init__(self, catalog: Catalog, pool: Pool, views: Views) -> None:
+    def __init__(self, catalog: Catalog, pool: Pool, views: Views, freshness: Freshness) -> None:
         self._catalog = catalog
         self._pool = pool
         self._views = views
+        self._freshness = freshness
         self._suggestions = TokenBucket(burst=10, per_second=2)  # Each takes milliseconds.
         self.reconfigured()
 
@@ -52,54 +54,51 @@ class Routing:
         # The request may have ended after this task was woken, and nothing must be kept for it.
         await trio.lowlevel.checkpoint_if_cancelled()
 
-    def lookup(self, view: View, kind: Kind, name: str) -> Entry | None:
-        """Return a tool or prompt that can be used at once."""
+    def lookup(self, request: ClientRequest, view: View, kind: Kind, name: str) -> Entry | None:
+        """Return a tool or prompt that can be used at once. `view` is the request's."""
         entry = view.entry(kind, name)
-        return entry if entry and not _pins_unchecked(self._catalog.snapshot, kind, entry) else None
+        if entry and kind is Kind.TOOLS:
+            record = self._catalog.snapshot.records[entry.server]
+            # A pinned tool may have changed since its list was last checked.
+            if record.server.spec.pins and not record.list_for(kind, key_of(request)).fresh:
+                return None
+        return entry
 
     def lookup_resources(
         self, request: ClientRequest, uris: list[str]
     ) -> dict[str, ResourceRoute] | None:
         """Return the routes of those that exist, or None if that cannot be known yet."""
         known = self._uris_of(request)
+        if self._lists_to_update(request, known, uris):
+            return None
         return _routes(known, uris) if _can_route(self._catalog.snapshot, known, uris) else None
 
     def lookup_resource(self, request: ClientRequest, uri: str) -> ResourceRoute | None:
         """Return a resource's route, if that is known at once."""
         return (self.lookup_resources(request, [uri]) or {}).get(uri)
 
-    def lookup_hidden(self, kind: Kind, name: str) -> Entry | None:
+    def lookup_hidden(self, request: ClientRequest, kind: Kind, name: str) -> Entry | None:
         """Return a tool or prompt, whatever the rules say of it."""
-        return self._catalog.snapshot.listings[kind].routes.get(name)
+        return self._view_of(request).whole.listings[kind].routes.get(name)
 
     async def find(self, request: ClientRequest, kind: Kind, name: str) -> Entry:
         """Find a tool or a prompt. One that is hidden is unknown. Raises RpcError."""
         view = self._view_of(request)
-        if entry := self.lookup(view, kind, name):
+        if entry := self.lookup(request, view, kind, name):
             return entry
         entry = view.entry(kind, name)
         server = entry.server if entry else self._catalog.snapshot.server_with_prefix_of(name)
-
-        def is_settled(snapshot: Snapshot) -> bool:
-            if found := snapshot.listings[kind].routes.get(name):
-                return not _pins_unchecked(snapshot, kind, found)
-            return snapshot.is_listed(kind, server)
-
-        is_hidden = self.lookup_hidden(kind, name) and is_settled(self._catalog.snapshot)
-        if not is_hidden and (server is None or view.sees(server)):
-            deadline = trio.current_time() + LISTING_WAIT
-            with trio.move_on_at(deadline):
-                await self._ensure_connected(server)
-            await self.wait_until(is_settled, deadline)
+        if server is None or view.sees(server):
+            await self._wait_for_list(request, kind, name, server)
         view = self._view_of(request)  # The rules may have changed meanwhile.
-        if entry := self.lookup(view, kind, name):
+        if entry := self.lookup(request, view, kind, name):
             return entry
         if entry := view.entry(kind, name):
             raise errors.unavailable(entry.server, "its pinned tools cannot be checked")
         if kind is Kind.TOOLS and view.has_many_unfiltered_tools():
             await view.filter_tools()
-        hint = self._hint(view, kind, name, server)
-        raise errors.UnknownName(INVALID_PARAMS, f"Unknown {kind.member[:-1]}: {name[:200]}.{hint}")
+        hint = self._hint(request, view, kind, name, server)
+        raise unknown(kind, name, hint)
 
     async def find_resource(self, request: ClientRequest, uri: str) -> ResourceRoute:
         """Raises RpcError."""
@@ -116,13 +115,54 @@ class Routing:
             return _can_route(snapshot, self._uris_of(request), uris)
 
         await self.wait_until(is_settled, trio.current_time() + LISTING_WAIT)
+        for kind in self._lists_to_update(request, self._uris_of(request), uris):
+            await self._freshness.update(request, kind)
         return _routes(self._uris_of(request), uris)
 
+    def _lists_to_update(
+        self, request: ClientRequest, known: ResourceUris, uris: list[str]
+    ) -> list[Kind]:
+        """A URI's server is guessed only once this client's own lists are known to lack it."""
+        if all(map(known.resolve, uris)):
+            return []
+        view, kinds = self._views.of(request.client.principal), (Kind.RESOURCES, Kind.TEMPLATES)
+        return [kind for kind in kinds if not self._freshness.is_current(request, view, kind)]
+
     def _view_of(self, request: ClientRequest) -> View:
-        return self._views.of(request.client.principal)
+        return self._views.seen_by(request)
 
     def _uris_of(self, request: ClientRequest) -> ResourceUris:
         return self._views.uris_of(request.client.principal)
+
+    async def _wait_for_list(
+        self, request: ClientRequest, kind: Kind, name: str, server: str | None
+    ) -> None:
+        """Wait for the lists that are on their way. If those lack the name, ask for new ones."""
+
+        def is_decided() -> bool:
+            view = self._view_of(request)
+            if view.entry(kind, name):
+                return self.lookup(request, view, kind, name) is not None
+            return name in view.whole.listings[kind].routes
+
+        def is_settled(snapshot: Snapshot) -> bool:
+            names = [server] if server else snapshot.records
+            records = filter(None, map(snapshot.records.get, names))
+            return is_decided() or not any(each.list_for(kind, key).awaited for each in records)
+
+        if is_decided():
+            return
+        key, deadline = key_of(request), trio.current_time() + LISTING_WAIT
+        with trio.move_on_at(deadline):
+            await self._ensure_connected(server)
+        await self.wait_until(is_settled, deadline)
+        if not is_decided():
+            servers = [server] if server else self._view_of(request).snapshot.servers_for(name)
+            with trio.move_on_at(deadline):
+                await self._freshness.refetch(request, kind, servers)
+                if not is_decided():  # The server may have lost its link meanwhile.
+                    await self._ensure_connected(server)
+            await self.wait_until(is_settled, deadline)
 
     async def _ensure_connected(self, server: str | None) -> None:
         connection = self._pool.get(server) if server else None
@@ -133,22 +173,31 @@ class Routing:
                 raise connection.stopped_error() from None
             await self._catalog.flush()  # Now it knows that the server's lists are on their way.
 
-    def _hint(self, view: View, kind: Kind, name: str, server: str | None) -> str:
-        if self.lookup_hidden(kind, name):
+    def _hint(
+        self, request: ClientRequest, view: View, kind: Kind, name: str, server: str | None
+    ) -> str:
+        if name in view.whole.listings[kind].routes:
             return ""
         record = view.snapshot.records.get(server) if server else None
         if record and any(tool.exposed == name for tool in record.withheld):
             return " It is new or changed, and withheld until the user runs `runtime trust`."
-        if not self._catalog.snapshot.is_listed(kind, server):
+        if not view.whole.is_listed(kind, server):
             return " Its server may still be connecting; try again shortly."
+        if record and record.list_for(kind, key_of(request)).is_queued:
+            return " Its server is yet to be asked again; try again shortly."
         if not self._suggestions.take():
             return ""
-        routes = view.snapshot.listings[kind].routes
+        listing = view.tools(Presentation()) if kind is Kind.TOOLS else view.snapshot.listings[kind]
+        routes = listing.routes
         if len(routes) > _MAX_NAMES_TO_SUGGEST_FROM:
             return ""
         close = [exposed for exposed, entry in routes.items() if entry.original == name]
         close = close or difflib.get_close_matches(name[:200], routes, n=1, cutoff=0.85)
         return f" Did you mean {close[0]}?" if close else ""
+
+
+def unknown(kind: Kind, name: str, hint: str = "") -> RpcError:
+    return errors.UnknownName(INVALID_PARAMS, f"Unknown {kind.member[:-1]}: {name[:200]}.{hint}")
 
 
 def required(request: ClientRequest, key: str, value: str | None) -> str:
@@ -165,7 +214,3 @@ def _can_route(snapshot: Snapshot, known: ResourceUris, uris: list[str]) -> bool
 
 def _routes(known: ResourceUris, uris: list[str]) -> dict[str, ResourceRoute]:
     return {uri: route for uri in uris if (route := known.resolve(uri, guess=True))}
-
-
-def _pins_unchecked(snapshot: Snapshot, kind: Kind, entry: Entry) -> bool:
-    return snapshot.records[entry.server].pins_unchecked and kind is Kind.TOOLS

@@ -1,7 +1,8 @@
-"""A view: the catalog as one client's rules let it be seen.
+"""A view: the catalog as one client's rules let it be seen, with that client's variants.
 
-Clients whose rules are equal share all that is worked out from those. When the catalog changes,
-the rules are tried only on the lists that have changed, and a call tries them only on its own tool.
+Clients whose rules and variants are equal share all that is worked out from those. When the catalog
+changes, the rules are tried only on the lists that have changed, and a call tries them only on its
+own tool.
 """
 
 from collections.abc import Iterable, Mapping
@@ -10,11 +11,24 @@ from weakref import WeakKeyDictionary
 
 import trio
 
-from actors.catalog import Catalog, CatalogServer, Entry, Kind, Listing, Section, Snapshot
+from actors.catalog import (
+    Catalog,
+    CatalogServer,
+    Differences,
+    Entry,
+    Kind,
+    Listing,
+    Presentation,
+    Section,
+    Snapshot,
+    VariantKey,
+)
 from actors.permissions import Decision, Policy, ToolRules
 from actors.principal import Principal
 
 from .portable_tools import PortabilityWarnings, PortableTools
+from .presented_tools import PresentedTools
+from .request import ClientRequest
 from .resource_uris import ResourceUris
 
 # For a principal whose entry a reload has removed.
@@ -22,14 +36,23 @@ _SEES_NOTHING: Final = Policy((), Decision.DENY, servers=frozenset())
 _TOOLS_PER_TURN: Final = 64
 
 
+def key_of(request: ClientRequest) -> VariantKey:
+    return VariantKey(request.client_context.client_class, request.client.owner)
+
+
 class View:
     """Remembers what the rules say of each server and tool, so that they cost a call nothing."""
 
-    def __init__(self, catalog: Catalog, policy: Policy) -> None:
+    def __init__(
+        self, catalog: Catalog, policy: Policy, differences: Differences = frozenset()
+    ) -> None:
         self.policy = policy
-        self.portable_tools = PortableTools()
+        self._presented: dict[Presentation, PresentedTools] = {}
         self._catalog = catalog
-        self._whole = catalog.snapshot
+        self._differences = differences
+        self._varied: dict[Differences, View] = {}
+        self._published = catalog.snapshot
+        self._whole = self._with_variants(self._published, {})
         self._servers_seen: dict[str, tuple[CatalogServer, bool]] = {}
         self._tool_rules: dict[str, ToolRules] = {}
         # The part of each section that is not hidden, or None if that is all of it.
@@ -41,19 +64,55 @@ class View:
     @property
     def snapshot(self) -> Snapshot:
         """The part of the catalog's latest snapshot that is not hidden."""
-        if (whole := self._catalog.snapshot) is not self._whole:
-            unchanged = {
-                kind: self._visible.listings[kind]
-                for kind, listing in whole.listings.items()
-                if listing is self._whole.listings[kind]
-            }
-            if Kind.TOOLS not in unchanged:
-                self._tool_rules.clear()
-            self._whole, self._visible = whole, self._narrow(whole, unchanged)
+        if self._catalog.snapshot is not self._published:
+            self._follow(self._catalog.snapshot)
         return self._visible
+
+    @property
+    def whole(self) -> Snapshot:
+        """The same, with what is hidden."""
+        if self._catalog.snapshot is not self._published:
+            self._follow(self._catalog.snapshot)
+        return self._whole
+
+    def varied(self, differences: Differences) -> "View":
+        if (view := self._varied.get(differences)) is None:
+            listed = self._catalog.snapshot.all_differences
+            self._varied = {key: each for key, each in self._varied.items() if key <= listed}
+            view = self._varied[differences] = View(self._catalog, self.policy, differences)
+            view._shown, view._filtering = self._shown, self._filtering
+        return view
 
     def sees(self, server: str) -> bool:
         return server in self.snapshot.records
+
+    def tools(self, presentation: Presentation) -> Listing:
+        return self._presented_as(presentation).of(self.snapshot.listings[Kind.TOOLS])
+
+    def portable_tools(self, presentation: Presentation) -> PortableTools:
+        return self._presented_as(presentation).portable
+
+    def tools_that_an_app_may_mean(self, original: str) -> list[Entry]:
+        """Those that are hidden or withheld count, or their calls would go to another server."""
+        records = self.snapshot.records
+        listing = self._whole.listings[Kind.TOOLS]
+        tools = [
+            tool for tool in listing.callable_by_apps.get(original, ()) if tool.server in records
+        ]
+        for name, record in records.items():
+            for tool in record.withheld:
+                has_apps = tool.app or not tool.is_for_models or listing.sections[name].has_apps
+                if tool.original == original and has_apps and all(t.server != name for t in tools):
+                    tools.append(tool)
+        return tools
+
+    def may_have_excluded(self, original: str) -> bool:
+        """Whether the config would leave such a tool out of a server that has apps."""
+        sections = self._whole.listings[Kind.TOOLS].sections
+        return any(
+            not record.server.wants(original) and sections[name].has_apps
+            for name, record in self.snapshot.records.items()
+        )
 
     def entry(self, kind: Kind, name: str) -> Entry | None:
         """Return a tool or a prompt, unless it is hidden."""
@@ -77,6 +136,8 @@ class View:
 
     def has_many_unfiltered_tools(self) -> bool:
         """Whether to await `filter_tools` before using the listing of all tools."""
+        if not self.policy.may_hide:
+            return False
         return sum(len(section.entries) for _, section in self._unfiltered()) > _TOOLS_PER_TURN
 
     async def filter_tools(self) -> None:
@@ -91,10 +152,23 @@ class View:
                     )
                 self._remember(server, section, shown)
 
+    def _follow(self, published: Snapshot) -> None:
+        before, self._published = self._published.listings, published
+        same = [kind for kind, listing in published.listings.items() if listing is before[kind]]
+        if Kind.TOOLS not in same:
+            self._tool_rules.clear()
+        self._whole = self._with_variants(published, {k: self._whole.listings[k] for k in same})
+        self._visible = self._narrow(self._whole, {k: self._visible.listings[k] for k in same})
+
+    def _presented_as(self, presentation: Presentation) -> PresentedTools:
+        if (presented := self._presented.get(presentation)) is None:
+            presented = self._presented[presentation] = PresentedTools(presentation)
+        return presented
+
     def _unfiltered(self) -> list[tuple[CatalogServer, Section]]:
         if not self.policy.may_hide:
             return []
-        tools = self._catalog.snapshot.listings[Kind.TOOLS]
+        tools = self.whole.listings[Kind.TOOLS]
         pairs = ((tools.records[name].server, each) for name, each in tools.sections.items())
         return [pair for pair in pairs if not self._is_filtered(*pair)]
 
@@ -113,6 +187,15 @@ class View:
             self._remember(server, section, self._not_hidden(server, section.entries))
         return self._shown[section][1] or section
 
+    def _vary(self, listing: Listing) -> Listing:
+        return listing.varied({name: s for name, s in self._differences if s.kind is listing.kind})
+
+    def _with_variants(self, published: Snapshot, unchanged: dict[Kind, Listing]) -> Snapshot:
+        if not self._differences:
+            return published
+        listings = {kind: self._vary(each) for kind, each in published.listings.items()}
+        return Snapshot(published.records, listings | unchanged)
+
     def _narrow(self, whole: Snapshot, unchanged: dict[Kind, Listing]) -> Snapshot:
         if not self.policy.may_hide:
             return whole
@@ -124,7 +207,7 @@ class View:
         records = {
             name: each for name, each in whole.records.items() if self._servers_seen[name][1]
         }
-        listings = {kind: Listing(kind, records) for kind in Kind}
+        listings = {kind: self._vary(Listing(kind, records)) for kind in Kind}
         # Rules can hide single tools, and a tool's name must not depend on who sees it.
         listings[Kind.TOOLS] = whole.listings[Kind.TOOLS].filtered(self._shown_part)
         return Snapshot(records, listings | unchanged)
@@ -152,7 +235,19 @@ class Views:
                 uris.forget_hidden()
 
     def of(self, principal: Principal) -> View:
+        """Return the view of the main lists."""
         return self._by_name.get(principal.name) or self._of_name(principal.name)
+
+    def seen_by(self, request: ClientRequest) -> View:
+        """Return the view that has this client's variants."""
+        name, snapshot = request.client.principal.name, self._catalog.snapshot
+        view = self._by_name.get(name) or self._of_name(name)
+        if not snapshot.all_differences:
+            return view
+        differences = snapshot.differences(
+            request.client_context.client_class, request.client.owner
+        )
+        return view.varied(differences) if differences else view
 
     def uris_of(self, principal: Principal) -> ResourceUris:
         name = principal.name

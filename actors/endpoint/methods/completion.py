@@ -30,11 +30,11 @@ class CompletionMethod:
         reference = members(request.params, "ref")
         key = "uri" if read(reference, "type", str) == "ref/resource" else "name"
         given = required(request, key, read(reference, key, str))
-        view = self._views.of(request.client.principal)
+        view = self._views.seen_by(request)
         if key == "uri":
             target: Entry | ResourceRoute | None = self._routing.lookup_resource(request, given)
         else:
-            target = self._routing.lookup(view, Kind.PROMPTS, given)
+            target = self._routing.lookup(request, view, Kind.PROMPTS, given)
         if target:
             return self._answer(request, self._forward(request, key, target))
         return self._find_and_complete(request, key, given)

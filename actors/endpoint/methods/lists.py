@@ -1,76 +1,94 @@
 """The four list methods, which are answered from the catalog."""
 
 from functools import partial
+from typing import Final
 
 import attrs
+from msgspec import Raw
 
 from actors.catalog import Kind, Snapshot
+from actors.connection import ClientContext
 from transports.jsonrpc import INVALID_PARAMS, RpcError, read
 from transports.protocol import Era
 
 from .. import eras, own_tools
 from ..active_requests import Waiting
+from ..freshness import Freshness
 from ..notifier import Notifier
+from ..presented_tools import presentation_for
 from ..request import ClientRequest
 from ..routing import Routing
 from ..settings import EndpointSettings
 from ..views import View, Views
+
+_IS_LISTABLE: Final = {kind: partial(Snapshot.is_listable, kind=kind) for kind in Kind}
+
+
+def refuse_cursor(request: ClientRequest) -> None:
+    """Raises RpcError."""
+    if "cursor" in request.params and read(request.params, "cursor", object) not in (None, ""):
+        raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list comes in one page.")
 
 
 @attrs.frozen
 class ListMethods:
     _views: Views
     _routing: Routing
+    _freshness: Freshness
     _notifier: Notifier
     _settings: EndpointSettings
 
     def list(self, kind: Kind, request: ClientRequest) -> Waiting | None:
-        if read(request.params, "cursor", object) not in (None, ""):
-            raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list comes in one page.")
-        is_listable = partial(Snapshot.is_listable, kind=kind)
+        refuse_cursor(request)
+        view = self._views.seen_by(request)
         if (
-            self._routing.must_wait(is_listable)
-            or self._view_to_filter(kind, request)
-            or self._view_to_rewrite(kind, request)
+            self._routing.must_wait(_IS_LISTABLE[kind])
+            or not self._freshness.is_current(request, view, kind)
+            or (kind is Kind.TOOLS and not self._has_tools_ready(view, request.client_context))
         ):
             return self._wait_and_answer(kind, request)
-        self._answer(kind, request)
+        self._answer(kind, request, view)
         return None
 
     async def _wait_and_answer(self, kind: Kind, request: ClientRequest) -> None:
-        is_listable = partial(Snapshot.is_listable, kind=kind)
-        await self._routing.wait_until(is_listable, self._routing.listing_deadline)
-        if view := self._view_to_filter(kind, request):
+        await self._routing.wait_until(_IS_LISTABLE[kind], self._routing.listing_deadline)
+        await self._freshness.update(request, kind)
+        client = request.client_context
+        if (
+            kind is Kind.TOOLS
+            and (view := self._views.seen_by(request)).has_many_unfiltered_tools()
+        ):
             await view.filter_tools()
-        if view := self._view_to_rewrite(kind, request):
-            await view.portable_tools.prepare(view.snapshot.listings[kind])
-        self._answer(kind, request)
+        if kind is Kind.TOOLS and self._is_to_rewrite(view := self._views.seen_by(request), client):
+            presentation = presentation_for(client)
+            await view.portable_tools(presentation).prepare(view.tools(presentation))
+        self._answer(kind, request, self._views.seen_by(request))
 
-    def _view_to_filter(self, kind: Kind, request: ClientRequest) -> View | None:
-        view = self._views.of(request.client.principal)
-        return view if kind is Kind.TOOLS and view.has_many_unfiltered_tools() else None
+    def _has_tools_ready(self, view: View, client: ClientContext) -> bool:
+        return not (view.has_many_unfiltered_tools() or self._is_to_rewrite(view, client))
 
-    def _view_to_rewrite(self, kind: Kind, request: ClientRequest) -> View | None:
-        is_portable = self._settings.portable_schemas and not request.client_context.native
-        if kind is not Kind.TOOLS or not is_portable:
-            return None
-        view = self._views.of(request.client.principal)
-        return None if view.portable_tools.has(view.snapshot.listings[kind]) else view
+    def _is_to_rewrite(self, view: View, client: ClientContext) -> bool:
+        if not self._settings.portable_schemas or client.native:
+            return False
+        presentation = presentation_for(client)
+        return not view.portable_tools(presentation).has(view.tools(presentation))
 
-    def _answer(self, kind: Kind, request: ClientRequest) -> None:
+    def _answer(self, kind: Kind, request: ClientRequest, view: View) -> None:
         self._notifier.add_reader(request.client)
-        view = self._views.of(request.client.principal)
-        snapshot, era = view.snapshot, request.client_context.era
-        listing = snapshot.listings[kind]
-        if request.client_context.native:
-            result = {kind.member: listing.encoded(Era.MODERN)}
-        elif kind is Kind.TOOLS:
-            if self._settings.portable_schemas:
-                listing = view.portable_tools.of(listing)
-            else:
-                self._views.portability_warnings.check(listing)
-            result = {kind.member: own_tools.listed_tools(self._settings, listing, era)}
+        snapshot, client = view.snapshot, request.client_context
+        if kind is Kind.TOOLS:
+            items = self._tools(view, client)
         else:
-            result = {kind.member: listing.encoded(era)}
+            items = snapshot.listings[kind].encoded(Era.MODERN if client.native else client.era)
         via = [self._settings.instance, *snapshot.via]
-        request.answer(result | eras.own_meta(request.client_context, via))
+        request.answer({kind.member: items} | eras.own_meta(client, via))
+
+    def _tools(self, view: View, client: ClientContext) -> Raw:
+        listing = view.tools(presentation := presentation_for(client))
+        if client.native:
+            return listing.encoded(Era.MODERN)
+        if self._settings.portable_schemas:
+            listing = view.portable_tools(presentation).of(listing)
+        else:
+            self._views.portability_warnings.check(listing)
+        return own_tools.listed_tools(self._settings, listing, client.era)

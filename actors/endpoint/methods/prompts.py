@@ -25,8 +25,8 @@ class PromptMethods:
 
     def get(self, request: ClientRequest) -> Waiting:
         name = required(request, "name", read(request.params, "name", str))
-        view = self._views.of(request.client.principal)
-        if prompt := self._routing.lookup(view, Kind.PROMPTS, name):
+        view = self._views.seen_by(request)
+        if prompt := self._routing.lookup(request, view, Kind.PROMPTS, name):
             return self._answer(self._forward(request, prompt))
         return self._find_and_get(request, name)
 

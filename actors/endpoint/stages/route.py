@@ -4,45 +4,89 @@ It also gives arguments their original names back, so that every later stage see
 will get.
 """
 
+from typing import Final
+
 import attrs
 
 from actors import errors
-from actors.catalog import Entry, Kind
+from actors.catalog import Entry, Kind, Snapshot
 from actors.catalog.schemas import TooManyValues
 from transports.http.mirrors import first_mismatch, mirrored, wrap
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 from transports.protocol import HEADER_MISMATCH
 
 from ..active_requests import Waiting
-from ..routing import Routing, required
+from ..freshness import Freshness
+from ..routing import Routing, required, unknown
 from ..views import View, Views
 from .context import CallContext
+
+_MAX_CANDIDATES: Final = 20
 
 
 @attrs.frozen
 class RouteStage:
     _views: Views
     _routing: Routing
+    _freshness: Freshness
     _portable_schemas: bool
 
     def run(self, call: CallContext) -> Waiting | None:
-        name, view = required(call.request, "name", call.name), self._views.of(call.principal)
-        if (tool := self._routing.lookup(view, Kind.TOOLS, name)) is None:
-            return self._wait_for_tool(call, name)
+        name, view = required(call.request, "name", call.name), self._views.seen_by(call.request)
+        if (tool := self._routing.lookup(call.request, view, Kind.TOOLS, name)) is None:
+            return self._route_unlisted(call, name)
         return self._route(call, tool, view)
 
+    def _route_unlisted(self, call: CallContext, name: str) -> Waiting | None:
+        if _may_be_from_app(call) and not self._routing.must_wait(_tools_are_listable):
+            view = self._views.seen_by(call.request)
+            if tool := self._routing.lookup(
+                call.request, view, Kind.TOOLS, self._exposed(call, name)
+            ):
+                return self._route(call, tool, view)
+        return self._wait_for_tool(call, name)
+
     async def _wait_for_tool(self, call: CallContext, name: str) -> None:
+        routing = self._routing
+        if _may_be_from_app(call):
+            await routing.wait_until(
+                lambda now: name in now.listings[Kind.TOOLS].routes or _tools_are_listable(now),
+                routing.listing_deadline,
+            )
+            if not routing.lookup_hidden(call.request, Kind.TOOLS, name):
+                await self._freshness.update(call.request, Kind.TOOLS)
+            name = self._exposed(call, name)
         try:
-            tool = await self._routing.find(call.request, Kind.TOOLS, name)
+            tool = await routing.find(call.request, Kind.TOOLS, name)
         except errors.UnknownName:
             # The client must not learn that a hidden tool exists, but the audit log does.
-            if hidden := self._routing.lookup_hidden(Kind.TOOLS, name):
-                _set_tool(call, hidden, self._views.of(call.principal))
+            if hidden := routing.lookup_hidden(call.request, Kind.TOOLS, name):
+                _set_tool(call, hidden, self._views.seen_by(call.request))
+                raise unknown(Kind.TOOLS, call.name or name) from None
             raise
-        if waiting := self._route(call, tool, self._views.of(call.principal)):
+        if waiting := self._route(call, tool, self._views.seen_by(call.request)):
             await waiting
 
+    def _exposed(self, call: CallContext, name: str) -> str:
+        """An app knows its server's tools by their original names. Raises RpcError."""
+        view = self._views.seen_by(call.request)
+        if view.entry(Kind.TOOLS, name) or not (tools := view.tools_that_an_app_may_mean(name)):
+            return name
+        shown = [tool.exposed for tool in tools if view.entry(Kind.TOOLS, tool.exposed) is tool]
+        if len(tools) == 1 and not view.may_have_excluded(name):
+            return tools[0].exposed if tools[0].is_for_apps else name
+        if not shown:
+            return name
+        raise errors.UnknownName(
+            INVALID_PARAMS,
+            f"More than one server with apps may have a tool named {name[:200]}. "
+            f"Call it by its full name: {', '.join(shown[:_MAX_CANDIDATES])}.",
+        )
+
     def _route(self, call: CallContext, tool: Entry, view: View) -> Waiting | None:
+        if not (tool.is_for_models or _may_be_from_app(call)):
+            _set_tool(call, tool, view)
+            raise unknown(Kind.TOOLS, tool.exposed)
         # The library and the console give models portable schemas, whatever the setting.
         is_portable = self._portable_schemas or call.request.client_context.native
         if tool.unportable and is_portable:
@@ -58,11 +102,20 @@ class RouteStage:
             except TooManyValues as error:
                 raise RpcError(INVALID_PARAMS, str(error)) from None
             call.params = call.params | {"arguments": arguments}
-        _accept(call, tool, self._views.of(call.principal))
+        _accept(call, tool, self._views.seen_by(call.request))
+
+
+def _may_be_from_app(call: CallContext) -> bool:
+    """Nothing in a call says so. A client with apps keeps their tools from its model by itself."""
+    return call.is_direct and call.request.client_context.client_class.apps
+
+
+def _tools_are_listable(snapshot: Snapshot) -> bool:
+    return snapshot.is_listable(Kind.TOOLS)
 
 
 def _accept(call: CallContext, tool: Entry, view: View) -> None:
-    call.param_headers = _param_headers(call, tool)
+    call.param_headers = param_headers(call, tool)
     _set_tool(call, tool, view)
 
 
@@ -70,7 +123,7 @@ def _set_tool(call: CallContext, tool: Entry, view: View) -> None:
     call.tool, call.rules, call.is_routed = tool, view.tool_rules(tool), True
 
 
-def _param_headers(call: CallContext, tool: Entry) -> dict[str, str] | None:
+def param_headers(call: CallContext, tool: Entry) -> dict[str, str] | None:
     """Return the tool's Mcp-Param headers, and any unknown ones, which a proxy must pass on."""
     given = call.request.headers if call.is_direct else None
     if not (tool.mirrors or given):
