@@ -105,7 +105,7 @@ class EndpointActor(Actor[EndpointMessage]):
             case LinkEnded():
                 self._links.end(message.link)
             case CatalogChanged():
-                parts.notifier.list_changed(message.capability)
+                parts.notifier.list_changed(message.capability, message.key)
             case ChannelNotification():
                 parts.notifier.push(message)
             case SubscriptionsLost():
@@ -137,6 +137,7 @@ class EndpointActor(Actor[EndpointMessage]):
 
     def _end_principals(self, is_chosen: Callable[[str], bool]) -> None:
         self._routes.end_clients(is_chosen)
+        self._parts.tasks.end(is_chosen)
         self._parts.lifetimes.end(is_chosen)
         self._parts.clients.end_stateless_owners(is_chosen, self._pool)
 
@@ -151,6 +152,7 @@ class EndpointActor(Actor[EndpointMessage]):
         parts.input_requests.expire()
         parts.subscriptions.retry_failed()
         parts.result_pages.expire()
+        parts.tasks.expire()
         parts.lifetimes.expire(settings.session_timeout, settings.max_sessions)
         self._scheduler.call_later(TICK, self._tick)
 

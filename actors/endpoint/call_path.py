@@ -9,7 +9,8 @@ A stage's `run` gets the call's `CallContext`, and does one of these:
 - It returns a `ForwardedRequest`. The next stage runs once the server has responded, which needs
   no task.
 
-After the last stage, the context's `result` is the answer.
+After the last stage, the context's `result` is the answer. If the call has become an MCP task, the
+client has had its response by then, and that answer is the task's result.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,8 @@ from .stages.paging import PagingStage
 from .stages.permission import PermissionStage
 from .stages.resource_links import ResourceLinksStage
 from .stages.route import RouteStage
+from .stages.stale_tool import StaleToolStage
+from .stages.task import TaskStage
 
 
 class Stage(Protocol):
@@ -45,9 +48,15 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
         yield AuditStage(parts.audit_log, settings.audit_required)
     if own_tools.names(settings):
         yield OwnToolsStage(
-            parts.views, parts.routing, parts.result_pages, parts.lifetimes, settings
+            parts.views,
+            parts.routing,
+            parts.freshness,
+            parts.result_pages,
+            parts.lifetimes,
+            settings,
         )
-    yield RouteStage(parts.views, parts.routing, settings.portable_schemas)
+    yield RouteStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
+    yield TaskStage(parts.tasks, parts.catalog)
     yield PermissionStage(
         parts.views, parts.routing, parts.approvals, parts.input_requests, parts.lifetimes
     )
@@ -55,6 +64,7 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
         # After any approval, during which the log may have stopped.
         yield AuditRequiredStage(parts.audit_log, parts.routing)
     yield ForwardStage(parts.forwarder)
+    yield StaleToolStage(parts.views, parts.routing, parts.freshness)
     yield InputRequiredStage(parts.input_rounds)
     yield ResourceLinksStage(parts.views)
     if limit := settings.max_result_chars:

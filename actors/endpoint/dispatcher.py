@@ -1,7 +1,7 @@
 """The dispatcher, which admits each request and hands it to the handler of its method."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from actors import errors
 from transports.jsonrpc import (
@@ -18,6 +18,9 @@ from transports.protocol import TARGET_KEYS, Era
 from .active_requests import ActiveRequests, Waiting
 from .input_requests import InputRequests
 from .request import ClientRequest
+
+# These are answered at once, and a client that has no room left needs them most.
+NEEDING_NO_ROOM: Final = "ping", "tasks/cancel", "tasks/update"
 
 # A handler sees to it that the request is answered, or raises RpcError.
 MethodHandler: TypeAlias = Callable[[ClientRequest], Waiting | None]
@@ -60,7 +63,7 @@ class Dispatcher:
                 of_server = state.of_server
             without_ours = without(request.params, "requestState")
             request.params = without_ours | pack({"requestState": of_server})
-        # A retry that was resumed above has its room already, and a ping needs none.
-        if request.method != "ping":
+        # A retry that was resumed above has its room already.
+        if request.method not in NEEDING_NO_ROOM:
             self._requests.admit(request)
         return handler(request)

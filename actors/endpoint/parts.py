@@ -17,6 +17,7 @@ from .active_requests import ActiveRequests
 from .client_lifetimes import ClientLifetimes
 from .clients import Clients
 from .forwarding import Forwarder
+from .freshness import Freshness
 from .input_requests import InputRequests
 from .input_rounds import InputRounds
 from .notifier import Notifier
@@ -24,6 +25,7 @@ from .result_pages import ResultPages
 from .routing import Routing
 from .settings import EndpointSettings
 from .subscriptions import Subscriptions
+from .tasks.table import TaskTable
 from .views import Views
 
 
@@ -34,13 +36,16 @@ class EndpointParts:
     lifetimes: ClientLifetimes
     views: Views
     routing: Routing
+    freshness: Freshness
     forwarder: Forwarder
     input_requests: InputRequests
     input_rounds: InputRounds
     subscriptions: Subscriptions
     notifier: Notifier
     result_pages: ResultPages
+    tasks: TaskTable
     # The handles of other actors.
+    catalog: Catalog
     approvals: Approvals
     audit_log: AuditLog
 
@@ -55,22 +60,27 @@ def make_parts(
     audit_log: AuditLog,
 ) -> EndpointParts:
     views = Views(catalog, settings.value.policies)
+    freshness = Freshness(catalog, pool, views)
     requests = ActiveRequests(scheduler)
     input_requests = InputRequests(scheduler, requests)
     subscriptions = Subscriptions(scheduler, pool, views)
     notifier = Notifier(scheduler, views)
+    lifetimes = ClientLifetimes(settings.value.max_sessions)
     return EndpointParts(
         requests=requests,
-        clients=Clients(scheduler, quotas, input_requests, subscriptions, notifier),
-        lifetimes=ClientLifetimes(settings.value.max_sessions),
+        clients=Clients(scheduler, quotas, catalog, input_requests, subscriptions, notifier),
+        lifetimes=lifetimes,
         views=views,
-        routing=Routing(catalog, pool, views),
+        routing=Routing(catalog, pool, views, freshness),
+        freshness=freshness,
         forwarder=Forwarder(scheduler, pool, quotas, input_requests),
         input_requests=input_requests,
         input_rounds=InputRounds(input_requests),
         subscriptions=subscriptions,
         notifier=notifier,
         result_pages=ResultPages(),
+        tasks=TaskTable(scheduler, requests, input_requests, lifetimes),
+        catalog=catalog,
         approvals=approvals,
         audit_log=audit_log,
     )

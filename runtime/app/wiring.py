@@ -11,10 +11,19 @@ import trio
 
 from actors.approvals import Approvals, ConfigureApprovals
 from actors.audit import AuditLog, ConfigureAudit, open_log
-from actors.catalog import Catalog, CatalogChanged, Kind, Listing, UpdateServers, disk_cache
+from actors.catalog import (
+    Catalog,
+    CatalogChanged,
+    Kind,
+    Listing,
+    Presentation,
+    UpdateServers,
+    disk_cache,
+)
 from actors.connection import (
     ChannelNotification,
     ConnectLimits,
+    OtherLinkChanged,
     Pool,
     Recipient,
     Report,
@@ -97,10 +106,10 @@ class Actors:
         return statuses(self.pool, self.catalog)
 
     async def local_tools(self) -> Listing:
-        """Wait until each server has listed or failed. Return the tools that no rule hides."""
+        """Wait until each server has listed or failed. Return the tools that a model may see."""
         await self.catalog.wait_until(lambda snapshot: snapshot.is_listed(Kind.TOOLS))
         view = View(self.catalog, self.endpoint.settings.policies[LOCAL.name])
-        return view.snapshot.listings[Kind.TOOLS]
+        return view.tools(Presentation())
 
     async def _apply(self, config: Config) -> None:
         logs.hide(all_secrets(config))
@@ -150,7 +159,7 @@ class Actors:
                 self.approvals.mailbox.post(report)
                 self.events.publish(ServerChanged(describe(report.server, report.state)))
                 self._observe(report)
-            case ServerListChanged():
+            case ServerListChanged() | OtherLinkChanged():
                 self.catalog.mailbox.post(report)
             case SubscriptionsLost():
                 self.endpoint.mailbox.post(report)

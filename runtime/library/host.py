@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from actors import errors
-from actors.catalog import Kind, tool_definition
+from actors.catalog import Kind
 from actors.connection.pool import HANDOVER
 from actors.kernel import Stopped, background
 from runtime.app.events import Event, Watcher
@@ -110,11 +110,13 @@ class Host:
 
     @_on_trio
     async def tools(self) -> list[Tool]:
-        """Return the tools that no rule hides, once each server has connected or failed."""
-        visible = await self._actors.local_tools()
+        """Return the tools that a model may see, once each server has connected or failed."""
+        definitions = await self._list(Kind.TOOLS)
+        listing = self._actors.catalog.snapshot.listings[Kind.TOOLS]
         return [
-            Tool(tool_definition(entry), entry.server, partial(self._invoke, name))
-            for name, entry in visible.routes.items()
+            Tool({"description": ""} | each, entry.server, partial(self._invoke, entry.exposed))
+            for each in definitions
+            if (entry := listing.in_any_variant(each["name"]))  # Else it has just been removed.
         ]
 
     @_on_trio

@@ -13,13 +13,13 @@ from transports.http.mirrors import unwrap
 from transports.http.parser import HttpRequest
 from transports.http.response import HttpPeer, HttpResponse
 from transports.jsonrpc import Fields, Request, RpcError, members, read
-from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, TARGET_KEYS
+from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, NAME_KEYS
 
 from .. import eras, trace_context
 from ..batches import BatchResponder, check_batch, responses_due
 from ..client import Client
 from ..clients import Clients
-from ..dispatcher import Dispatcher
+from ..dispatcher import NEEDING_NO_ROOM, Dispatcher
 from ..request import ClientRequest, RequestStatus, size_of_context
 from ..settings import EndpointSettings
 from .errors import HttpError, check_connection
@@ -65,7 +65,10 @@ class StreamableHttp:
         if responder := self._responders.get(connection):
             request = responder.request
             responder.abandon()
-            if request and request.status is RequestStatus.AWAITING_APPROVAL:
+            if request and (
+                request.status is RequestStatus.AWAITING_APPROVAL
+                or request.method == "tasks/result"  # Else its result would count as read.
+            ):
                 request.cancel()
         if client := self._modern_clients.pop(connection, None):
             self._clients.end(client)
@@ -93,7 +96,7 @@ class StreamableHttp:
             raise HttpError(415, "Send the body uncompressed.")
         match message := decode(request.body):
             case Request():
-                if message.method != "ping":
+                if message.method not in NEEDING_NO_ROOM:
                     check_connection(response.peer, message.id)
                 self._take_request(message, request, response, principal)
             case Unreadable():
@@ -211,6 +214,8 @@ class StreamableHttp:
             del self._responders[response.peer]
             if session:
                 self._sessions.release(session)
+                if session.client.stream is responder:
+                    session.client.stream = None
 
         if session:
             self._sessions.hold(session)
@@ -230,7 +235,7 @@ def _check_mirrors(request: Request, meta: Fields, headers: Mapping[str, str]) -
         "MCP-Protocol-Version": (headers.get("mcp-protocol-version"), eras.check_envelope(meta)),
         "Mcp-Method": (headers.get("mcp-method"), request.method),
     }
-    if (key := TARGET_KEYS.get(request.method)) and (name := read(request.params, key, str)):
+    if (key := NAME_KEYS.get(request.method)) and (name := read(request.params, key, str)):
         said["Mcp-Name"] = unwrap(headers.get("mcp-name")), name
     for header, (given, wanted) in said.items():
         if given != wanted:

@@ -8,10 +8,11 @@ import trio
 from actors.catalog import Snapshot
 from transports import identity
 from transports.jsonrpc import pack
-from transports.protocol import CHANNEL, MODERN_VERSION, Era
+from transports.protocol import CHANNEL, MODERN_VERSION, TASKS_EXTENSION, Era
 
 from .. import eras
 from ..active_requests import Waiting
+from ..extensions import declared_extensions
 from ..notifier import Notifier
 from ..request import ClientRequest
 from ..routing import Routing
@@ -53,9 +54,16 @@ class OpeningMethods:
         self._notifier.add_session(request.client)
         has_channels = request.client_context.era is Era.LEGACY and self._settings.channels
         experimental: dict[str, object] = {"experimental": {CHANNEL: {}}} if has_channels else {}
+        visible = self._views.of(request.client.principal).snapshot
+        extensions = declared_extensions(visible)
+        capabilities = _CAPABILITIES | experimental | {"extensions": extensions}
+        if request.client_context.era is Era.MODERN:
+            extensions[TASKS_EXTENSION] = {}
+        elif eras.has_legacy_tasks(request.client_context):
+            capabilities["tasks"] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
         common = {
-            "capabilities": _CAPABILITIES | experimental,
-            "instructions": self._views.of(request.client.principal).snapshot.instructions,
+            "capabilities": capabilities,
+            "instructions": visible.instructions,
         }
         meta = eras.own_meta(request.client_context, [self._settings.instance])
         if request.client_context.era is Era.MODERN:

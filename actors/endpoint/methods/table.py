@@ -9,31 +9,44 @@ from ..call_path import CallPath, stages
 from ..dispatcher import MethodHandler, MethodTable
 from ..parts import EndpointParts
 from ..settings import EndpointSettings
+from ..skills.servers import SkillServers
 from .completion import CompletionMethod
 from .lifecycle import OpeningMethods, ping, set_log_level
 from .lists import ListMethods
 from .prompts import PromptMethods
 from .resources import ResourceMethods
+from .skills import SkillMethods
 from .subscriptions import SubscriptionMethods
+from .tasks import TaskMethods
 
 
 def method_handlers(parts: EndpointParts, settings: EndpointSettings) -> MethodTable:
     views, routing, notifier = parts.views, parts.routing, parts.notifier
     forwarder, rounds, lifetimes = parts.forwarder, parts.input_rounds, parts.lifetimes
     opening = OpeningMethods(views, routing, notifier, settings)
-    lists = ListMethods(views, routing, notifier, settings)
+    lists = ListMethods(views, routing, parts.freshness, notifier, settings)
     prompts = PromptMethods(views, routing, forwarder, rounds, lifetimes)
+    skill_servers = SkillServers(views, routing, forwarder)
+    skills = SkillMethods(views, skill_servers)
     resources = ResourceMethods(
-        views, routing, forwarder, rounds, parts.result_pages, lifetimes, settings
+        views, routing, forwarder, rounds, skill_servers, parts.result_pages, lifetimes, settings
     )
     completion = CompletionMethod(views, routing, forwarder, rounds)
-    subscriptions = SubscriptionMethods(routing, parts.subscriptions, notifier, parts.requests)
+    subscriptions = SubscriptionMethods(
+        routing, parts.subscriptions, notifier, parts.requests, parts.tasks
+    )
+    tasks = TaskMethods(parts.tasks)
     common: dict[str, MethodHandler] = {
         **{kind.method: partial(lists.list, kind) for kind in Kind},
         "tools/call": CallPath(parts.requests, list(stages(parts, settings))),
         "prompts/get": prompts.get,
         "resources/read": resources.read,
+        "resources/directory/read": skills.read_directory,
+        "skills/list": skills.list,
+        "skills/get": skills.get,
         "completion/complete": completion.complete,
+        "tasks/get": tasks.get,
+        "tasks/cancel": tasks.cancel,
     }
     return {
         Era.LEGACY: {
@@ -43,10 +56,13 @@ def method_handlers(parts: EndpointParts, settings: EndpointSettings) -> MethodT
             "logging/setLevel": set_log_level,
             "resources/subscribe": subscriptions.subscribe,
             "resources/unsubscribe": subscriptions.unsubscribe,
+            "tasks/result": tasks.result,
+            "tasks/list": tasks.list,
         },
         Era.MODERN: {
             **common,
             "server/discover": opening.open,
             "subscriptions/listen": subscriptions.listen,
+            "tasks/update": tasks.update,
         },
     }
