@@ -293,6 +293,14 @@ class Client:
             return (await self.ask("server/discover"))["result"]
         return (await self.ask("initialize", **OPENING))["result"]
 
+    async def declare(self, capabilities):
+        """Have these capabilities from now on. Returns the client."""
+        if self.era is Era.MODERN:
+            self.meta[CLIENT_CAPABILITIES] = capabilities
+        else:
+            await self.ask("initialize", **OPENING | {"capabilities": capabilities})
+        return self
+
     async def tool_names(self):
         return [each["name"] for each in (await self.ask("tools/list"))["result"]["tools"]]
 
@@ -405,7 +413,7 @@ async def _run_at_once(function, *args, **options):
 
 
 @asynccontextmanager
-async def open_rig(*servers, folder=None, expected_error=None, **sections):
+async def open_rig(*servers, folder=None, expected_error=None, use_cache="lazy", **sections):
     """Fails if an unexpected error is logged, a quota leaks, or a test waits in vain."""
     assert isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
     with tempfile.TemporaryDirectory() as scratch:
@@ -420,7 +428,9 @@ async def open_rig(*servers, folder=None, expected_error=None, **sections):
             async with background() as nursery:
                 rig = Rig(servers, sections, folder, nursery)
                 with mock.patch.object(app_servers, "_dial", rig.dial_for):
-                    async with open_actors(rig.config(), observe=rig.observe) as rig.actors:
+                    async with open_actors(
+                        rig.config(), use_cache=use_cache, observe=rig.observe
+                    ) as rig.actors:
                         yield rig
                 await settle()  # The clients hear the last answers.
             held = {name: quota.used for name, quota in rig.actors.quotas.by_name().items()}

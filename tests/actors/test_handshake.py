@@ -241,14 +241,14 @@ async def test_an_era_from_an_earlier_run_is_dropped_if_the_server_exits(tmp_pat
             assert isinstance(rig.state(server), Connected)
 
 
-@pytest.mark.parametrize(("failures", "capabilities"), [(2, 3), (100, 2)])
-async def test_a_remote_servers_refusal_is_confirmed(failures, capabilities, autojump_clock):
+@pytest.mark.parametrize(("failures", "version"), [(1, "2025-11-25"), (100, "2025-06-18")])
+async def test_a_remote_servers_refusal_is_confirmed(failures, version, autojump_clock):
     def accepts(version, declared):
         return version < "2025-11" or len(server.asked("initialize")) > failures
 
     async with open_rig(server := picky(accepts, lose(500), type="http")) as rig:
         await rig.call(server).result()
-    assert len(server.asked("initialize")[-1].params["capabilities"]) == capabilities
+    assert server.asked("initialize")[-1].params["protocolVersion"] == version
     assert len(server.peers) == 2
 
 

@@ -46,6 +46,17 @@ async def test_past_the_limit_of_parked_calls_a_question_is_busy(autojump_clock,
         assert server.peer.answers["x"] == YES
 
 
+@pytest.mark.parametrize("parent", [None, "known"])
+async def test_a_question_outlives_a_call_that_it_may_not_be_for(autojump_clock, parent):
+    async with open_rig(server := FakeServer(speaks=Era.LEGACY)) as rig:
+        await hold(client := await join(rig, Era.LEGACY))
+        await hold(client)
+        await ask(server, "x", parent=parent and server.held[1].id)
+        server.held[1].answer(content=[])
+        await reply_to(client, None, YES)
+        assert (server.peer.answers["x"] == YES) == (parent is None)
+
+
 @pytest.mark.parametrize("second", ["y", "x"])
 async def test_a_question_past_the_limit_or_with_an_id_in_use_is_busy(
     autojump_clock, monkeypatch, second

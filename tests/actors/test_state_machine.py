@@ -10,7 +10,7 @@ import outcome
 import trio
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from trio.testing import MockClock
 
 from actors import errors
@@ -26,9 +26,10 @@ from actors.connection import (
 )
 from actors.connection.lifecycle import TABLE
 from transports.link import Unauthorized, Unreachable
-from transports.protocol import Era
+from transports.protocol import CLIENT_CAPABILITIES, Era
 
-from .rig import FakeServer, ignore, open_rig, plain, settle, tool
+from .rig import OPENING, ignore, open_rig, plain, settle, tool
+from .task_rig import ENDED, EXTENSION, TaskServer
 
 WINDOWS = {False: 2, True: 1}  # By whether the servers are remote.
 LIMITS = {"local_connects": WINDOWS[False], "remote_connects": WINDOWS[True], "calls_per_server": 2}
@@ -36,7 +37,7 @@ EDGES = {(source, target) for (source, _), (target, _) in TABLE.items()}
 MOODS = ("well", "slow", "silent", "unreachable", "unauthorized", "crashing", "not listing")
 
 
-class MoodyServer(FakeServer):
+class MoodyServer(TaskServer):
     """Lists one tool that is named for the link, so that a listing shows where it came from."""
 
     def __init__(self, world, name, **options):
@@ -45,6 +46,7 @@ class MoodyServer(FakeServer):
         self._world = world
         self._usual = dict(self.handlers)
         self.edition = 0
+        self.ttl, self.interval = 10**7, 1000
 
     def behave(self, mood):
         self.start_delay = {"slow": 3, "silent": 1000}.get(mood, 0)
@@ -96,6 +98,7 @@ class World:
         self.tickets = {}  # By number: the calls that went to a mailbox,
         self.requests = {}  # and those that went through the endpoint.
         self.cancelled = set()
+        self.task_calls = {}  # By number: the client, for a call that may become a task.
 
     def note_dial(self, server):
         """A limit can only be passed at the moment that a link opens."""
@@ -119,6 +122,10 @@ class World:
         for states in self.rig.history.values():
             assert set(itertools.pairwise(map(type, states))) <= EDGES
         assert all(count == 1 for count in self.sent().values())
+        for number, client in self.task_calls.items():
+            statuses = self.statuses(number)
+            assert len(client.responses(number)) <= 1 and not set(statuses[:-1]) & set(ENDED)
+        assert all(task.cancellations <= 1 for server in self.servers for task in server.tasks)
         assert all(len(ticket.outcomes) <= 1 for _, ticket in self.tickets.values())
         assert all(len(self.client.responses(number)) <= 1 for number in self.requests)
 
@@ -138,6 +145,12 @@ class World:
             for asked in server.held:
                 if asked.peer.closed or asked.id in asked.peer.cancelled:
                     assert self.is_over(asked.params["arguments"]["number"])
+            for task in server.tasks:
+                number = task.call.params["arguments"]["number"]
+                if task.peer.closed or task.cancellations:
+                    assert self.is_over(number)
+                elif task.status not in ENDED:
+                    assert not self.is_over(number), "it was left running"
         for number, (_, ticket) in self.tickets.items():
             at_rest = isinstance(ticket.connection.statistics().state, Disabled | NeedsAuth | Idle)
             if number in self.cancelled or at_rest:
@@ -158,11 +171,45 @@ class World:
                 if "result" in response:
                     assert response["result"]["structuredContent"] == {"number": number}
 
+        for number, client in self.task_calls.items():
+            for task in client.notified("tasks"):
+                if task["taskId"] == self.task_id(number) and "result" in task:
+                    assert task["result"]["structuredContent"] == {"number": number}
+
     def sent(self):
-        calls = [asked for server in self.servers for asked in server.asked("tools/call")]
+        calls = [
+            asked
+            for server in self.servers
+            for asked in server.asked("tools/call")
+            if asked.params["name"] != "job" or server.may_be_task(asked)  # Else it was refused.
+        ]
         return Counter(asked.params["arguments"]["number"] for asked in calls)
 
+    def task_id(self, number):
+        for response in self.task_calls[number].responses(number):
+            result = response.get("result", {})
+            return result.get("task", result).get("taskId")
+
+    def statuses(self, number):
+        """Each that its client was told of."""
+        client, id = self.task_calls[number], self.task_id(number)
+        heard = client.notified("tasks/status") + client.notified("tasks")
+        return [task["status"] for task in heard if task["taskId"] == id]
+
+    def call_and_listen(self, number, client, params):
+        client.send("tools/call", id=number, **params)  # Before any cancellation of it.
+        self.rig.nursery.start_soon(self.listen, number, client)
+
+    async def listen(self, number, client):
+        await client.response(number)
+        if client.era is Era.MODERN and (id := self.task_id(number)):
+            client.send("subscriptions/listen", notifications={"taskIds": [id]})
+
     def is_over(self, number):
+        if number in self.task_calls and self.task_id(number):
+            return bool(set(self.statuses(number)) & set(ENDED))
+        if number in self.task_calls:
+            return number in self.cancelled or bool(self.task_calls[number].responses(number))
         if number in self.tickets:
             return bool(self.tickets[number][1].outcomes)
         return number in self.cancelled or bool(self.client.responses(number))
@@ -187,6 +234,8 @@ class World:
     def answer_all(self):
         for asked in (asked for server in self.servers for asked in server.held):
             asked.answer(structuredContent=asked.params["arguments"])
+        for task in (task for server in self.servers for task in server.tasks):
+            end(task, "completed")
 
     def reload(self, server):
         server.edit_entry()
@@ -204,7 +253,13 @@ class World:
         for actor in self.rig.catalog, *self.rig.pool:
             assert descendants(tasks[actor.name]) == []
         assert len(descendants(tasks[self.rig.endpoint.name])) == 1  # Its tick.
-        assert all(map(self.is_over, [*self.tickets, *self.requests]))
+        assert all(map(self.is_over, [*self.tickets, *self.requests, *self.task_calls]))
+
+
+def end(task, status):
+    if task.status not in ENDED:
+        error = {"code": 1, "message": "No."} if status == "failed" else None
+        task.end(status, {"structuredContent": task.call.params["arguments"]}, error)
 
 
 def descendants(task):
@@ -230,6 +285,11 @@ class Stepper:
         world = self._world
         async with open_rig(*world.servers, limits=LIMITS) as world.rig:
             world.client = world.rig.client()
+            eras = Era.LEGACY, Era.LEGACY, Era.MODERN
+            *legacy, modern = world.task_clients = [world.rig.client(era) for era in eras]
+            modern.meta = {CLIENT_CAPABILITIES: EXTENSION | {"elicitation": {}}}
+            for client in legacy:
+                client.send("initialize", **OPENING | {"capabilities": {"elicitation": {}}})
             while step := self._steps.get():
                 self._results.put(await outcome.acapture(step))
 
@@ -337,6 +397,39 @@ class Actors(RuleBasedStateMachine):
         if held := [asked for server in self.world.servers for asked in server.held]:
             asked = held[pick % len(held)]
             self.act(lambda: asked.answer(structuredContent=asked.params["arguments"]), turns)
+
+    # A remote server would get further links for these clients.
+    @rule(index=st.integers(0, 2), kind=st.integers(0, 2), turns=turns)
+    def call_a_task(self, index, kind, turns):
+        """As a legacy client with tasks or without, or as a modern one with them."""
+        world, server = self.world, self.world.servers[index]
+        number = next(world.numbers)
+        client = world.task_calls[number] = world.task_clients[kind]
+        params = {"name": f"mcp__{server.name}__job", "arguments": {"number": number}}
+        params |= {"task": {}} if kind == 0 else {}
+        self.act(lambda: world.call_and_listen(number, client, params), turns)
+
+    @precondition(lambda self: self.world.task_calls)
+    @rule(pick=picks, turns=turns)
+    def cancel_a_task(self, pick, turns):
+        world = self.world
+        numbers = sorted(world.task_calls, reverse=True)[:3]
+        client = world.task_calls[number := numbers[pick % len(numbers)]]
+        if id := world.task_id(number):
+            self.act(lambda: client.send("tasks/cancel", taskId=id), turns)
+        else:
+            world.cancelled.add(number)
+            self.act(lambda: client.cancel(number), turns)
+
+    @precondition(lambda self: any(server.tasks for server in self.world.servers))
+    @rule(pick=picks, status=st.sampled_from([*ENDED, "input_required"]), turns=turns)
+    def change_a_task(self, pick, status, turns):
+        tasks = [task for server in self.world.servers for task in server.tasks]
+        task = tasks[pick % len(tasks)]
+        if status in ENDED:
+            self.act(lambda: end(task, status), turns)
+        elif task.status == "working":
+            self.act(lambda: task.ask(task.id), turns)
 
     @invariant()
     def nothing_forbidden_has_happened(self):

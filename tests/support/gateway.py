@@ -173,7 +173,7 @@ class HttpClient:
             terms = {"protocolVersion": MODERN, "clientCapabilities": self.capabilities}
             params["_meta"] = {META + k: v for k, v in terms.items()} | params.get("_meta", {})
             headers = {"mcp-protocol-version": MODERN, "mcp-method": method}
-            if name := params.get("name") or params.get("uri"):
+            if name := params.get("name") or params.get("uri") or params.get("taskId"):
                 headers["mcp-name"] = name
         id = next(self.ids) if id is None else id
         return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}, headers
