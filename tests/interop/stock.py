@@ -70,15 +70,27 @@ def conformance():
     return [node(), str(commands / "conformance")], lists
 
 
-def conformance_server():
-    """The suite's reference server, which ships in the source package of the installed SDK."""
-    release = importlib.metadata.version("mcp")
+def shipped(name, package, release, member):
+    """A file that ships only in a source package."""
 
     def build(folder):
-        download = "pip", "download", "-q", "--no-deps", "--no-binary", "mcp", "-d", folder
-        run(sys.executable, "-m", *download, f"mcp=={release}")
-        with tarfile.open(folder / f"mcp-{release}.tar.gz") as archive:
-            member = f"mcp-{release}/examples/servers/everything-server/mcp_everything_server"
-            (folder / "server.py").write_bytes(archive.extractfile(f"{member}/server.py").read())
+        download = "pip", "download", "-q", "--no-deps", "--no-binary", package, "-d", folder
+        run(sys.executable, "-m", *download, f"{package}=={release}")
+        with tarfile.open(folder / f"{package}-{release}.tar.gz") as archive:
+            content = archive.extractfile(f"{package}-{release}/{member}").read()
+        (folder / "server.py").write_bytes(content)
 
-    return [sys.executable, str(once(f"fixture-{release}", build) / "server.py")]
+    return str(once(f"{name}-{release}", build) / "server.py")
+
+
+def conformance_server():
+    """The suite's reference server, from the installed SDK's release. It takes `--port PORT`."""
+    member = "examples/servers/everything-server/mcp_everything_server/server.py"
+    return [sys.executable, shipped("fixture", "mcp", importlib.metadata.version("mcp"), member)]
+
+
+def tasks_server():
+    """FastMCP's conformance server, which has the tasks extension. It takes `PORT`."""
+    release = "4.2.8"
+    python = venv(f"fastmcp-{release}", f"fastmcp[tasks]=={release}") / "python"
+    return [python, shipped("tasks-fixture", "fastmcp", release, "tests/conformance/server.py")]
