@@ -6,6 +6,7 @@ wait thus reach their servers in the order in which they came.
 
 import difflib
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 import trio
@@ -27,6 +28,9 @@ from .views import View, Views, key_of
 LISTING_WAIT: Final = 10.0
 # Comparing a wrong name with more than this many would hold up other clients.
 _MAX_NAMES_TO_SUGGEST_FROM: Final = 500
+
+# The conditions to wait for, before a list of each kind is used.
+IS_LISTABLE: Final = {kind: partial(Snapshot.is_listable, kind=kind) for kind in Kind}
 
 
 class Routing:

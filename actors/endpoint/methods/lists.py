@@ -1,12 +1,9 @@
 """The four list methods, which are answered from the catalog."""
 
-from functools import partial
-from typing import Final
-
 import attrs
 from msgspec import Raw
 
-from actors.catalog import Kind, Snapshot
+from actors.catalog import Kind
 from actors.connection import ClientContext
 from transports.jsonrpc import INVALID_PARAMS, RpcError, read
 from transports.protocol import Era
@@ -17,11 +14,9 @@ from ..freshness import Freshness
 from ..notifier import Notifier
 from ..presented_tools import presentation_for
 from ..request import ClientRequest
-from ..routing import Routing
+from ..routing import IS_LISTABLE, Routing
 from ..settings import EndpointSettings
 from ..views import View, Views
-
-_IS_LISTABLE: Final = {kind: partial(Snapshot.is_listable, kind=kind) for kind in Kind}
 
 
 def refuse_cursor(request: ClientRequest) -> None:
@@ -42,7 +37,7 @@ class ListMethods:
         refuse_cursor(request)
         view = self._views.seen_by(request)
         if (
-            self._routing.must_wait(_IS_LISTABLE[kind])
+            self._routing.must_wait(IS_LISTABLE[kind])
             or not self._freshness.is_current(request, view, kind)
             or (kind is Kind.TOOLS and not self._has_tools_ready(view, request.client_context))
         ):
@@ -51,7 +46,7 @@ class ListMethods:
         return None
 
     async def _wait_and_answer(self, kind: Kind, request: ClientRequest) -> None:
-        await self._routing.wait_until(_IS_LISTABLE[kind], self._routing.listing_deadline)
+        await self._routing.wait_until(IS_LISTABLE[kind], self._routing.listing_deadline)
         await self._freshness.update(request, kind)
         client = request.client_context
         if (

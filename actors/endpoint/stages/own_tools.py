@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 import trio
 
-from actors.catalog import Entry, Kind, Listing, Presentation, Snapshot, encode_entries
+from actors.catalog import Entry, Kind, Listing, Presentation, encode_entries
 from transports.jsonrpc import Fields, raw, read, without
 from transports.protocol import Era, failure, text_result
 
@@ -17,7 +17,7 @@ from ..client_lifetimes import ClientLifetimes
 from ..freshness import Freshness
 from ..portable_tools import made_portable
 from ..result_pages import GONE, ResultPages
-from ..routing import Routing
+from ..routing import IS_LISTABLE, Routing
 from ..settings import EndpointSettings
 from ..views import Views
 from .context import CHECKED_PARAMS, CallContext
@@ -70,7 +70,7 @@ class OwnToolsStage:
         if not query or not limit or limit < 1:
             advice = f"Give a query, and perhaps a limit from 1 to {most}."
             return call.request.answer(failure(advice))
-        await self._routing.wait_until(_tools_are_listable, self._routing.listing_deadline)
+        await self._routing.wait_until(IS_LISTABLE[Kind.TOOLS], self._routing.listing_deadline)
         await self._freshness.update(call.request, Kind.TOOLS)
         await self._views.seen_by(call.request).filter_tools()
         listing = self._views.seen_by(call.request).tools(Presentation())
@@ -89,10 +89,6 @@ class OwnToolsStage:
                     tools = list(listing.routes.values())
                     self._indexes[listing] = await trio.to_thread.run_sync(_build_index, tools)
         return self._indexes[listing]
-
-
-def _tools_are_listable(snapshot: Snapshot) -> bool:
-    return snapshot.is_listable(Kind.TOOLS)
 
 
 def _build_index(tools: list[Entry]) -> "SearchIndex":

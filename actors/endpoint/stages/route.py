@@ -9,7 +9,7 @@ from typing import Final
 import attrs
 
 from actors import errors
-from actors.catalog import Entry, Kind, Snapshot
+from actors.catalog import Entry, Kind
 from actors.catalog.schemas import TooManyValues
 from transports.http.mirrors import first_mismatch, mirrored, wrap
 from transports.jsonrpc import INVALID_PARAMS, RpcError
@@ -17,7 +17,7 @@ from transports.protocol import HEADER_MISMATCH
 
 from ..active_requests import Waiting
 from ..freshness import Freshness
-from ..routing import Routing, required, unknown
+from ..routing import IS_LISTABLE, Routing, required, unknown
 from ..views import View, Views
 from .context import CallContext
 
@@ -38,7 +38,7 @@ class RouteStage:
         return self._route(call, tool, view)
 
     def _route_unlisted(self, call: CallContext, name: str) -> Waiting | None:
-        if _may_be_from_app(call) and not self._routing.must_wait(_tools_are_listable):
+        if _may_be_from_app(call) and not self._routing.must_wait(IS_LISTABLE[Kind.TOOLS]):
             view = self._views.seen_by(call.request)
             if tool := self._routing.lookup(
                 call.request, view, Kind.TOOLS, self._exposed(call, name)
@@ -50,7 +50,7 @@ class RouteStage:
         routing = self._routing
         if _may_be_from_app(call):
             await routing.wait_until(
-                lambda now: name in now.listings[Kind.TOOLS].routes or _tools_are_listable(now),
+                lambda now: name in now.listings[Kind.TOOLS].routes or IS_LISTABLE[Kind.TOOLS](now),
                 routing.listing_deadline,
             )
             if not routing.lookup_hidden(call.request, Kind.TOOLS, name):
@@ -108,10 +108,6 @@ class RouteStage:
 def _may_be_from_app(call: CallContext) -> bool:
     """Nothing in a call says so. A client with apps keeps their tools from its model by itself."""
     return call.is_direct and call.request.client_context.client_class.apps
-
-
-def _tools_are_listable(snapshot: Snapshot) -> bool:
-    return snapshot.is_listable(Kind.TOOLS)
 
 
 def _accept(call: CallContext, tool: Entry, view: View) -> None:
