@@ -8,7 +8,7 @@ BIN := .venv/bin
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv" >&2
 	@$(PYTHON) -m venv .venv >&2
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[console,dev]' >&2
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]' >&2
 	@$(BIN)/python -m compileall -q runtime actors transports >&2
 	@touch $@
 
