@@ -34,6 +34,7 @@ from .stages.permission import PermissionStage
 from .stages.recent_calls import RecentCallsStage
 from .stages.resource_links import ResourceLinksStage
 from .stages.route import RouteStage
+from .stages.search import SearchStage
 from .stages.stale_tool import StaleToolStage
 from .stages.task import TaskStage
 
@@ -50,14 +51,9 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     if settings.audit:
         yield AuditStage(parts.audit_log, settings.audit_required)
     if own_tools.names(settings):
-        yield OwnToolsStage(
-            parts.views,
-            parts.routing,
-            parts.freshness,
-            parts.result_pages,
-            parts.lifetimes,
-            settings,
-        )
+        yield OwnToolsStage(parts.result_pages, parts.lifetimes, settings)
+    if settings.search:
+        yield SearchStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
     yield RouteStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
     yield TaskStage(parts.tasks, parts.catalog)
     yield PermissionStage(
