@@ -97,6 +97,7 @@ class EndpointConfig:
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     mode: Literal["all", "search"] = "all"
+    search_model: str | None = None
     schemas: Literal["original", "portable"] = "original"
     max_name_length: int = 50
     max_result_chars: int | None = None
