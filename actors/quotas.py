@@ -31,6 +31,7 @@ class QuotaSettings:
     calls_per_server: int
     sessions: int
     tasks: int
+    scripts: int
     servers: int  # How many are configured.
 
 
@@ -48,6 +49,7 @@ class Shares(ConnectionShares):
     subscriptions: Share
     parked: Share
     tasks: Share
+    scripts: Share
     calls_by_server: dict[str, Share] = attrs.field(factory=dict)
 
 
@@ -62,6 +64,7 @@ class Quotas:
         self.subscriptions = Quota(0)
         self.parked = Quota(MAX_PARKED)
         self.tasks = Quota(0)
+        self.scripts = Quota(0)
         self._by_server: WeakValueDictionary[str, Quota] = WeakValueDictionary()
         self._shares: WeakValueDictionary[Principal, Shares] = WeakValueDictionary()
         self.update(settings)
@@ -73,6 +76,7 @@ class Quotas:
         self.calls.total = settings.calls
         self.sessions.total = settings.sessions
         self.tasks.total = settings.tasks
+        self.scripts.total = settings.scripts
         limit = descriptor_limit()
         streams = limit // _DESCRIPTORS_PER_STREAM
         self.subscriptions.total = min(streams * URIS_PER_STREAM, MAX_SUBSCRIPTIONS)
@@ -111,4 +115,5 @@ class Quotas:
             subscriptions=self.subscriptions.share_of(holder),
             parked=self.parked.share_of(holder),
             tasks=self.tasks.share_of(holder),
+            scripts=self.scripts.share_of(holder),
         )

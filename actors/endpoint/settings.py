@@ -16,6 +16,13 @@ class JwtSettings:
 
 
 @attrs.frozen(kw_only=True)
+class ScriptSettings:
+    timeout: float  # Of one script's own running.
+    memory_mb: int
+    calls: int
+
+
+@attrs.frozen(kw_only=True)
 class EndpointSettings:
     """Clients are told to list again after a reload whose settings are not equal."""
 
@@ -29,6 +36,7 @@ class EndpointSettings:
     search: bool
     portable_schemas: bool
     max_result_chars: int | None
+    scripts: ScriptSettings | None
     channels: bool
     projects: bool  # Whether any server runs once for each project.
     default_project: Path

@@ -8,6 +8,7 @@ import attrs
 from actors.approvals import ApprovalSettings
 from actors.audit import AuditSettings
 from actors.endpoint import EndpointSettings, JwtSettings
+from actors.endpoint.settings import ScriptSettings
 from actors.permissions import Decision, Policy, Workspace
 from actors.principal import LOCAL
 from actors.quotas import QuotaSettings
@@ -57,6 +58,7 @@ def endpoint_settings(
         portable_schemas=endpoint.schemas == "portable",
         max_result_chars=endpoint.max_result_chars
         or (MAX_TEXT if endpoint.mode == "search" else None),
+        scripts=_script_settings(config),
         channels=bool(config.channels.allow),
         projects=config.has_project_servers,
         default_project=base_folder(config.path).resolve(),
@@ -69,6 +71,15 @@ def endpoint_settings(
     )
 
 
+def _script_settings(config: Config) -> ScriptSettings | None:
+    if not config.endpoint.scripts:
+        return None
+    limits = config.limits
+    return ScriptSettings(
+        timeout=limits.script_timeout, memory_mb=limits.script_memory_mb, calls=limits.script_calls
+    )
+
+
 def quota_settings(config: Config) -> QuotaSettings:
     limits = config.limits
     return QuotaSettings(
@@ -77,6 +88,7 @@ def quota_settings(config: Config) -> QuotaSettings:
         calls_per_server=limits.calls_per_server,
         sessions=limits.sessions,
         tasks=limits.tasks,
+        scripts=limits.scripts,
         servers=len(config.servers),
     )
 

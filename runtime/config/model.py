@@ -102,6 +102,7 @@ class EndpointConfig:
     max_name_length: int = 50
     max_result_chars: int | None = None
     recent_calls: bool = True
+    scripts: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
 
@@ -164,6 +165,10 @@ class LimitsConfig:
     calls_per_server: int = 2000
     tasks: int = 1000
     drain_timeout: float = 20.0
+    scripts: int = 16
+    script_timeout: float = 30.0
+    script_memory_mb: int = 100
+    script_calls: int = 100
 
 
 @attrs.frozen(kw_only=True)
