@@ -45,7 +45,13 @@ class Entry:
     pinned_body: bytes | None = attrs.field(default=None, repr=False)  # If not the same as `body`.
     # Something in a tool's inputSchema that a model's API would refuse.
     unportable: str | None = attrs.field(default=None, eq=False)
+    new_name: str | None = None  # From an override.
     _portable: "PortableTool | None" = attrs.field(default=None, init=False, eq=False, repr=False)
+
+    @property
+    def name(self) -> str:
+        """The name that a model sees, without its prefix."""
+        return self.new_name or self.original
 
     @property
     def portable(self) -> "PortableTool":

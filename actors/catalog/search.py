@@ -51,7 +51,7 @@ def _count(entry: Entry) -> Counter[str]:
     tool: dict[str, Any] = msgspec.json.decode(entry.body)
     hints = [v for k, v in tool.get("_meta", {}).items() if k.rpartition("/")[2] == SEARCH_HINT]
     texts = [
-        *[entry.original] * _NAME_WEIGHT,
+        *[entry.name] * _NAME_WEIGHT,
         *hints * _HINT_WEIGHT,
         entry.server,
         tool.get("title") or tool.get("annotations", {}).get("title"),
@@ -74,7 +74,7 @@ class SearchIndex:
             damping = _K1 * (1 - _B + _B * count.total() / average)
             for term, times in count.items():
                 self._weights.setdefault(term, {})[number] = times * (_K1 + 1) / (times + damping)
-            for name in {entry.exposed.casefold(), entry.original.casefold()}:
+            for name in {entry.exposed.casefold(), entry.name.casefold()}:
                 self._named.setdefault(name, []).append(number)
 
     def search(self, query: str, limit: int) -> list[Entry]:

@@ -97,7 +97,8 @@ def snapshot_file(server: str, config: Path) -> Path:
 
 def _cache_file(server: ServerConfig, config: Config) -> tuple[Path, str]:
     entry = attrs.asdict(attrs.evolve(server, lazy=False, idle_timeout=None, secrets=frozenset()))
-    for name in "in_project", "secret_names", "warnings":  # Stored keys were made without these.
+    # Stored keys were made without these. A snapshot holds the tools as the server gives them.
+    for name in "in_project", "secret_names", "warnings", "overrides":
         del entry[name]
     return snapshot_file(server.name, config.path), storage.digest(identity.VERSION, repr(entry))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date, time
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
@@ -16,12 +17,13 @@ from transports.table import TRANSPORTS
 
 from .address import Address, parse_address
 from .mistakes import closest, fold
-from .model import Plugin, ServerType, Text
+from .model import JsonValue, OverrideConfig, Plugin, ServerType, Text
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
 
 _NUL_OR_SURROGATE = re.compile(r"[\0\ud800-\udfff]")
+_MAX_DEPTH = 50
 _converter = cattrs.Converter(forbid_extra_keys=True)
 
 
@@ -56,6 +58,8 @@ def _explain(error: BaseException, where: str) -> Iterator[str]:
             known = keys_of(error.cl)
             guess = closest(key, known)
             fix = f"did you mean `{guess}`?" if guess else f"the keys are {', '.join(known)}"
+            if error.cl is OverrideConfig and not guess:
+                fix += '; a tool\'s name with a dot needs quotes, as in overrides."a.b"'
             yield f"{where}.{key}: unknown key; {fix}".removeprefix(".")
     else:
         reason = "this key is required" if isinstance(error, KeyError) else error
@@ -112,6 +116,20 @@ def _text_or_false(value: Any, _: Any) -> Any:
     if value is True:
         raise ValueError("expected text in quotes, or false")
     return value if value is False else _string(value)
+
+
+def _json_value(value: Any, _: Any, depth: int = 0) -> Any:
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"the value is nested more than {_MAX_DEPTH} deep")
+    if isinstance(value, dict):
+        return {_string(key): _json_value(each, _, depth + 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_json_value(each, _, depth + 1) for each in value]
+    if isinstance(value, Decimal | float) and not Decimal(value).is_finite():
+        raise ValueError("JSON has no inf or nan; give a finite number, or text in quotes")
+    if value is None or isinstance(value, int | Decimal | float | date | time):
+        return value
+    return _string(value)
 
 
 def _plugin(value: Any, _: Any) -> Plugin:
@@ -176,6 +194,7 @@ _converter.register_structure_hook_func(
 _HOOKS: dict[Any, Hook] = {
     str: _string,
     Text: _text,
+    JsonValue: _json_value,
     Plugin: _plugin,
     ServerType: lambda value, _: _choice(value, list(filter(None, TRANSPORTS))),
     bool: _boolean,

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, NewType, TypeVar, get_args
 import attrs
 
 from actors.approvals.settings import ApproverKind
+from actors.overrides import FixedArgument
 from actors.permissions import BUILTIN
 from transports.credentials import IdentityProvider, OAuthSettings
 
@@ -16,6 +17,9 @@ T = TypeVar("T")
 
 # Text that may also be written as a number or a boolean, as in `PORT = 8080`.
 Text = NewType("Text", str)
+
+# Anything that JSON can hold, or a date or time of TOML.
+JsonValue = NewType("JsonValue", object)
 
 # A key of the table of transports.
 ServerType = NewType("ServerType", str)
@@ -43,6 +47,24 @@ class ProjectEntry:
     written: "ServerConfig"  # Compared, so that a reload sees a change that only a project shows.
     expand: Callable[[Path], "ServerConfig"] = attrs.field(eq=False)  # It may read files.
     values: tuple[str | None, ...] = hidden(tuple)  # Of the secrets and variables that it names.
+
+
+@attrs.frozen(kw_only=True)
+class AnnotationsConfig:
+    title: str | None = None
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+
+@attrs.frozen(kw_only=True)
+class OverrideConfig:
+    name: str | None = None
+    description: str | None = None
+    annotations: AnnotationsConfig = AnnotationsConfig()
+    arguments: Mapping[str, JsonValue] = hidden(dict)  # As written.
+    fixed: Mapping[str, FixedArgument] = derived({})  # The same, expanded.
 
 
 @attrs.frozen(kw_only=True)
@@ -80,6 +102,7 @@ class ServerConfig:
     idle_timeout: float | None = None
     pin: bool = False
     always_load: bool | tuple[str, ...] = False
+    overrides: Mapping[str, OverrideConfig] = attrs.field(factory=dict)  # By the tool's own name.
 
     instance: object = derived(None)  # An in-process server that was given in code.
     in_project: ProjectEntry | None = derived(None)  # noqa: RUF009
@@ -100,6 +123,7 @@ class EndpointConfig:
     search_model: str | None = None
     schemas: Literal["original", "portable"] = "original"
     max_name_length: int = 50
+    max_description_length: int = 2048
     max_result_chars: int | None = None
     recent_calls: bool = True
     scripts: bool = False

@@ -38,6 +38,36 @@ def find_secrets(
     return _worth_scrubbing([*_candidates(server, variables), *stored])
 
 
+def find_argument_secrets(server: ServerConfig, variables: Mapping[str, str]) -> frozenset[str]:
+    """Finds the secrets in fixed arguments, which have used these variables."""
+    hidden = (
+        value
+        for name, value in variables.items()
+        if _might_be_secret(name, value) or not (_PATH.match(value) or _SWITCH.fullmatch(value))
+    )
+    written = (pair for each in server.overrides.values() for pair in _texts("", each.arguments))
+    keys = (text for name, text in written if is_literal_key(name, text))
+    return _worth_scrubbing([*hidden, *keys])
+
+
+def _texts(name: str, value: object) -> Iterator[tuple[str, str]]:
+    """Yields each text within a value, with the name of the member that holds it."""
+    if isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from _texts(key, each)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _texts(name, each)
+    elif isinstance(value, str):
+        yield name, value
+
+
+def is_literal_key(name: str, value: str) -> bool:
+    """The test for a fixed argument's own text. Tools have many names such as `project_key`."""
+    is_named = _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_UNNAMED
+    return bool(is_named) and "${" not in value and is_key(name, value)
+
+
 def find_inherited_secrets(
     environ: Mapping[str, str], inherit: bool | Collection[str]
 ) -> frozenset[str]:

@@ -12,7 +12,7 @@ import attrs
 from transports.credentials import IdentityProvider
 from transports.table import TRANSPORTS
 
-from . import auth
+from . import auth, overrides
 from .converter import structure
 from .expansion import (
     Expander,
@@ -24,7 +24,7 @@ from .expansion import (
 )
 from .files import Table
 from .model import Config, ProjectEntry, ServerConfig, ServerType, Text
-from .secrets import find_secrets
+from .secrets import find_argument_secrets, find_secrets
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -46,6 +46,7 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
         yield "a name in `env` is empty or holds `=`"
     if not all(map(_HEADER_NAME.fullmatch, server.headers)):
         yield 'a name in `headers` is not valid; write them as { Name = "value" }'
+    yield from overrides.mistakes_in(server)
 
 
 def mistakes_in_entry(
@@ -98,22 +99,26 @@ def resolve(server: ServerConfig, expand: Expander) -> ServerConfig:
 
 def _resolved(server: ServerConfig, expand: Expander) -> ServerConfig:
     stored, expand = _secrets_of(server, expand), attrs.evolve(expand)
+    in_arguments = attrs.evolve(expand)
     try:
         if server.env_file:
             path = expand.path(server.env_file)
             server = attrs.evolve(server, env_file=path)  # It is watched even if the rest fails.
             expand = attrs.evolve(expand, entry_variables=read_env_file(path))
-        server = _expanded(server, expand)
+        in_arguments = attrs.evolve(expand)  # Apart, since any of its variables is hidden.
+        fixed = {tool: overrides.expanded(e, in_arguments) for tool, e in server.overrides.items()}
+        server = attrs.evolve(_expanded(server, expand), overrides=fixed)
     except Unresolved as problem:
         server = attrs.evolve(server, problem=str(problem))
     return attrs.evolve(
         server,
         type=_inferred_type(server),
-        secrets=find_secrets(server, expand.used, filter(None, stored.values())),
+        secrets=find_secrets(server, expand.used, filter(None, stored.values()))
+        | find_argument_secrets(server, in_arguments.used),
         secret_names=tuple(stored),
         warnings=tuple(
             f"{name} has a default, which wins over its env_file; to use that, write ${{{name}}}"
-            for name in sorted(expand.passed_over)
+            for name in sorted(expand.passed_over | in_arguments.passed_over)
         ),
     )
 

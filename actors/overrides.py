@@ -1,0 +1,23 @@
+"""An override: what the config changes about one tool of a server."""
+
+from collections.abc import Mapping
+
+import attrs
+
+
+@attrs.frozen
+class FixedArgument:
+    value: bytes = attrs.field(repr=False)  # JSON.
+    shown: bytes  # The same, with a mark in place of each text that has a variable or a secret.
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.shown != self.value
+
+
+@attrs.frozen(kw_only=True)
+class ToolOverride:
+    name: str | None
+    description: str | None
+    annotations: Mapping[str, str | bool]  # In the specification's spelling.
+    arguments: Mapping[str, FixedArgument]

@@ -1,0 +1,51 @@
+"""Validation and expansion of `[servers.NAME.overrides.TOOL]`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Final
+
+import attrs
+import msgspec
+
+from actors.overrides import FixedArgument
+from actors.scrubbing import REDACTED
+
+from .expansion import Expander, has_reference
+from .model import OverrideConfig, ServerConfig
+from .secrets import is_literal_key
+
+_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_encode: Final = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def mistakes_in(server: ServerConfig) -> Iterator[str]:
+    for tool, override in server.overrides.items():
+        if override.name is not None and not _NAME.fullmatch(override.name):
+            yield (
+                f"the new name of `{tool}` is not valid; write up to 128 letters, digits, "
+                "`_` and `-`, without the server's prefix"
+            )
+
+
+def expanded(override: OverrideConfig, expand: Expander) -> OverrideConfig:
+    """Returns the override with `fixed` filled in. Raises Unresolved."""
+
+    def filled(name: str, value: Any, *, is_shown: bool) -> Any:
+        if isinstance(value, Mapping):
+            return {key: filled(key, each, is_shown=is_shown) for key, each in value.items()}
+        if isinstance(value, list):
+            return [filled(name, each, is_shown=is_shown) for each in value]
+        if not isinstance(value, str):
+            return value
+        if is_shown and (has_reference(value) or is_literal_key(name, value)):
+            return REDACTED
+        return expand.text(value)
+
+    fixed = {
+        name: FixedArgument(
+            value=_encode(filled(name, value, is_shown=False)),
+            shown=_encode(filled(name, value, is_shown=True)),
+        )
+        for name, value in override.arguments.items()
+    }
+    return attrs.evolve(override, fixed=fixed)
