@@ -3,7 +3,7 @@
 from .client import NO_LAUNCH, Launch
 from .handle import Endpoint
 from .messages import Reconfigure
-from .settings import EndpointSettings, JwtSettings
+from .settings import EndpointSettings, JwtSettings, Toolset
 from .views import View
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "JwtSettings",
     "Launch",
     "Reconfigure",
+    "Toolset",
     "View",
 ]

@@ -171,7 +171,7 @@ class EndpointActor(Actor[EndpointMessage]):
         self._routes.reconfigure(settings)
         # A restart begins with the published settings, so they must be known to work by now.
         self._settings.publish(settings)
-        parts.views.reconfigure(settings.policies)
+        parts.views.reconfigure(settings)
         parts.history.reconfigure(settings.history_secrets)
         parts.routing.reconfigured()
         parts.projects.reconfigured()

@@ -1,7 +1,7 @@
 """A client of the endpoint: a legacy session, a link, or one HTTP connection of a modern client."""
 
 from pathlib import Path
-from typing import Final, Protocol
+from typing import Final, Protocol, TypeAlias
 
 import attrs
 
@@ -57,9 +57,15 @@ class Launch:
 NO_LAUNCH: Final = Launch()
 
 
+# The name of a principal, and that of a toolset if it is in one.
+ViewKey: TypeAlias = tuple[str, str | None]
+
+
 @attrs.define(eq=False, kw_only=True)
 class Client:
     principal: Principal
+    toolset: str | None  # It never changes.
+    view_key: ViewKey = attrs.field(init=False)
     shares: Shares
     _scheduler: Scheduler
     owner: Owner = attrs.field(init=False)  # How connections know it.
@@ -74,6 +80,12 @@ class Client:
     batches: set[Cancellable] = attrs.field(factory=set)  # Whose requests have not all begun.
     _undelivered: dict[str, Notification] = attrs.field(factory=dict)
     _logs: NotificationRelay | None = None
+
+    def __attrs_post_init__(self) -> None:
+        self.view_key = self.principal.name, self.toolset
+
+    def is_of(self, principal: Principal, toolset: str | None) -> bool:
+        return self.principal == principal and self.toolset == toolset
 
     def emit(self, message: Notification | Request) -> bool:
         return self.stream is not None and self.stream.emit(message)

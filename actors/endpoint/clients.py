@@ -53,6 +53,7 @@ class Clients:
     def create(
         self,
         principal: Principal,
+        toolset: str | None,
         context: ClientContext | None = None,
         shares: Shares | None = None,
     ) -> Client:
@@ -60,6 +61,7 @@ class Clients:
         client = Client(
             scheduler=self._scheduler,
             principal=principal,
+            toolset=toolset,
             shares=shares or self._quotas.shares_of(principal),
             isolated_on=set(),
             lifetime=ClientLifetime(),
@@ -69,25 +71,26 @@ class Clients:
         client.owner = Owner(principal, recipient)
         return client
 
-    def create_stateless(self, principal: Principal) -> Client:
+    def create_stateless(self, principal: Principal, toolset: str | None) -> Client:
         """Make the client of one modern HTTP connection.
 
         All connections with one token are one owner. Without a token, nothing but the connection
         tells one modern client from another.
         """
         if principal is LOCAL:
-            client = self.create(principal)
+            client = self.create(principal, toolset)
             client.lifetime = None
             return client
         shares = self._quotas.shares_of(principal)
         client = Client(
             scheduler=self._scheduler,
             principal=principal,
+            toolset=toolset,
             shares=shares,
             isolated_on=None,
             lifetime=None,
         )
-        client.owner = self._principals.get(principal) or self.create(principal).owner
+        client.owner = self._principals.get(principal) or self.create(principal, None).owner
         self._principals[principal] = client.owner
         return client
 

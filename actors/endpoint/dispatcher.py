@@ -26,6 +26,7 @@ NEEDING_NO_ROOM: Final = "ping", "tasks/cancel", "tasks/update"
 # A handler sees to it that the request is answered, or raises RpcError.
 MethodHandler: TypeAlias = Callable[[ClientRequest], Waiting | None]
 MethodTable: TypeAlias = Mapping[Era, Mapping[str, MethodHandler]]
+MethodTables: TypeAlias = Mapping[str | None, MethodTable]  # For each toolset, and for none.
 
 
 class Dispatcher:
@@ -34,7 +35,7 @@ class Dispatcher:
         requests: ActiveRequests,
         input_requests: InputRequests,
         history: CallHistory,
-        handlers: MethodTable,
+        handlers: MethodTables,
     ) -> None:
         self._requests = requests
         self._input_requests = input_requests
@@ -52,8 +53,11 @@ class Dispatcher:
         self._requests.run(request, self._dispatch, request)
 
     def _dispatch(self, request: ClientRequest) -> Waiting | None:
-        era = request.client_context.era
-        if not (handler := self.handlers[era].get(request.method)):
+        era, toolset = request.client_context.era, request.client.toolset
+        # A client that keeps its session is served again when its toolset comes back.
+        if (table := self.handlers.get(None if request.method == "ping" else toolset)) is None:
+            raise RpcError(INVALID_REQUEST, f"The toolset {toolset} is no longer in the config.")
+        if not (handler := table[era].get(request.method)):
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
         if "requestState" in request.params and request.method in TARGET_KEYS:
             # Only a state that we sealed is passed on, and only the server's own part of it.

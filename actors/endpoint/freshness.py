@@ -33,7 +33,7 @@ class Freshness:
 
     async def update(self, request: ClientRequest, kind: Kind) -> None:
         """Fetch the stale lists of the servers that this client may see."""
-        if self.is_current(request, view := self._views.of(request.client.principal), kind):
+        if self.is_current(request, view := self._views.of(request.client), kind):
             return
         key, now = key_of(request), trio.current_time()
         records = view.snapshot.records.items()

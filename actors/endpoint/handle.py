@@ -88,11 +88,12 @@ class Endpoint(Handle[EndpointMessage]):
         *,
         native: bool = False,
         launch: Launch = NO_LAUNCH,
+        toolset: str | None = None,
         is_window: bool = False,
     ) -> None:
         """Serve one client until it leaves."""
         shares = self._quotas.shares_for_window() if is_window else self._quotas.shares_of(LOCAL)
-        sender = LinkClient(link, native, launch, shares)
+        sender = LinkClient(link, native, launch, toolset, shares)
         link.charge_to(shares.memory)
         self._links.add(link)
         try:

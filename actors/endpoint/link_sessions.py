@@ -114,7 +114,7 @@ class LinkSessions:
 
     def _open(self, sender: LinkClient) -> LinkSession:
         session = LinkSession(
-            self._clients.create(LOCAL, shares=sender.shares),
+            self._clients.create(LOCAL, sender.toolset, shares=sender.shares),
             LinkResponder(sender.link),
             sender.native,
         )

@@ -26,6 +26,7 @@ class LinkClient:
     link: Link
     native: bool
     launch: Launch
+    toolset: str | None
     shares: Shares
     # The params of an earlier `initialize`. Such a client cannot be told to send another, so a
     # restarted endpoint opens its session again from these.

@@ -49,7 +49,7 @@ class Notifier:
 
     def push(self, message: ChannelNotification) -> None:
         for client in self._sessions:
-            if self._views.of(client.principal).sees(message.server):
+            if self._views.of(client).sees(message.server):
                 client.emit(message.notification)
 
     def list_changed(self, capability: str, key: VariantKey | None = None) -> None:

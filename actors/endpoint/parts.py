@@ -63,7 +63,7 @@ def make_parts(
     approvals: Approvals,
     audit_log: AuditLog,
 ) -> EndpointParts:
-    views = Views(catalog, settings.value.policies)
+    views = Views(catalog, settings.value)
     freshness = Freshness(catalog, pool, views)
     requests = ActiveRequests(scheduler)
     input_requests = InputRequests(scheduler, requests)

@@ -1,4 +1,4 @@
-"""Sealing, which ties a `requestState` to its principal and request, and an id to its principal."""
+"""Sealing ties an id to its principal, and a `requestState` to its toolset and request too."""
 
 import base64
 import hashlib
@@ -68,7 +68,8 @@ class Sealer:
 
     def _signature(self, payload: str, request: ClientRequest) -> str:
         params = without(request.params, "_meta", "requestState", "inputResponses")
-        text = msgspec.json.encode([payload, str(request.client.principal), request.method, params])
+        sender = str(request.client.principal), request.client.toolset
+        text = msgspec.json.encode([payload, sender, request.method, params])
         with suppress(msgspec.DecodeError, RecursionError):  # A client may reorder on the retry.
             text = msgspec.json.encode(msgspec.json.decode(text), order="sorted")
         return hmac.new(self._key, text, hashlib.sha256).hexdigest()

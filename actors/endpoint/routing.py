@@ -59,9 +59,15 @@ class Routing:
         # The request may have ended after this task was woken, and nothing must be kept for it.
         await trio.lowlevel.checkpoint_if_cancelled()
 
+    def in_view(
+        self, request: ClientRequest, condition: Callable[[Snapshot], bool]
+    ) -> Callable[[Snapshot], bool]:
+        """Limit a condition to the servers that a client sees, so that no other holds it up."""
+        return lambda _: condition(self._views.of(request.client).snapshot)
+
     async def introduce_project_servers(self, request: ClientRequest) -> None:
         """Start those that have never run, since what they offer is not known until then."""
-        records = self._views.of(request.client.principal).snapshot.records
+        records = self._views.of(request.client).snapshot.records
 
         async def connect(server: str) -> None:
             with suppress(RpcError):
@@ -144,14 +150,14 @@ class Routing:
         """A URI's server is guessed only once this client's own lists are known to lack it."""
         if all(map(known.resolve, uris)):
             return []
-        view, kinds = self._views.of(request.client.principal), (Kind.RESOURCES, Kind.TEMPLATES)
+        view, kinds = self._views.of(request.client), (Kind.RESOURCES, Kind.TEMPLATES)
         return [kind for kind in kinds if not self._freshness.is_current(request, view, kind)]
 
     def _view_of(self, request: ClientRequest) -> View:
         return self._views.seen_by(request)
 
     def _uris_of(self, request: ClientRequest) -> ResourceUris:
-        return self._views.uris_of(request.client.principal)
+        return self._views.uris_of(request.client)
 
     async def _wait_for_list(
         self, request: ClientRequest, kind: Kind, name: str, server: str | None

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Final
 
 import attrs
 
-from actors.permissions import Policy
+from actors.permissions import Decision, Policy, Rule, ToolSelection
+
+_SEES_NOTHING: Final = Policy((), Decision.DENY, servers=frozenset())
 
 
 @attrs.frozen(kw_only=True)
@@ -20,6 +23,17 @@ class ScriptSettings:
     timeout: float  # Of one script's own running.
     memory_mb: int
     calls: int
+
+
+@attrs.frozen(kw_only=True)
+class Toolset:
+    servers: frozenset[str] | None  # None: all.
+    tools: ToolSelection | None
+    rules: tuple[Rule, ...]
+    # These stand in for the endpoint's own.
+    search: bool
+    portable_schemas: bool
+    max_result_chars: int | None
 
 
 @attrs.frozen(kw_only=True)
@@ -45,10 +59,32 @@ class EndpointSettings:
     # What is scrubbed from the history of calls. With None, no history is kept.
     history_secrets: Iterable[str] | None = attrs.field(default=None, eq=False, repr=False)
     policies: Mapping[str, Policy]  # By the name of the principal.
+    toolsets: Mapping[str, Toolset]
+    bound_toolsets: Mapping[str, str]  # By the name of each principal that may use only one.
+    http_toolset: str | None  # If HTTP serves only one.
     # Each leads to a principal's name. With neither, anyone who can connect is let in.
     tokens: Mapping[str, str] = attrs.field(repr=False)
     subjects: Mapping[str, str]
     jwt: JwtSettings | None
+
+    def within(self, name: str) -> "EndpointSettings":
+        """Return the settings by which a toolset's requests are handled."""
+        toolset = self.toolsets[name]
+        return attrs.evolve(
+            self,
+            search=toolset.search,
+            portable_schemas=toolset.portable_schemas,
+            max_result_chars=toolset.max_result_chars,
+        )
+
+    def policy_of(self, principal: str, toolset: str | None) -> Policy:
+        """Nothing is visible to a principal, or in a toolset, that a reload has removed."""
+        policy = self.policies.get(principal, _SEES_NOTHING)
+        if toolset is None:
+            return policy
+        if (found := self.toolsets.get(toolset)) is None:
+            return _SEES_NOTHING
+        return policy.narrowed(found.rules, found.servers, found.tools)
 
     def credentials_of(self, name: str) -> object:
         """Return what lets this principal in over HTTP. When that changes, its sessions end."""
@@ -56,4 +92,5 @@ class EndpointSettings:
             return bool(self.tokens or self.subjects)
         tokens = [token for token, each in self.tokens.items() if each == name]
         subjects = [subject for subject, each in self.subjects.items() if each == name]
-        return tokens, subjects and self.jwt and (subjects, self.jwt.issuer, self.jwt.audience)
+        issuer = subjects and self.jwt and (subjects, self.jwt.issuer, self.jwt.audience)
+        return tokens, issuer, self.bound_toolsets.get(name)

@@ -163,11 +163,11 @@ class Subscriptions:
         self._open[subscription] = connection, message
 
     def _updated(self, subscription: Subscription, message: ServerMessage) -> None:
-        view, route = self._views.of(subscription.client.principal), subscription.route
+        view, route = self._views.of(subscription.client), subscription.route
         if isinstance(message, Notification) and subscription in self._open:
             params = without(message.params, "_meta")
             if subscription.uri != route.original:
-                params = self._views.uris_of(subscription.client.principal).with_alias(
+                params = self._views.uris_of(subscription.client).with_alias(
                     route.server, params, like=subscription.uri
                 )
             if view.sees(route.server):

@@ -5,7 +5,7 @@ changes, the rules are tried only on the lists that have changed, and a call tri
 own tool.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Final
 from weakref import WeakKeyDictionary
 
@@ -23,16 +23,15 @@ from actors.catalog import (
     Snapshot,
     VariantKey,
 )
-from actors.permissions import Decision, Policy, ToolRules
-from actors.principal import Principal
+from actors.permissions import Policy, ToolRules
 
+from .client import Client, ViewKey
 from .portable_tools import PortabilityWarnings, PortableTools
 from .presented_tools import PresentedTools
 from .request import ClientRequest
 from .resource_uris import ResourceUris
+from .settings import EndpointSettings
 
-# For a principal whose entry a reload has removed.
-_SEES_NOTHING: Final = Policy((), Decision.DENY, servers=frozenset())
 _TOOLS_PER_TURN: Final = 64
 
 
@@ -214,51 +213,53 @@ class View:
 
 
 class Views:
-    """The view of each principal under the rules in force now, and the links that it was given."""
+    """The view of each principal in each toolset, and the links that it was given there."""
 
-    def __init__(self, catalog: Catalog, policies: Mapping[str, Policy]) -> None:
+    def __init__(self, catalog: Catalog, settings: EndpointSettings) -> None:
         self.portability_warnings = PortabilityWarnings()
         self._catalog = catalog
-        self._policies = policies
-        self._by_name: dict[str, View] = {}
+        self._settings = settings
+        self._by_key: dict[ViewKey, View] = {}
         self._by_policy: dict[Policy, View] = {}
-        self._uris: dict[str, ResourceUris] = {}
+        self._uris: dict[ViewKey, ResourceUris] = {}
 
-    def reconfigure(self, policies: Mapping[str, Policy]) -> None:
-        before, self._policies = self._policies, policies
-        in_force = set(policies.values())
-        self._by_name.clear()
-        self._by_policy = {key: view for key, view in self._by_policy.items() if key in in_force}
-        self._uris = {name: uris for name, uris in self._uris.items() if name in policies}
-        for name, uris in self._uris.items():
-            if policies[name] != before.get(name):
+    def reconfigure(self, settings: EndpointSettings) -> None:
+        before, self._settings = self._settings, settings
+        self._by_key = {
+            key: view
+            for key, view in self._by_key.items()
+            if view.policy == settings.policy_of(*key)
+        }
+        self._by_policy = {view.policy: view for view in self._by_key.values()}
+        for (name, toolset), uris in list(self._uris.items()):
+            if name not in settings.policies or toolset not in (None, *settings.toolsets):
+                del self._uris[name, toolset]
+            elif settings.policy_of(name, toolset) != before.policy_of(name, toolset):
                 uris.forget_hidden()
 
-    def of(self, principal: Principal) -> View:
+    def of(self, client: Client) -> View:
         """Return the view of the main lists."""
-        return self._by_name.get(principal.name) or self._of_name(principal.name)
+        return self._by_key.get(client.view_key) or self.at(client.view_key)
 
     def seen_by(self, request: ClientRequest) -> View:
         """Return the view that has this client's variants."""
-        name, snapshot = request.client.principal.name, self._catalog.snapshot
-        view = self._by_name.get(name) or self._of_name(name)
+        key, snapshot = request.client.view_key, self._catalog.snapshot
+        view = self._by_key.get(key) or self.at(key)
         if not snapshot.all_differences:
             return view
         differences = snapshot.differences(key_of(request))
         return view.varied(differences) if differences else view
 
-    def uris_of(self, principal: Principal) -> ResourceUris:
-        name = principal.name
-        if (uris := self._uris.get(name)) is None:
-            uris = self._uris[name] = ResourceUris(
-                self._catalog, lambda: self._of_name(name).snapshot
-            )
+    def uris_of(self, client: Client) -> ResourceUris:
+        key = client.view_key
+        if (uris := self._uris.get(key)) is None:
+            uris = self._uris[key] = ResourceUris(self._catalog, lambda: self.at(key).snapshot)
         return uris
 
-    def _of_name(self, name: str) -> View:
-        if (view := self._by_name.get(name)) is None:
-            policy = self._policies.get(name, _SEES_NOTHING)
+    def at(self, key: ViewKey) -> View:
+        if (view := self._by_key.get(key)) is None:
+            policy = self._settings.policy_of(*key)
             if (view := self._by_policy.get(policy)) is None:
                 view = self._by_policy[policy] = View(self._catalog, policy)
-            self._by_name[name] = view
+            self._by_key[key] = view
         return view

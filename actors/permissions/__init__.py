@@ -9,6 +9,7 @@ from .checks import (
     path_checker,
 )
 from .policy import BUILTIN, Policy, RuleMatch, ToolRules, Workspace
+from .selection import ToolSelection
 from .syntax import Decision, Rule, parse_rule
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Rule",
     "RuleMatch",
     "ToolRules",
+    "ToolSelection",
     "Workspace",
     "check_call",
     "parse_rule",

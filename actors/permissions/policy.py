@@ -12,6 +12,7 @@ from actors.catalog.names import safe
 from actors.wildcard import Wildcard
 
 from .protected import ProtectedFiles
+from .selection import ToolSelection
 from .syntax import BUILTIN_TOOLS, READERS, WRITERS, Decision, Rule
 
 BUILTIN: Final = "builtin"
@@ -124,11 +125,20 @@ class Policy:
     default: Decision
     servers: frozenset[str] | None = None  # None: all.
     workspace: Workspace | None = None
+    selection: ToolSelection | None = None  # None: all the tools of those servers.
+
+    def narrowed(
+        self, rules: tuple[Rule, ...], servers: frozenset[str] | None, tools: ToolSelection | None
+    ) -> "Policy":
+        """Returns the policy within a toolset, whose rules are only `ask` and `deny`."""
+        if self.servers is not None:
+            servers = self.servers if servers is None else self.servers & servers
+        return Policy(self.rules + rules, self.default, servers, self.workspace, tools)
 
     @cached_property
     def may_hide(self) -> bool:
         decisions = {self.default, *(rule.decision for rule in self.rules)}
-        return self.servers is not None or Decision.DENY in decisions
+        return self.servers is not None or self.selection is not None or Decision.DENY in decisions
 
     def sees(self, source: CatalogServer) -> bool:
         """Tells whether the client may see a server, which it may unless all of it is denied."""
@@ -136,7 +146,8 @@ class Policy:
         if self.servers is not None and name not in self.servers:
             return False
         if self._is_builtin(source):
-            return not all(self.builtin_rules(tool).is_hidden for tool in READERS)
+            selected = filter(self.selection.has_builtin, READERS) if self.selection else READERS
+            return not all(self.builtin_rules(tool).is_hidden for tool in selected)
         # Only a rule that covers every tool can match this one.
         general_match = self._of_tool(source, "\0", "\0").general_match
         if general_match.decision is not Decision.DENY or general_match.rule:
@@ -147,11 +158,12 @@ class Policy:
         )
 
     def tool_rules(self, source: CatalogServer, entry: Entry) -> ToolRules:
-        if self.servers is not None and entry.server not in self.servers:
-            return ToolRules(entry.exposed, (), Decision.DENY)
-        if self._is_builtin(source):
-            return self.builtin_rules(entry.original)
-        return self._of_tool(source, entry.original, entry.exposed)
+        tool, is_builtin = entry.original, self._is_builtin(source)
+        if self._leaves_out(source, tool):
+            return ToolRules(tool if is_builtin else _full_name(source, tool), (), Decision.DENY)
+        return (
+            self.builtin_rules(tool) if is_builtin else self._of_tool(source, tool, entry.exposed)
+        )
 
     def builtin_rules(self, tool: str) -> ToolRules:
         names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
@@ -175,8 +187,16 @@ class Policy:
         ]
         if exposed == short and not (short.startswith("mcp__") or short in BUILTIN_TOOLS):
             rules += self._allowing.exact.get(short, ())
-        name = f"mcp__{source.slug}__{tool if tool.isidentifier() else safe(tool)}"
-        return ToolRules(name, _strictest_first(rules), self.default)
+        return ToolRules(_full_name(source, tool), _strictest_first(rules), self.default)
+
+    def _leaves_out(self, source: CatalogServer, tool: str) -> bool:
+        if self.servers is not None and source.spec.name not in self.servers:
+            return True
+        if self.selection is None:
+            return False
+        if self._is_builtin(source):
+            return not self.selection.has_builtin(tool)
+        return not self.selection.has_tool(source, tool)
 
     def _is_builtin(self, source: CatalogServer) -> bool:
         return self.workspace is not None and source.spec.name == BUILTIN
@@ -190,6 +210,10 @@ class Policy:
         return _RuleIndex(
             (r.tool.lower(), r) for r in self.rules if r.decision is not Decision.ALLOW
         )
+
+
+def _full_name(source: CatalogServer, tool: str) -> str:
+    return f"mcp__{source.slug}__{tool if tool.isidentifier() else safe(tool)}"
 
 
 def _server_names(source: CatalogServer) -> set[str]:

@@ -7,14 +7,16 @@ import attrs
 
 from actors.approvals import ApprovalSettings
 from actors.audit import AuditSettings
-from actors.endpoint import EndpointSettings, JwtSettings
+from actors.endpoint import EndpointSettings, JwtSettings, Toolset
 from actors.endpoint.settings import ScriptSettings
 from actors.permissions import Decision, Policy, Workspace
 from actors.principal import LOCAL
 from actors.quotas import QuotaSettings
 from runtime.config import Config
 from runtime.config.files import base_folder
+from runtime.config.model import ToolsetConfig
 from runtime.config.permissions import rules_of
+from runtime.config.toolsets import selection_of, servers_of
 from runtime.library.results import MAX_TEXT
 from transports import storage
 
@@ -45,6 +47,7 @@ def endpoint_settings(
     for name, client in clients.items():
         servers = None if client.servers is None else frozenset(client.servers)
         policies[name] = Policy(rules + rules_of(client), default, servers, workspace)
+    everything = _toolset(ToolsetConfig(), config)
     return EndpointSettings(
         instance=instance,
         modern=endpoint.protocol != "legacy",
@@ -54,10 +57,9 @@ def endpoint_settings(
         max_sessions=limits.sessions,
         session_timeout=limits.session_timeout,
         tls=endpoint.tls_cert is not None,
-        search=endpoint.mode == "search",
-        portable_schemas=endpoint.schemas == "portable",
-        max_result_chars=endpoint.max_result_chars
-        or (MAX_TEXT if endpoint.mode == "search" else None),
+        search=everything.search,
+        portable_schemas=everything.portable_schemas,
+        max_result_chars=everything.max_result_chars,
         scripts=_script_settings(config),
         channels=bool(config.channels.allow),
         projects=config.has_project_servers,
@@ -65,6 +67,9 @@ def endpoint_settings(
         audit=config.audit is not None,
         audit_required=config.audit is not None and config.audit.required,
         policies=policies,
+        toolsets={name: _toolset(each, config) for name, each in config.toolsets.items()},
+        bound_toolsets={name: each.toolset for name, each in clients.items() if each.toolset},
+        http_toolset=config.http_toolset,
         tokens={each.token: name for name, each in clients.items() if each.token},
         subjects={each.subject: name for name, each in clients.items() if each.subject},
         jwt=JwtSettings(**attrs.asdict(config.auth)) if config.auth else None,
@@ -77,6 +82,19 @@ def _script_settings(config: Config) -> ScriptSettings | None:
     limits = config.limits
     return ScriptSettings(
         timeout=limits.script_timeout, memory_mb=limits.script_memory_mb, calls=limits.script_calls
+    )
+
+
+def _toolset(toolset: ToolsetConfig, config: Config) -> Toolset:
+    endpoint = config.endpoint
+    search = (toolset.mode or endpoint.mode) == "search"
+    return Toolset(
+        servers=servers_of(toolset, config),
+        tools=selection_of(toolset),
+        rules=rules_of(toolset),
+        search=search,
+        portable_schemas=(toolset.schemas or endpoint.schemas) == "portable",
+        max_result_chars=endpoint.max_result_chars or (MAX_TEXT if search else None),
     )
 
 

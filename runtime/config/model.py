@@ -135,9 +135,20 @@ class EndpointConfig:
 class ClientConfig:
     token: str | None = attrs.field(default=None, repr=False)
     subject: str | None = None
+    toolset: str | None = None
     servers: tuple[str, ...] | None = None
     ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class ToolsetConfig:
+    servers: tuple[str, ...] | None = None
+    tools: tuple[str, ...] | None = None
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    mode: Literal["all", "search"] | None = None  # None: as in [endpoint].
+    schemas: Literal["original", "portable"] | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -202,6 +213,7 @@ class Config:
     endpoint: EndpointConfig = EndpointConfig()
     servers: Mapping[str, ServerConfig] = attrs.field(factory=dict)
     limits: LimitsConfig = LimitsConfig()
+    toolsets: Mapping[str, ToolsetConfig] = attrs.field(factory=dict)
     clients: Mapping[str, ClientConfig] = attrs.field(factory=dict)
     auth: AuthConfig | None = None
     xaa: IdentityProvider | None = None
@@ -209,6 +221,7 @@ class Config:
     builtin: BuiltinConfig | None = None
     channels: ChannelsConfig = ChannelsConfig()
     audit: AuditConfig | None = None
+    http_toolset: str | None = derived(None)  # The only one that HTTP serves, from `--toolset`.
     read_at: float = derived(0.0)
     warnings: tuple[str, ...] = derived(())
     side_files: tuple[Path, ...] = derived(())  # Another client's settings that bear on its file.

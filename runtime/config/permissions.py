@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import get_args
+from typing import TypeAlias, get_args
 
 from actors.approvals.settings import ApproverKind
 from actors.catalog.names import safe, slugs
@@ -13,24 +13,27 @@ from actors.permissions.syntax import BUILTIN_TOOLS
 
 from .files import base_folder
 from .mistakes import closest
-from .model import ClientConfig, Config, PermissionsConfig
+from .model import ClientConfig, Config, PermissionsConfig, ToolsetConfig
+
+_RuleSection: TypeAlias = PermissionsConfig | ClientConfig | ToolsetConfig
 
 _ANY_SERVER = re.compile(r"(?:mcp__)?(?:(?!__).)*\*")
 
 
-def rules_of(section: PermissionsConfig | ClientConfig) -> tuple[Rule, ...]:
+def rules_of(section: _RuleSection) -> tuple[Rule, ...]:
     return tuple(parse_rule(text, decision) for _, text, decision in _rule_texts(section))
 
 
-def _rule_texts(section: PermissionsConfig | ClientConfig) -> Iterator[tuple[str, str, Decision]]:
+def _rule_texts(section: _RuleSection) -> Iterator[tuple[str, str, Decision]]:
     for decision in Decision:
         for index, text in enumerate(getattr(section, key := decision.name.lower(), ())):
             yield f"{key}[{index}]", text, decision
 
 
-def _sections(config: Config) -> dict[str, PermissionsConfig | ClientConfig]:
+def _sections(config: Config) -> dict[str, _RuleSection]:
     clients = {f"clients.{name}": each for name, each in config.clients.items()}
-    return {"permissions": config.permissions, **clients}
+    toolsets = {f"toolsets.{name}": each for name, each in config.toolsets.items()}
+    return {"permissions": config.permissions, **clients, **toolsets}
 
 
 def mistakes_in(config: Config) -> Iterator[str]:

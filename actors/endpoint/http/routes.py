@@ -20,7 +20,7 @@ from .auth import METADATA_PATH, AuthenticationFailed, Authenticator, KeysNotFet
 from .errors import HttpError, send_busy
 from .health import Health
 from .origins import Origins
-from .streamable import METHODS, StreamableHttp
+from .streamable import METHODS, HttpSender, StreamableHttp
 from .uploads import Uploads
 
 logger = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ class Routes:
         self.reconfigure(settings)
 
     def reconfigure(self, settings: EndpointSettings) -> None:
+        self._settings = settings
         self._origins = Origins(settings.allowed_hosts, settings.allowed_origins)
         self._authenticator = Authenticator(settings, self._authenticator)
 
@@ -88,8 +89,8 @@ class Routes:
     ) -> None:
         try:
             self._check_origin(head, response)
-            if head.path.rstrip("/") == PATH:
-                await self._identify_with_keys(head, response)
+            if _is_mcp(path := head.path.rstrip("/")):
+                self._sender(await self._identify_with_keys(head, response), path)
                 await self._uploads.reserve(response.peer, size)
             elif size > FREE_INPUT:
                 raise HttpError(404, f"The MCP endpoint is at {PATH}.")
@@ -126,20 +127,35 @@ class Routes:
         if request.method == "OPTIONS" and path not in _PROBES:
             response.headers["allow"] = METHODS
             response.send(204)
-        elif path == PATH:
-            self._mcp.handle(request, response, self._identify(request, response))
+        elif _is_mcp(path):
+            sender = self._sender(self._identify(request, response), path)
+            self._mcp.handle(request, response, sender)
         elif path == "/healthz":
             response.send(200, b"ok\n", "text/plain")
         elif path == "/readyz":
             self._health.send_readiness(response)
         elif path == "/metrics":
-            self._health.send_metrics(response, self._views.of(self._identify(request, response)))
+            principal, toolset = self._sender(self._identify(request, response), PATH)
+            self._health.send_metrics(response, self._views.at((principal.name, toolset)))
         elif path in (METADATA_PATH, METADATA_PATH + PATH) and (
             metadata := self._authenticator.metadata(_host(request))
         ):
             response.send(200, msgspec.json.encode(metadata))
         else:
             raise HttpError(404, f"The MCP endpoint is at {PATH}.")
+
+    def _sender(self, principal: Principal, path: str) -> HttpSender:
+        """Find the toolset that a request is in. Raises HttpError."""
+        settings, named = self._settings, path[len(PATH) + 1 :] or None
+        bound, served = settings.bound_toolsets.get(principal.name), settings.http_toolset
+        toolset = named or served or bound
+        if bound and toolset != bound:
+            raise HttpError(403, f"This token is for the toolset {bound} alone.")
+        if served and toolset != served:
+            raise HttpError(404, f"Only the toolset {served} is served here, at {PATH}.")
+        if toolset and toolset not in settings.toolsets:
+            raise HttpError(404, f"The config has no toolset named {toolset[:100]}.")
+        return HttpSender(principal, toolset)
 
     def _check_origin(self, request: HttpRequest, response: HttpResponse) -> None:
         origin = request.headers.get("origin")
@@ -169,6 +185,10 @@ class Routes:
         if not response.peer.charge_to(self._quotas.shares_of(principal)):
             response.keep_alive = False
         return principal
+
+
+def _is_mcp(path: str) -> bool:
+    return path == PATH or path.startswith(f"{PATH}/")
 
 
 def _host(request: HttpRequest) -> str:

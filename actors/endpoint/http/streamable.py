@@ -1,7 +1,7 @@
 """Streamable HTTP, for both eras on one path."""
 
 from collections.abc import Callable, Mapping
-from typing import Final
+from typing import Final, NamedTuple
 
 import trio
 
@@ -31,6 +31,13 @@ METHODS: Final = "GET, POST, DELETE"
 _BY_ROOTS: Final = Launch(takes_roots=True)
 
 
+class HttpSender(NamedTuple):
+    """A session, or a modern client's connection, is used only by the sender that opened it."""
+
+    principal: Principal
+    toolset: str | None
+
+
 class StreamableHttp:
     def __init__(
         self,
@@ -47,16 +54,16 @@ class StreamableHttp:
         self._responders: dict[HttpPeer, HttpResponder] = {}
         self._modern_clients: dict[HttpPeer, Client] = {}
 
-    def handle(self, request: HttpRequest, response: HttpResponse, principal: Principal) -> None:
+    def handle(self, request: HttpRequest, response: HttpResponse, sender: HttpSender) -> None:
         """Raises HttpError."""
         match request.method:
             case "POST":
-                self._post(request, response, principal)
+                self._post(request, response, sender)
             case "GET" if "mcp-session-id" in request.headers:
                 check_connection(response.peer)
-                self._open_stream(request, response, principal)
+                self._open_stream(request, response, sender)
             case "DELETE" if "mcp-session-id" in request.headers:
-                self._sessions.end(self._session(request, principal))
+                self._sessions.end(self._session(request, sender))
                 response.send(200)
             case _:
                 response.headers["allow"] = METHODS
@@ -90,7 +97,7 @@ class StreamableHttp:
             responder.send_heartbeat_if_due(now)
         self._sessions.expire()
 
-    def _post(self, request: HttpRequest, response: HttpResponse, principal: Principal) -> None:
+    def _post(self, request: HttpRequest, response: HttpResponse, sender: HttpSender) -> None:
         headers = request.headers
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise HttpError(415, "Send Content-Type: application/json.")
@@ -100,20 +107,20 @@ class StreamableHttp:
             case Request():
                 if message.method not in NEEDING_NO_ROOM:
                     check_connection(response.peer, message.id)
-                self._take_request(message, request, response, principal)
+                self._take_request(message, request, response, sender)
             case Unreadable():
                 raise HttpError(400, message.error, message.id)
             case Batch():
                 check_connection(response.peer)
-                self._take_batch(message, request, response, principal)
+                self._take_batch(message, request, response, sender)
             case _:
                 if "mcp-session-id" in headers or not self._header_is_modern(headers):
-                    self._sessions.mark_used(session := self._session(request, principal))
+                    self._sessions.mark_used(session := self._session(request, sender))
                     self._clients.receive(session.client, message)
                 response.send(202)
 
     def _take_request(
-        self, message: Request, request: HttpRequest, response: HttpResponse, principal: Principal
+        self, message: Request, request: HttpRequest, response: HttpResponse, sender: HttpSender
     ) -> None:
         headers = request.headers
         meta = trace_context.with_headers(members(message.params, "_meta"), headers)
@@ -121,12 +128,12 @@ class StreamableHttp:
             if self._is_modern(message, meta, headers):
                 _check_mirrors(message, meta, headers)
                 context, session = eras.modern_context(meta), None
-                client = self._modern_client(response.peer, principal)
+                client = self._modern_client(response.peer, sender)
             else:
                 if message.method == "initialize":
-                    session = self._create_session(message, request.size, response, principal)
+                    session = self._create_session(message, request.size, response, sender)
                 else:
-                    session = self._session(request, principal)
+                    session = self._session(request, sender)
                 client = session.client
                 assert client.context
                 context = client.context
@@ -136,7 +143,7 @@ class StreamableHttp:
             raise HttpError(error.status, error.error, message.id) from None
         if self._settings.value.projects:
             # Without tokens the endpoint is on loopback. A remote caller never chooses a folder.
-            is_local = principal is LOCAL and is_from_this_machine(headers)
+            is_local = sender.principal is LOCAL and is_from_this_machine(headers)
             client.launch = _BY_ROOTS if is_local else NO_LAUNCH
         responder = self._responder(request, response, session)
         responder.request = ClientRequest(
@@ -145,9 +152,9 @@ class StreamableHttp:
         self._dispatcher.begin(responder.request)
 
     def _take_batch(
-        self, batch: Batch, request: HttpRequest, response: HttpResponse, principal: Principal
+        self, batch: Batch, request: HttpRequest, response: HttpResponse, sender: HttpSender
     ) -> None:
-        session = self._session(request, principal)
+        session = self._session(request, sender)
         try:
             check_batch(session.client)
         except RpcError as error:
@@ -174,18 +181,18 @@ class StreamableHttp:
         version = headers.get("mcp-protocol-version")
         return self._settings.value.modern and version not in (None, *LEGACY_VERSIONS)
 
-    def _modern_client(self, connection: HttpPeer, principal: Principal) -> Client:
+    def _modern_client(self, connection: HttpPeer, sender: HttpSender) -> Client:
         client = self._modern_clients.get(connection)
-        if client is None or client.principal != principal:
+        if client is None or not client.is_of(*sender):
             if client:
                 self._clients.end(client)
-            client = self._modern_clients[connection] = self._clients.create_stateless(principal)
+            client = self._modern_clients[connection] = self._clients.create_stateless(*sender)
         return client
 
     def _create_session(
-        self, initialize: Request, size: int, response: HttpResponse, principal: Principal
+        self, initialize: Request, size: int, response: HttpResponse, sender: HttpSender
     ) -> HttpSession:
-        client = self._clients.create(principal, context := eras.legacy_context(initialize.params))
+        client = self._clients.create(*sender, context := eras.legacy_context(initialize.params))
         try:
             session = self._sessions.create(client, size + size_of_context(context))
         except RpcError as error:
@@ -193,21 +200,21 @@ class StreamableHttp:
         response.headers["mcp-session-id"] = session.id
         return session
 
-    def _session(self, request: HttpRequest, principal: Principal) -> HttpSession:
+    def _session(self, request: HttpRequest, sender: HttpSender) -> HttpSession:
         if (id := request.headers.get("mcp-session-id")) is None:
             raise HttpError(400, "Send `initialize` first, then its Mcp-Session-Id header.")
-        if (session := self._sessions.get(id)) is None or session.client.principal != principal:
+        if (session := self._sessions.get(id)) is None or not session.client.is_of(*sender):
             raise HttpError(404, "This session has ended. Send `initialize` to start another.")
         if request.headers.get("mcp-protocol-version", LEGACY_VERSIONS[0]) not in LEGACY_VERSIONS:
             raise HttpError(400, f"A session's protocol is one of {', '.join(LEGACY_VERSIONS)}.")
         return session
 
     def _open_stream(
-        self, request: HttpRequest, response: HttpResponse, principal: Principal
+        self, request: HttpRequest, response: HttpResponse, sender: HttpSender
     ) -> None:
         if not accepts(_accept(request), EVENT_STREAM):
             raise HttpError(406, f"A GET must accept {EVENT_STREAM}.")
-        session = self._session(request, principal)
+        session = self._session(request, sender)
         responder = self._responder(request, response, session)
         responder.start()
         # An older stream is most likely dead, and its client has come to replace it.

@@ -50,7 +50,7 @@ class CompletionMethod:
         self, request: ClientRequest, key: str, target: Entry | ResourceRoute
     ) -> ForwardedRequest | None:
         """Return None if the server has no completions."""
-        record = self._views.of(request.client.principal).snapshot.records.get(target.server)
+        record = self._views.of(request.client).snapshot.records.get(target.server)
         info = record.server_info if record else None
         # The first revision had completion, but no capability to declare it by.
         if info and not info.offers("completions") and info.version > LEGACY_VERSIONS[0]:

@@ -1,5 +1,6 @@
 """`initialize`, `server/discover`, `ping` and `logging/setLevel`, which no server is asked."""
 
+from collections.abc import Callable
 from typing import Final
 
 import attrs
@@ -40,21 +41,24 @@ class OpeningMethods:
     _settings: EndpointSettings
 
     def open(self, request: ClientRequest) -> Waiting | None:
-        if self._routing.must_wait(Snapshot.all_introduced):
-            return self._wait_and_answer(request)
+        is_ready = self._routing.in_view(request, Snapshot.all_introduced)
+        if self._routing.must_wait(is_ready):
+            return self._wait_and_answer(request, is_ready)
         self._answer(request)
         return None
 
-    async def _wait_and_answer(self, request: ClientRequest) -> None:
+    async def _wait_and_answer(
+        self, request: ClientRequest, is_ready: Callable[[Snapshot], bool]
+    ) -> None:
         deadline = min(trio.current_time() + OPENING_WAIT, self._routing.listing_deadline)
-        await self._routing.wait_until(Snapshot.all_introduced, deadline)
+        await self._routing.wait_until(is_ready, deadline)
         self._answer(request)
 
     def _answer(self, request: ClientRequest) -> None:
         self._notifier.add_session(request.client)
         has_channels = request.client_context.era is Era.LEGACY and self._settings.channels
         experimental: dict[str, object] = {"experimental": {CHANNEL: {}}} if has_channels else {}
-        visible = self._views.of(request.client.principal).snapshot
+        visible = self._views.of(request.client).snapshot
         extensions = declared_extensions(visible)
         capabilities = _CAPABILITIES | experimental | {"extensions": extensions}
         if request.client_context.era is Era.MODERN:

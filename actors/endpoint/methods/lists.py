@@ -37,7 +37,7 @@ class ListMethods:
         refuse_cursor(request)
         view = self._views.seen_by(request)
         if (
-            self._routing.must_wait(IS_LISTABLE[kind])
+            self._routing.must_wait(self._routing.in_view(request, IS_LISTABLE[kind]))
             or not self._freshness.is_current(request, view, kind)
             or (kind is Kind.TOOLS and not self._has_tools_ready(view, request.client_context))
         ):
@@ -46,7 +46,8 @@ class ListMethods:
         return None
 
     async def _wait_and_answer(self, kind: Kind, request: ClientRequest) -> None:
-        await self._routing.wait_until(IS_LISTABLE[kind], self._routing.listing_deadline)
+        is_listable = self._routing.in_view(request, IS_LISTABLE[kind])
+        await self._routing.wait_until(is_listable, self._routing.listing_deadline)
         client = request.client_context
         # A command names the one tool that it needs. The other lists may then be stale.
         if client.native and (name := read(request.params, "name", str)):

@@ -35,7 +35,7 @@ class PromptMethods:
         await self._answer(self._forward(request, prompt))
 
     def _forward(self, request: ClientRequest, prompt: Entry) -> ForwardedRequest:
-        policy, caller = self._views.of(request.client.principal).policy, None
+        policy, caller = self._views.of(request.client).policy, None
         if policy.workspace and prompt.server == BUILTIN:
             # The built-in prompt reads files, and must keep to this client's rules.
             allowed = PermissionCheck(RuleMatch(Decision.ALLOW))
@@ -45,5 +45,5 @@ class PromptMethods:
 
     async def _answer(self, forwarded: ForwardedRequest) -> None:
         result, request = await self._rounds.result_of(forwarded), forwarded.request
-        uris = self._views.uris_of(request.client.principal)
+        uris = self._views.uris_of(request.client)
         request.answer(uris.rewrite_links(forwarded.server, result))

@@ -59,7 +59,7 @@ class ResourceMethods:
         if "inputResponses" in forwarded.params or "requestState" in forwarded.params:
             result = without(result, "ttlMs")  # The client may not know that input went into it.
         if uri != route.original:
-            uris = self._views.uris_of(request.client.principal)
+            uris = self._views.uris_of(request.client)
             with_alias = partial(uris.with_alias, route.server, like=uri)
             result = content.rewrite_items(result, "contents", with_alias)
         request.answer(result)

@@ -123,7 +123,7 @@ class SkillMethods:
         raise _unknown("directory", uri)
 
     def _uris_of(self, request: ClientRequest) -> ResourceUris:
-        return self._views.uris_of(request.client.principal)
+        return self._views.uris_of(request.client)
 
 
 def _refuse_if_taken(uris: ResourceUris, route: ResourceRoute, files: Iterable[str]) -> None:

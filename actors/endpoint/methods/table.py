@@ -6,7 +6,7 @@ from actors.catalog import Kind
 from transports.protocol import Era
 
 from ..call_path import CallPath, stages
-from ..dispatcher import MethodHandler, MethodTable
+from ..dispatcher import MethodHandler, MethodTable, MethodTables
 from ..parts import EndpointParts
 from ..settings import EndpointSettings
 from ..skills.servers import SkillServers
@@ -20,7 +20,12 @@ from .subscriptions import SubscriptionMethods
 from .tasks import TaskMethods
 
 
-def method_handlers(parts: EndpointParts, settings: EndpointSettings) -> MethodTable:
+def method_handlers(parts: EndpointParts, settings: EndpointSettings) -> MethodTables:
+    names = None, *settings.toolsets
+    return {name: _table(parts, settings.within(name) if name else settings) for name in names}
+
+
+def _table(parts: EndpointParts, settings: EndpointSettings) -> MethodTable:
     views, routing, notifier = parts.views, parts.routing, parts.notifier
     forwarder, rounds, lifetimes = parts.forwarder, parts.input_rounds, parts.lifetimes
     opening = OpeningMethods(views, routing, notifier, settings)

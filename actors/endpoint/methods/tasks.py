@@ -57,7 +57,7 @@ class TaskMethods:
 
     def list(self, request: ClientRequest) -> None:
         client = request.client
-        tasks: Iterable[Task] = self._tasks.of_principal(client.principal)
+        tasks: Iterable[Task] = self._tasks.visible_to(client)
         if client.principal is LOCAL:  # Without a token, only the session tells callers apart.
             tasks = (task for task in tasks if task.request.client is client)
         after = read(request.params, "cursor", object) or ""
@@ -73,7 +73,7 @@ class TaskMethods:
     def _find(self, request: ClientRequest) -> Task:
         _check_extension(request)
         id = required(request, "taskId", read(request.params, "taskId", str))
-        return self._tasks.find(id, request.client.principal)
+        return self._tasks.find(id, request.client)
 
 
 def tasks_to_listen_to(table: TaskTable, request: ClientRequest, wanted: Fields) -> list[Task]:
@@ -82,7 +82,7 @@ def tasks_to_listen_to(table: TaskTable, request: ClientRequest, wanted: Fields)
         return []
     _check_extension(request)
     chosen = set(ids)
-    own = table.of_principal(request.client.principal)
+    own = table.visible_to(request.client)
     return [task for task in own if task.id in chosen and task.has_room_for_listener]
 
 

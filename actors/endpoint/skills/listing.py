@@ -81,7 +81,7 @@ class SkillListing:
 
     async def _exposed(self, server: str) -> list[Raw]:
         """Return a server's entries, under URIs that lead back to it."""
-        uris = self._views.uris_of(self._request.client.principal)
+        uris = self._views.uris_of(self._request.client)
         with_alias = partial(uris.with_alias, server, like=SKILL_SCHEME)
         exposed: dict[str, Raw] = {}
         invalid = 0

@@ -35,7 +35,7 @@ class SkillServers:
 
     def visible(self, request: ClientRequest) -> list[str]:
         """Return those that the rules let this client see, in the order of the config."""
-        records = self._views.of(request.client.principal).snapshot.records
+        records = self._views.of(request.client).snapshot.records
         return [
             name
             for name, each in records.items()
@@ -43,7 +43,7 @@ class SkillServers:
         ]
 
     def reads_directories(self, request: ClientRequest, server: str) -> bool:
-        record = self._views.of(request.client.principal).snapshot.records.get(server)
+        record = self._views.of(request.client).snapshot.records.get(server)
         info = record.server_info if record else None
         return bool(info and info.declared("extensions", SKILLS_EXTENSION, "directoryRead") is True)
 
@@ -56,7 +56,7 @@ class SkillServers:
 
     def may_have(self, request: ClientRequest, uri: str) -> bool:
         """Whether this looks like a skill's file, and its server is not known."""
-        known = self._views.uris_of(request.client.principal)
+        known = self._views.uris_of(request.client)
         return uri.startswith(uris.SKILL_SCHEME) and not known.resolve(uri)
 
     async def find_file(self, request: ClientRequest, uri: str) -> None:
@@ -68,7 +68,7 @@ class SkillServers:
         await self.wait_for_catalog(request)
         if not (self.may_have(request, uri) and entries.is_in_bounds(uri)):
             return
-        known = self._views.uris_of(request.client.principal)
+        known = self._views.uris_of(request.client)
         try:
             found = await first_result(self.visible(request), read_from)
         except RpcError:

@@ -61,7 +61,7 @@ class PermissionStage:
         if call.rules.always_allows:
             call.is_allowed = True
             return None
-        arguments, policy = call.arguments, self._views.of(call.principal).policy
+        arguments, policy = call.arguments, self._views.of(call.request.client).policy
         if not arguments and not _EMPTY.fullmatch(call.params.get("arguments", b"null")):
             reason = f"The arguments must be an object, of up to {MAX_MEMBERS} members."
             raise RpcError(INVALID_PARAMS, reason)
@@ -116,7 +116,7 @@ class PermissionStage:
         self, call: CallContext, policy: Policy, arguments: Fields
     ) -> Policy:
         """Let a deny rule that came during the approval beat it. Return the policy in force."""
-        view = self._views.of(call.principal)
+        view = self._views.of(call.request.client)
         if view.policy == policy or not (rules := view.rules_if_configured(call.tool)):
             return policy
         call.rules = rules

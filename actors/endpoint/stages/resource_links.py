@@ -11,5 +11,5 @@ class ResourceLinksStage:
     _views: Views
 
     def run(self, call: CallContext) -> None:
-        uris = self._views.uris_of(call.principal)
+        uris = self._views.uris_of(call.request.client)
         call.result = uris.rewrite_links(call.tool.server, call.result)

@@ -12,6 +12,7 @@ from actors.principal import Principal
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 
 from ..active_requests import ActiveRequests, memory_for
+from ..client import Client
 from ..client_lifetimes import ClientLifetimes
 from ..input_requests import InputRequests
 from ..request import ClientRequest, size_of_answer
@@ -46,11 +47,13 @@ class TaskTable:
         request.when_ended(lambda _: self._request_ended(task))
         return task
 
-    def find(self, id: str, principal: Principal) -> Task:
+    def find(self, id: str, client: Client) -> Task:
         """Raises RpcError."""
-        if not self.is_id_of(id, principal):
+        task = self._tasks.get(id)
+        is_elsewhere = task and task.request.client.toolset != client.toolset
+        if is_elsewhere or not self.is_id_of(id, client.principal):
             raise RpcError(INVALID_PARAMS, _UNKNOWN)
-        if (task := self._tasks.get(id)) and task.expires <= trio.current_time():
+        if task and task.expires <= trio.current_time():
             self._expire(task)
         if id not in self._tasks:
             raise RpcError(INVALID_PARAMS, _EXPIRED)
@@ -60,10 +63,10 @@ class TaskTable:
         """Whether this principal was given this id, though its task may have expired since."""
         return self._sealer.is_id_of(id, principal)
 
-    def of_principal(self, principal: Principal) -> Iterator[Task]:
+    def visible_to(self, client: Client) -> Iterator[Task]:
         now = trio.current_time()
         for task in self._tasks.values():
-            if task.request.client.principal == principal and task.expires > now:
+            if task.request.client.is_of(client.principal, client.toolset) and task.expires > now:
                 yield task
 
     def will_read(self, task: Task, reader: ClientRequest) -> None:
