@@ -162,6 +162,7 @@ def _only(name: str, config: Config) -> Config:
         builtin=None,
         audit=None,
         clients={},
+        toolsets={},
         auth=None,
         permissions=PermissionsConfig(),
         warnings=(),

@@ -26,6 +26,7 @@ _KEPT: Final = (
     *("include_tools", "exclude_tools", "pin", "roots", "prefix", "always_load", "isolation"),
     *("lazy", "idle_timeout", "connect_timeout", "request_timeout", "call_timeout"),
 )
+_LISTS: Final = "allow", "ask", "deny", "servers", "tools"
 
 
 class OwnConfig:
@@ -124,12 +125,13 @@ class OwnConfig:
         """Yields each list of rules or of servers' names, with its keys."""
         table = self.document.table
         sections = [[key_like("permissions", table)]]
-        if isinstance(clients := value_at(table, "clients"), dict):
-            sections += [[key_like("clients", table), each] for each in clients]
+        for group in "clients", "toolsets":
+            if isinstance(entries := value_at(table, group), dict):
+                sections += [[key_like(group, table), each] for each in entries]
         for keys in sections:
             with suppress(AttributeError):
                 for key, items in self.document.get(keys).items():
-                    if fold(key) in ("allow", "ask", "deny", "servers") and isinstance(items, list):
+                    if fold(key) in _LISTS and isinstance(items, list):
                         yield [*keys, key], items
 
     def _names_only(self, rule: str, server: str) -> bool:
