@@ -33,6 +33,8 @@ def stored_names(path: Path, kind: str, tool: str) -> list[str]:
     config = structure(dialects.translate(read_table(path), path, os.environ).table, Config)
     if isinstance(config, list):
         return []
+    if kind == "toolsets":
+        return sorted(config.toolsets)
     bodies = dict.fromkeys(BUILTIN_TOOLS if config.builtin else (), b"{}")
     for server, slug in names.slugs(config.servers).items():
         if kind != "servers" and not (entry := config.servers[server]).disabled:

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 # Polling sees through renames, links and network mounts, where notifications do not.
 _POLL: Final = 0.25
+_CATCH_UP: Final = 2.0
 _FIXED_AT_START: Final = "http", "tls_cert", "tls_key"
 
 
@@ -35,16 +37,27 @@ def _stamps(paths: list[Path]) -> list[tuple[Path, int, int, float]]:
 
 
 class Reloader:
-    def __init__(self, actors: Actors, *, exposed: bool) -> None:
-        """`exposed` says whether the endpoint listens beyond loopback."""
+    def __init__(
+        self, actors: Actors, *, exposed: bool, narrow: Callable[[Config], Config] = lambda c: c
+    ) -> None:
+        """`exposed` says whether the endpoint listens beyond loopback. `narrow` applies flags."""
+        self._narrow = narrow
         self._actors = actors
         self._exposed = exposed
         self._requested = False
         self._awaited: Path | None = None  # The file for want of which the last try failed.
+        self._tried_at = actors.config.read_at  # When the last try that has ended began.
+        self._tried = trio.Event()
         self.error: str | None = None  # Of the last try.
 
     def request(self) -> None:
         self._requested = True
+
+    async def catch_up(self) -> None:
+        """Wait briefly, if the config has been saved since it was last read."""
+        with trio.move_on_after(_CATCH_UP):
+            while any(each[3] > self._tried_at for each in _stamps([self._actors.config.path])):
+                await self._tried.wait()
 
     async def run(self) -> None:
         paths = self._paths()
@@ -58,6 +71,8 @@ class Reloader:
                 self._requested, applied = False, seen
                 began = time.time()
                 await self._reload()
+                self._tried.set()
+                self._tried_at, self._tried = began, trio.Event()
                 if paths != (paths := self._paths()):
                     known, applied = set(applied), _stamps(paths)
                     self._requested |= any(e[3] > began for e in applied if e not in known)
@@ -96,7 +111,7 @@ class Reloader:
             raise ConfigError(
                 current.path, "the file is empty; to have no servers, write [servers]"
             )
-        config = from_table(table, current.path)
+        config = self._narrow(from_table(table, current.path))
         if self._exposed and not config.clients:
             raise ConfigError(config.path, NEEDS_AUTHENTICATION)
         fixed = {key: getattr(current.endpoint, key) for key in _FIXED_AT_START}

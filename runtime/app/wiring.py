@@ -115,10 +115,10 @@ class Actors:
     def statuses(self) -> list[ServerStatus]:
         return statuses(self.pool, self.catalog)
 
-    async def local_tools(self) -> Listing:
+    async def local_tools(self, toolset: str | None = None) -> Listing:
         """Wait until each server has listed or failed. Return the tools that a model may see."""
         await self.catalog.wait_until(lambda snapshot: snapshot.is_listed(Kind.TOOLS))
-        view = View(self.catalog, self.endpoint.settings.policies[LOCAL.name])
+        view = View(self.catalog, self.endpoint.settings.policy_of(LOCAL.name, toolset))
         return view.tools(Presentation())
 
     async def _apply(self, config: Config) -> None:

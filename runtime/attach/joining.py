@@ -10,6 +10,7 @@ from typing import Final, Literal, TypeAlias
 from msgspec import Struct
 
 from actors.codes import BUSY
+from runtime.control.attaching import check_toolset
 from runtime.control.instances import (
     WINDOW_PROTOCOL,
     Instance,
@@ -42,11 +43,13 @@ class _FailedStart(Struct, kw_only=True):
 
 
 class Joiner:
-    def __init__(self, config: Path, project: Path | None) -> None:
+    def __init__(self, config: Path, project: Path | None, toolset: str | None = None) -> None:
         self._config = config
+        self._toolset = toolset
         self._params: dict[str, object] = {
             "window": WINDOW_PROTOCOL,
             "release": VERSION,
+            "toolset": toolset and toolset.encode(errors="replace").decode(),
             "lineage": os.environ.get(LINEAGE),
             # Bytes travel as base64, so a name need not be UTF-8.
             "project": project and bytes(project),
@@ -134,8 +137,10 @@ class Joiner:
     def _attach(self, instance: Instance) -> socket.socket | None:
         with ExitStack() as stack:
             connection = stack.enter_context(connect(instance))
-            if read(ask(connection, "attach", self._params), "window", int) is None:
+            answer = ask(connection, "attach", self._params)
+            if read(answer, "window", int) is None:
                 return None  # Its release knows no windows.
+            check_toolset(self._toolset, answer)
             connection.settimeout(None)
             stack.pop_all()
             return connection

@@ -14,6 +14,7 @@ from actors.kernel import GaveUp, leaves
 from runtime import logs
 from runtime.config import Config, ConfigError, ServerConfig, load
 from runtime.config.mistakes import closest
+from runtime.config.toolsets import unknown_toolset, with_only_servers_of
 from runtime.errors import Error
 from transports.storage import default_config
 
@@ -59,6 +60,17 @@ def require_server(path: Path, name: str, names: list[str]) -> None:
 def server_named(config: Config, name: str) -> ServerConfig:
     require_server(config.path, name, list(config.servers))
     return config.servers[name]
+
+
+def require_toolset(name: str | None, config: Config) -> None:
+    if name is not None and (mistake := unknown_toolset(name, config)):
+        raise CommandError(f"--toolset: {mistake}", WRONG_USAGE)
+
+
+def only_toolset(name: str | None, config: Config) -> Config:
+    """Returns a config that starts no server outside the toolset, if one is named."""
+    require_toolset(name, config)
+    return config if name is None else with_only_servers_of(name, config)
 
 
 def run_to_exit(

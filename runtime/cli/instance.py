@@ -28,7 +28,7 @@ from transports.storage import default_config
 from .common import prepare, run_to_exit
 from .control_requests import pid_option
 from .errors import CommandError
-from .parameters import config_argument
+from .parameters import config_argument, toolset_option
 from .run import Serving, refuse_own_config
 
 logger = logging.getLogger(__name__)
@@ -44,9 +44,10 @@ EXIT_TIMEOUT: Final = 30.0
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="By default the client's first root, or else the current folder.",
 )
-def attach(path: Path, project: Path | None) -> None:
+@toolset_option
+def attach(path: Path, project: Path | None, toolset: str | None) -> None:
     """Serve stdio from the one instance that runs CONFIG, and start that if need be."""
-    sys.exit(command.attach(path, project))
+    sys.exit(command.attach(path, project, toolset))
 
 
 @click.command()

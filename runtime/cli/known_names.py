@@ -13,9 +13,9 @@ _TIMEOUT: Final = 1.0
 
 
 def known_names(path: Path, kind: str, tool: str = "") -> list[str]:
-    """Returns the "servers", the "tools", or one tool's "arguments". A fault gives none."""
+    """Returns the "servers", "toolsets", "tools" or a tool's "arguments". A fault gives none."""
     with suppress(Exception):  # An error would land in the middle of the line being typed.
-        for instance in running(path)[-1:]:
+        for instance in running(path)[-1:] if kind != "toolsets" else ():
             with suppress(CommandError):
                 return list(request(instance, "names", _TIMEOUT, kind=kind, tool=tool)["names"])
         if path.is_file():

@@ -18,11 +18,12 @@ from actors.display import one_line, printable
 from runtime.app.settings import own_folder
 from runtime.app.wiring import open_actors
 from runtime.config import Config
+from runtime.config.toolsets import unmatched_tools
 from transports.protocol import Era
 
-from .common import SERVE_CONFIG, prepare, run_to_exit
+from .common import SERVE_CONFIG, only_toolset, prepare, run_to_exit
 from .errors import FAILED, require_file
-from .parameters import config_argument, json_option, verbose_option
+from .parameters import config_argument, json_option, toolset_option, verbose_option
 
 _BYTES_PER_TOKEN: Final = 4  # A rule of thumb; each model has a tokenizer of its own.
 _OTHER_LISTS_WAIT: Final = 2.0
@@ -42,20 +43,22 @@ def check(path: Path) -> None:
 
 @click.command()
 @config_argument
+@toolset_option
 @json_option
 @verbose_option
-def tools(path: Path, as_json: bool, verbose: bool) -> None:
+def tools(path: Path, toolset: str | None, as_json: bool, verbose: bool) -> None:
     """Connect to the servers in CONFIG, and list their tools."""
-    run_to_exit(partial(_tools, prepare(path, verbose=verbose), as_json, sys.stdout))
+    config = only_toolset(toolset, prepare(path, verbose=verbose))
+    run_to_exit(partial(_tools, config, toolset, as_json, sys.stdout))
 
 
-async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
+async def _tools(config: Config, toolset: str | None, as_json: bool, out: TextIO) -> int:
     with redirect_stdout(sys.stderr):  # An in-process server may print.
         async with open_actors(config, use_cache="none", sole_project=Path()) as actors:
             await actors.local_tools()
             with trio.move_on_after(_OTHER_LISTS_WAIT):  # They complete the stored snapshots.
                 await actors.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))
-            listing = await actors.local_tools()
+            listing = await actors.local_tools(toolset)
             servers = actors.statuses()
     found = [tool_definition(each) | {"server": each.server} for each in listing.routes.values()]
     costs = {
@@ -77,6 +80,8 @@ async def _tools(config: Config, as_json: bool, out: TextIO) -> int:
             cost = "{bytes:,} bytes, about {tokens:,} tokens".format(**_cost(size))
             count = len(listing.by_server[name])
             click.echo(printable(f"{name}: {count} definition{'s' * (count != 1)} of {cost}"), out)
+    for text in unmatched_tools(config.toolsets[toolset], listing) if toolset else ():
+        click.echo(printable(f"toolsets.{toolset}.tools: `{text}` selects none of these"), err=True)
     for server in servers:
         if server.error or server.withheld:
             click.echo(printable(server.explanation), err=True)

@@ -95,6 +95,15 @@ def _complete_call(ctx: click.Context, _: click.Parameter, start: str) -> list[C
     return list(map(CompletionItem, found))
 
 
+def _complete_toolset(
+    ctx: click.Context, _: click.Parameter, start: str
+) -> list[CompletionItem[str]]:
+    # Click has not yet given out the words before an option that lacks its value.
+    given = [word for word in ctx.args[:1] if _is_path(word)]
+    path = _as_typed(given[0]) if given else default_config()
+    return _matching(known_names(path, "toolsets"), start)
+
+
 def _as_typed(word: str) -> Path:
     """A shell has not expanded the words that it asks about."""
     return Path(os.path.expandvars(os.path.expanduser(word)))
@@ -118,4 +127,10 @@ call_words = click.argument(
     "words", metavar="[CONFIG] TOOL [KEY=VALUE... | JSON]", nargs=-1, shell_complete=_complete_call
 )
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Log in more detail.")
+toolset_option = click.option(
+    "--toolset",
+    metavar="NAME",
+    help="Only what [toolsets.NAME] has.",
+    shell_complete=_complete_toolset,
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
+import attrs
 import click
 import trio
 
@@ -24,6 +25,7 @@ from runtime.app.status import StateLog
 from runtime.app.wiring import Actors, open_actors
 from runtime.config import Address, Config, from_table, parse_address
 from runtime.config.address import DEFAULT_PORT
+from runtime.config.toolsets import with_only_servers_of
 from runtime.control.lifetime import InstanceLifetime
 from runtime.control.listener import ControlListener
 from runtime.control.operations import Operations
@@ -31,9 +33,9 @@ from runtime.control.server import serve_control
 from transports.identity import LINEAGE
 from transports.own_stdio import open_own_stdio
 
-from .common import SERVE_CONFIG, prepare, run_to_exit
+from .common import SERVE_CONFIG, prepare, require_toolset, run_to_exit
 from .errors import WRONG_USAGE, CommandError
-from .parameters import config_argument, verbose_option
+from .parameters import config_argument, toolset_option, verbose_option
 
 logger = logging.getLogger(__name__)
 
@@ -49,9 +51,12 @@ DEFAULT_ADDRESS: Final = Address("127.0.0.1", DEFAULT_PORT)
 @config_argument
 @click.option("--http", metavar="HOST:PORT", help="Serve Streamable HTTP at /mcp.")
 @click.option("--stdio", is_flag=True, help="Serve the one client that launched this command.")
+@toolset_option
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
 @verbose_option
-def run(path: Path, http: str | None, stdio: bool, log_format: str, verbose: bool) -> None:
+def run(
+    path: Path, http: str | None, stdio: bool, toolset: str | None, log_format: str, verbose: bool
+) -> None:
     """Connect to the servers in CONFIG, and serve them on one endpoint.
 
     With neither flag nor `endpoint.http`: stdio when stdin is a pipe, else HTTP on 127.0.0.1:8765.
@@ -64,8 +69,9 @@ def run(path: Path, http: str | None, stdio: bool, log_format: str, verbose: boo
         raise click.BadParameter(str(error), param_hint="--http") from None
     refuse_own_config(path)
     config = prepare(path, verbose=verbose, level=logging.INFO, json_logs=log_format == "json")
+    require_toolset(toolset, config)
     address = address or config.endpoint.http
-    service = Serving(config, live=log_format == "text")
+    service = Serving(config, toolset=toolset, live=log_format == "text")
     if stdio or (address is None and _launched_by_client()):
         work = service.serve_stdio
     else:
@@ -112,12 +118,14 @@ class Serving:
         self,
         config: Config,
         *,
+        toolset: str | None = None,
         live: bool = False,
         lifetime: InstanceLifetime | None = None,
         log: Path | None = None,
         ready: Callable[[], None] = lambda: None,
     ) -> None:
         self._config = config
+        self._toolset = toolset
         self._on_terminal = os.isatty(2)
         self._live = live and self._on_terminal
         self._reloader: Reloader | None = None
@@ -140,7 +148,7 @@ class Serving:
         async with open_own_stdio() as link, self._open("stdio", StateLog()) as actors:
             logger.info("Serving on stdio")
             launch = launched_in(Path())
-            serve = partial(actors.endpoint.serve_link, link, launch=launch)
+            serve = partial(actors.endpoint.serve_link, link, launch=launch, toolset=self._toolset)
             await self._serve_until_terminated(actors, serve)
         return 0
 
@@ -171,16 +179,18 @@ class Serving:
     async def _open(
         self, serving: str, log: StateLog, *, exposed: bool = False
     ) -> AsyncIterator[Actors]:
+        narrow = partial(self._narrowed, is_stdio=serving == "stdio")
+        config = narrow(self._config)
         async with (
             AsyncExitStack() as after_servers,
             # Without a file there is no control socket, and so nobody could ask for the calls.
             open_actors(
-                self._config, use_cache="all", observe=log, keeps_calls=bool(self._config.read_at)
+                config, use_cache="all", observe=log, keeps_calls=bool(config.read_at)
             ) as actors,
             AsyncExitStack() as stack,
         ):
             if self._config.read_at:  # It came from a file.
-                self._reloader = Reloader(actors, exposed=exposed)
+                self._reloader = Reloader(actors, exposed=exposed, narrow=narrow)
                 operations = Operations(actors, log, self._reloader)
                 control = ControlListener(
                     self._config.path, serving, self._lifetime.started_by, self._log
@@ -199,6 +209,14 @@ class Serving:
             sys.setswitchinterval(_SWITCH_INTERVAL)
             self._ready()
             yield actors
+
+    def _narrowed(self, config: Config, *, is_stdio: bool) -> Config:
+        if self._toolset is None:
+            return config
+        if is_stdio:
+            return with_only_servers_of(self._toolset, config)
+        # Windows attach to this instance too, and may want any server.
+        return attrs.evolve(config, http_toolset=self._toolset)
 
     async def _serve_until_terminated(
         self, actors: Actors, serve: Callable[[], Awaitable[None]]

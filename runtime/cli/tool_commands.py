@@ -20,6 +20,7 @@ from .parameters import (
     json_option,
     split_call,
     tool_argument,
+    toolset_option,
     verbose_option,
 )
 
@@ -27,9 +28,12 @@ from .parameters import (
 @click.command()
 @call_words
 @click.option("--attach", is_flag=True, help="Call through the running instance.")
+@toolset_option
 @json_option
 @verbose_option
-def call(words: tuple[str, ...], attach: bool, as_json: bool, verbose: bool) -> None:
+def call(
+    words: tuple[str, ...], attach: bool, toolset: str | None, as_json: bool, verbose: bool
+) -> None:
     """Call TOOL, and print its text.
 
     The arguments are key=value, typed by the tool's schema, or one JSON object. `-` reads that
@@ -46,7 +50,7 @@ def call(words: tuple[str, ...], attach: bool, as_json: bool, verbose: bool) -> 
         raise CommandError("The tool's name is not UTF-8.", WRONG_USAGE)
     instance = most_useful(instances_of(path, None)) if attach else None
     calling = partial(work.call, tool, arguments, texts, as_json)
-    work.run_with_caller(calling, tool, path, instance, verbose)
+    work.run_with_caller(calling, tool, path, instance, verbose, toolset)
 
 
 @click.command()

@@ -17,6 +17,7 @@ from actors.approvals import AddApprover, ApprovalAnswer, ApprovalRequest, Appro
 from actors.kernel import Stopped, background
 from runtime.app.events import Watcher
 from runtime.app.settings import own_name
+from runtime.config.toolsets import unknown_toolset
 from transports.decoder import decode
 from transports.identity import VERSION
 from transports.jsonrpc import (
@@ -81,18 +82,14 @@ class _ControlSession:
         try:
             while True:
                 match message := await self._link.receive():
-                    case Request(method="attach") if "window" in message.params:
-                        return await self._serve_window(message)
+                    case Request(method="attach"):
+                        return await self._serve_client(message)
                     case Request(method="stop"):
                         os.dup(stream.socket.fileno())  # Never closed, so our exit closes it.
                         timeout = self._actors.config.limits.drain_timeout
                         self._peer.send(Success(message.id, pack({"drain_timeout": timeout})))
                         await self._link.flush()
                         self._lifetime.stop("it was asked to")
-                    case Request(method="attach"):
-                        self._peer.send(Success(message.id, {}))
-                        endpoint, launch = self._actors.endpoint, launch_of(message.params)
-                        return await endpoint.serve_link(self._link, native=True, launch=launch)
                     case Request(method="watch"):
                         await self._nursery.start(self._watch)
                         self._peer.send(Success(message.id, {}))
@@ -105,15 +102,34 @@ class _ControlSession:
         finally:
             self._peer.close()
 
-    async def _serve_window(self, request: Request) -> None:
-        if refusal := self._refusal_of_window(request.params):
+    async def _serve_client(self, request: Request) -> None:
+        params = request.params
+        is_window, toolset = "window" in params, read(params, "toolset", str)
+        refusal = self._refusal_of_window(params) if is_window else None
+        if refusal := refusal or await self._refusal_of_toolset(toolset):
             self._peer.send(Failure(request.id, refusal))
         else:
-            self._peer.send(Success(request.id, pack({"window": WINDOW_PROTOCOL})))
-            launch = launch_of(request.params)
-            await self._actors.endpoint.serve_link(self._link, launch=launch, is_window=True)
+            answer = {"window": WINDOW_PROTOCOL if is_window else None, "toolset": toolset}
+            self._peer.send(Success(request.id, pack(answer)))
+            await self._actors.endpoint.serve_link(
+                self._link,
+                native=not is_window,
+                launch=launch_of(params),
+                toolset=toolset,
+                is_window=is_window,
+            )
         with trio.move_on_after(FLUSH_TIMEOUT):
             await self._link.flush()
+
+    async def _refusal_of_toolset(self, name: str | None) -> RpcError | None:
+        if name is None or name in self._actors.config.toolsets:
+            return None
+        reloader = self._operations.reloader
+        await reloader.catch_up()  # It may have been added a moment ago.
+        if not (mistake := unknown_toolset(name, self._actors.config)):
+            return None
+        stale = " The config as it was last saved was refused; see `runtime status`."
+        return RpcError(INVALID_PARAMS, mistake + (stale if reloader.error else ""))
 
     def _refusal_of_window(self, params: Fields) -> RpcError | None:
         path = self._actors.config.path

@@ -54,6 +54,7 @@ async def open_local_client(
     capabilities: Mapping[str, object] = {},
     answer: RequestHandler = _answer_nothing,
     launch: Launch = NO_LAUNCH,
+    toolset: str | None = None,
 ) -> AsyncIterator[LocalClient]:
     """Connects a client to the endpoint. `answer` handles the requests that it is sent."""
     ours, theirs = linked_pair()
@@ -62,6 +63,8 @@ async def open_local_client(
     # Its answer would wait for servers' instructions, and says nothing that we need.
     ours.send(Request("open", "initialize", pack(opening | {"capabilities": capabilities})))
     async with background() as nursery:
-        nursery.start_soon(partial(endpoint.serve_link, theirs, native=True, launch=launch))
+        nursery.start_soon(
+            partial(endpoint.serve_link, theirs, native=True, launch=launch, toolset=toolset)
+        )
         nursery.start_soon(caller.run, nursery)
         yield caller

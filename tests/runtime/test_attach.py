@@ -278,14 +278,13 @@ async def test_config_that_attaches_to_itself_is_refused(gateway, desk, shared):
 
 def test_usual_arguments_are_read_without_click(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", folder := str(tmp_path))
-    assert (
-        parse([f"--project={folder}"]) == parse(["--project", "~"]) == (default_config(), tmp_path)
-    )
-    assert parse([]) == (default_config(), None)
-    assert parse(["--project", folder]) == (default_config(), tmp_path)
-    assert parse([folder, "--project", folder]) == (tmp_path, tmp_path)
-    assert parse(["--project", folder, folder]) == (tmp_path, tmp_path)
-    for words in ["-h"], ["a", "b"], ["--project"], ["--project", f"{folder}/none"]:
+    in_project = default_config(), tmp_path, None
+    assert parse([f"--project={folder}"]) == parse(["--project", "~"]) == in_project
+    assert parse([]) == (default_config(), None, None)
+    assert parse([folder, "--project", folder]) == (tmp_path, tmp_path, None)
+    assert parse(["--project", folder, folder, "--toolset=t"]) == (tmp_path, tmp_path, "t")
+    assert parse(["--toolset", "t", folder]) == (tmp_path, None, "t")
+    for words in ["-h"], ["a", "b"], ["--project"], ["--project", f"{folder}/none"], ["--toolset="]:
         assert parse(words) is None
 
 

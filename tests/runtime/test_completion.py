@@ -44,6 +44,7 @@ async def server(gateway, nursery):
         f'[servers.web]\nurl = "{server.url}"\n'
         '[servers.keyed]\ncommand = "none"\nenv = { KEY = "${secret:KEY}" }\n'
         '[servers."a;b"]\ncommand = "none"\ndisabled = true\n'
+        "[toolsets.small]\n"
     )
     return server
 
@@ -76,13 +77,14 @@ async def test_names_come_from_the_instance_or_the_snapshots(gateway, server, ru
         f"disable {gateway.config} w": ["web"],
         "describe mcp__web__s": ["mcp__web__search"],
         f"call --json {gateway.config} mcp__web__s": ["mcp__web__search"],
+        "attach --toolset ": ["small"],
         "call mcp__web__search ": ["limit=", "query="],
         "call mcp__web__search query = x ": ["limit=", "limit=VALUE"],
     }
     for line, names in expected.items():
         offered, imported = await complete(gateway, line)
         assert offered == names and "keyring" not in imported
-        assert not (running and "trio" in imported) or line == "remove k"
+        assert not (running and "trio" in imported) or line.startswith(("remove", "attach"))
     assert running or len(server.seen) == seen
 
 

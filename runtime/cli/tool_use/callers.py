@@ -14,18 +14,19 @@ from actors.permissions.syntax import BUILTIN_TOOLS
 from runtime.app.status import ServerStatus
 from runtime.app.wiring import open_actors
 from runtime.config import Config
-from runtime.control.attaching import attach_params
+from runtime.control.attaching import attach_params, check_toolset
 from runtime.control.instances import Instance, connect
 from runtime.library.local_client import open_local_client
 from transports import identity
 from transports.decoder import decode
-from transports.jsonrpc import METHOD_NOT_FOUND, Fields, Request, RpcError, pack
+from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fields, Request, RpcError, pack
 from transports.lines import LineLink
 from transports.outbox import Outbox
 from transports.protocol import LATEST_LEGACY_VERSION
 from transports.rpc_peer import RpcPeer
 
 from ..control_requests import Unanswered, request
+from ..errors import FAILED, WRONG_USAGE, CommandError
 
 
 @attrs.frozen
@@ -35,15 +36,19 @@ class ToolCaller:
 
 
 @asynccontextmanager
-async def open_own_caller(config: Config, tool: str) -> AsyncIterator[ToolCaller]:
+async def open_own_caller(
+    config: Config, tool: str, toolset: str | None
+) -> AsyncIterator[ToolCaller]:
     async with open_actors(_with_only_servers_for(tool, config), sole_project=Path()) as actors:
         await actors.catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(tool))
-        async with open_local_client(actors.endpoint) as client:
+        async with open_local_client(actors.endpoint, toolset=toolset) as client:
             yield ToolCaller(client.request, actors.statuses)
 
 
 @asynccontextmanager
-async def open_attached_caller(instance: Instance, tool: str) -> AsyncIterator[ToolCaller]:
+async def open_attached_caller(
+    instance: Instance, tool: str, toolset: str | None
+) -> AsyncIterator[ToolCaller]:
     def statuses() -> list[ServerStatus]:
         try:
             servers = [ServerStatus(**each) for each in request(instance, "status")["servers"]]
@@ -63,10 +68,19 @@ async def open_attached_caller(instance: Instance, tool: str) -> AsyncIterator[T
         nursery.start_soon(outbox.run)
         nursery.start_soon(peer.run, nursery)
         opening = {"protocolVersion": LATEST_LEGACY_VERSION, "clientInfo": identity.INFO}
-        peer.send(Request("attach", "attach", pack(attach_params())))
+        await _attach(peer, toolset)
         # Its answer would wait for servers' instructions, and says nothing that we need.
         peer.send(Request("open", "initialize", pack(opening | {"capabilities": {}})))
         yield ToolCaller(peer.request, statuses)
+
+
+async def _attach(peer: RpcPeer, toolset: str | None) -> None:
+    try:
+        answer = await peer.request("attach", pack(attach_params() | {"toolset": toolset}))
+        check_toolset(toolset, answer)
+    except RpcError as error:
+        status = WRONG_USAGE if error.code == INVALID_PARAMS else FAILED
+        raise CommandError(f"The instance refuses: {error}", status) from None
 
 
 class _InstancePeer(RpcPeer):

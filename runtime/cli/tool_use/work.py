@@ -17,7 +17,7 @@ from runtime.control.instances import Instance
 from runtime.library.results import Result
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, pack, read
 
-from ..common import prepare, run_to_exit
+from ..common import only_toolset, prepare, run_to_exit
 from ..errors import FAILED, WRONG_USAGE, CommandError
 from .callers import ToolCaller, open_attached_caller, open_own_caller
 from .description import describe_tool
@@ -33,12 +33,14 @@ def run_with_caller(
     path: Path,
     instance: Instance | None,
     verbose: bool,
+    toolset: str | None = None,
 ) -> NoReturn:
     """Without an instance, it starts the servers that the tool may belong to."""
     if instance:
-        opening = open_attached_caller(instance, tool)
+        opening = open_attached_caller(instance, tool, toolset)
     else:
-        opening = open_own_caller(prepare(path, verbose=verbose), tool)
+        config = only_toolset(toolset, prepare(path, verbose=verbose))
+        opening = open_own_caller(config, tool, toolset)
     out = sys.stdout
     with redirect_stdout(sys.stderr):  # An in-process server may print.
         run_to_exit(partial(work, opening, out))
