@@ -1,6 +1,7 @@
 """An override: what the config changes about one tool of a server."""
 
 from collections.abc import Mapping
+from typing import Final
 
 import attrs
 
@@ -13,6 +14,10 @@ class FixedArgument:
     @property
     def is_hidden(self) -> bool:
         return self.shown != self.value
+
+
+# Stands in for a value that could not be expanded. It is never sent.
+UNSET: Final = FixedArgument(b"", b"null")
 
 
 @attrs.frozen(kw_only=True)

@@ -20,8 +20,9 @@ from actors.kernel import Actor, Handle, Mailbox, Published, Reply
 from .disk_cache import CachedServer, DiskCache
 from .kinds import Kind
 from .listing import Listing
+from .override_warnings import OverrideWarnings
 from .records import VariantKey
-from .servers import CatalogServer, catalog_servers
+from .servers import CatalogServer, CatalogSettings, catalog_servers
 from .snapshot import Snapshot
 from .tracker import ServerTracker
 from .variant_quota import VariantQuota
@@ -31,7 +32,7 @@ from .variant_quota import VariantQuota
 class UpdateServers:
     """Follow the pool, which has changed."""
 
-    max_name_length: int
+    settings: CatalogSettings
     cached: Mapping[str, CachedServer]
     reply: Reply[None]
 
@@ -87,6 +88,7 @@ class CatalogActor(Actor[CatalogMessage]):
         self._trackers: dict[str, ServerTracker] = {}
         self._disk_cache = DiskCache(self._scheduler)
         self._variant_quota = VariantQuota(self._drop_variants)
+        self._override_warnings = OverrideWarnings()
         self._outdated_listings = set(Kind)
 
     def started(self) -> None:
@@ -98,7 +100,10 @@ class CatalogActor(Actor[CatalogMessage]):
             for name, record in records.items()
             if record.server_info
         }
-        self._update_servers(next(iter(records.values())).server.max_name_length, cached)
+        first = next(iter(records.values())).server
+        overrides = {name: record.server.overrides for name, record in records.items()}
+        settings = CatalogSettings(first.max_name_length, first.max_description_length, overrides)
+        self._update_servers(settings, cached)
         for tracker in self._trackers.values():
             tracker.state_changed(tracker.connection.statistics().state)
         for kind in Kind:  # The variants are gone, and are made again when their clients list.
@@ -124,7 +129,7 @@ class CatalogActor(Actor[CatalogMessage]):
             case OwnerLeft():
                 self._owner_left(message)
             case UpdateServers():
-                self._update_servers(message.max_name_length, message.cached)
+                self._update_servers(message.settings, message.cached)
                 message.reply.succeed(None)
             case _:
                 assert_never(message)
@@ -134,7 +139,9 @@ class CatalogActor(Actor[CatalogMessage]):
         # A listing that has not changed is kept, with all that was worked out from it.
         listings = {kind: Listing(kind, records) for kind in self._outdated_listings}
         self._outdated_listings.clear()
-        self._snapshot.publish(Snapshot(records, {**self._snapshot.value.listings, **listings}))
+        listings = {**self._snapshot.value.listings, **listings}
+        warnings = self._override_warnings.update(records, listings[Kind.TOOLS])
+        self._snapshot.publish(Snapshot(records, listings, warnings))
 
     def stopped(self, *, crashed: bool) -> None:
         self._disk_cache.flush()
@@ -171,8 +178,10 @@ class CatalogActor(Actor[CatalogMessage]):
             if connection.spec.isolated:  # A fetch may have opened a link since it was first told.
                 connection.mailbox.post(left)
 
-    def _update_servers(self, max_name_length: int, cached: Mapping[str, CachedServer]) -> None:
-        servers = catalog_servers([each.spec for each in self._pool], max_name_length)
+    def _update_servers(
+        self, settings: CatalogSettings, cached: Mapping[str, CachedServer]
+    ) -> None:
+        servers = catalog_servers([each.spec for each in self._pool], settings)
         old_trackers, self._trackers = self._trackers, {}
         for name, server in servers.items():
             old, connection = old_trackers.get(name), self._pool[name]

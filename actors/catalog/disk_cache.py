@@ -21,6 +21,7 @@ from transports import storage
 from . import pins
 from .entries import Entry, finished
 from .kinds import Kind
+from .validation import PINNED_LENGTH
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class _Item(msgspec.Struct, array_like=True):
     app: str | None
     pinned_body: str | None = None
     unportable: str | None = None
+    long_description: str | None = None
 
 
 class _StoredServer(msgspec.Struct, omit_defaults=True):
@@ -98,15 +100,32 @@ class DiskCache:
         self._writing = False
 
 
-def load(spec: ServerSpec) -> CachedServer | None:
+def load(spec: ServerSpec, max_description_length: int = PINNED_LENGTH) -> CachedServer | None:
     """Return what an earlier run stored for this server, if that can be used. Blocks."""
     if not spec.cache or spec.disabled:
         return None
     try:
-        return _read(spec, *spec.cache)
+        cached = _read(spec, *spec.cache)
     except Exception as error:  # The server is then listed afresh.
         logger.debug("%s: its snapshot cannot be read: %r", spec.name, error)
         return None
+    if cached and max_description_length > PINNED_LENGTH and _has_lost_text(cached):
+        return None
+    return cached
+
+
+def _has_lost_text(cached: CachedServer) -> bool:
+    """Earlier releases stored only the start of a long description."""
+    lists = (
+        each for kinds in (cached.entries, *cached.classes.values()) for each in kinds.values()
+    )
+    return any(
+        not entry.long_description
+        and len(msgspec.json.decode(entry.body).get("description", "")) > PINNED_LENGTH
+        for entries in lists
+        for entry in entries
+        if len(entry.body) > PINNED_LENGTH
+    )
 
 
 def peek_at_tools(path: Path) -> dict[str, bytes]:
@@ -174,16 +193,17 @@ def _entries(spec: ServerSpec, items: dict[str, list[_Item]]) -> Entries:
 
 
 def _item(entry: Entry) -> _Item:
+    entry = entry.base or entry
     legacy = None if entry.legacy_body == entry.body else entry.legacy_body.decode()
     pinned = entry.pinned_body.decode() if entry.pinned_body else None
     body, mirrors = msgspec.Raw(entry.body), dict(entry.mirrors)
-    return _Item(entry.original, body, legacy, mirrors, entry.app, pinned, entry.unportable)
+    rest = entry.app, pinned, entry.unportable, entry.long_description
+    return _Item(entry.original, body, legacy, mirrors, *rest)
 
 
 def _entry(spec: ServerSpec, item: _Item) -> Entry:
     body = bytes(item.body)
     legacy = item.legacy_body.encode() if item.legacy_body else body
     pinned = item.pinned_body.encode() if item.pinned_body else None
-    return Entry(
-        spec.name, item.original, "", body, legacy, item.mirrors, item.app, pinned, item.unportable
-    )
+    rest = item.app, pinned, item.unportable, item.long_description
+    return Entry(spec.name, item.original, "", body, legacy, item.mirrors, *rest)

@@ -11,15 +11,17 @@ import msgspec
 import trio
 from msgspec import Raw
 
+from actors.overrides import ToolOverride
 from transports.http.mirrors import ANNOTATION, Mirrors, find_mirrors, subschemas
 from transports.jsonrpc import Fields, members, read
 
 from . import validation
+from .fixed_arguments import FixedArguments, fix_arguments
 from .kinds import Kind
 from .schemas import OriginalNames, make_portable
 from .schemas.pacing import MAX_SIZE_ON_LOOP, in_thread
 from .servers import CatalogServer
-from .validation import Definition, InvalidDefinition
+from .validation import PINNED_LENGTH, Definition, InvalidDefinition, truncate
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +47,13 @@ class Entry:
     pinned_body: bytes | None = attrs.field(default=None, repr=False)  # If not the same as `body`.
     # Something in a tool's inputSchema that a model's API would refuse.
     unportable: str | None = attrs.field(default=None, eq=False)
+    long_description: str | None = attrs.field(default=None, repr=False)  # If `body` has it cut.
+    # The entry as the server gave it, if the config has changed this one. Pins and the disk cache
+    # hold that.
+    base: "Entry | None" = attrs.field(default=None, repr=False)
     new_name: str | None = None  # From an override.
+    former: str | None = None  # What `exposed` would be, but for overrides.
+    fixed: FixedArguments | None = attrs.field(default=None, hash=False, repr=False)
     _portable: "PortableTool | None" = attrs.field(default=None, init=False, eq=False, repr=False)
 
     @property
@@ -191,8 +199,50 @@ def tool_definition(entry: Entry) -> dict[str, Any]:
 
 
 def renamed(server: CatalogServer, kind: Kind, entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    wanted = (each for each in entries if kind is not Kind.TOOLS or server.wants(each.original))
-    return tuple(attrs.evolve(each, exposed=server.expose(kind, each.original)) for each in wanted)
+    """Make entries anew under the settings that their server has now."""
+    wanted = (e.base or e for e in entries if kind is not Kind.TOOLS or server.wants(e.original))
+    named = (attrs.evolve(each, exposed=server.expose(kind, each.original)) for each in wanted)
+    return tuple(_as_configured(server, kind, each) for each in named)
+
+
+def _as_configured(server: CatalogServer, kind: Kind, base: Entry) -> Entry:
+    """Apply `max_description_length`, and a tool's override."""
+    override = server.overrides.get(base.original) if kind is Kind.TOOLS else None
+    length = server.max_description_length
+    may_be_cut = length != PINNED_LENGTH and (base.long_description or len(base.body) > length)
+    if not (override or may_be_cut):
+        return base
+    definition = msgspec.json.decode(base.body)
+    if description := base.long_description or definition.get("description"):
+        definition["description"] = truncate(description, length)
+    entry = _overridden(server, base, definition, override) if override else base
+    if kind is Kind.TOOLS:
+        body, legacy_body = _bodies(definition)
+    else:
+        body = legacy_body = msgspec.json.encode(definition)
+    if entry is base and body == base.body:
+        return base
+    return attrs.evolve(entry, body=body, legacy_body=legacy_body, base=base)
+
+
+def _overridden(
+    server: CatalogServer, entry: Entry, tool: Definition, override: ToolOverride
+) -> Entry:
+    """Change the definition in place. Return the entry with all that is new but its bodies."""
+    if override.description is not None:
+        tool["description"] = override.description
+    if override.annotations:
+        tool["annotations"] = {**tool.get("annotations", {}), **override.annotations}
+    if "title" in tool and "title" in override.annotations:  # Clients prefer this one.
+        tool["title"] = override.annotations["title"]
+    if override.arguments:
+        tool["inputSchema"], fixed = fix_arguments(tool["inputSchema"], override.arguments)
+        unportable = make_portable(tool["inputSchema"]).problem
+        entry = attrs.evolve(entry, fixed=fixed, unportable=unportable)
+    if (name := override.name) and name != entry.original:
+        exposed = server.expose_renamed(name)
+        entry = attrs.evolve(entry, exposed=exposed, new_name=name, former=entry.exposed)
+    return entry
 
 
 def _parse(item: Raw, kind: Kind) -> Definition:
@@ -209,7 +259,7 @@ def _make_entry(
     server: CatalogServer, kind: Kind, definition: Definition
 ) -> tuple[Entry, list[str]]:
     validation.check_depth(definition)
-    mirrors = _NO_MIRRORS
+    mirrors, description = _NO_MIRRORS, definition.get("description")
     if kind is Kind.TOOLS:
         repairs = validation.repair_tool(definition)
         mirrors = _mirrors(server, definition["inputSchema"], repairs)
@@ -220,8 +270,10 @@ def _make_entry(
     original = definition.pop(kind.key)
     body, exposed = msgspec.json.encode(definition), server.expose(kind, original)
     entry = Entry(server.spec.name, original, exposed, body, body, mirrors, _app(definition))
+    if isinstance(description, str) and len(description) > PINNED_LENGTH:
+        entry = attrs.evolve(entry, long_description=description)
     entry, further_repairs = finished(entry, kind, definition)
-    return entry, repairs + further_repairs
+    return _as_configured(server, kind, entry), repairs + further_repairs
 
 
 def finished(entry: Entry, kind: Kind, definition: Definition) -> tuple[Entry, list[str]]:

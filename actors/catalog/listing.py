@@ -1,6 +1,6 @@
 """A listing: all the servers' lists of one kind, merged under distinct names."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from transports.protocol import Era
 
 from . import uris
 from .entries import Entry
+from .former_names import FormerNames
 from .kinds import Kind
 from .presentation import Presentation
 from .records import ServerRecord
@@ -25,6 +26,8 @@ SectionFilter: TypeAlias = Callable[[CatalogServer, Section], Section]
 @attrs.frozen(eq=False)
 class Listing:
     """Where two servers want one name, the first in the config gets it.
+
+    Within a server, a tool that an override has renamed gives way to one that has its own name.
 
     The merge is done on first use, so that a thousand servers connecting do not cost a thousand
     merges. It depends only on the frozen records, and so is the same whoever does it.
@@ -51,6 +54,11 @@ class Listing:
         found = (each.routes.get(exposed) for each in self._variants.values())
         return self.routes.get(exposed) or next(filter(None, found), None)
 
+    def in_all_variants(self, server: str) -> Iterator[Entry]:
+        for variant in self.records[server].variant_sections(self.kind):
+            yield from self._variants[variant].entries
+        yield from self.sections[server].entries
+
     def presented(self, presentation: Presentation) -> "Listing":
         without_param = presentation._replace(task_param=False)
 
@@ -71,15 +79,16 @@ class Listing:
             }
         sections: dict[str, Section] = {}
         names: set[str] = set()
+        former_names = FormerNames(names)
         apps: set[str] = set()
         for name, record in self.records.items():
-            section = record.lists[self.kind].section
+            section = listed = record.lists[self.kind].section
             distinct = len(section.routes) == len(section.entries)
             if not (
                 distinct and names.isdisjoint(section.routes) and apps.isdisjoint(section.apps)
             ):
                 section = _without_clashes(record.server, section, names, apps)
-            sections[name] = section
+            sections[name] = section = former_names.added_to(section, listed, record.server)
             names.update(section.routes)
             apps.update(section.apps)
         return sections
@@ -92,21 +101,23 @@ class Listing:
         """
         named: dict[Section, Section] = {}
         names = set(self.routes)
+        former_names = FormerNames(names, self.sections.values())
         apps = {app for section in self.sections.values() for app in section.apps}
         for name, record in self.records.items():
             if not (variants := record.variant_sections(self.kind)):
                 continue
             main, server = self.sections[name], record.server
-            exposed = {entry.original: entry.exposed for entry in main.entries}
+            exposed = {entry.original: entry for entry in main.entries}
             further = {
                 e.original: e for s in variants for e in s.entries if e.original not in exposed
             }
             in_order = Section(self.kind, tuple(further[each] for each in sorted(further)))
-            for entry in _without_clashes(server, in_order, names, set()).entries:
-                exposed[entry.original] = entry.exposed
+            distinct = _without_clashes(server, in_order, names, set())
+            for entry in former_names.added_to(distinct, in_order, server).entries:
+                exposed[entry.original] = entry
             taken_apps = apps - main.apps
             named |= {each: _named(server, each, exposed, taken_apps) for each in variants}
-            names.update(exposed.values())
+            names.update(entry.exposed for entry in exposed.values())
             apps.update(app for each in variants for app in named[each].apps)
         return named
 
@@ -170,26 +181,28 @@ def _without_clashes(
 ) -> Section:
     """Give other names and app URIs to the entries whose own are taken."""
     routes: dict[str, Entry] = {}
-    for entry in section.entries:
+    for entry in sorted(section.entries, key=lambda each: each.new_name is not None):
         if entry.app and entry.app in apps:
             entry = _with_app(entry, entry.app, uris.alias(server.slug, entry.app))
         clashes = 0
         while entry.exposed in names or entry.exposed in routes:
             clashes += 1
-            exposed = server.expose(section.kind, entry.original, clashes)
+            exposed = server.expose(section.kind, entry.name, clashes)
             entry = attrs.evolve(entry, exposed=exposed)
         routes[entry.exposed] = entry
-    return Section(section.kind, tuple(routes.values()))
+    return Section(section.kind, tuple(sorted(routes.values(), key=lambda each: each.original)))
 
 
 def _named(
-    server: CatalogServer, section: Section, exposed: Mapping[str, str], taken_apps: set[str]
+    server: CatalogServer, section: Section, exposed: Mapping[str, Entry], taken_apps: set[str]
 ) -> Section:
     def rename(entry: Entry) -> Entry:
         if entry.app and entry.app in taken_apps:
             entry = _with_app(entry, entry.app, uris.alias(server.slug, entry.app))
-        name = exposed[entry.original]
-        return entry if name == entry.exposed else attrs.evolve(entry, exposed=name)
+        named = exposed[entry.original]
+        if (named.exposed, named.former) == (entry.exposed, entry.former):
+            return entry
+        return attrs.evolve(entry, exposed=named.exposed, former=named.former)
 
     entries = tuple(map(rename, section.entries))
     return section if entries == section.entries else Section(section.kind, entries)

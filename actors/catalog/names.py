@@ -14,6 +14,8 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 HASH_LENGTH: Final = 6
 # When a name is too long, its prefix gives way first, but only down to this share of the room.
 _PREFIX_SHARE: Final = 0.4
+# The endpoint answers these itself under some settings, so no override may give them.
+OWN_TOOLS: Final = frozenset({"search_tools", "call_tool", "read_result", "run_script"})
 
 
 def safe(text: str) -> str:

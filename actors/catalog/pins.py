@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 import msgspec
 
@@ -36,15 +36,27 @@ class Difference(msgspec.Struct):
 
 
 def digest(entry: Entry) -> str:
+    """It covers the whole description, however much of that is shown."""
+    if entry.long_description:
+        return storage.digest(entry.original, _definition(entry), entry.long_description)
+    return _cut_digest(entry)
+
+
+def _cut_digest(entry: Entry) -> str:
+    """Earlier releases pinned only the start of a long description."""
     return storage.digest(entry.original, _definition(entry))
 
 
-def _definition(entry: Entry) -> object:
+def _definition(entry: Entry) -> Any:
+    entry = entry.base or entry
     return msgspec.json.decode(entry.pinned_body or entry.body)
 
 
 def _pin(spec: ServerSpec, entry: Entry) -> _Pin:
-    text = json.dumps(_definition(entry), indent=2, sort_keys=True, ensure_ascii=False)
+    definition = _definition(entry)
+    if entry.long_description:
+        definition["description"] = entry.long_description
+    text = json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False)
     return _Pin(digest(entry), scrub(text, spec.secrets))
 
 
@@ -56,8 +68,24 @@ def _load(path: Path) -> dict[str, _Pin] | None:
 
 
 def _is_trusted(pins: dict[str, _Pin], entry: Entry) -> bool:
-    pin = pins.get(entry.original)
-    return pin is not None and digest(entry) in (pin.digest, *pin.variants)
+    if (pin := pins.get(entry.original)) is None:
+        return False
+    trusted = pin.digest, *pin.variants
+    return digest(entry) in trusted or _cut_digest(entry) in trusted
+
+
+def _extend(spec: ServerSpec, pins: dict[str, _Pin], entries: Iterable[Entry]) -> bool:
+    """Have pins of the start of a description cover the rest, as it is now. Say if any did."""
+    is_changed = False
+    for entry in entries:
+        if not (entry.long_description and (pin := pins.get(entry.original))):
+            continue
+        cut, whole = _cut_digest(entry), _pin(spec, entry)
+        is_changed |= cut in (pin.digest, *pin.variants)
+        pin.variants = tuple(whole.digest if each == cut else each for each in pin.variants)
+        if pin.digest == cut:
+            pin.digest, pin.text = whole.digest, whole.text
+    return is_changed
 
 
 def all_trusted(path: Path, entries: Iterable[Entry]) -> bool:
@@ -73,6 +101,9 @@ def screen(
         with suppress(OSError):  # What cannot be pinned is not trusted.
             accept(spec, entries)
     pins = _load(spec.pins) or {}
+    if _extend(spec, pins, entries):
+        with suppress(OSError):
+            storage.save(spec.pins, _Pins(tools=pins))
     trusted = {entry.original for entry in entries if _is_trusted(pins, entry)}
     return (
         tuple(entry for entry in entries if entry.original in trusted),

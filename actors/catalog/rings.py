@@ -27,7 +27,8 @@ def check(instance: str, via: Collection[str], prefix: str, entries: Sequence[En
         raise Ring
     echoes = entries
     for _ in range(_ROUNDS):
-        made = {entry.exposed for entry in echoes if entry.exposed != entry.original}
+        # Names from overrides do not count, since two of those may have swapped theirs.
+        made = {name for e in echoes if (name := e.former or e.exposed) != e.original}
         echoes = [entry for entry in entries if _ends_in(entry.original, prefix, made)]
         if not echoes:
             return

@@ -36,6 +36,10 @@ class Section:
         return {entry.exposed: entry for entry in self.entries}
 
     @cached_property
+    def renamed(self) -> tuple[Entry, ...]:
+        return tuple(entry for entry in self.entries if entry.former)
+
+    @cached_property
     def apps(self) -> frozenset[str]:
         return frozenset(entry.app for entry in self.entries if entry.app)
 

@@ -1,24 +1,36 @@
-"""A server as the catalog sees it: its prefix, and which of its tools are wanted."""
+"""A server as the catalog sees it: its prefix, which tools are wanted, and their overrides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 import attrs
 
 from actors.connection import ServerSpec
+from actors.overrides import ToolOverride
 
 from . import names, uris
 from .kinds import Kind
 
 
 @attrs.frozen
+class CatalogSettings:
+    """A change in these restarts no server."""
+
+    max_name_length: int
+    max_description_length: int
+    overrides: Mapping[str, Mapping[str, ToolOverride]]  # By server, then by original name.
+
+
+@attrs.frozen
 class CatalogServer:
-    """A server's spec, and how the names of its entries are made."""
+    """A server's spec, and how its entries are named and shown."""
 
     spec: ServerSpec
     slug: str
     max_name_length: int
+    max_description_length: int
+    overrides: Mapping[str, ToolOverride] = attrs.field(hash=False)
 
     @cached_property
     def prefix(self) -> str:
@@ -32,6 +44,10 @@ class CatalogServer:
         return (
             uris.alias(self.slug, self.expose(kind, original, clashes - 1)) if clashes else original
         )
+
+    def expose_renamed(self, new_name: str) -> str:
+        exposed = self.expose(Kind.TOOLS, new_name)
+        return self.expose(Kind.TOOLS, new_name, 1) if exposed in names.OWN_TOOLS else exposed
 
     def wants(self, tool: str) -> bool:
         included = self.spec.include_tools
@@ -47,6 +63,14 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def catalog_servers(specs: Sequence[ServerSpec], max_name_length: int) -> dict[str, CatalogServer]:
+def catalog_servers(
+    specs: Sequence[ServerSpec], settings: CatalogSettings
+) -> dict[str, CatalogServer]:
     slugs = names.slugs([spec.name for spec in specs])
-    return {spec.name: CatalogServer(spec, slugs[spec.name], max_name_length) for spec in specs}
+    lengths = settings.max_name_length, settings.max_description_length
+    return {
+        spec.name: CatalogServer(
+            spec, slugs[spec.name], *lengths, settings.overrides.get(spec.name, {})
+        )
+        for spec in specs
+    }

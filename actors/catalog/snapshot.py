@@ -31,6 +31,7 @@ class ListTimes(NamedTuple):
 class Snapshot:
     records: Mapping[str, ServerRecord]  # By server's name, in the order of the config.
     listings: Mapping[Kind, Listing]
+    warnings: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict)  # About each's overrides.
     _times: dict[object, ListTimes] = attrs.field(factory=dict, init=False)
     _differences: dict[object, Differences] = attrs.field(factory=dict, init=False)
 
@@ -134,7 +135,8 @@ class Snapshot:
     @cached_property
     def instructions(self) -> str | None:
         sections = [
-            f"## {server}\n\n{truncate(info.instructions)}"
+            f"## {server}\n\n"
+            + truncate(info.instructions, self.records[server].server.max_description_length)
             for server, info in self._server_infos.items()
             if info.instructions.strip()
         ]

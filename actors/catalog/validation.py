@@ -16,7 +16,8 @@ from .kinds import Kind
 from .schemas import repair_output_schema
 from .schemas.keywords import Check, is_a, list_of
 
-MAX_TEXT_LENGTH: Final = 2048
+# Of a description, as these repairs leave it. An entry keeps a longer one apart.
+PINNED_LENGTH: Final = 2048
 # The official Python client cannot parse a message nested more than about 200 deep.
 MAX_DEPTH: Final = 100
 
@@ -27,8 +28,8 @@ class InvalidDefinition(Exception):
     """The definition cannot be repaired, and is withheld."""
 
 
-def truncate(text: str) -> str:
-    return text if len(text) <= MAX_TEXT_LENGTH else text[:MAX_TEXT_LENGTH] + "… [truncated]"
+def truncate(text: str, length: int = PINNED_LENGTH) -> str:
+    return text if len(text) <= length else text[:length] + "… [truncated]"
 
 
 def _one_of(*choices: str) -> Check:

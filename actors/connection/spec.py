@@ -1,12 +1,13 @@
 """The spec of a server: all that the actors need to know of it. Defaults are in the config."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TypeAlias
 
 import attrs
 
+from actors.overrides import FixedArgument
 from actors.scrubbing import scrub
 from transports.link import Link
 from transports.protocol import Era
@@ -15,6 +16,8 @@ from .messages import LinkOwner, Project, Recipient
 
 # Opens a new link for this owner or, with None, one that all clients share.
 OpenLink: TypeAlias = Callable[[LinkOwner | None], AbstractAsyncContextManager[Link]]
+# Gives the fixed arguments of a tool in one project. Raises Unreachable.
+ProjectArguments: TypeAlias = Callable[[Project, str], Awaitable[Mapping[str, FixedArgument]]]
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +33,7 @@ class ServerSpec:
     isolated: bool  # Whether each client gets a link of its own.
     # Set if each project gets a link of its own. It gives the roots of one whose link has opened.
     project_roots: Callable[[Project], tuple[str, ...]] | None = attrs.field(eq=False, repr=False)
+    project_arguments: ProjectArguments | None = attrs.field(eq=False, repr=False)  # Likewise.
     class_links: bool  # Whether each class of clients gets a legacy link of its own.
     channel: bool  # Whether it may push messages to clients.
     prefix: str | None

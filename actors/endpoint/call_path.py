@@ -28,6 +28,7 @@ from .stages.audit_required import AuditRequiredStage
 from .stages.context import CallContext
 from .stages.forward import ForwardStage
 from .stages.input_required import InputRequiredStage
+from .stages.overrides import OverridesStage
 from .stages.own_tools import OwnToolsStage
 from .stages.paging import PagingStage
 from .stages.permission import PermissionStage
@@ -55,6 +56,8 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     if settings.search:
         yield SearchStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
     yield RouteStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
+    if settings.fixed_arguments:
+        yield OverridesStage(parts.pool)
     yield TaskStage(parts.tasks, parts.catalog)
     yield PermissionStage(
         parts.views, parts.routing, parts.approvals, parts.input_requests, parts.lifetimes

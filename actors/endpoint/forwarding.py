@@ -29,6 +29,7 @@ from .input_requests import InputRequests
 from .notification_relay import NotificationRelay
 from .recipients import make_recipient
 from .request import ClientRequest
+from .scrubbed_messages import scrubbed_message, scrubbed_response
 from .tasks.progress import CallProgress
 from .tasks.task import Task
 
@@ -51,6 +52,7 @@ class ForwardedRequest:
 
     spec: ServerSpec  # Of the connection that it was last sent to.
     response: Fields | RpcError  # The latest.
+    has_hidden_arguments = False  # Whether it holds values that its client must not learn.
     _progress: CallProgress | None = None
 
     def __init__(
@@ -162,12 +164,16 @@ class ForwardedRequest:
             self.response = result.error
         else:
             self.response = errors.unavailable(self.server, "the runtime stopped it")
+        if self.has_hidden_arguments:
+            self.response = scrubbed_response(self.response, self.spec.secrets)
         waiter, self._waiter, self._in_flight = self._waiter, None, None
         if waiter:
             waiter()
 
     def _from_server(self, message: ServerMessage) -> None:
         request = self.request
+        if self.has_hidden_arguments:
+            message = scrubbed_message(message, self.spec.secrets)
         if isinstance(message, TaskUpdate):
             self._task_updated(message)
         elif not isinstance(message, Notification):

@@ -71,6 +71,7 @@ class InputRounds:
         request = forwarded.request
         return (
             request.client_context.era is Era.MODERN
+            and not forwarded.has_hidden_arguments  # The server's state may hold them.
             and not (request.task or self._input_requests.has_asked(request))
             and not _own_responses(forwarded, _wanted_by(result))
         )

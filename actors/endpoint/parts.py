@@ -49,6 +49,7 @@ class EndpointParts:
     tasks: TaskTable
     history: CallHistory
     # The handles of other actors.
+    pool: Pool
     catalog: Catalog
     approvals: Approvals
     audit_log: AuditLog
@@ -89,6 +90,7 @@ def make_parts(
         result_pages=ResultPages(),
         tasks=TaskTable(scheduler, requests, input_requests, lifetimes),
         history=CallHistory(settings.value.history_secrets),
+        pool=pool,
         catalog=catalog,
         approvals=approvals,
         audit_log=audit_log,

@@ -217,7 +217,9 @@ class Routing:
         routes = listing.routes
         if len(routes) > _MAX_NAMES_TO_SUGGEST_FROM:
             return ""
-        close = [exposed for exposed, entry in routes.items() if entry.original == name]
+        close = [
+            exposed for exposed, entry in routes.items() if name in (entry.original, entry.former)
+        ]
         close = close or difflib.get_close_matches(name[:200], routes, n=1, cutoff=0.85)
         return f" Did you mean {close[0]}?" if close else ""
 

@@ -51,6 +51,7 @@ class EndpointSettings:
     portable_schemas: bool
     max_result_chars: int | None
     scripts: ScriptSettings | None
+    fixed_arguments: bool = attrs.field(eq=False)  # Whether any override has some.
     channels: bool
     projects: bool  # Whether any server runs once for each project.
     default_project: Path

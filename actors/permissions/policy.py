@@ -161,9 +161,11 @@ class Policy:
         tool, is_builtin = entry.original, self._is_builtin(source)
         if self._leaves_out(source, tool):
             return ToolRules(tool if is_builtin else _full_name(source, tool), (), Decision.DENY)
-        return (
-            self.builtin_rules(tool) if is_builtin else self._of_tool(source, tool, entry.exposed)
-        )
+        if is_builtin:
+            return self.builtin_rules(tool)
+        # A new name gains no allow rule. It can be restricted, unless it was another tool's.
+        new = (entry.exposed,) if entry.former and entry.new_name not in source.overrides else ()
+        return self._of_tool(source, tool, entry.former or entry.exposed, *new)
 
     def builtin_rules(self, tool: str) -> ToolRules:
         names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
@@ -171,11 +173,13 @@ class Policy:
         rules += [rule for name in names for rule in self._allowing.exact.get(name, ())]
         return ToolRules(tool, _strictest_first(rules), max(self.default, Decision.ASK), True)
 
-    def _of_tool(self, source: CatalogServer, tool: str, exposed: str) -> ToolRules:
+    def _of_tool(self, source: CatalogServer, tool: str, exposed: str, *new: str) -> ToolRules:
         servers, short = _server_names(source), source.prefix + tool
         full = [f"{server}__{name}" for server in servers for name in {tool, safe(tool)}]
         rules = [
-            r for name in {*full, short, exposed} for r in self._restricting.find(name.lower())
+            r
+            for name in {*full, short, exposed, *new}
+            for r in self._restricting.find(name.lower())
         ]
         for server in servers:
             rules += self._restricting.exact.get(server.lower(), ())

@@ -13,6 +13,7 @@ from actors.permissions.syntax import BUILTIN_TOOLS
 from runtime.config import Config, dialects
 from runtime.config.converter import structure
 from runtime.config.files import read_table
+from runtime.config.model import OverrideConfig
 
 from .servers import snapshot_file
 
@@ -36,9 +37,14 @@ def stored_names(path: Path, kind: str, tool: str) -> list[str]:
     if kind == "toolsets":
         return sorted(config.toolsets)
     bodies = dict.fromkeys(BUILTIN_TOOLS if config.builtin else (), b"{}")
+    fixed: dict[str, Iterable[str]] = {}
     for server, slug in names.slugs(config.servers).items():
         if kind != "servers" and not (entry := config.servers[server]).disabled:
             prefix, length = names.prefix(slug, entry.prefix), config.endpoint.max_name_length
             for original, body in disk_cache.peek_at_tools(snapshot_file(server, path)).items():
-                bodies.setdefault(names.expose(server, prefix, original, length), body)
-    return names_among(config.servers, bodies, kind, tool)
+                override = entry.overrides.get(original, OverrideConfig())
+                name = names.expose(server, prefix, override.name or original, length)
+                bodies.setdefault(name, body)
+                fixed.setdefault(name, override.arguments)
+    found = names_among(config.servers, bodies, kind, tool)
+    return [each for each in found if kind != "arguments" or each not in fixed.get(tool, ())]

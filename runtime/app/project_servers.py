@@ -1,7 +1,7 @@
-"""A server with project isolation: its entry, credentials and roots in each project."""
+"""A server with project isolation: its entry, credentials, roots and arguments in each project."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import trio
 
 from actors.connection import LinkOwner, Project
 from actors.endpoint import Launch
+from actors.overrides import FixedArgument
 from actors.scrubbing import Secrets
 from runtime.config import Config, ServerConfig
 from transports.link import Dial, Link, Unreachable
@@ -50,6 +51,18 @@ class ProjectServers:
     async def open_link(self, project: LinkOwner | None) -> AsyncIterator[Link]:
         """The entry is expanded for each link, so a restart reads the project's files again."""
         assert isinstance(project, Project)
+        async with (await self._expanded_for(project)).dial() as link:
+            yield link
+
+    def roots(self, project: Project) -> tuple[str, ...]:
+        return self._known[project].entry.roots or ()
+
+    async def fixed_arguments(self, project: Project, tool: str) -> Mapping[str, FixedArgument]:
+        """Raises Unreachable."""
+        known = self._known.get(project) or await self._expanded_for(project)
+        return override.fixed if (override := known.entry.overrides.get(tool)) else {}
+
+    async def _expanded_for(self, project: Project) -> _InProject:
         entry = await trio.to_thread.run_sync(self._expand, project.folder, abandon_on_cancel=True)
         if entry.cwd == project.folder and not await _exists(project.folder):
             raise Unreachable(f"the project {project.folder} is gone; restore it, or open another")
@@ -59,11 +72,7 @@ class ProjectServers:
             secrets = add_secrets(self._secrets, entry.secrets - self._server.secrets)
             dial = self._make_dial(entry, credentials=self._credentials_for(entry))
             known = self._known[project] = _InProject(entry, dial, secrets)
-        async with known.dial() as link:
-            yield link
-
-    def roots(self, project: Project) -> tuple[str, ...]:
-        return self._known[project].entry.roots or ()
+        return known
 
     def _credentials_for(self, entry: ServerConfig) -> Credentials | None:
         # A helper runs beside the config, where the project cannot put a program of its own.

@@ -50,19 +50,18 @@ def make_spec(
     is_in_one_project = server.isolation == "project" and not server.in_project
     has_snapshot = not (server.instance or server.problem or is_in_one_project)
     open_link: OpenLink
+    projects: ProjectServers | None
     if server.in_project:
         dial = partial(_dial, config=config, launcher=launcher)
         projects = ProjectServers(server, config, credentials, secrets, dial)
-        open_link, project_roots = projects.open_link, projects.roots
+        open_link = projects.open_link
     else:
-        open_link, project_roots = (
-            _link_opener(server, config, launcher, credentials, secrets),
-            None,
-        )
+        open_link, projects = _link_opener(server, config, launcher, credentials, secrets), None
     return ServerSpec(
         name=server.name,
         open_link=open_link,
-        project_roots=project_roots,
+        project_roots=projects.roots if projects else None,
+        project_arguments=projects.fixed_arguments if projects else None,
         origin=server,
         remote=TRANSPORTS[server.type].remote,
         disabled=server.disabled,
@@ -74,7 +73,7 @@ def make_spec(
         prefix=server.prefix,
         include_tools=_tools(server),
         exclude_tools=server.exclude_tools,
-        roots=() if project_roots else server.roots,
+        roots=() if projects else server.roots,
         connect_timeout=server.connect_timeout,
         request_timeout=server.request_timeout,
         call_timeout=server.call_timeout,

@@ -7,14 +7,16 @@ import attrs
 
 from actors.approvals import ApprovalSettings
 from actors.audit import AuditSettings
+from actors.catalog import CatalogSettings
 from actors.endpoint import EndpointSettings, JwtSettings, Toolset
 from actors.endpoint.settings import ScriptSettings
+from actors.overrides import UNSET, ToolOverride
 from actors.permissions import Decision, Policy, Workspace
 from actors.principal import LOCAL
 from actors.quotas import QuotaSettings
 from runtime.config import Config
 from runtime.config.files import base_folder
-from runtime.config.model import ToolsetConfig
+from runtime.config.model import OverrideConfig, ToolsetConfig
 from runtime.config.permissions import rules_of
 from runtime.config.toolsets import selection_of, servers_of
 from runtime.library.results import MAX_TEXT
@@ -61,6 +63,11 @@ def endpoint_settings(
         portable_schemas=everything.portable_schemas,
         max_result_chars=everything.max_result_chars,
         scripts=_script_settings(config),
+        fixed_arguments=any(
+            each.arguments
+            for server in config.servers.values()
+            for each in server.overrides.values()
+        ),
         channels=bool(config.channels.allow),
         projects=config.has_project_servers,
         default_project=base_folder(config.path).resolve(),
@@ -95,6 +102,33 @@ def _toolset(toolset: ToolsetConfig, config: Config) -> Toolset:
         search=search,
         portable_schemas=(toolset.schemas or endpoint.schemas) == "portable",
         max_result_chars=endpoint.max_result_chars or (MAX_TEXT if search else None),
+    )
+
+
+def catalog_settings(config: Config) -> CatalogSettings:
+    overrides = {
+        name: {tool: _tool_override(each) for tool, each in server.overrides.items()}
+        for name, server in config.servers.items()
+    }
+    endpoint = config.endpoint
+    return CatalogSettings(endpoint.max_name_length, endpoint.max_description_length, overrides)
+
+
+def _tool_override(override: OverrideConfig) -> ToolOverride:
+    given = override.annotations
+    annotations = {
+        "title": given.title,
+        "readOnlyHint": given.read_only_hint,
+        "destructiveHint": given.destructive_hint,
+        "idempotentHint": given.idempotent_hint,
+        "openWorldHint": given.open_world_hint,
+    }
+    return ToolOverride(
+        name=override.name,
+        description=override.description,
+        annotations={key: value for key, value in annotations.items() if value is not None},
+        # A server that lacks a variable does not start, but its tools may still be listed.
+        arguments=dict.fromkeys(override.arguments, UNSET) | dict(override.fixed),
     )
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 import attrs
@@ -49,6 +49,7 @@ class ServerStatus:
     stderr: str = ""
     era: str | None = None
     withheld: int = 0  # Tools that await `runtime trust`.
+    warnings: Sequence[str] = attrs.field(default=(), hash=False)  # About its overrides.
     restarts: int = 0
     calls: int = 0
     errors: int = 0  # Calls that got no result.
@@ -92,8 +93,9 @@ def describe(name: str, state: LinkState) -> ServerStatus:
 
 
 def statuses(pool: Pool, catalog: Catalog) -> list[ServerStatus]:
-    records = catalog.snapshot.records
-    return [_status(connection, records.get(connection.spec.name)) for connection in pool]
+    records, warnings = catalog.snapshot.records, catalog.snapshot.warnings
+    found = (_status(connection, records.get(connection.spec.name)) for connection in pool)
+    return [attrs.evolve(each, warnings=warnings.get(each.name, ())) for each in found]
 
 
 def removed_statuses(pool: Pool) -> list[ServerStatus]:

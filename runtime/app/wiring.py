@@ -52,6 +52,7 @@ from .server_specs import ServerSpecs
 from .settings import (
     approval_settings,
     audit_settings,
+    catalog_settings,
     connect_limits,
     endpoint_settings,
     quota_settings,
@@ -125,7 +126,7 @@ class Actors:
         logs.hide(all_secrets(config))
         specs = self._specs.for_config(config)
         new = [spec for spec in specs if not self.pool.would_keep(spec)]
-        cached = await trio.to_thread.run_sync(self._load_cached, new)
+        cached = await trio.to_thread.run_sync(self._load_cached, new, config)
         eras = {name: each.server_info.era for name, each in cached.items()}
         settings = self._endpoint_settings(config)
         # From here to the last message nothing waits, so no call meets half of a config.
@@ -136,9 +137,9 @@ class Actors:
         self.pool.update(specs, config.limits.drain_timeout)
         self.approvals.mailbox.post(ConfigureApprovals(approval_settings(config)))
         self.audit_log.mailbox.post(ConfigureAudit(audit_settings(config)))
-        max_name_length = config.endpoint.max_name_length
+        update = partial(UpdateServers, catalog_settings(config), cached)
         replies = {
-            "catalog": self.catalog.mailbox.tell(partial(UpdateServers, max_name_length, cached)),
+            "catalog": self.catalog.mailbox.tell(update),
             "endpoint": self.endpoint.mailbox.tell(partial(Reconfigure, settings)),
         }
         for actor, reply in replies.items():
@@ -156,10 +157,12 @@ class Actors:
             return attrs.evolve(settings, history_secrets=history_secrets(config))
         return settings
 
-    def _load_cached(self, specs: list[ServerSpec]) -> dict[str, disk_cache.CachedServer]:
-        use = self._use_cache
+    def _load_cached(
+        self, specs: list[ServerSpec], config: Config
+    ) -> dict[str, disk_cache.CachedServer]:
+        use, length = self._use_cache, config.endpoint.max_description_length
         wanted = [spec for spec in specs if use == "all" or (use == "lazy" and spec.lazy)]
-        return {spec.name: cached for spec in wanted if (cached := disk_cache.load(spec))}
+        return {spec.name: cached for spec in wanted if (cached := disk_cache.load(spec, length))}
 
     def _catalog_changed(self, change: CatalogChanged) -> None:
         self.endpoint.mailbox.post(change)

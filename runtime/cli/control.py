@@ -56,6 +56,8 @@ def status(path: Path, as_json: bool, pid: int | None) -> None:
             click.echo(printable(f"The saved config is not in use:\n{error}"))
         click.echo(_table(servers := _statuses(report)))
         for server in servers:
+            for warning in server.warnings:
+                click.echo(one_line(f"{server.name}: {warning}", 500))
             for folder, there in server.projects.items():
                 state = ": ".join(filter(None, [there["state"], there["error"]]))
                 click.echo(one_line(f"{server.name} in {folder}: {state}", 500))

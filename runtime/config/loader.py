@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import attrs
 
-from . import auth, dialects, permissions, server_entries, toolsets
+from . import auth, dialects, overrides, permissions, server_entries, toolsets
 from .converter import structure
 from .expansion import Expander, Unresolved, read_env_file
 from .files import Table, base_folder, merged_groups, read_table
@@ -77,6 +77,7 @@ def from_table(
     if mistakes := [mistake for check in checks for mistake in check(config)]:
         raise ConfigError(path, *mistakes)
     warnings += [*permissions.warnings_about(config), *toolsets.warnings_about(config)]
+    warnings += overrides.warnings_about(config)
     return attrs.evolve(config, warnings=tuple(f"{path}: {each}" for each in warnings))
 
 

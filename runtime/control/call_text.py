@@ -40,6 +40,8 @@ def details(call: CallReport) -> Iterator[str]:
         yield f"Decision: {call['decision']} ({one_line(call['source'], 300)})"
     if call["project"]:
         yield f"Project: {one_line(call['project'], 300)}"
+    if name := call.get("called_as"):
+        yield f"An override names it {one_line(name, 300)}."
     if call["via_search"]:
         yield "It came through call_tool."
     if call["task"]:

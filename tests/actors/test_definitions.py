@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp_types.methods import parse_server_result
 
-from actors.catalog import Kind, Listing, ServerList, ServerRecord, catalog_servers
+from actors.catalog import CatalogSettings, Kind, Listing, ServerList, ServerRecord, catalog_servers
 from actors.catalog.entries import EntryMaker
 from actors.catalog.section import Section
 from tests.support.specs import spec_of
@@ -22,7 +22,8 @@ VERSIONS = {Era.LEGACY: LATEST_LEGACY_VERSION, Era.MODERN: MODERN_VERSION}
 
 
 def listing(lists, kind=Kind.TOOLS, max_length=50, **spec):
-    sources = catalog_servers([spec_of(name, **spec) for name in lists], max_length)
+    settings = CatalogSettings(max_length, 2048, {})
+    sources = catalog_servers([spec_of(name, **spec) for name in lists], settings)
     records = {}
     for name, server in sources.items():
         entries = trio.run(EntryMaker(server, kind).entries_of, map(raw, lists[name]))

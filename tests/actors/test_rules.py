@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from actors.catalog import Entry, Kind, catalog_servers
+from actors.catalog import CatalogSettings, Entry, Kind, catalog_servers
 from actors.permissions import Decision, Policy, Workspace, check_call, parse_rule
 from actors.wildcard import Wildcard
 from tests.support.specs import spec_of
@@ -31,7 +31,7 @@ def policy_of(root=Path("/nowhere"), default=ALLOW, **lists):
 
 
 def source_of(server, prefix=None):
-    return catalog_servers([spec_of(server, prefix=prefix)], 50)[server]
+    return catalog_servers([spec_of(server, prefix=prefix)], CatalogSettings(50, 2048, {}))[server]
 
 
 def on_tool(policy, server, tool, prefix=None, **arguments):

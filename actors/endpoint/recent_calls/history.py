@@ -118,7 +118,7 @@ class CallHistory:
             for each in self._others.records
             if each.outcome == "input_required"
             and each.caller == caller
-            and name == (each.tool if each.is_direct else own_tools.CALL)
+            and name == ((each.called_as or each.tool) if each.is_direct else own_tools.CALL)
         ]
         if not waiting:
             return None

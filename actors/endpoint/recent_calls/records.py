@@ -50,6 +50,7 @@ class CallRecord(msgspec.Struct, frozen=True, gc=False):
     project: Path | None
     server: str | None
     tool: str | bytes  # As JSON if the client's word is all there is.
+    called_as: str | None  # If an override has renamed it.
     is_direct: bool
     is_task: bool
     decision: Literal["allow", "deny", "ask"] | None
@@ -85,6 +86,13 @@ def make_record(
             outcome = "ok" if eras.is_complete(answer) else "input_required"
         if is_routed or call.name != own_tools.READ:
             result = _start_of_object(whole)
+    tool: str | bytes
+    if not is_routed:
+        tool, called_as = _start_of(call.params.get("name", b""), MAX_NAME), None
+    elif call.tool.new_name and call.tool.former:
+        tool, called_as = call.tool.former, call.tool.exposed
+    else:
+        tool, called_as = call.tool.exposed, None
     return CallRecord(
         id,
         position,
@@ -94,7 +102,8 @@ def make_record(
         caller,
         request.project.folder if request.project else request.client.launch.folder,
         call.tool.server if is_routed else None,
-        call.tool.exposed if is_routed else _start_of(call.params.get("name", b""), MAX_NAME),
+        tool,
+        called_as,
         call.is_direct,
         request.task is not None,
         decision,

@@ -44,6 +44,8 @@ def report(record: CallRecord, scrubber: Scrubber, *, full: bool) -> dict[str, o
         "code": record.code,
         "error": _error_text(record.error, scrubber) or None,
     }
+    if record.called_as:
+        summary["called_as"] = record.called_as
     if not full:
         return summary
     values = {"arguments": record.arguments, "result": record.result or b"null"}

@@ -12,10 +12,9 @@ from actors.audit import RETRY_PAUSE, AuditLog, CheckWritable, WithdrawCheck
 from actors.catalog import Kind
 from actors.kernel import Stopped
 from transports.jsonrpc import RpcError
-from transports.protocol import failure
 
 from ..routing import Routing
-from .context import CallContext
+from .context import CallContext, tool_changed
 
 CHECK_TIMEOUT: Final = 5.0
 
@@ -40,7 +39,7 @@ class AuditRequiredStage:
             raise Unrecordable(problem)
         # What was allowed is the tool as it was before this wait.
         if await self._routing.find(call.request, Kind.TOOLS, call.tool.exposed) != call.tool:
-            call.request.answer(failure("The tool has just changed. Call it again."))
+            call.request.answer(tool_changed())
 
     async def _find_problem(self, call: CallContext) -> str | None:
         """Ask for each call, since a disk may have filled up since the last record."""

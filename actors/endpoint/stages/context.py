@@ -1,12 +1,15 @@
 """The context of one call of a tool, which the stages fill in as the call passes them."""
 
+import re
 from collections.abc import Mapping
 from typing import Final
 
 from actors.approvals import ApprovalResult
 from actors.catalog import Entry
 from actors.permissions import CallerPermissions, RuleMatch, ToolRules
-from transports.jsonrpc import Fields, members, read
+from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, raw, read
+from transports.members import MAX_MEMBERS
+from transports.protocol import failure
 
 from ..forwarding import ForwardedRequest
 from ..request import ClientRequest
@@ -14,6 +17,7 @@ from ..tasks.task import Task
 
 CHECKED_PARAMS: Final = frozenset({"name", "arguments"})
 _USUAL_PARAMS: Final = CHECKED_PARAMS | {"_meta"}
+_EMPTY: Final = re.compile(rb"null|\{\s*\}")
 
 
 class CallContext:
@@ -22,6 +26,8 @@ class CallContext:
     rules: ToolRules
     is_routed = False
     param_headers: Mapping[str, str] | None = None
+    # Set by the overrides stage: the values for which the arguments in `params` have only a mark.
+    hidden_arguments: Fields | None = None
     # Set by the task stage, if the call may become a task.
     task: Task | None = None
     # Set by the permission stage.
@@ -47,6 +53,28 @@ class CallContext:
     @property
     def arguments(self) -> Fields:
         return members(self.params, "arguments")
+
+    def checked_arguments(self) -> Fields:
+        """Raises RpcError if they are there, and cannot be read."""
+        arguments = self.arguments
+        if not arguments and not _EMPTY.fullmatch(self.params.get("arguments", b"null")):
+            raise invalid_arguments()
+        return arguments
+
+    def params_for_server(self) -> Fields:
+        """These may hold secrets."""
+        if not self.hidden_arguments:
+            return self.params
+        return self.params | {"arguments": raw(self.arguments | self.hidden_arguments)}
+
+
+def invalid_arguments() -> RpcError:
+    reason = f"The arguments must be an object, of up to {MAX_MEMBERS} members."
+    return RpcError(INVALID_PARAMS, reason)
+
+
+def tool_changed() -> Fields:
+    return failure("The tool has just changed. Call it again.")
 
 
 def _unambiguous(params: Fields) -> Fields:

@@ -8,7 +8,7 @@ from msgspec import Raw
 from transports.jsonrpc import raw
 
 from ..forwarding import ForwardedRequest, Forwarder
-from .context import CallContext
+from .context import CallContext, tool_changed
 
 _NULL: Final = Raw(b"null")
 _NO_ARGUMENTS: Final = Raw(b"{}")
@@ -18,8 +18,12 @@ _NO_ARGUMENTS: Final = Raw(b"{}")
 class ForwardStage:
     _forwarder: Forwarder
 
-    def run(self, call: CallContext) -> ForwardedRequest:
-        params = call.params | {"name": raw(call.tool.original)}
+    def run(self, call: CallContext) -> ForwardedRequest | None:
+        if call.tool.fixed and call.hidden_arguments is None:
+            # It began before a reload, on a path that had no stage for fixed arguments.
+            call.request.answer(tool_changed())
+            return None
+        params = call.params_for_server() | {"name": raw(call.tool.original)}
         # They are optional, but many servers refuse a call that has none.
         if params.get("arguments", _NULL) == _NULL:
             params["arguments"] = _NO_ARGUMENTS
@@ -32,6 +36,8 @@ class ForwardStage:
             task=call.task,
             task_support=call.tool.task_support,
         )
+        if call.hidden_arguments:
+            call.forwarded.has_hidden_arguments = True
         if call.task and call.request.expects_task:  # Whether or not the server makes one.
             call.task.start()
         return call.forwarded

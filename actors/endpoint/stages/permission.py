@@ -1,6 +1,5 @@
 """The permission stage, which checks a call against the rules, and may ask a person."""
 
-import re
 from functools import partial
 from typing import Final
 
@@ -28,8 +27,7 @@ from actors.permissions import (
     ToolRules,
     check_call,
 )
-from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, raw
-from transports.members import MAX_MEMBERS
+from transports.jsonrpc import Fields, raw
 from transports.protocol import failure
 
 from ..active_requests import Waiting
@@ -38,9 +36,8 @@ from ..client_lifetimes import ClientLifetimes, client_name
 from ..input_requests import InputRequests
 from ..routing import Routing
 from ..views import Views
-from .context import CallContext
+from .context import CallContext, tool_changed
 
-_EMPTY = re.compile(rb"null|\{\s*\}")
 _WAYS_TO_BE_ASKED: Final[dict[ApproverKind, str]] = {
     "client": "use a client that supports elicitation",
     "handler": "give `open_runtime` an `on_approval` handler",
@@ -61,10 +58,7 @@ class PermissionStage:
         if call.rules.always_allows:
             call.is_allowed = True
             return None
-        arguments, policy = call.arguments, self._views.of(call.request.client).policy
-        if not arguments and not _EMPTY.fullmatch(call.params.get("arguments", b"null")):
-            reason = f"The arguments must be an object, of up to {MAX_MEMBERS} members."
-            raise RpcError(INVALID_PARAMS, reason)
+        arguments, policy = call.checked_arguments(), self._views.of(call.request.client).policy
         # Encoded afresh: of a key given twice, the server must get the value that is checked.
         encoded = raw(arguments)
         call.params = call.params | {"arguments": encoded}
@@ -75,7 +69,7 @@ class PermissionStage:
             call.rule_match = RuleMatch(Decision.DENY)
             call.request.answer(failure(invalid))
             return None
-        return self._decide(call, policy, arguments)
+        return self._decide(call, policy, arguments | (call.hidden_arguments or {}))
 
     async def _decide(self, call: CallContext, policy: Policy, arguments: Fields) -> None:
         check = await _check(policy, call.tool, call.rules, arguments)
@@ -93,7 +87,7 @@ class PermissionStage:
             call.caller = CallerPermissions(self._lifetimes.of(call.request), policy, check)
         # What was allowed is the tool as it was then.
         if await self._routing.find(call.request, Kind.TOOLS, call.tool.exposed) != call.tool:
-            call.request.answer(failure("The tool has just changed. Call it again."))
+            call.request.answer(tool_changed())
 
     async def _ask(self, call: CallContext, match: RuleMatch) -> ApprovalResult:
         request = call.request
@@ -130,7 +124,7 @@ async def _check(
     policy: Policy, tool: Entry, rules: ToolRules, arguments: Fields
 ) -> PermissionCheck:
     if not rules.builtin:
-        names = None
+        names, tool = None, tool.base or tool  # Its schema has the fixed arguments too.
         if tool.unportable and any(rule.scope for rule in rules.rules):
             await tool.prepare_portable()
             names = tool.portable.names

@@ -125,8 +125,15 @@ def param_headers(call: CallContext, tool: Entry) -> dict[str, str] | None:
     if not (tool.mirrors or given):
         return None
     given = given or {}
-    if given and (header := first_mismatch(tool.mirrors, call.params, given)):
+    mirrors = tool.mirrors
+    if fixed := tool.fixed:  # The caller knows nothing of these, and has no say in their headers.
+        mirrors = {name: path for name, path in mirrors.items() if path[0] not in fixed.fixed_names}
+    if given and (header := first_mismatch(mirrors, call.params, given)):
         raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the arguments.")
-    unknown = {k: v for k, v in given.items() if k.startswith("mcp-param-") and v.isascii()}
-    ours = {name: wrap(text) for name, text in mirrored(tool.mirrors, call.params).items()}
-    return unknown | ours
+    unknown = {
+        name: text
+        for name, text in given.items()
+        if name.startswith("mcp-param-") and name not in tool.mirrors and text.isascii()
+    }
+    ours = mirrored(tool.mirrors, call.params_for_server())
+    return unknown | {name: wrap(text) for name, text in ours.items()}
