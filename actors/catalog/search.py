@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, Final
 
 import msgspec
@@ -19,6 +20,8 @@ from .entries import Entry
 _K1, _B = 1.2, 0.75
 _NAME_WEIGHT: Final = 3
 _HINT_WEIGHT: Final = 2
+_STOP_WEIGHT: Final = 0.5
+_EXACT_NAME: Final = 100.0
 _MAX_QUERY_TERMS: Final = 48
 _MAX_WORD: Final = 40
 # With this many candidates from rarer words, a commoner word only reorders them.
@@ -47,6 +50,16 @@ def _terms(text: object) -> Iterator[str]:
                 yield from (unspaced[n : n + 2] for n in range(len(unspaced) - 1))
 
 
+# Alone, these make no match, unless the query has no other words.
+_STOP_TERMS: Final = frozenset(
+    _terms(
+        "a an the this that these those and or but if so than of to in on at by for from with as "
+        "into about i me my we us our you your he she it its they them their am is are was were be "
+        "been do does did has have had can could will would should what which who how there please"
+    )
+)
+
+
 def _count(entry: Entry) -> Counter[str]:
     tool: dict[str, Any] = msgspec.json.decode(entry.body)
     hints = [v for k, v in tool.get("_meta", {}).items() if k.rpartition("/")[2] == SEARCH_HINT]
@@ -61,28 +74,76 @@ def _count(entry: Entry) -> Counter[str]:
     return Counter(term for text in texts for term in _terms(text))
 
 
+class _WordCounts:
+    """How often each of some tools has each term."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.times: dict[str, dict[int, int]] = {}
+        self.named: dict[str, list[int]] = {}
+        self.lengths: list[int] = []
+        for number, entry in enumerate(entries):
+            self.lengths.append((count := _count(entry)).total())
+            for term, times in count.items():
+                self.times.setdefault(term, {})[number] = times
+            for name in {entry.exposed.casefold(), entry.name.casefold()}:
+                self.named.setdefault(name, []).append(number)
+
+
 class SearchIndex:
     """An index of some tools. It is slow to build, so do that in a thread."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self._entries = entries
-        self._weights: dict[str, dict[int, float]] = {}
-        self._named: dict[str, list[int]] = {}
-        counts = list(map(_count, entries))
-        average = sum(each.total() for each in counts) / max(len(counts), 1) or 1
-        for number, (entry, count) in enumerate(zip(entries, counts, strict=True)):
-            damping = _K1 * (1 - _B + _B * count.total() / average)
-            for term, times in count.items():
-                self._weights.setdefault(term, {})[number] = times * (_K1 + 1) / (times + damping)
-            for name in {entry.exposed.casefold(), entry.name.casefold()}:
-                self._named.setdefault(name, []).append(number)
+        self._set(entries, [_WordCounts(entries)])
+
+    @classmethod
+    def joined(cls, indexes: Sequence["SearchIndex"]) -> "SearchIndex":
+        """Return the index of all their tools, in order. This is quick."""
+        whole = cls(())
+        entries = [entry for index in indexes for entry in index.entries]
+        whole._set(entries, [counts for index in indexes for _, counts in index._parts])
+        return whole
+
+    def _set(self, entries: Sequence[Entry], parts: list[_WordCounts]) -> None:
+        self.entries = entries
+        starts = accumulate((len(each.lengths) for each in parts), initial=0)
+        self._parts = list(zip(starts, parts, strict=False))
+        lengths = [length for each in parts for length in each.lengths]
+        average = sum(lengths) / max(len(lengths), 1) or 1
+        self._damping = [_K1 * (1 - _B + _B * length / average) for length in lengths]
 
     def search(self, query: str, limit: int) -> list[Entry]:
-        terms = list(dict.fromkeys(_terms(query[:2000])))[:_MAX_QUERY_TERMS]
-        scores = dict.fromkeys(self._named.get(query.strip().casefold(), ()), 1000.0)
-        for weights in sorted((self._weights[t] for t in terms if t in self._weights), key=len):
-            rarity = math.log(1 + (len(self._entries) - len(weights) + 0.5) / (len(weights) + 0.5))
-            common = min(len(scores), len(weights)) >= _ENOUGH_CANDIDATES
-            for number in weights.keys() & scores.keys() if common else weights:
-                scores[number] = scores.get(number, 0.0) + rarity * weights[number]
-        return [self._entries[n] for n in heapq.nlargest(limit, scores, key=scores.__getitem__)]
+        return self.best(self.scores(query), limit)
+
+    def best(self, scores: dict[int, float], limit: int) -> list[Entry]:
+        return [self.entries[n] for n in heapq.nlargest(limit, scores, key=scores.__getitem__)]
+
+    def scores(self, query: str) -> dict[int, float]:
+        """Score the tools that match, by their places in `entries`.
+
+        1 would be for every word of the query, many times over. A tool's very name gets far more.
+        """
+        name = query.strip().casefold()
+        named = (start + n for start, part in self._parts for n in part.named.get(name, ()))
+        scores = dict.fromkeys(named, _EXACT_NAME)
+        terms = list(dict.fromkeys(_terms(query)))[:_MAX_QUERY_TERMS]
+        minor = _STOP_TERMS if not _STOP_TERMS.issuperset(terms) else frozenset()
+        postings = {
+            term: [(start, part.times[term]) for start, part in self._parts if term in part.times]
+            for term in terms
+        }
+        found = {term: sum(len(times) for _, times in each) for term, each in postings.items()}
+        weights = {
+            term: math.log(1 + (len(self.entries) - count + 0.5) / (count + 0.5))
+            * (_STOP_WEIGHT if term in minor else 1)
+            for term, count in found.items()
+        }
+        total, damping = sum(weights.values()), self._damping
+        for term in sorted(terms, key=lambda term: (term in minor, found[term])):
+            only_reorders = term in minor or min(len(scores), found[term]) >= _ENOUGH_CANDIDATES
+            weight = weights[term] / total
+            for start, times_by_number in postings[term]:
+                for number, times in times_by_number.items():
+                    if (place := start + number) in scores or not only_reorders:
+                        gain = weight * times / (times + damping[place])
+                        scores[place] = scores.get(place, 0.0) + gain
+        return scores

@@ -39,3 +39,16 @@ def test_the_best_match_comes_first(query, wanted):
 
 def test_nothing_matches_nothing():
     assert SearchIndex([]).search("a", 5) == SearchIndex([entry("a", {})]).search("?", 5) == []
+
+
+def test_stop_words_alone_make_no_match():
+    index = SearchIndex([entry(*each) for each in [*TOOLS.items(), ("get_me", {})]])
+    assert index.search("feed the cat for me", 5) == []
+    assert [each.original for each in index.search("me", 5)] == ["get_me"]
+
+
+def test_joined_indexes_score_as_one_does():
+    entries = [entry(*each) for each in TOOLS.items()]
+    joined = SearchIndex.joined([SearchIndex(each) for each in (entries[:1], [], entries[1:])])
+    for query in "list the issues on github", "send":
+        assert joined.scores(query) == SearchIndex(entries).scores(query) != {}
