@@ -43,6 +43,8 @@ class ProcessRole(enum.Enum):
     # It has only stdout. Its process group gets KILL unless it has exited by itself, because it
     # may have started something that the user wants to keep, such as an agent or a browser.
     HELPER = enum.auto()
+    # It has stdin and stdout, and is a program of ours. Its process group gets KILL.
+    WORKER = enum.auto()
 
 
 class ChildProcess:
@@ -112,6 +114,16 @@ class _JobProcess(_WatchedProcess):
         await self.wait()  # The pipes stay open, for the caller to read what is left in them.
 
 
+class _WorkerProcess(_WatchedProcess):
+    async def _stop(self) -> None:
+        assert self.stdin is not None
+        with suppress(ProcessLookupError, PermissionError):  # macOS says the second of a zombie.
+            os.killpg(self._process.pid, signal.SIGKILL)
+        await self.wait()
+        await self.stdin.aclose()
+        await self.stdout.aclose()
+
+
 class _ServerProcess(_WatchedProcess):
     async def _stop(self) -> None:
         assert self.stdin is not None and self.stderr is not None
@@ -152,6 +164,9 @@ class Launcher:
         if role is ProcessRole.SERVER:
             process = await _spawn(command, subprocess.PIPE, subprocess.PIPE)
             return _ServerProcess(process, self._watchdog, mark)
+        if role is ProcessRole.WORKER:
+            process = await _spawn(command, subprocess.PIPE, subprocess.DEVNULL)
+            return _WorkerProcess(process, self._watchdog, mark)
         stderr = subprocess.STDOUT if merge_stderr else subprocess.PIPE
         return _JobProcess(await _spawn(command, subprocess.DEVNULL, stderr), self._watchdog, mark)
 
