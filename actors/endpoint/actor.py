@@ -14,6 +14,7 @@ from actors.connection import ChannelNotification, Pool, SubscriptionsLost
 from actors.kernel import Actor, Mailbox, Published, Reply, Stopped
 from actors.principal import LOCAL
 from actors.quotas import Quotas, Shares
+from actors.search.actor import SemanticSearch
 from transports.protocol import LIST_FLAGS
 
 from .dispatcher import Dispatcher
@@ -60,6 +61,7 @@ class EndpointActor(Actor[EndpointMessage]):
         pool: Pool,
         quotas: Quotas,
         catalog: Catalog,
+        search: SemanticSearch,
         approvals: Approvals,
         audit_log: AuditLog,
     ) -> None:
@@ -67,7 +69,7 @@ class EndpointActor(Actor[EndpointMessage]):
         self._settings = settings
         self._pool = pool
         self._parts = parts = make_parts(
-            self._scheduler, settings, pool, quotas, catalog, approvals, audit_log
+            self._scheduler, settings, pool, quotas, catalog, search, approvals, audit_log
         )
         handlers = method_handlers(parts, settings.value)
         self._dispatcher = Dispatcher(parts.requests, parts.input_requests, parts.history, handlers)

@@ -54,7 +54,9 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     if own_tools.names(settings):
         yield OwnToolsStage(parts.result_pages, parts.lifetimes, settings)
     if settings.search:
-        yield SearchStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
+        yield SearchStage(
+            parts.views, parts.routing, parts.freshness, parts.finder, settings.portable_schemas
+        )
     yield RouteStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
     if settings.fixed_arguments:
         yield OverridesStage(parts.pool)

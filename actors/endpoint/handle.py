@@ -15,6 +15,7 @@ from actors.connection import Pool
 from actors.kernel import Handle, Published, Stopped
 from actors.principal import LOCAL
 from actors.quotas import Quotas
+from actors.search.actor import SemanticSearch
 from transports.http.listener import HttpServer, Listener
 from transports.http.parser import HttpRequest
 from transports.http.response import HttpPeer, HttpResponse
@@ -50,6 +51,7 @@ class Endpoint(Handle[EndpointMessage]):
         pool: Pool,
         quotas: Quotas,
         catalog: Catalog,
+        search: SemanticSearch,
         approvals: Approvals,
         audit_log: AuditLog,
     ) -> None:
@@ -65,6 +67,7 @@ class Endpoint(Handle[EndpointMessage]):
             pool=pool,
             quotas=quotas,
             catalog=catalog,
+            search=search,
             approvals=approvals,
             audit_log=audit_log,
         )

@@ -12,6 +12,8 @@ from actors.catalog import Catalog
 from actors.connection import Pool
 from actors.kernel import Published, Scheduler
 from actors.quotas import Quotas
+from actors.search.actor import SemanticSearch
+from actors.search.finder import ToolFinder
 
 from .active_requests import ActiveRequests
 from .client_lifetimes import ClientLifetimes
@@ -45,6 +47,7 @@ class EndpointParts:
     input_rounds: InputRounds
     subscriptions: Subscriptions
     notifier: Notifier
+    finder: ToolFinder
     result_pages: ResultPages
     tasks: TaskTable
     history: CallHistory
@@ -61,6 +64,7 @@ def make_parts(
     pool: Pool,
     quotas: Quotas,
     catalog: Catalog,
+    search: SemanticSearch,
     approvals: Approvals,
     audit_log: AuditLog,
 ) -> EndpointParts:
@@ -87,6 +91,7 @@ def make_parts(
         input_rounds=InputRounds(input_requests),
         subscriptions=subscriptions,
         notifier=notifier,
+        finder=ToolFinder(search),
         result_pages=ResultPages(),
         tasks=TaskTable(scheduler, requests, input_requests, lifetimes),
         history=CallHistory(settings.value.history_secrets),

@@ -14,6 +14,7 @@ from actors.overrides import UNSET, ToolOverride
 from actors.permissions import Decision, Policy, Workspace
 from actors.principal import LOCAL
 from actors.quotas import QuotaSettings
+from actors.search.messages import ModelSource
 from runtime.config import Config
 from runtime.config.files import base_folder
 from runtime.config.model import OverrideConfig, ToolsetConfig
@@ -143,6 +144,11 @@ def quota_settings(config: Config) -> QuotaSettings:
         scripts=limits.scripts,
         servers=len(config.servers),
     )
+
+
+def search_model(config: Config) -> ModelSource | None:
+    name = config.endpoint.search_model
+    return ModelSource(name, base_folder(config.path).absolute()) if name else None
 
 
 def connect_limits(config: Config) -> dict[str, int]:

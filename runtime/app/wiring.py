@@ -37,12 +37,14 @@ from actors.endpoint import Endpoint, EndpointSettings, Reconfigure, View
 from actors.kernel import Stopped, background, supervise
 from actors.principal import LOCAL
 from actors.quotas import Quotas
+from actors.search.actor import SemanticSearch
+from actors.search.messages import UseModel
 from runtime import logs
 from runtime.config import Config, ConfigError
 from runtime.errors import Error
 from transports.jsonrpc import members, read
 from transports.protocol import CHANNEL
-from transports.stdio import open_launcher
+from transports.stdio import Launcher, open_launcher
 
 from .credentials import ServerCredentials
 from .events import ChannelMessage, Events, ListChanged, ServerChanged
@@ -56,6 +58,7 @@ from .settings import (
     connect_limits,
     endpoint_settings,
     quota_settings,
+    search_model,
 )
 from .status import ServerStatus, describe, statuses
 
@@ -74,6 +77,7 @@ class Actors:
         self,
         config: Config,
         specs: ServerSpecs,
+        launcher: Launcher,
         use_cache: UseCache,
         observe: Callable[[StateChanged], None],
         keeps_calls: bool,
@@ -92,6 +96,7 @@ class Actors:
         self.events = Events()
         self.pool = Pool(self._connect_limits, self.quotas, self._connection_reported)
         self.catalog = Catalog(self.pool, self._catalog_changed)
+        self.search = SemanticSearch(self.catalog, launcher)
         self.approvals = Approvals(self.pool, approval_settings(config))
         self.audit_log = AuditLog()
         self.endpoint = Endpoint(
@@ -99,6 +104,7 @@ class Actors:
             pool=self.pool,
             quotas=self.quotas,
             catalog=self.catalog,
+            search=self.search,
             approvals=self.approvals,
             audit_log=self.audit_log,
         )
@@ -135,6 +141,7 @@ class Actors:
         self.quotas.update(quota_settings(config))
         specs = [attrs.evolve(spec, cached_era=eras.get(spec.name)) for spec in specs]
         self.pool.update(specs, config.limits.drain_timeout)
+        self.search.mailbox.post(UseModel(search_model(config)))
         self.approvals.mailbox.post(ConfigureApprovals(approval_settings(config)))
         self.audit_log.mailbox.post(ConfigureAudit(audit_settings(config)))
         update = partial(UpdateServers, catalog_settings(config), cached)
@@ -214,20 +221,24 @@ async def open_actors(
     roots_from: Recipient | None = None,
     keeps_calls: bool = False,
     sole_project: Path | None = None,
+    searches: bool = True,
 ) -> AsyncIterator[Actors]:
     """Run the actors under a supervisor. The first config is applied just as a reload is.
 
     With a `sole_project`, servers with project isolation run there, and start like any other.
+    A command that never `searches` is spared the search model.
     """
+    if not searches:
+        config = attrs.evolve(config, endpoint=attrs.evolve(config.endpoint, search_model=None))
     async with open_launcher() as launcher, background() as nursery:
         credentials = ServerCredentials(nursery, launcher)
         specs = ServerSpecs(launcher, credentials, roots_from)
-        actors = Actors(config, specs, use_cache, observe, keeps_calls, sole_project)
+        actors = Actors(config, specs, launcher, use_cache, observe, keeps_calls, sole_project)
         nursery.start_soon(credentials.watch, actors.pool)
         try:
             async with supervise(
                 [actors.catalog, actors.approvals, actors.audit_log],
-                [actors.pool],
+                [actors.pool, actors.search],
                 [actors.endpoint],
             ):
                 await actors.apply(config)

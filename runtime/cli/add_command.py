@@ -197,7 +197,9 @@ def _try(config: Config) -> ServerStatus:
 
     async def connect() -> tuple[ServerStatus, list[Table]]:
         with redirect_stdout(sys.stderr):
-            async with open_actors(config, use_cache="none", sole_project=Path()) as actors:
+            async with open_actors(
+                config, use_cache="none", sole_project=Path(), searches=False
+            ) as actors:
                 listing = await actors.local_tools()
                 return actors.statuses()[0], list(map(tool_definition, listing.routes.values()))
 

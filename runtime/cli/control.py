@@ -42,6 +42,7 @@ def status(path: Path, as_json: bool, pid: int | None) -> None:
             "serving": each.serving,
             "log": click.format_filename(each.log) or None,
             "config_error": None,
+            "search": None,
             **request(each, "status"),
         }
         for each in instances_of(path, pid)
@@ -54,6 +55,8 @@ def status(path: Path, as_json: bool, pid: int | None) -> None:
             click.echo(printable(f"Its log is {log}"))
         if error := report["config_error"]:
             click.echo(printable(f"The saved config is not in use:\n{error}"))
+        if search := report["search"]:
+            click.echo(one_line(_search_line(search), 1200))
         click.echo(_table(servers := _statuses(report)))
         for server in servers:
             for warning in server.warnings:
@@ -64,6 +67,15 @@ def status(path: Path, as_json: bool, pid: int | None) -> None:
                 # `logs` shows only the project whose process is doing best.
                 for line in (there.get("stderr") or "").splitlines()[-_LAST_WORDS:]:
                     click.echo(f"  | {one_line(line, 500)}")
+
+
+def _search_line(search: dict[str, Any]) -> str:
+    detail = {
+        "ready": "{tools:,} tools",
+        "indexing": "{embedded:,} of {tools:,} tools; BM25 answers for the others",
+        "failed": "so BM25 answers. {error}",
+    }.get(search["state"], "so BM25 answers for now")
+    return f"Search by meaning, with {{model}}: {{state}}, {detail}".format(**search)
 
 
 def _table(servers: list["ServerStatus"]) -> str:

@@ -54,7 +54,9 @@ def tools(path: Path, toolset: str | None, as_json: bool, verbose: bool) -> None
 
 async def _tools(config: Config, toolset: str | None, as_json: bool, out: TextIO) -> int:
     with redirect_stdout(sys.stderr):  # An in-process server may print.
-        async with open_actors(config, use_cache="none", sole_project=Path()) as actors:
+        async with open_actors(
+            config, use_cache="none", sole_project=Path(), searches=False
+        ) as actors:
             await actors.local_tools()
             with trio.move_on_after(_OTHER_LISTS_WAIT):  # They complete the stored snapshots.
                 await actors.catalog.wait_until(lambda snapshot: all(map(snapshot.is_listed, Kind)))

@@ -60,7 +60,8 @@ class Operations:
         """Raises RpcError."""
         if method == "status":
             servers = self.actors.statuses() + removed_statuses(self.actors.pool)
-            return {"servers": servers, "config_error": self.reloader.error}
+            error, search = self.reloader.error, self.actors.search.status
+            return {"servers": servers, "config_error": error, "search": search}
         if method == "calls":
             return await report_calls(self.actors.endpoint, params)
         if method == "names":

@@ -100,3 +100,11 @@ async def test_the_search_tools_are_unknown_outside_search_mode(autojump_clock):
     async with open_rig(FakeServer(), endpoint={"max_result_chars": 1000}) as rig:
         for response in await search(rig.client(), query="a"), await call_tool(rig.client(), ECHO):
             assert "Unknown tool" in response["error"]["message"]
+
+
+async def test_a_search_with_no_match_names_the_servers_that_are_not_hidden(autojump_clock):
+    servers = FakeServer("seen"), FakeServer("hidden")
+    async with open_rig(*servers, endpoint=SEARCH, permissions={"deny": ["mcp__hidden"]}) as rig:
+        result = json.loads(text(await search(rig.client(), query="xyzzy")))
+        assert result["tools"] == [] and result["servers"] == ["seen"]
+        assert await found(rig.client(), query="seen")  # As its hint says.

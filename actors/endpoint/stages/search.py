@@ -1,11 +1,9 @@
 """The stage that answers `search_tools`."""
 
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from typing import Final
 
-import trio
-
-from actors.catalog import Entry, Kind, Listing, Presentation, encode_entries
+from actors.catalog import Kind, Presentation, encode_entries
+from actors.search.finder import ToolFinder
 from transports.jsonrpc import raw, read
 from transports.protocol import Era, failure, text_result
 
@@ -17,54 +15,57 @@ from ..routing import IS_LISTABLE, Routing
 from ..views import Views
 from .context import CallContext
 
-if TYPE_CHECKING:
-    from actors.catalog.search import SearchIndex
+_MAX_SERVERS_NAMED: Final = 100
 
 
 class SearchStage:
     def __init__(
-        self, views: Views, routing: Routing, freshness: Freshness, portable_schemas: bool
+        self,
+        views: Views,
+        routing: Routing,
+        freshness: Freshness,
+        finder: ToolFinder,
+        portable_schemas: bool,
     ) -> None:
         self._views = views
         self._routing = routing
         self._freshness = freshness
+        self._finder = finder
         self._portable_schemas = portable_schemas
-        self._indexes: WeakKeyDictionary[Listing, SearchIndex] = WeakKeyDictionary()
-        self._indexing = trio.Lock()
 
     def run(self, call: CallContext) -> Waiting | None:
         return self._search(call) if call.name == own_tools.SEARCH else None
 
     async def _search(self, call: CallContext) -> None:
-        arguments, most = call.arguments, own_tools.MAX_FOUND
+        request, arguments, most = call.request, call.arguments, own_tools.MAX_FOUND
         query = read(arguments, "query", str)
         has_limit = read(arguments, "limit", object)
         limit = read(arguments, "limit", float) if has_limit else own_tools.DEFAULT_FOUND
         if not query or not limit or limit < 1:
             advice = f"Give a query, and perhaps a limit from 1 to {most}."
-            return call.request.answer(failure(advice))
+            return request.answer(failure(advice))
         await self._routing.wait_until(IS_LISTABLE[Kind.TOOLS], self._routing.listing_deadline)
-        await self._freshness.update(call.request, Kind.TOOLS)
-        await self._views.seen_by(call.request).filter_tools()
-        listing = self._views.seen_by(call.request).tools(Presentation())
-        tools = (await self._index_of(listing)).search(query, int(min(limit, most)))
+        await self._freshness.update(request, Kind.TOOLS)
+        async with self._finder.turn_of(request.client.owner):
+            await self._views.seen_by(request).filter_tools()
+            listing = self._views.seen_by(request).tools(Presentation())
+            tools = await self._finder.find(listing, query, int(min(limit, most)))
         if self._portable_schemas:
             tools = await made_portable(tools)
         else:
             self._views.portability_warnings.check(listing)
-        found = encode_entries(Kind.TOOLS, tools, Era.MODERN)
-        call.request.answer(text_result(bytes(raw({"tools": found})).decode()))
-
-    async def _index_of(self, listing: Listing) -> "SearchIndex":
-        if listing not in self._indexes:
-            async with self._indexing:
-                if listing not in self._indexes:
-                    tools = list(listing.routes.values())
-                    self._indexes[listing] = await trio.to_thread.run_sync(_build_index, tools)
-        return self._indexes[listing]
+        view = self._views.seen_by(request)  # A reload may have hidden some meanwhile.
+        if tools := [tool for tool in tools if view.entry(Kind.TOOLS, tool.exposed)]:
+            found: object = {"tools": encode_entries(Kind.TOOLS, tools, Era.MODERN)}
+        else:
+            found = _no_match([server for server in listing.by_server if view.sees(server)])
+        request.answer(text_result(bytes(raw(found)).decode()))
 
 
-def _build_index(tools: list[Entry]) -> "SearchIndex":
-    from actors.catalog.search import SearchIndex  # Only search mode pays for its stemmer.
-
-    return SearchIndex(tools)
+def _no_match(servers: list[str]) -> dict[str, object]:
+    hint = "No tool matches. Try other words, or a server's name to see its tools."
+    if not servers:
+        hint = "No server offers a tool now."
+    elif len(servers) > _MAX_SERVERS_NAMED:
+        hint += f" These are the first {_MAX_SERVERS_NAMED} of {len(servers)} servers."
+    return {"tools": [], "servers": servers[:_MAX_SERVERS_NAMED], "hint": hint}

@@ -33,7 +33,7 @@ _ENVIRONMENT: Final = {
 }
 
 
-class _Responder:
+class _RequestHandler:
     _index: "VectorIndex"  # Set by the first request that succeeds.
 
     def result_of(self, request: WorkerRequest) -> object:
@@ -73,12 +73,12 @@ def _requests() -> Iterator[WorkerRequest]:
 
 def main() -> None:
     os.environ |= _ENVIRONMENT
-    responder = _Responder()
+    handler = _RequestHandler()
     with open(os.dup(1), "wb") as responses:
         os.dup2(2, 1)  # A library may print.
         for request in _requests():
             try:
-                response = WorkerResponse(responder.result_of(request))
+                response = WorkerResponse(handler.result_of(request))
             except ModelError as error:
                 response = WorkerResponse(error=str(error))
             except Exception as error:  # onnxruntime's have no closer base class.

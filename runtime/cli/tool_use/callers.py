@@ -9,6 +9,7 @@ import trio
 
 from actors import errors
 from actors.catalog import names
+from actors.endpoint.own_tools import SEARCH
 from actors.kernel import background
 from actors.permissions.syntax import BUILTIN_TOOLS
 from runtime.app.status import ServerStatus
@@ -39,8 +40,10 @@ class ToolCaller:
 async def open_own_caller(
     config: Config, tool: str, toolset: str | None
 ) -> AsyncIterator[ToolCaller]:
-    async with open_actors(_with_only_servers_for(tool, config), sole_project=Path()) as actors:
+    config = _with_only_servers_for(tool, config)
+    async with open_actors(config, sole_project=Path(), searches=tool == SEARCH) as actors:
         await actors.catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(tool))
+        await actors.search.settle()  # There is no later search to use the model.
         async with open_local_client(actors.endpoint, toolset=toolset) as client:
             yield ToolCaller(client.request, actors.statuses)
 

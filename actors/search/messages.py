@@ -1,0 +1,47 @@
+"""The messages of the search actor, and the status that it publishes."""
+
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import attrs
+
+from actors.catalog import Listing
+from actors.kernel import Reply
+
+
+@attrs.frozen
+class ModelSource:
+    name: str  # On Hugging Face, or a folder.
+    base_folder: Path
+
+
+@attrs.frozen
+class SearchStatus:
+    model: str
+    state: Literal["loading", "downloading", "indexing", "ready", "failed"]
+    tools: int = 0
+    embedded: int = 0
+    error: str | None = None  # With the remedy.
+
+    @property
+    def has_model(self) -> bool:
+        return self.state in ("indexing", "ready")
+
+
+@attrs.frozen
+class UseModel:
+    source: ModelSource | None
+
+
+@attrs.frozen(eq=False)
+class RankByMeaning:
+    """The reply has places among the listing's tools, or is None if the model cannot say."""
+
+    listing: Listing
+    query: str
+    word_scores: dict[int, float]
+    limit: int
+    reply: Reply[list[int] | None]
+
+
+SearchMessage: TypeAlias = UseModel | RankByMeaning
