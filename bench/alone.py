@@ -122,7 +122,7 @@ WORKLOADS = {
     "History of calls, on": partial(calls, http=True),
     "History of calls, off": partial(calls, http=True, endpoint={"recent_calls": False}),
     "Launch, 50 lazy": lazy,
-    "Search": search.measure,
+    **search.WORKLOADS,
     "Scale, 200 servers and 100 clients": partial(scale, servers=200, clients=100),
     "Scale, 2,000 servers and 1,000 clients": partial(scale, servers=2000, clients=1000),
     "Overload": overload,
