@@ -1,10 +1,13 @@
-"""The keys of overrides as a file has them, and what the commands and the library make of them."""
+"""The keys of overrides as a file has them, and as a program gives them."""
 
 import json
+import sys
 
 import pytest
 
+from runtime import open_runtime
 from runtime.config import ConfigError, load
+from tests.support import puppet
 
 HEAD = '[servers.s]\ncommand = "x"\n[servers.s.overrides."Git.log"]\n'
 
@@ -90,3 +93,14 @@ def test_which_values_are_scrubbed(read):
     config = read(HEAD + text, TEAM="blue", FOLDER="/home/somebody")
     assert config.secrets == {"blue", "0123456789ab"}
     assert "0123456789ab" not in repr(config)
+
+
+async def test_a_server_that_is_given_in_code(tmp_path, monkeypatch):
+    for kind in "STATE", "CACHE":
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path / kind))
+    overrides = {"echo": {"name": "say", "arguments": {"text": "ours", "ratio": 0.5}}, "ecko": {}}
+    entry = {"command": sys.executable, "args": [puppet.__file__], "overrides": overrides}
+    async with open_runtime(servers={"s": entry}) as host:
+        assert (await host.call("mcp__s__say", {"text": "theirs"})).text == "ours"
+        (warning,) = (await host.servers())[0].warnings
+    assert warning.endswith("did you mean `echo`?")
