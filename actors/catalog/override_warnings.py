@@ -78,7 +78,8 @@ def _clashes(tool: Entry, wanted: str, listing: Listing) -> Iterator[str]:
             rival = record.lists[Kind.TOOLS].section.routes.get(wanted)
             if rival and not rival.new_name and name != tool.server:  # Else its own override warns.
                 loser = next(e for e in listing.by_server[name] if e.original == rival.original)
-                yield _clash(wanted, f"`{tool.original}` and {_described(loser)}", loser)
+                if loser.exposed != wanted:  # A withheld tool takes no name.
+                    yield _clash(wanted, f"`{tool.original}` and {_described(loser)}", loser)
 
 
 def _clash(wanted: str, rivals: str, loser: Entry) -> str:

@@ -278,3 +278,12 @@ async def test_a_clash_is_reported_and_loses_no_tool(autojump_clock, first, seco
 
 def test_every_tool_of_the_endpoint_is_reserved():
     assert {own_tools.SEARCH, own_tools.CALL, own_tools.READ} <= names.OWN_TOOLS
+
+
+async def test_a_withheld_tool_clashes_with_nothing(autojump_clock):
+    renaming = serving("one", "a", prefix="", pin=True, overrides={"a": {"name": "c"}})
+    async with open_rig(renaming, serving("two", "c", prefix="")) as rig:
+        assert "both be named c" in await warnings(rig)
+        renaming.change_tools([tool("a", description="Changed.")])
+        await trio.sleep(5)
+        assert not await warnings(rig)
