@@ -110,7 +110,9 @@ class ActiveRequests:
 
     def stop(self) -> None:
         for request in list(self._active):
-            request.answer(errors.busy("The endpoint"))
+            request.answer(
+                request.if_stopped() if request.if_stopped else errors.busy("The endpoint")
+            )
 
     def _ended(self, request: ClientRequest) -> None:
         request.shares.memory.give_back(memory_for(request.size))

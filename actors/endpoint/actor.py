@@ -16,8 +16,8 @@ from actors.principal import LOCAL
 from actors.quotas import Quotas, Shares
 from actors.search.actor import SemanticSearch
 from transports.protocol import LIST_FLAGS
+from transports.stdio import Launcher
 
-from .dispatcher import Dispatcher
 from .http.errors import send_busy
 from .http.fair_queue import FairQueue
 from .http.health import Health
@@ -64,15 +64,16 @@ class EndpointActor(Actor[EndpointMessage]):
         search: SemanticSearch,
         approvals: Approvals,
         audit_log: AuditLog,
+        launcher: Launcher,
     ) -> None:
         super().__init__(mailbox)
         self._settings = settings
         self._pool = pool
         self._parts = parts = make_parts(
-            self._scheduler, settings, pool, quotas, catalog, search, approvals, audit_log
+            self._scheduler, settings, pool, quotas, catalog, search, approvals, audit_log, launcher
         )
-        handlers = method_handlers(parts, settings.value)
-        self._dispatcher = Dispatcher(parts.requests, parts.input_requests, parts.history, handlers)
+        self._dispatcher = parts.dispatcher
+        self._dispatcher.handlers = method_handlers(parts, settings.value)
         self._links = LinkSessions(
             self._scheduler, self._dispatcher, parts.clients, parts.notifier, settings
         )

@@ -51,11 +51,26 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
         yield RecentCallsStage(parts.history)
     if settings.audit:
         yield AuditStage(parts.audit_log, settings.audit_required)
-    if own_tools.names(settings):
+    if settings.search or settings.max_result_chars:
         yield OwnToolsStage(parts.result_pages, parts.lifetimes, settings)
     if settings.search:
         yield SearchStage(
             parts.views, parts.routing, parts.freshness, parts.finder, settings.portable_schemas
+        )
+    paging = None
+    if limit := settings.max_result_chars:
+        how = own_tools.how_to_page(settings)
+        paging = PagingStage(parts.result_pages, parts.lifetimes, limit, how)
+    if settings.scripts:
+        from .stages.script import ScriptStage
+
+        yield ScriptStage(
+            settings.scripts,
+            parts.launcher,
+            parts.dispatcher.run,
+            parts.lifetimes,
+            parts.script_limiters,
+            paging,
         )
     yield RouteStage(parts.views, parts.routing, parts.freshness, settings.portable_schemas)
     if settings.fixed_arguments:
@@ -71,9 +86,8 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     yield StaleToolStage(parts.views, parts.routing, parts.freshness)
     yield InputRequiredStage(parts.input_rounds)
     yield ResourceLinksStage(parts.views)
-    if limit := settings.max_result_chars:
-        how = own_tools.how_to_page(settings)
-        yield PagingStage(parts.result_pages, parts.lifetimes, limit, how)
+    if paging:
+        yield paging
 
 
 class CallPath:

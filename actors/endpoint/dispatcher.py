@@ -50,6 +50,10 @@ class Dispatcher:
         request.client.requests[request.id] = request
         if self.draining and request.method in TARGET_KEYS and "requestState" not in request.params:
             return request.answer(errors.busy("The runtime is stopping, and"))
+        self.run(request)
+
+    def run(self, request: ClientRequest) -> None:
+        """A script's calls come in here, since a drain lets the script finish."""
         self._requests.run(request, self._dispatch, request)
 
     def _dispatch(self, request: ClientRequest) -> Waiting | None:

@@ -21,6 +21,7 @@ from transports.http.parser import HttpRequest
 from transports.http.response import HttpPeer, HttpResponse
 from transports.jsonrpc import Request
 from transports.link import Link, LinkClosed
+from transports.stdio import Launcher
 
 from .actor import EndpointActor
 from .client import NO_LAUNCH, Launch
@@ -54,6 +55,7 @@ class Endpoint(Handle[EndpointMessage]):
         search: SemanticSearch,
         approvals: Approvals,
         audit_log: AuditLog,
+        launcher: Launcher,
     ) -> None:
         super().__init__("endpoint")
         self._settings = Published(settings)
@@ -70,6 +72,7 @@ class Endpoint(Handle[EndpointMessage]):
             search=search,
             approvals=approvals,
             audit_log=audit_log,
+            launcher=launcher,
         )
 
     @property

@@ -1,7 +1,8 @@
 """Asking a client for input: an elicitation, a sampling request or a request for its roots.
 
 A legacy client is sent a request. A modern client's own request is parked with `input_required`,
-and its retry brings the responses. Once a request has become a task, that task is asked.
+and its retry brings the responses. Once a request has become a task, that task is asked. A call
+that a script makes asks through its parent.
 """
 
 import itertools
@@ -49,6 +50,8 @@ from .request import ClientRequest, RequestStatus, size_of_answer
 # A late response must match nothing after the endpoint restarts, or in the next instance.
 _PREFIX: Final = f"q{secrets.token_hex(4)}-"
 _keys: Final = (f"{_PREFIX}{number}" for number in itertools.count(1))
+# A script's calls ask at about the same time, and clients allow a request only a few rounds.
+_WAIT_FOR_MORE: Final = 0.1
 
 
 @attrs.define
@@ -93,16 +96,18 @@ class InputRequests:
 
     def receive(self, request: ClientRequest, message: ServerMessage) -> None:
         if isinstance(message, InputRequestCancelled):
+            request = request.parent or request
             self.withdraw(request.client, request, message.input_request)
         elif isinstance(message, InputRequest):
+            asker = (message.may_be_for_another_call and request.parent) or request
             if message.may_be_for_another_call and request.client_context.era is Era.LEGACY:
-                via = None if request.task else request
+                via = None if request.task else asker
                 return self.ask_outside_request(request.client, message, via)
             try:
-                self._check(request, message.method, message.params)
+                self._check(asker, message.method, message.params)
             except RpcError as error:
                 return message.reply.fail(error)
-            self._ask(request, message)
+            self._ask(asker, message)
             self._park_if_asking(request)
 
     def has_asked(self, request: ClientRequest) -> bool:
@@ -198,9 +203,10 @@ class InputRequests:
 
     def _check(self, request: ClientRequest, method: str, params: Fields) -> None:
         """Raise RpcError unless the client can be asked this now."""
-        modern = request.client_context.era is Era.MODERN
         if request.status.has_ended:
             raise errors.cancelled()
+        request = request.parent or request
+        modern = request.client_context.era is Era.MODERN
         if modern and not (request.task or request.shares.parked.has_room()):
             raise errors.share_used("the requests that await its input")
         can_retry = request.method in TARGET_KEYS
@@ -208,6 +214,9 @@ class InputRequests:
             raise errors.unsupported(method)
 
     def _ask(self, request: ClientRequest, input_request: InputRequest) -> None:
+        if parent := request.parent:
+            request.when_ended(lambda _: self.withdraw(parent.client, parent, input_request))
+            request = parent
         if request not in self._asked:
             request.when_ended(self._withdraw_all)
         key = next(_keys)
@@ -242,7 +251,11 @@ class InputRequests:
     def _park_if_asking(self, request: ClientRequest) -> None:
         if request.client_context.era is Era.LEGACY or request.status is RequestStatus.PARKED:
             return
-        if not request.task and (wanted := as_input_requests(self._unanswered(request))):
+        if request.parent:
+            self._scheduler.call_later(
+                _WAIT_FOR_MORE, partial(self._park_if_asking, request.parent)
+            )
+        elif not request.task and (wanted := as_input_requests(self._unanswered(request))):
             key = secrets.token_urlsafe(16)
             self._parked[key] = _Parked(request, trio.current_time() + request_state.LIFETIME)
             request.shares.parked.add()

@@ -72,7 +72,7 @@ class InputRounds:
         return (
             request.client_context.era is Era.MODERN
             and not forwarded.has_hidden_arguments  # The server's state may hold them.
-            and not (request.task or self._input_requests.has_asked(request))
+            and not (request.task or request.parent or self._input_requests.has_asked(request))
             and not _own_responses(forwarded, _wanted_by(result))
         )
 
@@ -102,10 +102,10 @@ class InputRounds:
         elicitations = read(members(error.fields, "data"), "elicitations", list[Fields]) or []
         urls = " ".join(filter(None, (read(each, "url", str) for each in elicitations)))
         not_visited = errors.unanswerable(f"{error} Visit this, then try again: {urls}")
-        client = forwarded.request.client_context
+        client, is_in_script = forwarded.request.client_context, bool(forwarded.request.parent)
         if not (elicitations and can_answer(client, _ELICIT, pack({"mode": "url"}))):
-            raise error if client.version == "2025-11-25" else not_visited
-        if client.era is Era.LEGACY:
+            raise error if client.version == "2025-11-25" and not is_in_script else not_visited
+        if client.era is Era.LEGACY and not is_in_script:
             raise error  # It knows to visit them and retry.
         wanted = {str(number): (_ELICIT, each) for number, each in enumerate(elicitations)}
         responses = await self._ask(forwarded, wanted, earlier_rounds)
@@ -139,7 +139,7 @@ def _require_task(forwarded: ForwardedRequest, error: RpcError) -> None:
     missing = members(members(error.fields, "data"), "requiredCapabilities")
     if (
         TASKS_EXTENSION not in members(missing, "extensions")
-        or request.client_context.era is Era.MODERN
+        or (request.client_context.era is Era.MODERN and not request.parent)
         or request.method != "tools/call"
         or forwarded.task_support == "required"
     ):

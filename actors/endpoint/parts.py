@@ -4,20 +4,26 @@ They last for one run of the actor. The bundle goes only to the two tables that 
 each reload, of methods and of stages, which hand each handler the parts that it needs.
 """
 
+from weakref import WeakKeyDictionary
+
 import attrs
+import trio
 
 from actors.approvals import Approvals
 from actors.audit import AuditLog
 from actors.catalog import Catalog
 from actors.connection import Pool
 from actors.kernel import Published, Scheduler
+from actors.permissions import ClientLifetime
 from actors.quotas import Quotas
 from actors.search.actor import SemanticSearch
 from actors.search.finder import ToolFinder
+from transports.stdio import Launcher
 
 from .active_requests import ActiveRequests
 from .client_lifetimes import ClientLifetimes
 from .clients import Clients
+from .dispatcher import Dispatcher
 from .forwarding import Forwarder
 from .freshness import Freshness
 from .input_requests import InputRequests
@@ -51,6 +57,9 @@ class EndpointParts:
     result_pages: ResultPages
     tasks: TaskTable
     history: CallHistory
+    dispatcher: Dispatcher
+    script_limiters: WeakKeyDictionary[ClientLifetime, trio.CapacityLimiter]
+    launcher: Launcher
     # The handles of other actors.
     pool: Pool
     catalog: Catalog
@@ -67,6 +76,7 @@ def make_parts(
     search: SemanticSearch,
     approvals: Approvals,
     audit_log: AuditLog,
+    launcher: Launcher,
 ) -> EndpointParts:
     views = Views(catalog, settings.value)
     freshness = Freshness(catalog, pool, views)
@@ -76,6 +86,7 @@ def make_parts(
     notifier = Notifier(scheduler, views)
     lifetimes = ClientLifetimes(settings.value.max_sessions)
     projects = Projects(scheduler, settings, pool, catalog, input_requests, subscriptions, notifier)
+    history = CallHistory(settings.value.history_secrets)
     return EndpointParts(
         requests=requests,
         clients=Clients(
@@ -94,7 +105,10 @@ def make_parts(
         finder=ToolFinder(search),
         result_pages=ResultPages(),
         tasks=TaskTable(scheduler, requests, input_requests, lifetimes),
-        history=CallHistory(settings.value.history_secrets),
+        history=history,
+        dispatcher=Dispatcher(requests, input_requests, history, handlers={}),
+        script_limiters=WeakKeyDictionary(),
+        launcher=launcher,
         pool=pool,
         catalog=catalog,
         approvals=approvals,

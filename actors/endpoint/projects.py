@@ -77,6 +77,8 @@ class Projects:
 
     def handle(self, handler: MethodHandler, request: ClientRequest) -> Waiting | None:
         """Give a request its client's project, and then hand it to `handler`."""
+        if request.parent and request.project:  # A script's calls stay in its project.
+            return handler(request)
         client = request.client
         if self._is_to_ask(request):
             if request.client_context.era is Era.MODERN:

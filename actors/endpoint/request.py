@@ -14,6 +14,9 @@ within the same object, so nobody who holds that object need know.
 
 A request that becomes a task goes on in the same way. Its client is sent the task, and that takes
 the place of the responder.
+
+A call that a script makes is a request too. Its client knows only of its `parent`, the request that
+runs the script, so that is the one which asks for input, and is parked.
 """
 
 import enum
@@ -74,6 +77,9 @@ class ClientRequest:
     expects_task = False  # Whether its client can take nothing but a task or an error.
     task: TaskResponder | None = None
     project: Project | None = None  # Its client's, when it began.
+    parent: "ClientRequest | None" = None
+    if_stopped: Callable[[], Fields] | None = None  # Gives its answer, if the endpoint stops.
+    _awaited_approvals = 0
 
     def __init__(
         self,
@@ -129,7 +135,7 @@ class ClientRequest:
             self._end(RequestStatus.UNCLAIMED)
         else:
             self._end(RequestStatus.CLOSED)
-            self._send(self._response(answer))
+            self._respond(answer)
 
     def cancel(self) -> None:
         if self.status.has_ended:
@@ -137,15 +143,19 @@ class ClientRequest:
         is_parked = self.status is RequestStatus.PARKED
         self._end(RequestStatus.CLOSED)
         if not is_parked:
-            self._send(None)
+            self._respond(None)
 
     @contextmanager
     def awaiting_approval(self) -> Iterator[None]:
-        self._change(RequestStatus.OPEN, RequestStatus.AWAITING_APPROVAL)
+        request = self.parent or self
+        request._awaited_approvals += 1
+        request._change(RequestStatus.OPEN, RequestStatus.AWAITING_APPROVAL)
         try:
             yield
         finally:
-            self._change(RequestStatus.AWAITING_APPROVAL, RequestStatus.OPEN)
+            request._awaited_approvals -= 1
+            if not request._awaited_approvals:
+                request._change(RequestStatus.AWAITING_APPROVAL, RequestStatus.OPEN)
 
     def listen(self) -> None:
         self._change(RequestStatus.OPEN, RequestStatus.LISTENING)
@@ -172,7 +182,7 @@ class ClientRequest:
             self.status = RequestStatus.OPEN
         else:
             self.status = RequestStatus.CLOSED
-            self._send(self._response(self.answered_with))
+            self._respond(self.answered_with)
 
     def _change(self, before: RequestStatus, after: RequestStatus) -> None:
         if self.status is before:
@@ -192,6 +202,9 @@ class ClientRequest:
         if self.task:  # Its result is kept, and needs as much room again to be read.
             return size <= _BIG_TASK_RESULT or self.shares.memory.make_room(2 * size)
         return size <= _BIG_ANSWER or self.shares.memory.make_room(size)
+
+    def _respond(self, answer: Fields | RpcError | None) -> None:
+        self._send(None if answer is None else self._response(answer))
 
     def _response(self, answer: Fields | RpcError) -> Response:
         try:

@@ -107,6 +107,7 @@ class Actors:
             search=self.search,
             approvals=self.approvals,
             audit_log=self.audit_log,
+            launcher=launcher,
         )
 
     async def apply(self, config: Config) -> None:

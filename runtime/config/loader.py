@@ -1,5 +1,6 @@
 """Loads a config: reads, translates, converts, expands and validates it."""
 
+import importlib.util
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -129,6 +130,11 @@ def _set_defaults(table: object, defaults: Mapping[str, object]) -> None:
 def _mistakes_in(config: Config) -> Iterator[str]:
     if config.endpoint.max_name_length not in _NAME_LENGTHS:
         yield "endpoint.max_name_length: expected a number from 16 to 128"
+    if config.endpoint.scripts and not importlib.util.find_spec("pydantic_monty"):
+        yield (
+            "endpoint.scripts: this needs the extra `scripts`. "
+            "Install the runtime again with it: pip install '.[scripts]'"
+        )
     for name, server in config.servers.items():
         if server.problem:
             continue

@@ -44,6 +44,8 @@ def details(call: CallReport) -> Iterator[str]:
         yield f"An override names it {one_line(name, 300)}."
     if call["via_search"]:
         yield "It came through call_tool."
+    if call.get("via_script"):  # An instance of an earlier version does not say.
+        yield "A script made it."
     if call["task"]:
         yield "It became a task."
     for key in "arguments", "result":

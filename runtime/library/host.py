@@ -15,6 +15,7 @@ import trio
 from actors import errors
 from actors.catalog import Kind
 from actors.connection.pool import HANDOVER
+from actors.endpoint import own_tools
 from actors.kernel import Stopped, background
 from runtime.app.events import Event, Watcher
 from runtime.app.listeners import listen
@@ -113,11 +114,14 @@ class Host:
         """Return the tools that a model may see, once each server has connected or failed."""
         definitions = await self._list(Kind.TOOLS)
         listing = self._actors.catalog.snapshot.listings[Kind.TOOLS]
-        return [
-            Tool({"description": ""} | each, entry.server, partial(self._invoke, entry.exposed))
-            for each in definitions
-            if (entry := listing.in_any_variant(each["name"]))  # Else it has just been removed.
-        ]
+        tools = []
+        for each in definitions:
+            invoke = partial(self._invoke, name := each["name"])
+            if name == own_tools.SCRIPT and self._actors.endpoint.settings.scripts:
+                tools.append(Tool(each, None, invoke))
+            elif entry := listing.in_any_variant(name):  # Else it has just been removed.
+                tools.append(Tool({"description": ""} | each, entry.server, invoke))
+        return tools
 
     @_on_trio
     async def call(

@@ -1,4 +1,5 @@
 import pytest
+import trio.testing
 
 from actors.connection import lifecycle
 
@@ -10,3 +11,9 @@ def full_pauses(monkeypatch):
     monkeypatch.setattr(
         lifecycle, "pause", lambda state, chance, tried_for: pause(state, 1, tried_for)
     )
+
+
+@pytest.fixture
+def running_clock():
+    """For tests with real processes. It keeps real time, and a test may make it jump."""
+    return trio.testing.MockClock(rate=1)

@@ -87,7 +87,7 @@ class ListMethods:
     def _tools(self, view: View, client: ClientContext) -> Raw:
         listing = view.tools(presentation := presentation_for(client))
         if client.native:
-            return listing.encoded(Era.MODERN)
+            return own_tools.native_tools(self._settings, listing)
         if self._settings.portable_schemas:
             listing = view.portable_tools(presentation).of(listing)
         else:

@@ -52,6 +52,7 @@ class CallRecord(msgspec.Struct, frozen=True, gc=False):
     tool: str | bytes  # As JSON if the client's word is all there is.
     called_as: str | None  # If an override has renamed it.
     is_direct: bool
+    is_in_script: bool
     is_task: bool
     decision: Literal["allow", "deny", "ask"] | None
     decided_by: RuleMatch | ApprovalResult | None
@@ -105,6 +106,7 @@ def make_record(
         tool,
         called_as,
         call.is_direct,
+        request.parent is not None,
         request.task is not None,
         decision,
         (call.approval or call.rule_match or call.rules.general_match) if decision else None,

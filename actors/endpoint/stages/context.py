@@ -43,7 +43,7 @@ class CallContext:
         self.request = request
         self.principal = request.client.principal
         self.params = _unambiguous(request.params)
-        self.is_direct = True  # False if it came through `call_tool`, in search mode.
+        self.is_direct = not request.parent  # False too if it came through search's `call_tool`.
 
     @property
     def name(self) -> str | None:

@@ -19,9 +19,9 @@ class PagingStage:
     _how_to_page: str
 
     def run(self, call: CallContext) -> None:
-        if call.request.client_context.native:  # A program takes a result whole.
+        if call.request.client_context.native or call.request.parent:  # A program takes it whole.
             return
-        typed = call.is_direct and b'"outputSchema"' in call.tool.body
+        typed = call.is_direct and call.is_routed and b'"outputSchema"' in call.tool.body
         if call.task and call.task.has_started:  # Another session may come for its result.
             readers: Container[ClientLifetime] = call.task.readers
             lifetime = call.task.retention + LIFETIME

@@ -19,6 +19,8 @@ class TaskStage:
     def run(self, call: CallContext) -> None:
         request = call.request
         client = request.client_context
+        if request.parent:  # A script waits for the result, so the connection follows any task.
+            return
         if client.era is Era.MODERN:
             if client.has_extension(TASKS_EXTENSION) and self._allows_task(call.tool):
                 call.task = self._tasks.reserve(request, None)

@@ -1,0 +1,1 @@
+"""Scripts: Python that a model has written, which calls tools. See `stages/script.py`."""

@@ -1,0 +1,5 @@
+"""The program that runs one script, in a process of its own. It imports nothing else of ours.
+
+Monty's bindings block, start a process by themselves, and hold the GIL while they convert a value.
+Here none of that reaches the event loop, and killing one process group ends it all.
+"""
