@@ -68,6 +68,7 @@ def _outcome(source: ScriptSource) -> ScriptReturned | ScriptFailed:
     try:
         with (
             Monty(min_processes=0, max_processes=1) as pool,
+            # Each line is sent as it is printed, or a script that is killed would lose its last.
             pool.checkout(
                 limits=limits, os_policy={"sleep": "call_host"}, print_flush_interval=0
             ) as session,
@@ -114,9 +115,8 @@ class Interpreter:
         self._source = source
         self._encoded = source.code.encode()
         self._printed = 0
-        self._call_count = 0
+        self._unstarted: list[CallWanted] = []
         # By the ids of their futures.
-        self._unstarted: dict[int, CallWanted] = {}
         self._names: dict[int, str] = {}
         self._wake_times: dict[int, float] = {}
 
@@ -133,7 +133,7 @@ class Interpreter:
 
     def _resume(self, step: FunctionSnapshot | FutureSnapshot | NameLookupSnapshot) -> SyncSnapshot:
         if isinstance(step, FutureSnapshot):
-            return step.resume(self._wait(frozenset(step.pending_call_ids)))
+            return step.resume(self._wait())
         if isinstance(step, NameLookupSnapshot):
             is_ours = step.variable_name == "call_tool"
             return step.resume(value=call_tool) if is_ours else step.resume()
@@ -164,31 +164,30 @@ class Interpreter:
         except (TypeError, ValueError) as error:
             return {"exception": error}
         line = self._encoded.count(b"\n", 0, step.position.start) + 1
-        if self._call_count == self._source.calls:
+        if len(self._names) == self._source.calls:
             raise TooManyCalls(
                 f"line {line}: a script may make {self._source.calls} calls. "
                 "Split the work among several scripts, or raise `limits.script_calls`."
             )
-        self._call_count += 1
         self._names[step.call_id] = name
-        self._unstarted[step.call_id] = CallWanted(step.call_id, line, name, msgspec.Raw(arguments))
+        self._unstarted.append(CallWanted(step.call_id, line, name, msgspec.Raw(arguments)))
         return {"future": ...}
 
-    def _wait(self, pending: frozenset[int]) -> dict[int, ExternalSettledResult]:
-        """Wait for at least one of these futures."""
-        for call in self._unstarted.values():
-            if call.id in pending:  # Else its task was cancelled.
-                pipes.send(call)
-        self._unstarted.clear()
-        wake_times = self._wake_times = {i: t for i, t in self._wake_times.items() if i in pending}
-        first = min(wake_times.values(), default=None)
+    def _wait(self) -> dict[int, ExternalSettledResult]:
+        """Wait until a call has ended, or a sleep."""
+        while self._unstarted:
+            pipes.send(self._unstarted.pop(0))
+        first = min(self._wake_times.values(), default=None)
         timeout = None if first is None else max(first - time.monotonic(), _SHORTEST_SLEEP)
-        pipes.send(Blocked(pending.difference(wake_times), timeout))
+        pipes.send(Blocked(timeout))
         if ended := msgspec.json.decode(pipes.receive(), type=CallEnded | None):
             return {ended.id: self._result(ended, pipes.receive())}
         assert first is not None
         now = max(time.monotonic(), first)
-        return {id: {"return_value": None} for id, due in wake_times.items() if due <= now}
+        over = [id for id, due in self._wake_times.items() if due <= now]
+        for id in over:
+            del self._wake_times[id]
+        return {id: {"return_value": None} for id in over}
 
     def _result(self, ended: CallEnded, data: bytes) -> ExternalSettledResult:
         name = self._names[ended.id]

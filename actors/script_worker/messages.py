@@ -40,9 +40,8 @@ class CallWanted(Struct, frozen=True, tag=True):
 
 
 class Blocked(Struct, frozen=True, tag=True):
-    """The script can go on once one of these calls has ended. It has given up any others."""
+    """The script can go on once one of its calls has ended."""
 
-    calls: frozenset[int]
     timeout: float | None  # Until one of its sleeps is over.
 
 

@@ -21,6 +21,7 @@ MAX_DEPTH: Final = 100
 _MAX_BITS: Final = 14_000  # Python reads and writes no integer of over 4,300 digits.
 # Monty hands these over as their repr.
 _COROUTINE: Final = re.compile(r"<coroutine (external_future\(\d+\)|object \w+)>")
+_VIEW: Final = re.compile(r"dict_(keys|values|items)\(\[.*\]\)|<\w+iterator object>", re.DOTALL)
 
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -99,6 +100,8 @@ def _scalar(value: object, *, exact: bool) -> str:
         return _quoted(value.isoformat())
     if isinstance(value, str) and exact and _COROUTINE.fullmatch(value):
         raise TypeError("the arguments hold a coroutine; put `await` before it")
+    if isinstance(value, str) and exact and _VIEW.fullmatch(value):
+        raise TypeError("the arguments hold a view or an iterator; put it in `list()`")
     if isinstance(value, int) and value.bit_length() > _MAX_BITS:
         lacking = f"an integer of {value.bit_length():,} bits"
     elif isinstance(value, float) and not math.isfinite(value):

@@ -5,7 +5,7 @@ import json
 import pytest
 import trio
 
-from actors.endpoint import Launch, request_state
+from actors.endpoint import request_state
 from actors.endpoint.actor import TICK
 from tests.support.gateway import said
 from transports.jsonrpc import Notification, Request, pack
@@ -31,6 +31,7 @@ from .script_rig import (
 )
 from .task_rig import EXTENSION, TaskServer
 from .test_app_tools import APPS, with_app
+from .test_projects import give_roots, window
 from .test_recent_calls import calls
 from .test_relay import ABLE, FORM, URL, YES, join
 
@@ -191,11 +192,27 @@ async def test_it_cannot_call_an_apps_tool_or_another_script(running_clock):
     assert json.loads(found)["tools"][0]["name"] == "mcp__s__think"
 
 
-async def test_its_calls_go_to_its_project(running_clock, tmp_path):
+async def test_its_calls_stay_in_its_toolset_and_meet_overrides(running_clock):
+    server = FakeServer(overrides={"echo": {"name": "say", "arguments": {"to": "us"}}})
+    code = attempts(("mcp__s__say", {"to": "them"}), (HOLD, {}))
+    async with with_scripts(server, toolsets={"small": {"tools": [ECHO]}}) as rig:
+        fixed, outside = (await value_of(rig.client(toolset="small"), code)).splitlines()
+    assert fixed == "{'to': 'us'}" and "Unknown tool" in outside and not server.held
+
+
+async def test_its_calls_stay_in_the_project_that_it_began_in(running_clock, tmp_path):
+    (other := tmp_path / "other").mkdir()
     async with with_scripts(server := FakeServer(isolation="project")) as rig:
-        client = rig.client(launch=Launch(tmp_path))
-        assert await value_of(client, f"await call_tool('{ECHO}')") == "{}"
-        assert server.asked("tools/call")[0].peer.entry.cwd == tmp_path
+        client = await window(rig, tmp_path, roots={})
+        id = start(client, f"{WAIT}\nawait call_tool('{ECHO}')")
+        await give_roots(client, tmp_path.as_uri())
+        await until(lambda: server.held)
+        client.link.send(Notification("notifications/roots/list_changed", {}))
+        await give_roots(client, other.as_uri())
+        await trio.sleep(0.05)
+        server.held[0].answer(content=[])
+        assert await output(client, id) == "{}"
+        assert [each.peer.entry.cwd for each in server.asked("tools/call")] == [tmp_path] * 2
 
 
 async def test_its_calls_draw_on_its_callers_shares(running_clock):

@@ -134,7 +134,7 @@ for _ in range(50):
     vast, deep = [vast, vast], [[[deep]]]
 async def later():
     pass
-for bad in [b"a", float("inf"), 1 << 99999, {{1: 2}}, later(), deep, vast]:
+for bad in [b"a", float("inf"), 1 << 99999, {{1: 2}}, later(), {{}}.keys(), deep, vast]:
     try:
         await call_tool("{ECHO}", {{"bad": bad}})
     except (TypeError, ValueError) as error:
@@ -146,7 +146,7 @@ for bad in [(), (1,), ("{ECHO}", "{{}}"), ("x" * 999,)]:
         print(error)"""
     async with with_scripts(server := FakeServer()) as rig:
         lines = (await value_of(rig.client(), code)).splitlines()
-    causes = "bytes inf bits key `await` nested MiB missing name dict name"
+    causes = "bytes inf bits key `await` `list()` nested MiB missing name dict name"
     assert all(cause in line for cause, line in zip(causes.split(), lines, strict=True))
     assert not server.asked("tools/call")
 
@@ -298,14 +298,6 @@ async def test_calls_that_it_leaves_behind_are_cancelled_or_never_start(running_
         await settle()
         assert server.peer.cancelled == [each.id for each in server.held]
         assert len(server.asked("tools/call")) == 4
-
-
-async def test_a_task_that_it_cancels_has_its_call_cancelled(running_clock):
-    code = f"async def f():\n  {WAIT}\ntask = asyncio.create_task(f())\n{ECHO_THEN}task.cancel()\n"
-    async with with_scripts(server := FakeServer()) as rig:
-        start(rig.client(), code + ECHO_THEN + WAIT)
-        await until(lambda: len(server.held) == 2)
-        assert server.peer.cancelled == [server.held[0].id]
 
 
 @pytest.mark.parametrize("how", ["notification", "disconnect"])

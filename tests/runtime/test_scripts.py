@@ -1,7 +1,6 @@
 """Scripts in the real command, over HTTP, and in the library."""
 
 import importlib.util
-import subprocess
 import sys
 
 import pytest
@@ -85,14 +84,15 @@ async def test_the_command_and_the_library_run_scripts(gateway, monkeypatch):
 
 
 @pytest.mark.parametrize("is_on", [False, True])
-def test_only_the_worker_imports_monty_and_nothing_is_imported_when_off(gateway, is_on):
+async def test_only_the_worker_imports_monty_and_nothing_is_imported_when_off(gateway, is_on):
     gateway.write({}, endpoint={"scripts": is_on})
     program = f"""import sys, trio, runtime
 async def main():
     async with runtime.open_runtime({str(gateway.config)!r}):
         print(*sys.modules)
 trio.run(main)"""
-    modules = subprocess.check_output([sys.executable, "-c", program], env=gateway.env, text=True)
+    argv = sys.executable, "-c", program
+    modules = (await trio.run_process(argv, env=gateway.env, capture_stdout=True)).stdout.decode()
     assert "monty" not in modules
     assert ("actors.endpoint.scripts" in modules) == ("script_worker" in modules) == is_on
 

@@ -1,7 +1,7 @@
 """The calls that one script makes. Each is a request of the script's own client."""
 
 import itertools
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Final
 
 import attrs
@@ -95,11 +95,11 @@ class ScriptCalls:
         id = next(iter(self._results))
         return id, self._take(id)
 
-    def keep_only(self, wanted: Container[int]) -> None:
-        """Cancel the other calls, and drop their results."""
-        for id in [id for id in self._running if id not in wanted]:
-            self._running[id].cancel()
-        for id in [id for id in self._results if id not in wanted]:
+    def end(self) -> None:
+        """Cancel the calls that are running, and drop the results that were not taken."""
+        for request in list(self._running.values()):
+            request.cancel()
+        for id in list(self._results):
             self._take(id)
 
     def summary(self) -> str:

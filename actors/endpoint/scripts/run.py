@@ -81,7 +81,6 @@ class ScriptRun:
                     assert_never(message)
 
     async def _wait(self, blocked: Blocked) -> tuple[int, Fields] | None:
-        self._calls.keep_only(blocked.calls)
         left = self._time.relative_deadline
         # Sleep alone counts as running. Else a script could hold its place for ever.
         if is_free := self._calls.are_running:

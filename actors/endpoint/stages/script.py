@@ -58,7 +58,7 @@ class ScriptStage:
     async def _run(self, call: CallContext, code: str) -> None:
         request = call.request
         calls = ScriptCalls(request, self._dispatch)
-        request.when_ended(lambda _: calls.keep_only(()))
+        request.when_ended(lambda _: calls.end())
         script = ScriptRun(self._settings, calls)
         # The usual answer says that the request did not run.
         request.if_stopped = partial(script.failure, "The runtime stopped.")
