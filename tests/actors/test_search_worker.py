@@ -143,6 +143,13 @@ def test_ranking_follows_the_tools_that_have_vectors(model):
     assert index.rank(RankTools(rain, KEYS, {}, 5)) == []
 
 
+def test_words_alone_rank_a_query_in_a_script_that_the_model_lacks(model):
+    index = VectorIndex(model)
+    for key, about in (b"a" * 8, "骑行路径规划"), (b"b" * 8, "查询预报"):
+        index.add(EmbedTool(key, "s", "工具", json.dumps({"description": about}).encode()))
+    assert index.rank(RankTools("预报怎么样", b"a" * 8 + b"b" * 8, {1: 0.01}, 5)) == [1]
+
+
 def test_any_definition_has_texts():
     odd = {"description": 1, "title": [], "_meta": 2, "inputSchema": {"properties": {"aB": True}}}
     assert tool_texts("s", "getX", json.dumps(odd).encode()) == ["get x (s)", "s get x:  a b"]

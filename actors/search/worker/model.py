@@ -18,6 +18,8 @@ from .model_files import POOLING, PROMPTS, TOKENIZER, graph_in
 Floats: TypeAlias = NDArray[np.float32]
 
 _MAX_TOKENS: Final = 128
+_UNKNOWN_TOKENS: Final = "[UNK]", "<unk>"
+_MAX_UNKNOWN: Final = 0.4  # As a share of a text's tokens.
 _MIN_DIMENSIONS: Final = 32  # A classifier or a reranker gives fewer numbers.
 # Each makes one vector of those of a text's tokens. Its length does not matter.
 _POOLINGS: Final[dict[str, Callable[[Floats], Floats]]] = {
@@ -61,6 +63,11 @@ class EmbeddingModel:
         files = [graph, *sorted(graph.parent.glob(f"{graph.name}[._]data")), folder / TOKENIZER]
         # All that a document's vector depends on.
         self.identity = [*map(_digest, files), pooling, self._document_prompt, _MAX_TOKENS]
+
+    def can_read(self, text: str) -> bool:
+        """Whether the text is in a script that the model knows."""
+        tokens = self._tokenizer.tokenize(text, add_special_tokens=False)
+        return sum(each in _UNKNOWN_TOKENS for each in tokens) < _MAX_UNKNOWN * len(tokens)
 
     def queries(self, texts: Sequence[str]) -> Floats:
         return self._embed([self._query_prompt + text for text in texts])

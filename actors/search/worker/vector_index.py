@@ -79,7 +79,7 @@ class VectorIndex:
         words[list(request.word_scores)] = list(request.word_scores.values())
         is_embedded = rows >= 0
         meanings = np.zeros_like(words)
-        if is_embedded.any():
+        if is_embedded.any() and self._model.can_read(request.query):
             meanings[is_embedded] = self._similarities(request.query, rows[is_embedded])
         is_match = (words > 0) | (meanings > _MIN_SHARE_OF_BEST * meanings.max(initial=0))
         # Cubed, since one word in common is often chance, and all of them seldom are.
