@@ -176,7 +176,7 @@ def test_a_damaged_or_foreign_cache_is_rebuilt(damage):
     damage(cache_file())
     assert cache.load([b"k"]) == {}
     other_instance.store(b"k", b"again")
-    assert cache.load([b"k"]) == {b"k": b"again"}
+    assert cache.load([b"k"]) == {b"k": b"again"} and not cache_file().stat().st_mode & 0o077
 
 
 def test_a_cache_that_is_locked_or_cannot_be_written_is_left_alone(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 It only saves time. If it cannot be read or written, the tools are embedded again.
 """
 
+import os
 import sqlite3
 import time
 import zlib
@@ -62,6 +63,7 @@ class VectorCache:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """Open the file anew each time, since another instance may have replaced it."""
         storage.make_private(self._path.parent)
+        os.close(os.open(self._path, os.O_CREAT, 0o600))
         try:
             with closing(sqlite3.connect(self._path, _LOCK_TIMEOUT)) as database, database:
                 database.execute("PRAGMA synchronous = OFF")
