@@ -117,6 +117,13 @@ def test_a_failed_download_names_its_cause(tmp_path, monkeypatch, code, cause):
             find_model("a/b", tmp_path, may_download=True)
 
 
+def test_a_download_in_offline_mode_names_the_variable(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelError, match="Unset HF_HUB_OFFLINE"):
+        find_model("a/b", tmp_path, may_download=True)
+
+
 def test_a_tool_is_embedded_once_for_each_model(model, monkeypatch):
     first = VectorIndex(model)
     assert sorted(split_keys(first.keep(KEYS))) == sorted(split_keys(KEYS))

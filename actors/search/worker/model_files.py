@@ -52,8 +52,10 @@ def _downloaded(name: str) -> Path | None:
 
 
 def _download(name: str, folder: Path) -> Path:
-    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub import constants, list_repo_files, snapshot_download
 
+    if constants.HF_HUB_OFFLINE:
+        raise ModelError(f"{name} has yet to be downloaded. Unset HF_HUB_OFFLINE for one run.")
     try:
         files = list_repo_files(name)
         graph = next((each for each in GRAPHS if each in files), None)
