@@ -76,25 +76,26 @@ def published_servers():
     }
 
 
-async def measure(rig, *, model):
+async def recall(rig, *, model):
     rig.env |= search_model.ENVIRONMENT
     servers, sets = published_servers(), query_sets()
     tools = await _listed(rig, servers)
     labels = {name for each in sets.values() for _, wanted in each for name in wanted}
     assert labels <= tools.keys()
     caller, figures = await _ready(rig, servers, model), {"tools": len(tools)}
-    figures["s until ready"] = rig.age()
     for title, labelled in sets.items():
         hits = [bool(wanted & await _found(caller, query)) for query, wanted in labelled]
         figures[f"recall at 5, {title}"] = statistics.mean(hits)
     empty = [not await _found(caller, query) for query, _ in queries("queries_unanswerable")]
-    figures["of the unanswerable find nothing"] = statistics.mean(empty)
+    return figures | {"of the unanswerable find nothing": statistics.mean(empty)}
+
+
+async def speed(rig, *, model):
+    rig.env |= search_model.ENVIRONMENT
+    tools = await _listed(rig, published_servers())
+    await _ready(rig, published_servers(), model)
+    figures = {f"s until ready with {len(tools)}, none cached": rig.age()}
     await stop(rig.process)
-    texts = [query for each in sets.values() for query, _ in each]
-    return figures | await _speed(rig, tools, texts, model)
-
-
-async def _speed(rig, tools, texts, model):
     originals = list(tools.values()) * (10_000 // len(tools) + 1)
     copies = [t | {"name": f"{t['name'].split('__')[2]}_{n}"} for n, t in enumerate(originals)]
     (file := rig.folder / "copies.json").write_text(json.dumps(copies[:10_000]))
@@ -102,8 +103,9 @@ async def _speed(rig, tools, texts, model):
     if model:
         _share_vectors(rig, zip(originals, (await _listed(rig, servers)).values(), strict=False))
     caller = await _ready(rig, servers, model)
-    figures = {"s until ready with 10,000": rig.age()}
+    figures["s until ready with 10,000, all cached"] = rig.age()
     figures["s for the first search"] = await _timed(_found(caller, "first")) / 1e3
+    texts = [query for each in query_sets().values() for query, _ in each]
     took = sorted([await _timed(_found(caller, query)) for query in texts])
     figures |= {"ms, median": statistics.median(took), "ms, slowest": took[-1]}
     figures |= {"ms, 95th percentile": took[len(took) * 95 // 100], "MB": rig.megabytes()}
@@ -168,6 +170,7 @@ async def _timed(work):
 
 
 WORKLOADS = {
-    f"Search, {model or 'BM25'}": partial(measure, model=model)
+    f"Search {measure.__name__}, {model or 'BM25'}": partial(measure, model=model)
+    for measure in (recall, speed)
     for model in [None, *os.environ.get("SEARCH_MODELS", search_model.NAME).split()]
 }
