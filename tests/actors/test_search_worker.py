@@ -6,7 +6,6 @@ import sqlite3
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from unittest import mock
 
 import pytest
 
@@ -17,9 +16,10 @@ from actors.search.worker.texts import tool_texts
 from actors.search.worker.vector_cache import VectorCache, cache_file
 from tests.support import search_model
 
-with mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1"):
-    from actors.search.worker.model import EmbeddingModel
-    from actors.search.worker.vector_index import VectorIndex
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before the import, as in the worker.
+
+from actors.search.worker.model import EmbeddingModel
+from actors.search.worker.vector_index import VectorIndex
 
 TOOLS = [
     EmbedTool(name.encode().ljust(8), "s", name, json.dumps({"description": about}).encode())
