@@ -300,3 +300,10 @@ async def test_a_prompt_hides_a_secret_and_never_cuts_it_short(gateway, typed, s
     assert not select.select([ours], [], [], 0)[0] and termios.tcgetattr(theirs)[3] & termios.ECHO
     assert (await gateway.command("secret", "list"))[1] == ("" if status else "K\n")
     os.close(ours), os.close(theirs)
+
+
+def test_a_replaced_entry_keeps_its_overrides(run, machine):
+    text = '[servers.a]\ncommand = "old"\n\n[servers.a.overrides.log]\narguments = { repo = "r" }\n'
+    machine.save({"c.toml": text})
+    run("add", "c.toml", "a", "new", "--replace", "--no-check")
+    assert machine.path("c.toml").read_text() == text.replace("old", "new")

@@ -24,7 +24,7 @@ _GROUPS: Final = "servers", "mcpservers"
 # These say how a server is used, and not how it is reached, so a replaced entry keeps them.
 _KEPT: Final = (
     *("include_tools", "exclude_tools", "pin", "roots", "prefix", "always_load", "isolation"),
-    *("lazy", "idle_timeout", "connect_timeout", "request_timeout", "call_timeout"),
+    *("lazy", "idle_timeout", "connect_timeout", "request_timeout", "call_timeout", "overrides"),
 )
 _LISTS: Final = "allow", "ask", "deny", "servers", "tools"
 
