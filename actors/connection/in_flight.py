@@ -41,6 +41,7 @@ class InFlightCalls:
         self._lingering: dict[Owner, float] = {}  # Until when, oldest first.
         self._first_owners: list[Owner] = []  # The first two that this link ever served.
         self.load = 0  # Clients' calls, not our own.
+        self.has_had_hidden_arguments = False
 
     def next_id(self) -> int:
         return next(self._ids)
@@ -53,6 +54,7 @@ class InFlightCalls:
             if len(self._first_owners) < 2 and owner not in self._first_owners:
                 self._first_owners.append(owner)
         self.load += call.is_from_client
+        self.has_had_hidden_arguments |= call.has_hidden_arguments
         return sent
 
     def became_task(self, sent: InFlightCall, id: str) -> None:

@@ -132,6 +132,7 @@ class Call(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     wants_progress: bool = False
     headers: Mapping[str, str] | None = None
     caller: object = None  # What a built-in tool is told of who calls it.
+    has_hidden_arguments: bool = False  # Whether it holds values that no client may learn.
 
     task: Fields | None = None  # Set if the client takes a task: the legacy `task` param.
     task_support: str = "forbidden"  # What the server has said of this tool.

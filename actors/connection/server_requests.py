@@ -215,12 +215,21 @@ class ServerRequests:
 
     def _pass_on_log(self, message: Notification) -> None:
         during = self._call_of(message)
-        message = Notification(message.method, without_related_task(message.params))
+        params = without_related_task(message.params)
+        if self._in_flight.has_had_hidden_arguments:  # It may be about any earlier call.
+            params = self._scrubbed_log(params)
+        message = Notification(message.method, params)
         if during:
             if during.call.recipient:
                 during.call.recipient(message)
         elif owner := self._owner or self._in_flight.sole_owner_ever():
             owner.recipient(message)
+
+    def _scrubbed_log(self, params: Fields) -> Fields:
+        """Data that holds a secret becomes text."""
+        text = read(params, "data", str) or bytes(params.get("data", b"")).decode(errors="replace")
+        scrubbed = self._spec.scrub(text)
+        return params if scrubbed == text else params | {"data": raw(scrubbed)}
 
     def _note_url_elicitation(self, elicitation: Fields, owner: Owner | None) -> None:
         if owner and (id := read(elicitation, "elicitationId", str)):

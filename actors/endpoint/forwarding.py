@@ -106,6 +106,7 @@ class ForwardedRequest:
             wants_progress="progressToken" in request.meta,
             headers=self.headers,
             caller=self._caller,
+            has_hidden_arguments=self.has_hidden_arguments,
             task=self._task.param if self._task else None,
             task_support=self.task_support,
             reply=Reply(scheduler.via_mailbox(self._responded)),
@@ -232,9 +233,11 @@ class Forwarder:
         caller: object = None,
         task: Task | None = None,
         task_support: str = "forbidden",
+        has_hidden_arguments: bool = False,
     ) -> ForwardedRequest:
         """Send a request on with these params. Ending it cancels it there. Raises RpcError."""
         forwarded = self._create(request, server, headers, caller, task, task_support)
+        forwarded.has_hidden_arguments = has_hidden_arguments
         forwarded.send(without(params, "_meta", "task"))  # The connection adds its own.
         self._forwarded[request] = forwarded
         request.when_ended(self._request_ended)

@@ -229,6 +229,24 @@ async def test_a_server_that_quotes_a_variable_in_an_error(autojump_clock, is_re
     assert [SECRET in str(e) or "[redacted]" not in str(e) for e in client.heard] == [False, False]
 
 
+@pytest.mark.parametrize("data", [f"Served {SECRET}.", {"tenant": SECRET}])
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_a_server_that_logs_a_variable_after_its_call(autojump_clock, is_busy, data):
+    server = fixing(HIDDEN, speaks=Era.LEGACY)
+    del server.entry["overrides"]["hold"]
+    async with open_rig(server) as rig:
+        client = await join(rig, Era.LEGACY)
+        await client.ask("logging/setLevel", level="debug")
+        await client.ask("tools/call", name=ECHO)
+        if is_busy:
+            client.send("tools/call", name=HOLD)
+        await trio.sleep(1)
+        server.peer.notify("message", level="error", data=data)
+        await trio.sleep(1)
+    (logged,) = map(str, client.notified("message"))
+    assert SECRET not in logged and "[redacted]" in logged
+
+
 @pytest.mark.parametrize("value", ["${TENANT}", SECRET])
 async def test_a_retry_has_them_too_and_its_state_does_not(autojump_clock, value):
     def ask_first(asked):

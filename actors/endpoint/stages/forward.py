@@ -35,9 +35,8 @@ class ForwardStage:
             caller=call.caller,
             task=call.task,
             task_support=call.tool.task_support,
+            has_hidden_arguments=bool(call.hidden_arguments),
         )
-        if call.hidden_arguments:
-            call.forwarded.has_hidden_arguments = True
         if call.task and call.request.expects_task:  # Whether or not the server makes one.
             call.task.start()
         return call.forwarded
