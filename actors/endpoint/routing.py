@@ -96,7 +96,7 @@ class Routing:
         known = self._uris_of(request)
         if self._lists_to_update(request, known, uris):
             return None
-        return _routes(known, uris) if _can_route(self._catalog.snapshot, known, uris) else None
+        return _routes(known, uris) if self._can_route(request, uris) else None
 
     def lookup_resource(self, request: ClientRequest, uri: str) -> ResourceRoute | None:
         """Return a resource's route, if that is known at once."""
@@ -112,7 +112,7 @@ class Routing:
         if entry := self.lookup(request, view, kind, name):
             return entry
         entry = view.entry(kind, name)
-        server = entry.server if entry else self._catalog.snapshot.server_with_prefix_of(name)
+        server = entry.server if entry else view.snapshot.server_with_prefix_of(name)
         if server is None or view.sees(server):
             await self._wait_for_list(request, kind, name, server)
         view = self._view_of(request)  # The rules may have changed meanwhile.
@@ -135,14 +135,16 @@ class Routing:
         self, request: ClientRequest, uris: list[str]
     ) -> dict[str, ResourceRoute]:
         """Return the routes of those that can be found."""
-
-        def is_settled(snapshot: Snapshot) -> bool:
-            return _can_route(snapshot, self._uris_of(request), uris)
-
-        await self.wait_until(is_settled, trio.current_time() + LISTING_WAIT)
+        deadline = trio.current_time() + LISTING_WAIT
+        await self.wait_until(lambda _: self._can_route(request, uris), deadline)
         for kind in self._lists_to_update(request, self._uris_of(request), uris):
             await self._freshness.update(request, kind)
         return _routes(self._uris_of(request), uris)
+
+    def _can_route(self, request: ClientRequest, uris: list[str]) -> bool:
+        visible = self._views.of(request.client).snapshot
+        listed = visible.is_listed(Kind.RESOURCES) and visible.is_listed(Kind.TEMPLATES)
+        return listed or all(map(self._uris_of(request).resolve, uris))
 
     def _lists_to_update(
         self, request: ClientRequest, known: ResourceUris, uris: list[str]
@@ -180,14 +182,14 @@ class Routing:
         key, deadline = key_of(request), trio.current_time() + LISTING_WAIT
         with trio.move_on_at(deadline):
             await self._ensure_connected(request, server)
-        await self.wait_until(is_settled, deadline)
+        await self.wait_until(self.in_view(request, is_settled), deadline)
         if not is_decided():
             servers = [server] if server else self._view_of(request).snapshot.servers_for(name)
             with trio.move_on_at(deadline):
                 await self._freshness.refetch(request, kind, servers)
                 if not is_decided():  # The server may have lost its link meanwhile.
                     await self._ensure_connected(request, server)
-            await self.wait_until(is_settled, deadline)
+            await self.wait_until(self.in_view(request, is_settled), deadline)
 
     async def _ensure_connected(self, request: ClientRequest, server: str | None) -> None:
         if (connection := self._pool.get(server) if server else None) is None:
@@ -205,9 +207,12 @@ class Routing:
         if name in view.whole.listings[kind].routes:
             return ""
         record = view.snapshot.records.get(server) if server else None
-        if record and any(tool.exposed == name for tool in record.withheld):
+        if record and any(
+            tool.exposed == name and not view.policy.tool_rules(record.server, tool).is_hidden
+            for tool in record.withheld
+        ):
             return " It is new or changed, and withheld until the user runs `runtime trust`."
-        if not view.whole.is_listed(kind, server):
+        if not view.snapshot.is_listed(kind, server):
             return " Its server may still be connecting; try again shortly."
         if record and record.list_for(kind, key_of(request)).is_queued:
             return " Its server is yet to be asked again; try again shortly."
@@ -233,11 +238,6 @@ def required(request: ClientRequest, key: str, value: str | None) -> str:
     if value is None:
         raise RpcError(INVALID_PARAMS, f"{request.method} needs a {key}.")
     return value
-
-
-def _can_route(snapshot: Snapshot, known: ResourceUris, uris: list[str]) -> bool:
-    listed = snapshot.is_listed(Kind.RESOURCES) and snapshot.is_listed(Kind.TEMPLATES)
-    return listed or all(map(known.resolve, uris))
 
 
 def _routes(known: ResourceUris, uris: list[str]) -> dict[str, ResourceRoute]:

@@ -8,6 +8,7 @@ from transports.protocol import Era
 
 from .http_rig import HttpClient
 from .rig import FakeServer, ignore, open_rig, tool
+from .test_app_tools import APPS
 
 SMALL = {"small": {"tools": ["mcp__a__echo"]}}
 TOKENS = {"bound": "b" * 16, "free": "f" * 16}
@@ -269,3 +270,33 @@ async def test_a_task_is_known_only_in_its_toolset(autojump_clock):
             assert ("result" in (await http.post("tasks/get", task, **sender)).json) == is_known
             listed = (await http.post("tasks/list", {}, **sender)).json["result"]["tasks"]
             assert len(listed) == is_known
+
+
+@pytest.mark.parametrize("capabilities", [{}, APPS])
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [
+        ("tools/call", {"name": "mcp__b__echo"}),
+        ("tools/call", {"name": "none"}),
+        ("prompts/get", {"name": "mcp__b__p"}),
+        ("resources/read", {"uri": "file:///unlisted"}),
+        ("resources/read", {"uri": "skill://x/SKILL.md"}),
+    ],
+)
+async def test_a_slow_server_outside_a_toolset_shows_in_no_answer(
+    autojump_clock, capabilities, method, params
+):
+    async with open_rig(server("a"), server("b", start_delay=20), toolsets=SMALL) as rig:
+        client = await rig.client(toolset="small").declare(capabilities)
+        with trio.fail_after(5):
+            assert "connecting" not in str(await client.ask(method, **params))
+
+
+async def test_a_withheld_tool_outside_a_toolset_is_unknown(autojump_clock):
+    async with open_rig(a := server("a", pin=True), toolsets=SMALL) as rig:
+        await rig.listed()
+        a.change_tools([tool(name, description="Changed.") for name in ("echo", "other")])
+        await trio.sleep(5)
+        for name, is_told in ("echo", True), ("other", False):
+            refusal = await rig.client(toolset="small").ask("tools/call", name=f"mcp__a__{name}")
+            assert ("withheld" in str(refusal)) == is_told

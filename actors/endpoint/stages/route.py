@@ -38,7 +38,8 @@ class RouteStage:
         return self._route(call, tool, view)
 
     def _route_unlisted(self, call: CallContext, name: str) -> Waiting | None:
-        if _may_be_from_app(call) and not self._routing.must_wait(IS_LISTABLE[Kind.TOOLS]):
+        is_listable = self._routing.in_view(call.request, IS_LISTABLE[Kind.TOOLS])
+        if _may_be_from_app(call) and not self._routing.must_wait(is_listable):
             view = self._views.seen_by(call.request)
             if tool := self._routing.lookup(
                 call.request, view, Kind.TOOLS, self._exposed(call, name)
@@ -49,8 +50,9 @@ class RouteStage:
     async def _wait_for_tool(self, call: CallContext, name: str) -> None:
         routing = self._routing
         if _may_be_from_app(call):
+            is_listable = routing.in_view(call.request, IS_LISTABLE[Kind.TOOLS])
             await routing.wait_until(
-                lambda now: name in now.listings[Kind.TOOLS].routes or IS_LISTABLE[Kind.TOOLS](now),
+                lambda now: name in now.listings[Kind.TOOLS].routes or is_listable(now),
                 routing.listing_deadline,
             )
             if not routing.lookup_hidden(call.request, Kind.TOOLS, name):
