@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Final
 
 from .entries import Entry
@@ -13,7 +14,9 @@ from .records import ServerRecord
 
 logger = logging.getLogger(__name__)
 
+# A suggestion takes milliseconds, in which nobody is served.
 _MAX_NAMES_TO_SUGGEST_FROM: Final = 500
+_MAX_TOOLS_SUGGESTED: Final = 3
 
 
 class OverrideWarnings:
@@ -54,16 +57,17 @@ def _warnings(record: ServerRecord, listing: Listing) -> Iterator[str]:
     server = record.server
     tools = {tool.original: tool for tool in record.withheld}
     tools |= {tool.original: tool for tool in listing.in_all_variants(server.spec.name)}
-    for original in server.overrides:
-        if (tool := tools.get(original)) is None:
-            left_out = "; `include_tools` or `exclude_tools` leaves it out"
-            hint = _suggestion(original, tools) if server.wants(original) else left_out
-            yield f"the override of `{original}` matches no tool{hint}"
-            continue
+    for index, original in enumerate(each for each in server.overrides if each not in tools):
+        if not server.wants(original):
+            hint = "; `include_tools` or `exclude_tools` leaves it out"
+        else:
+            hint = _suggestion(original, frozenset(tools)) if index < _MAX_TOOLS_SUGGESTED else ""
+        yield f"the override of `{original}` matches no tool{hint}"
+    for tool in filter(None, map(tools.get, server.overrides)):
         if fixed := tool.fixed:
             for name in fixed.undeclared:
                 hint = _suggestion(name, fixed.declared)
-                yield f"`{original}` has no argument `{name}`, which its override fixes{hint}"
+                yield f"`{tool.original}` has no argument `{name}`, which its override fixes{hint}"
         if tool.new_name:
             yield from _clashes(tool, server.expose(Kind.TOOLS, tool.new_name), listing)
 
@@ -93,10 +97,13 @@ def _described(tool: Entry) -> str:
     return f"`{tool.original[:100]}` of {tool.server}"
 
 
-def _suggestion(name: str, choices: Collection[str]) -> str:
-    folded = {each[:100].casefold(): each[:100] for each in choices}
-    if len(folded) > _MAX_NAMES_TO_SUGGEST_FROM:
-        return ""
+def _suggestion(name: str, choices: frozenset[str]) -> str:
+    return _closest(name, choices) if len(choices) <= _MAX_NAMES_TO_SUGGEST_FROM else ""
+
+
+@lru_cache(maxsize=64)  # It is asked again whenever any server's tools change.
+def _closest(name: str, choices: frozenset[str]) -> str:
+    folded = {each[:100].casefold(): each[:100] for each in sorted(choices)}
     # People copy the name that they see listed.
     close = difflib.get_close_matches(name.rpartition("__")[2].casefold(), folded, n=1)
     return f"; did you mean `{folded[close[0]]}`?" if close else ""

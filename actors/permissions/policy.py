@@ -163,9 +163,9 @@ class Policy:
             return ToolRules(tool if is_builtin else _full_name(source, tool), (), Decision.DENY)
         if is_builtin:
             return self.builtin_rules(tool)
-        # A new name gains no allow rule. It can be restricted, unless it was another tool's.
-        new = (entry.exposed,) if entry.former and entry.new_name not in source.overrides else ()
-        return self._of_tool(source, tool, entry.former or entry.exposed, *new)
+        return self._of_tool(
+            source, tool, entry.former or entry.exposed, *_new_names(source, entry)
+        )
 
     def builtin_rules(self, tool: str) -> ToolRules:
         names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
@@ -218,6 +218,16 @@ class Policy:
 
 def _full_name(source: CatalogServer, tool: str) -> str:
     return f"mcp__{source.slug}__{tool if tool.isidentifier() else safe(tool)}"
+
+
+def _new_names(source: CatalogServer, entry: Entry) -> Iterator[str]:
+    """A new name gains no allow rule. It can be restricted, unless it was another tool's."""
+    if not entry.former or entry.new_name in source.overrides:
+        return
+    yield entry.exposed
+    if entry.new_name:
+        yield source.prefix + entry.new_name
+        yield from (f"{server}__{entry.new_name}" for server in _server_names(source))
 
 
 def _server_names(source: CatalogServer) -> set[str]:

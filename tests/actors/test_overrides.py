@@ -92,6 +92,20 @@ async def test_a_new_name_escapes_no_rule(autojump_clock, decision, rule):
         assert not await runs(rig, "mcp__s__say")
 
 
+@pytest.mark.parametrize(
+    ("prefix", "name", "rule"),
+    [
+        ("s_", "say", "mcp__s__say"),
+        ("", "say", "mcp__s__sa*"),
+        ("s_", "x" * 60, "s_" + "x" * 60),  # It is listed shortened.
+    ],
+)
+async def test_a_rule_may_spell_a_new_name_in_any_way(autojump_clock, prefix, name, rule):
+    server = serving("s", "echo", "other", prefix=prefix, overrides={"echo": {"name": name}})
+    async with open_rig(server, permissions={"deny": [rule]}) as rig:
+        assert list(await listed(rig)) == [f"{prefix}other"]
+
+
 async def test_a_rule_may_name_a_tool_by_the_hash_that_it_had(autojump_clock):
     async with open_rig(serving("a", "x", prefix=""), b := serving("b", "x", prefix="")) as rig:
         _, hashed = await listed(rig)
@@ -287,3 +301,10 @@ async def test_a_withheld_tool_clashes_with_nothing(autojump_clock):
         renaming.change_tools([tool("a", description="Changed.")])
         await trio.sleep(5)
         assert not await warnings(rig)
+
+
+async def test_few_names_are_suggested_for_many_overrides_that_match_nothing(autojump_clock):
+    overrides = {f"echo{number}": {} for number in range(20)}
+    async with open_rig(FakeServer(overrides=overrides)) as rig:
+        given = await warnings(rig)
+    assert (given.count("matches no tool"), given.count("did you mean")) == (20, 3)
