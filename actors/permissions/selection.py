@@ -30,10 +30,10 @@ def may_select_from(selector: str, server: str, slug: str, prefix: str) -> bool:
     if selector in _BUILTIN_NAMES:
         return False
     stem, wildcard, _ = selector.partition("*")
-    starts = [f"mcp__{server}__".lower(), f"mcp__{slug}__".lower()]
+    starts = f"mcp__{server}__".lower(), f"mcp__{slug}__".lower()
     if not wildcard or "__" in stem.removeprefix("mcp__"):
         # The server is spelled out, so `mcp__a__*` has nothing of a server named `a__b`.
-        is_named = f"{stem}__".startswith(tuple(starts))
+        is_named = f"{stem}__".startswith(starts)
     else:
         is_named = any(Wildcard.of(_server_part(selector)).matches(each[:-2]) for each in starts)
     if is_named or selector.startswith("mcp__"):

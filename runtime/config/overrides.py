@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import attrs
 import msgspec
@@ -10,7 +10,9 @@ import msgspec
 from actors.catalog import names
 from actors.overrides import FixedArgument
 from actors.permissions import Decision
+from actors.permissions.selection import parse_selector
 from actors.scrubbing import REDACTED
+from actors.wildcard import Wildcard
 
 from .expansion import Expander, has_reference
 from .model import Config, OverrideConfig, ServerConfig
@@ -19,6 +21,11 @@ from .secrets import is_literal_key
 
 _NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _encode: Final = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class _Renamed(NamedTuple):
+    name: str  # The original, in full.
+    selected_by: list[str]
 
 
 def mistakes_in(server: ServerConfig) -> Iterator[str]:
@@ -32,11 +39,8 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
 
 def warnings_about(config: Config) -> Iterator[str]:
     """Yields what can be known of new names before any server has listed."""
-    rules = rules_of(config.permissions)
-    lists = {rule.tool: "permissions.allow" for rule in rules if rule.decision is Decision.ALLOW}
-    for name, toolset in config.toolsets.items():
-        lists |= dict.fromkeys(toolset.tools or (), f"toolsets.{name}.tools")
     length, given = config.endpoint.max_name_length, dict[str, str]()
+    renamed: dict[str, _Renamed] = {}  # By each spelling of the new name, in lower case.
     for name, slug in names.slugs(config.servers).items():
         server = config.servers[name]
         prefix = names.prefix(slug, server.prefix)
@@ -50,8 +54,32 @@ def warnings_about(config: Config) -> Iterator[str]:
                 yield f"{where}: its name clashes with that of {given[wanted]}; choose another"
             if len(wanted) > length:
                 yield f"{where}: {wanted} is over `endpoint.max_name_length`, and is shortened"
-            if wanted in lists and override.name not in server.overrides:
-                yield f"{lists[wanted]}: `{wanted}` is a new name; write `{prefix}{tool}` there"
+            if override.name not in server.overrides:
+                starts = prefix, f"mcp__{name}__", f"mcp__{slug}__"
+                old = [f"mcp__{name}", f"mcp__{slug}", *(start + tool for start in starts)]
+                new = [f"{start}{override.name}".lower() for start in starts]
+                if tool.lower() != str(override.name).lower():
+                    renamed |= dict.fromkeys(new, _Renamed(f"mcp__{slug}__{tool}", old))
+    if renamed:
+        yield from _new_names_in_lists(config, renamed)
+
+
+def _new_names_in_lists(config: Config, renamed: Mapping[str, _Renamed]) -> Iterator[str]:
+    """`allow` and a toolset's `tools` go by original names alone."""
+    for rule in rules_of(config.permissions):
+        if rule.decision is Decision.ALLOW and (tool := renamed.get(rule.tool.lower())):
+            yield f"permissions.allow: `{rule.tool}` is a new name; write `{tool.name}` there"
+    for name, toolset in config.toolsets.items():
+        where = f"toolsets.{name}.tools"
+        items = {text: Wildcard.of(parse_selector(text)) for text in toolset.tools or ()}
+        for text, pattern in items.items():
+            if "*" not in text:
+                if tool := renamed.get(parse_selector(text)):
+                    yield f"{where}: `{text}` is a new name; write `{tool.name}` there"
+                continue
+            for full, old in dict(renamed[new] for new in filter(pattern.matches, renamed)).items():
+                if not any(item.matches(each.lower()) for item in items.values() for each in old):
+                    yield f"{where}: `{text}` matches only the new name of `{full}`; add that"
 
 
 def expanded(override: OverrideConfig, expand: Expander) -> OverrideConfig:

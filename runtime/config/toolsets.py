@@ -1,7 +1,7 @@
 """`[toolsets]`: its validation, the servers that each has, and the choice of one by name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import attrs
 
@@ -28,7 +28,7 @@ def servers_of(toolset: ToolsetConfig, config: Config) -> frozenset[str] | None:
         return frozenset(toolset.servers)
     if toolset.tools is None:
         return None
-    return frozenset(name for text in toolset.tools for name in _servers_named(text, config))
+    return frozenset().union(*_servers_named(toolset, config).values())
 
 
 def unknown_toolset(name: str, config: Config) -> str | None:
@@ -80,7 +80,7 @@ def mistakes_in(config: Config) -> Iterator[str]:
 def warnings_about(config: Config) -> Iterator[str]:
     for name, toolset in config.toolsets.items():
         where, listed = f"toolsets.{name}", toolset.servers
-        named = {text: set(_servers_named(text, config)) for text in toolset.tools or ()}
+        named = _servers_named(toolset, config)
         for text, servers in named.items():
             if not servers:
                 yield f"{where}.tools: `{text}` names no configured server; {_hint(text, config)}"
@@ -89,6 +89,12 @@ def warnings_about(config: Config) -> Iterator[str]:
         for server in (listed or ()) if named else ():
             if not any(server in each for each in named.values()):
                 yield f"{where}: `tools` selects nothing of `{server}`; {_how_to_select(server)}"
+        if listed is None and (unmeant := _servers_not_spelled_out(named)):
+            yield (
+                f"{where}: `tools` may mean any of several servers, so the toolset has the "
+                f"prompts, resources and instructions of {', '.join(sorted(unmeant))}; "
+                "list those that it should have in `servers`"
+            )
 
 
 def unmatched_tools(toolset: ToolsetConfig, listing: Listing) -> Iterator[str]:
@@ -105,13 +111,30 @@ def unmatched_tools(toolset: ToolsetConfig, listing: Listing) -> Iterator[str]:
             yield text
 
 
-def _servers_named(text: str, config: Config) -> Iterator[str]:
-    selector = parse_selector(text)
-    if config.builtin and any(map(ToolSelection(frozenset([selector])).has_builtin, BUILTIN_TOOLS)):
-        yield BUILTIN
-    for name, slug in names.slugs(config.servers).items():
-        if may_select_from(selector, name, slug, names.prefix(slug, config.servers[name].prefix)):
-            yield name
+def _servers_named(toolset: ToolsetConfig, config: Config) -> dict[str, set[str]]:
+    """Returns, for each item of `tools`, the servers whose tools it could select."""
+    servers = [
+        (name, slug, names.prefix(slug, config.servers[name].prefix))
+        for name, slug in names.slugs(config.servers).items()
+    ]
+    named = {}
+    for text in toolset.tools or ():
+        selector = parse_selector(text)
+        named[text] = {each[0] for each in servers if may_select_from(selector, *each)}
+        selection = ToolSelection(frozenset([selector]))
+        if config.builtin and any(map(selection.has_builtin, BUILTIN_TOOLS)):
+            named[text].add(BUILTIN)
+    return named
+
+
+def _servers_not_spelled_out(named: Mapping[str, set[str]]) -> set[str]:
+    """Returns those that are in a toolset only since `*_issue`, or a bare name, may be theirs."""
+    meant = (
+        servers
+        for text, servers in named.items()
+        if len(servers) == 1 or (item := parse_selector(text)) == "*" or item.startswith("mcp__")
+    )
+    return set().union(*named.values()).difference(*meant)
 
 
 def _hint(text: str, config: Config) -> str:

@@ -87,6 +87,19 @@ def test_a_name_that_will_not_work_is_a_warning(read, text, expected):
     assert expected in warning
 
 
+@pytest.mark.parametrize("item", ["s_new", " MCP__S__New", "mcp__s__ne*", "mcp__*__new"])
+def test_each_toolset_that_spells_a_new_name_is_told_the_original(read, item):
+    text = '[servers.s]\ncommand = "x"\nprefix = "s_"\noverrides.old.name = "new"\n'
+    given = read(text + "".join(f'[toolsets.{name}]\ntools = ["{item}"]\n' for name in "ab"))
+    assert [f"toolsets.{name}.tools" in str(given.warnings) for name in "ab"] == [True, True]
+    assert all("`mcp__s__old`" in each for each in given.warnings)
+
+
+@pytest.mark.parametrize("items", ['"mcp__s__*"', '"mcp__s__x*", "mcp__s__git.log"', '"mcp__s"'])
+def test_a_pattern_is_not_warned_of_if_the_tool_is_selected(read, items):
+    assert not read(f'{HEAD}name = "x"\n[toolsets.t]\ntools = [{items}]').warnings
+
+
 def test_which_values_are_scrubbed(read):
     text = """arguments = { a = "${TEAM}", b = "${FOLDER}/x", project_key = "CORE", \
         token = "0123456789ab", repo = "a-long-and/harmless-name" }"""

@@ -64,6 +64,21 @@ def test_what_selects_nothing_is_warned_of(tmp_path, toolset, warning):
     assert warning in given
 
 
+@pytest.mark.parametrize(
+    ("toolset", "is_warned"),
+    [
+        ({"tools": ["*_issue"]}, True),
+        ({"tools": ["*_issue", "mcp__github__get_me"]}, True),
+        ({"tools": ["*_issue", "mcp__github__get_me", "mcp__files"]}, False),
+        ({"tools": ["*_issue"], "servers": ["github"]}, False),
+        ({"tools": ["mcp__*__get_*", "*"]}, False),
+    ],
+)
+def test_an_item_that_brings_in_servers_without_naming_them(tmp_path, toolset, is_warned):
+    given = loaded(tmp_path, toolsets={"t": toolset}).warnings
+    assert ["prompts, resources and instructions" in each for each in given] == [True] * is_warned
+
+
 @pytest.mark.parametrize("words", [["run"], ["tools"], ["call", "mcp__p__echo"]])
 @pytest.mark.parametrize("name", ["smal", ""])
 async def test_an_unknown_name_is_an_error(gateway, words, name):
