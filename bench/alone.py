@@ -6,7 +6,7 @@ from functools import partial
 
 import trio
 
-from bench import search
+from bench import scripts, search
 from bench.callers import Refused
 from bench.race import calls, remotes
 from bench.rig import local, stop
@@ -123,6 +123,7 @@ WORKLOADS = {
     "History of calls, off": partial(calls, http=True, endpoint={"recent_calls": False}),
     "Launch, 50 lazy": lazy,
     **search.WORKLOADS,
+    **scripts.WORKLOADS,
     "Scale, 200 servers and 100 clients": partial(scale, servers=200, clients=100),
     "Scale, 2,000 servers and 1,000 clients": partial(scale, servers=2000, clients=1000),
     "Overload": overload,
