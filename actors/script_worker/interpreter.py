@@ -28,7 +28,7 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
-from . import pipes, values
+from . import pipes, priority, values
 from .messages import (
     Blocked,
     CallEnded,
@@ -123,6 +123,7 @@ class Interpreter:
     def run(self, session: MontySession) -> ScriptReturned:
         session.feed_run("import asyncio, json")  # Models often leave these out.
         pipes.send(ScriptStarted())
+        priority.lower_soon()
         step = session.feed_start(self._source.code, print_callback=self._print)
         while not isinstance(step, MontyComplete):
             step = self._resume(step)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 import trio
@@ -191,7 +192,6 @@ for attempt in [lambda: open("{secret}").read(), lambda: pathlib.Path("{secret}"
         await until(lambda: server.held)
         worker, interpreter = script_processes()
         assert "hidden" not in [*worker.environ().values(), *interpreter.environ().values()]
-        assert worker.nice() == interpreter.nice() == min(os.nice(0) + 10, 19)
         server.held[0].answer(content=[])
         assert (await output(client, id)).split() == ["refused"] * 6
     assert secret.read_text() == "hidden"
@@ -217,6 +217,17 @@ async def test_its_time_runs_out(running_clock, slow):
         told = await error(client, id)
         await are_gone(processes)
     assert "`limits.script_timeout`" in told and f"line 1: {ECHO}: ok" in told and "so far" in told
+
+
+async def test_one_that_runs_long_gets_a_lower_priority(running_clock):
+    async with with_scripts() as rig:
+        start(rig.client(), "while True: pass")
+        (interpreter,) = await until(lambda: script_processes()[1:])
+        assert os.getsid(interpreter.pid) != os.getsid(0)  # Else ours would be lowered too.
+        niceness = min(os.nice(0) + 10, 19)
+        await until(lambda: interpreter.nice() == niceness)
+        if (autogroup := Path(f"/proc/{interpreter.pid}/autogroup")).exists():
+            await until(lambda: autogroup.read_text().endswith(f"nice {niceness}\n"))
 
 
 async def test_waiting_on_a_call_is_free_and_gives_progress(running_clock):
