@@ -179,7 +179,8 @@ async def measure(rig, *, prepare):
 
 
 async def overhead(rig):
-    caller = await rig.start({"p": local()}, endpoint={"scripts": True})
+    sections = {"endpoint": {"scripts": True}, "limits": {"script_timeout": 12}}
+    caller = await rig.start({"p": local()}, **sections)
 
     async def milliseconds(calls):
         code, took = f"for _ in range({calls}): await call_tool('mcp__p__pid')", []
@@ -189,7 +190,25 @@ async def overhead(rig):
             took.append((time.perf_counter() - began) * 1e3)
         return statistics.median(took)
 
-    return {"ms with no call": await milliseconds(0), "ms with 100": await milliseconds(100)}
+    async def plain_call():
+        took = []
+        for _ in range(200):
+            began = time.perf_counter()
+            await caller.call("mcp__p__pid")
+            took.append((time.perf_counter() - began) * 1e3)
+        return statistics.median(took)
+
+    figures = {"ms with no call": await milliseconds(0), "ms with 100": await milliseconds(100)}
+    figures["ms for a plain call"] = await plain_call()
+    other = await rig.caller()
+    spinning = [
+        asyncio.create_task(other.call("run_script", code="while True: pass")) for _ in range(8)
+    ]
+    await asyncio.sleep(3)
+    figures["ms for a plain call beside 8 that spin"] = await plain_call()
+    figures["ms with no call beside them"] = await milliseconds(0)
+    assert all("TimeoutError" in text for text in await asyncio.gather(*spinning))
+    return figures
 
 
 WORKLOADS = {
