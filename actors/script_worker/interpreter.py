@@ -5,6 +5,7 @@ nothing but wait, so those of one `gather` start together. Everything else outsi
 The endpoint keeps the script's time, and kills this process when that is up.
 """
 
+import re
 import resource
 import time
 from contextlib import suppress
@@ -28,7 +29,7 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
-from . import pipes, priority, values
+from . import advice, pipes, priority, values
 from .messages import (
     Blocked,
     CallEnded,
@@ -51,7 +52,8 @@ _LONGEST_SLEEP: Final = 1e6
 # What this process may take to convert values: a base, and a multiple of the script's memory.
 _OWN_MEMORY: Final = 128 << 20
 _MEMORY_FACTOR: Final = 4
-_MEMORY_ADVICE: Final = "Keep less at once, or raise `limits.script_memory_mb`."
+# Markdown around the whole script. Its first line is left empty, so that lines keep their numbers.
+_FENCED: Final = re.compile(r"```\w*[ \t\r]*(\n.*\n)```", re.DOTALL)
 
 
 class TooManyCalls(Exception):
@@ -65,6 +67,7 @@ def main() -> None:
 
 def _outcome(source: ScriptSource) -> ScriptReturned | ScriptFailed:
     limits = ResourceLimits(max_memory=source.memory, max_suspensions=1 << 31)
+    interpreter = Interpreter(source)
     try:
         with (
             Monty(min_processes=0, max_processes=1) as pool,
@@ -76,29 +79,27 @@ def _outcome(source: ScriptSource) -> ScriptReturned | ScriptFailed:
             most = _OWN_MEMORY + _MEMORY_FACTOR * source.memory
             with suppress(ValueError, OverflowError):  # A lower limit is in force.
                 resource.setrlimit(resource.RLIMIT_DATA, (most, most))
-            return Interpreter(source).run(session)
+            return interpreter.run(session)
     except (MontyRuntimeError, MontySyntaxError) as error:
-        return ScriptFailed(_traceback(error))
+        return ScriptFailed(_traceback(error, interpreter.shapes))
     except TooManyCalls as error:
         return ScriptFailed(str(error))
     except MemoryError:
-        return ScriptFailed(f"MemoryError: a value is too big to convert. {_MEMORY_ADVICE}")
+        return ScriptFailed(f"MemoryError: a value is too big to convert. {advice.MEMORY}")
     except MontyCrashedError as error:
         return ScriptFailed(f"The interpreter crashed: {values.cut(str(error), _MAX_ERROR)}")
     except (MontyError, OSError, RuntimeError, TypeError, ValueError) as error:
         return ScriptFailed(values.cut(f"{type(error).__name__}: {error}", _MAX_ERROR))
 
 
-def _traceback(error: MontyRuntimeError | MontySyntaxError) -> str:
+def _traceback(error: MontyRuntimeError | MontySyntaxError, shapes: dict[str, str]) -> str:
     lines = []
     for frame in error.traceback()[-_MAX_FRAMES:]:
         start = max(frame.column - _MAX_SOURCE_LINE // 2, 0)
         text = (frame.source_line or "")[start : start + _MAX_SOURCE_LINE].strip()
         lines.append(f"line {frame.line}: {text}")
-    lines.append(values.cut(error.display("type-msg"), _MAX_ERROR))
-    if isinstance(error.exception(), MemoryError):
-        lines.append(_MEMORY_ADVICE)
-    return "\n".join(lines)
+    message = values.cut(error.display("type-msg"), _MAX_ERROR)
+    return "\n".join([*lines, message, *advice.remedies(message, shapes)])
 
 
 def call_tool(name: object, arguments: object = None) -> tuple[str, bytes]:
@@ -113,7 +114,10 @@ def call_tool(name: object, arguments: object = None) -> tuple[str, bytes]:
 class Interpreter:
     def __init__(self, source: ScriptSource) -> None:
         self._source = source
-        self._encoded = source.code.encode()
+        fenced = _FENCED.fullmatch(source.code.strip())
+        self._code = fenced[1] if fenced else source.code
+        self._encoded = self._code.encode()
+        self.shapes: dict[str, str] = {}  # Of each tool's latest result.
         self._printed = 0
         self._unstarted: list[CallWanted] = []
         # By the ids of their futures.
@@ -124,9 +128,11 @@ class Interpreter:
         session.feed_run("import asyncio, json")  # Models often leave these out.
         pipes.send(ScriptStarted())
         priority.lower_soon()
-        step = session.feed_start(self._source.code, print_callback=self._print)
+        step = session.feed_start(self._code, print_callback=self._print)
         while not isinstance(step, MontyComplete):
             step = self._resume(step)
+        if not self._names and "async def" in self._code and "call_tool(" in self._code:
+            pipes.send(Printed(advice.NO_CALLS))
         value = step.output
         return ScriptReturned(
             None if value is None else values.as_text(value), len(self._unstarted)
@@ -203,6 +209,7 @@ class Interpreter:
             return {"exception": RuntimeError(f"{name} gave a result that is unreadable: {error}")}
         if ended.is_error:
             return {"exception": RuntimeError(f"{name} failed: {values.as_text(value)}")}
+        self.shapes[name] = advice.shape_of(value)
         return {"return_value": value}
 
 

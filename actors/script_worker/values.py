@@ -20,8 +20,10 @@ MAX_ARGUMENTS: Final = 32 << 20  # Bytes.
 MAX_DEPTH: Final = 100
 _MAX_BITS: Final = 14_000  # Python reads and writes no integer of over 4,300 digits.
 # Monty hands these over as their repr.
-_COROUTINE: Final = re.compile(r"<coroutine (external_future\(\d+\)|object \w+)>")
-_VIEW: Final = re.compile(r"dict_(keys|values|items)\(\[.*\]\)|<\w+iterator object>", re.DOTALL)
+_COROUTINE: Final = re.compile(r"<coroutine (external_future\(\d+\)|object \w+)>|<gather\(\d+\)>")
+_VIEW: Final = re.compile(
+    r"dict_(keys|values|items)\(\[.*\]\)|<(\w+iterator|map|filter) object>", re.DOTALL
+)
 
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
