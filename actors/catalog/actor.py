@@ -60,6 +60,7 @@ class CatalogChanged:
 
     capability: str
     key: VariantKey | None = None  # Set if it concerns only the clients of this variant.
+    server: CatalogServer | None = None  # Set if only this server's list has changed.
 
 
 CatalogMessage: TypeAlias = (
@@ -107,7 +108,7 @@ class CatalogActor(Actor[CatalogMessage]):
         for tracker in self._trackers.values():
             tracker.state_changed(tracker.connection.statistics().state)
         for kind in Kind:  # The variants are gone, and are made again when their clients list.
-            self.announce(kind, None)
+            self._report(CatalogChanged(kind.capability))
 
     def handle(self, message: CatalogMessage) -> None:
         match message:
@@ -151,8 +152,8 @@ class CatalogActor(Actor[CatalogMessage]):
     def listing_outdated(self, kind: Kind) -> None:
         self._outdated_listings.add(kind)
 
-    def announce(self, kind: Kind, key: VariantKey | None) -> None:
-        self._report(CatalogChanged(kind.capability, key))
+    def announce(self, server: CatalogServer, kind: Kind, key: VariantKey | None) -> None:
+        self._report(CatalogChanged(kind.capability, key, server))
 
     def store(self, server: CatalogServer, cached: CachedServer) -> None:
         self._disk_cache.store(server.spec, cached)

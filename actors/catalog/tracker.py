@@ -53,7 +53,7 @@ MAX_CACHED_CLASSES: Final = 8
 class ListObserver(Protocol):
     def listing_outdated(self, kind: Kind) -> None: ...
 
-    def announce(self, kind: Kind, key: VariantKey | None) -> None:
+    def announce(self, server: CatalogServer, kind: Kind, key: VariantKey | None) -> None:
         """Have clients list again: those of this variant, or all."""
 
     def store(self, server: CatalogServer, cached: CachedServer) -> None: ...
@@ -137,7 +137,7 @@ class ServerTracker:
             self._doubts.discard(tracked)
             tracked.close()
             if self._differs(variant) and not quietly:
-                self._observer.announce(tracked.kind, variant.key)
+                self._observer.announce(self._record.server, tracked.kind, variant.key)
 
     def state_changed(self, state: LinkState) -> None:
         before, self._state = self._record, state
@@ -150,10 +150,10 @@ class ServerTracker:
         self._update(first_connect=False, disabled=disabled, server_info=server_info)
         if per_project and (before.first_connect or before.disabled) and not disabled:
             for kind in Kind:  # It starts when clients list again.
-                self._observer.announce(kind, None)
+                self._observer.announce(self._record.server, kind, None)
         if before.has_modern_tasks != self._record.has_modern_tasks:
             self._observer.listing_outdated(Kind.TOOLS)  # They are presented differently.
-            self._observer.announce(Kind.TOOLS, None)
+            self._observer.announce(self._record.server, Kind.TOOLS, None)
         for kind, each in self._main.items():
             each.close()
             declared = isinstance(state, Connected) and state.server_info.offers(kind.capability)
@@ -237,7 +237,7 @@ class ServerTracker:
         variant.is_known, variant.takes_main_link = False, True
 
     def announce(self, tracked: TrackedList) -> None:
-        self._observer.announce(tracked.kind, tracked.key)
+        self._observer.announce(self._record.server, tracked.kind, tracked.key)
 
     def settled(self) -> None:
         if any(each.is_fetching for each in self._main.values()):

@@ -112,7 +112,7 @@ class EndpointActor(Actor[EndpointMessage]):
             case LinkEnded():
                 self._links.end(message.link)
             case CatalogChanged():
-                parts.notifier.list_changed(message.capability, message.key)
+                parts.notifier.list_changed(message.capability, message.key, message.server)
             case ChannelNotification():
                 parts.notifier.push(message)
             case SubscriptionsLost():

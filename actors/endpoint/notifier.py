@@ -1,8 +1,9 @@
 """The notifier, which tells clients of changed lists and of channel messages, in each era's way."""
 
-from typing import Final
+from functools import cache, partial
+from typing import Final, TypeAlias
 
-from actors.catalog import VariantKey
+from actors.catalog import CatalogServer, VariantKey
 from actors.connection import PLAIN, ChannelNotification, ClientContext
 from actors.kernel import Scheduler
 from transports.jsonrpc import Fields, Notification, pack
@@ -10,10 +11,13 @@ from transports.protocol import SUBSCRIPTION_ID
 
 from .client import Client
 from .request import ClientRequest
-from .views import Views
+from .views import View, Views
 
 # Changes this close together are announced as one.
 COALESCING: Final = 0.1
+
+# For which variant a list has changed, and whose list it is. None means any.
+_Change: TypeAlias = tuple[VariantKey | None, CatalogServer | None]
 
 
 def notify_listener(request: ClientRequest, method: str, params: Fields) -> bool:
@@ -25,7 +29,7 @@ class Notifier:
     def __init__(self, scheduler: Scheduler, views: Views) -> None:
         self._scheduler = scheduler
         self._views = views
-        self._changed: dict[str, set[VariantKey | None]] = {}  # For whom, by capability.
+        self._changed: dict[str, list[_Change]] = {}  # By capability.
         self._sessions: set[Client] = set()
         # The sessions that have read a list. The others have nothing to bring up to date.
         self._readers: set[Client] = set()
@@ -52,11 +56,13 @@ class Notifier:
             if self._views.of(client).sees(message.server):
                 client.emit(message.notification)
 
-    def list_changed(self, capability: str, key: VariantKey | None = None) -> None:
-        """Tell the clients of this variant, or all."""
+    def list_changed(
+        self, capability: str, key: VariantKey | None = None, server: CatalogServer | None = None
+    ) -> None:
+        """Tell the clients of this variant, or all, unless the server is hidden from them."""
         if not self._changed:
             self._scheduler.call_later(COALESCING, self._announce)
-        self._changed.setdefault(capability, set()).add(key)
+        self._changed.setdefault(capability, []).append((key, server))
 
     def stop(self) -> None:
         for request in list(self._listeners):
@@ -64,16 +70,27 @@ class Notifier:
 
     def _announce(self) -> None:
         changed, self._changed = self._changed, {}
-        for capability, keys in sorted(changed.items()):
+        for capability, changes in sorted(changed.items()):
             method = f"notifications/{capability}/list_changed"
+            keys_in = cache(partial(_keys_in_view, changes))
             for request, capabilities in self._listeners.items():
                 if capability in capabilities and _concerns(
-                    keys, request.client, request.client_context
+                    keys_in(self._views.of(request.client)), request.client, request.client_context
                 ):
                     notify_listener(request, method, {})
             for client in self._readers:
-                if client.context and _concerns(keys, client, client.context):
+                if client.context and _concerns(
+                    keys_in(self._views.of(client)), client, client.context
+                ):
                     client.notify(method, Notification(method, {}))
+
+
+def _keys_in_view(changes: list[_Change], view: View) -> set[VariantKey | None]:
+    keys: set[VariantKey | None] = set()
+    for key, server in changes:
+        if key not in keys and (server is None or view.may_be_changed_by(server)):
+            keys.add(key)
+    return keys
 
 
 def _concerns(keys: set[VariantKey | None], client: Client, context: ClientContext) -> bool:

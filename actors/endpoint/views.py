@@ -85,6 +85,13 @@ class View:
     def sees(self, server: str) -> bool:
         return server in self.snapshot.records
 
+    def may_be_changed_by(self, server: CatalogServer) -> bool:
+        """A server that is hidden can still take a tool's name, if their prefixes overlap."""
+        if self.policy.sees(server):
+            return True
+        prefixes = (record.server.prefix for record in self.snapshot.records.values())
+        return any(e.startswith(server.prefix) or server.prefix.startswith(e) for e in prefixes)
+
     def tools(self, presentation: Presentation) -> Listing:
         return self._presented_as(presentation).of(self.snapshot.listings[Kind.TOOLS])
 

@@ -300,3 +300,33 @@ async def test_a_withheld_tool_outside_a_toolset_is_unknown(autojump_clock):
         for name, is_told in ("echo", True), ("other", False):
             refusal = await rig.client(toolset="small").ask("tools/call", name=f"mcp__a__{name}")
             assert ("withheld" in str(refusal)) == is_told
+
+
+async def listening(rig, era, toolset):
+    await (client := rig.client(era, toolset=toolset)).open()
+    await client.tool_names()
+    if era is Era.MODERN:
+        client.send("subscriptions/listen", notifications={"toolsListChanged": True})
+    await trio.sleep(1)
+    client.heard.clear()
+    return client
+
+
+@pytest.mark.parametrize("era", Era)
+async def test_a_change_outside_a_toolset_is_not_announced_in_it(autojump_clock, era):
+    a, b = (server(name, speaks=Era.LEGACY) for name in "ab")
+    async with open_rig(a, b, toolsets=SMALL) as rig:
+        clients = [await listening(rig, era, toolset) for toolset in ("small", None)]
+        for changing, expected in (b, [0, 1]), (a, [1, 2]):
+            changing.change_tools([tool("new")])
+            await trio.sleep(5)
+            assert [len(each.notified("tools/list_changed")) for each in clients] == expected
+
+
+async def test_a_name_that_is_lost_to_a_server_outside_is_announced(autojump_clock):
+    first, second = server("a", "x", prefix="", speaks=Era.LEGACY), server("b", "y", prefix="b_")
+    async with open_rig(first, second, toolsets={"t": {"servers": ["b"]}}) as rig:
+        client = await listening(rig, Era.LEGACY, "t")
+        first.change_tools([tool("b_y")])
+        await trio.sleep(5)
+        assert client.notified("tools/list_changed") and await client.tool_names() != ["b_y"]
