@@ -32,6 +32,7 @@ from .request import ClientRequest
 from .scrubbed_messages import scrubbed_message, scrubbed_response
 from .tasks.progress import CallProgress
 from .tasks.task import Task
+from .views import Views
 
 
 def offer(pool: Pool, server: str, message: Call | Subscribe, client: Client) -> Connection:
@@ -61,6 +62,7 @@ class ForwardedRequest:
         pool: Pool,
         quotas: Quotas,
         input_requests: InputRequests,
+        views: Views,
         request: ClientRequest,
         server: str,
         headers: Mapping[str, str] | None,
@@ -72,6 +74,7 @@ class ForwardedRequest:
         self._pool = pool
         self._quotas = quotas
         self._input_requests = input_requests
+        self._views = views
         self.request = request
         self.server = server
         self.headers = headers
@@ -183,10 +186,10 @@ class ForwardedRequest:
             self._progress = self._progress or CallProgress()
             self._pass_on_progress(self._progress.of_server(message.params))
         elif eras.wants_log(request.client_context, message):
-            if request.status.has_ended:
-                request.client.relay(message)
-            else:
+            if not request.status.has_ended:
                 self._pass_on(message)
+            elif self._views.of(request.client).sees(self.server):  # A reload may have hidden it.
+                request.client.relay(message)
 
     def _task_updated(self, update: TaskUpdate) -> None:
         if self._task:
@@ -215,9 +218,14 @@ def _emit(request: ClientRequest, notification: Notification) -> bool:
 
 class Forwarder:
     def __init__(
-        self, scheduler: Scheduler, pool: Pool, quotas: Quotas, input_requests: InputRequests
+        self,
+        scheduler: Scheduler,
+        pool: Pool,
+        quotas: Quotas,
+        input_requests: InputRequests,
+        views: Views,
     ) -> None:
-        self._create = partial(ForwardedRequest, scheduler, pool, quotas, input_requests)
+        self._create = partial(ForwardedRequest, scheduler, pool, quotas, input_requests, views)
         self._forwarded: dict[ClientRequest, ForwardedRequest] = {}
 
     def count_in_flight(self) -> int:

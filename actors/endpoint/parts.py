@@ -97,7 +97,7 @@ def make_parts(
         views=views,
         routing=Routing(catalog, pool, views, freshness),
         freshness=freshness,
-        forwarder=Forwarder(scheduler, pool, quotas, input_requests),
+        forwarder=Forwarder(scheduler, pool, quotas, input_requests, views),
         input_requests=input_requests,
         input_rounds=InputRounds(input_requests),
         subscriptions=subscriptions,

@@ -330,3 +330,16 @@ async def test_a_name_that_is_lost_to_a_server_outside_is_announced(autojump_clo
         first.change_tools([tool("b_y")])
         await trio.sleep(5)
         assert client.notified("tools/list_changed") and await client.tool_names() != ["b_y"]
+
+
+@pytest.mark.parametrize("toolsets", [{}, {"small": {"servers": []}}])
+async def test_a_server_that_has_left_the_toolset_logs_to_it_no_more(autojump_clock, toolsets):
+    async with open_rig(a := server("a", speaks=Era.LEGACY), toolsets=SMALL) as rig:
+        await (client := rig.client(Era.LEGACY, toolset="small")).open()
+        await client.ask("logging/setLevel", level="debug")
+        await client.ask("tools/call", name="mcp__a__echo")
+        for text in "before", "after":
+            a.peer.notify("message", level="error", data=text)
+            await trio.sleep(1)
+            await rig.reload(toolsets=toolsets)
+        assert [each["data"] for each in client.notified("message")] == ["before"]
