@@ -60,7 +60,7 @@ class Owner:
     """One client, as connections know it. An isolated server opens a link for each owner."""
 
     principal: Principal
-    recipient: Recipient  # For what the server sends outside any call.
+    recipient_for: Callable[[str], Recipient]  # For what the named server sends outside any call.
 
 
 @attrs.frozen(eq=False)

@@ -127,7 +127,7 @@ class ServerRequests:
             case "notifications/elicitation/complete":
                 id = read(notification.params, "elicitationId", str)
                 if owner := self._url_elicitations.pop(id, None):
-                    owner.recipient(notification)
+                    owner.recipient_for(self._spec.name)(notification)
 
     def call_failed(self, sent: InFlightCall, error: RpcError) -> None:
         if error.code == URL_ELICITATION_REQUIRED:
@@ -166,7 +166,7 @@ class ServerRequests:
         elif request.method == "roots/list" and (call := self._next_call()):
             recipient = call.recipient  # A modern client can be asked only within a request.
         else:
-            recipient = self._owner.recipient if self._owner else None
+            recipient = self._owner.recipient_for(self._spec.name) if self._owner else None
         if recipient is None:
             refusal = errors.unattributable(self._spec.name)
             logger.warning("%s", refusal)
@@ -223,7 +223,7 @@ class ServerRequests:
             if during.call.recipient:
                 during.call.recipient(message)
         elif owner := self._owner or self._in_flight.sole_owner_ever():
-            owner.recipient(message)
+            owner.recipient_for(self._spec.name)(message)
 
     def _scrubbed_log(self, params: Fields) -> Fields:
         """Data that holds a secret becomes text."""

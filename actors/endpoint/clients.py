@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
+from actors import errors
 from actors.catalog import Catalog
 from actors.connection import (
     ClientContext,
@@ -12,6 +13,7 @@ from actors.connection import (
     Owner,
     OwnerLeft,
     Pool,
+    Recipient,
     RootsChanged,
     ServerMessage,
 )
@@ -28,6 +30,7 @@ from .notifier import Notifier
 from .projects import Projects
 from .recipients import make_recipient
 from .subscriptions import Subscriptions
+from .views import Views
 
 
 class Clients:
@@ -36,6 +39,7 @@ class Clients:
         scheduler: Scheduler,
         quotas: Quotas,
         catalog: Catalog,
+        views: Views,
         input_requests: InputRequests,
         subscriptions: Subscriptions,
         notifier: Notifier,
@@ -44,6 +48,7 @@ class Clients:
         self._scheduler = scheduler
         self._quotas = quotas
         self._catalog = catalog
+        self._views = views
         self._input_requests = input_requests
         self._subscriptions = subscriptions
         self._notifier = notifier
@@ -67,8 +72,7 @@ class Clients:
             lifetime=ClientLifetime(),
             context=context,
         )
-        recipient = make_recipient(self._scheduler, partial(self._from_server, client))
-        client.owner = Owner(principal, recipient)
+        client.owner = Owner(principal, partial(self._recipient, client))
         return client
 
     def create_stateless(self, principal: Principal, toolset: str | None) -> Client:
@@ -135,10 +139,19 @@ class Clients:
                     if connection.spec.isolated:
                         connection.mailbox.post(OwnerLeft(owner))
 
-    def _from_server(self, client: Client, message: ServerMessage) -> None:
-        if isinstance(message, InputRequest):
+    def _recipient(self, client: Client, server: str) -> Recipient:
+        return make_recipient(self._scheduler, partial(self._from_server, client, server))
+
+    def _from_server(self, client: Client, server: str, message: ServerMessage) -> None:
+        # A reload may have hidden a server that this client has called.
+        is_hidden = server in self._catalog.snapshot.records and not self._views.of(client).sees(
+            server
+        )
+        if isinstance(message, InputRequest) and is_hidden:
+            message.reply.fail(errors.unsupported(message.method))
+        elif isinstance(message, InputRequest):
             self._input_requests.ask_outside_request(client, message)
         elif isinstance(message, InputRequestCancelled):
             self._input_requests.withdraw(client, None, message.input_request)
-        elif isinstance(message, Notification):
+        elif isinstance(message, Notification) and not is_hidden:
             client.relay(message)

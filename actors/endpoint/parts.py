@@ -90,7 +90,7 @@ def make_parts(
     return EndpointParts(
         requests=requests,
         clients=Clients(
-            scheduler, quotas, catalog, input_requests, subscriptions, notifier, projects
+            scheduler, quotas, catalog, views, input_requests, subscriptions, notifier, projects
         ),
         projects=projects,
         lifetimes=lifetimes,

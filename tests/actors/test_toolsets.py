@@ -9,6 +9,7 @@ from transports.protocol import Era
 from .http_rig import HttpClient
 from .rig import FakeServer, ignore, open_rig, tool
 from .test_app_tools import APPS
+from .test_questions import ABLE, ask, questions
 
 SMALL = {"small": {"tools": ["mcp__a__echo"]}}
 TOKENS = {"bound": "b" * 16, "free": "f" * 16}
@@ -343,3 +344,13 @@ async def test_a_server_that_has_left_the_toolset_logs_to_it_no_more(autojump_cl
             await trio.sleep(1)
             await rig.reload(toolsets=toolsets)
         assert [each["data"] for each in client.notified("message")] == ["before"]
+
+
+async def test_a_server_that_has_left_the_toolset_cannot_ask_its_client(autojump_clock):
+    a = server("a", speaks=Era.LEGACY, isolation="client")
+    async with open_rig(a, toolsets=SMALL) as rig:
+        client = await rig.client(Era.LEGACY, toolset="small").declare(ABLE)
+        await client.ask("tools/call", name="mcp__a__echo")
+        await rig.reload(toolsets={"small": {"servers": []}})
+        await ask(a, "x")
+        assert "elicitation" in str(a.peer.answers["x"]) and not questions(client)

@@ -779,7 +779,9 @@ async def test_classes_replace_each_other_only_so_fast(autojump_clock, caplog, w
 async def test_a_greedy_principal_takes_no_link_of_a_modest_one(autojump_clock):
     def list_as(name, capabilities):
         context = ClientContext(MODERN_VERSION, pack(capabilities))
-        message = RefreshLists(Kind.TOOLS, ["s"], Owner(Principal(name), ignore), context, False)
+        message = RefreshLists(
+            Kind.TOOLS, ["s"], Owner(Principal(name), lambda server: ignore), context, False
+        )
         rig.catalog.mailbox.post(message)
 
     async with open_rig(server := Gating(**VARYING["remote legacy"])) as rig:
