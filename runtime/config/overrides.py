@@ -38,16 +38,18 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
 
 
 def warnings_about(config: Config) -> Iterator[str]:
-    """Yields what can be known of new names before any server has listed."""
+    """Yields what can be known of names before any server has listed."""
     length, given = config.endpoint.max_name_length, dict[str, str]()
     renamed: dict[str, _Renamed] = {}  # By each spelling of the new name, in lower case.
     for name, slug in names.slugs(config.servers).items():
         server = config.servers[name]
         prefix = names.prefix(slug, server.prefix)
         for tool, override in server.overrides.items():
+            where, wanted = f"servers.{name}.overrides.{tool}", f"{prefix}{override.name}"
+            if not server.disabled and server.prefix is None:
+                yield from _needless_prefixes(where, tool, override, prefix)
             if server.disabled or override.name in (None, tool):
                 continue
-            where, wanted = f"servers.{name}.overrides.{tool}", f"{prefix}{override.name}"
             if wanted in names.OWN_TOOLS:
                 yield f"{where}: {wanted} is a tool of the runtime's own; choose another name"
             elif given.setdefault(wanted, where) != where:
@@ -62,6 +64,16 @@ def warnings_about(config: Config) -> Iterator[str]:
                     renamed |= dict.fromkeys(new, _Renamed(f"mcp__{slug}__{tool}", old))
     if renamed:
         yield from _new_names_in_lists(config, renamed)
+
+
+def _needless_prefixes(
+    where: str, tool: str, override: OverrideConfig, prefix: str
+) -> Iterator[str]:
+    """People copy names as they are listed. A shorter `prefix` may well start a tool's own name."""
+    if (bare := tool.removeprefix(prefix)) != tool:
+        yield f"{where}: the key is the server's own name for the tool; write `{bare}`"
+    if override.name and (bare := override.name.removeprefix(prefix)) != override.name:
+        yield f"{where}.name: the prefix is added to it; write `{bare}`"
 
 
 def _new_names_in_lists(config: Config, renamed: Mapping[str, _Renamed]) -> Iterator[str]:

@@ -74,6 +74,8 @@ def test_a_mistake_has_its_remedy(read, text, expected):
     [
         ('name = "x"\n[servers.s.overrides.b]\nname = "x"', "clashes with that of servers.s."),
         (f'name = "{"x" * 50}"', "is shortened"),
+        ('name = "mcp__s__x"', "the prefix is added to it; write `x`"),
+        ("[servers.s.overrides.mcp__s__log]\narguments.a = 1", "for the tool; write `log`"),
         ('name = "x"\n[permissions]\nallow = ["mcp__s__x"]', "write `mcp__s__Git.log`"),
         ('name = "x"\n[toolsets.t]\ntools = ["mcp__s__x"]', "write `mcp__s__Git.log`"),
         (
