@@ -119,3 +119,13 @@ async def test_a_server_that_is_given_in_code(tmp_path, monkeypatch):
         assert (await host.call("mcp__s__say", {"text": "theirs"})).text == "ours"
         (warning,) = (await host.servers())[0].warnings
     assert warning.endswith("did you mean `echo`?")
+
+
+@pytest.mark.parametrize("words", [["describe"], ["call", "text=a"]])
+async def test_a_command_that_is_given_the_old_name_says_the_new_one(gateway, words):
+    gateway.write({"p": gateway.puppet(overrides={"echo": {"name": "say"}})})
+    command, *arguments = words
+    status, _, complaint = await gateway.command(
+        command, gateway.config, "mcp__p__echo", *arguments
+    )
+    assert status == 1 and "Did you mean `mcp__p__say`?" in complaint

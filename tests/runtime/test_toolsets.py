@@ -99,6 +99,8 @@ async def test_tools_and_call_keep_to_the_toolset_and_start_no_other_server(gate
     for name in "mcp__p__pid", "mcp__q__pid":
         status, _, complaint = await gateway.command("call", gateway.config, name, *flag)
         assert status == 1 and "Unknown tool" in complaint
+    _, _, complaint = await gateway.command("call", gateway.config, "mcp__q__pid", "a=1", *flag)
+    assert "`runtime tools --toolset small` lists them" in complaint
     assert not gateway.events("start", "q")
 
 

@@ -5,7 +5,7 @@ from msgspec import Raw
 
 from actors.catalog import Kind
 from actors.connection import ClientContext
-from transports.jsonrpc import INVALID_PARAMS, RpcError, read
+from transports.jsonrpc import INVALID_PARAMS, RpcError, pack, read
 from transports.protocol import Era
 
 from .. import eras, own_tools
@@ -82,7 +82,14 @@ class ListMethods:
         else:
             items = snapshot.listings[kind].encoded(Era.MODERN if client.native else client.era)
         via = [self._settings.instance, *snapshot.via]
-        request.answer({kind.member: items} | eras.own_meta(client, via))
+        result = {kind.member: items} | eras.own_meta(client, via)
+        # No definition tells a command that an override has renamed the tool that it names.
+        if client.native and (name := read(request.params, "name", str)):
+            entries = snapshot.listings[kind].routes.values()
+            result |= pack(
+                {"newName": next((e.exposed for e in entries if e.former == name), None)}
+            )
+        request.answer(result)
 
     def _tools(self, view: View, client: ClientContext) -> Raw:
         listing = view.tools(presentation := presentation_for(client))

@@ -34,6 +34,7 @@ from ..errors import FAILED, WRONG_USAGE, CommandError
 class ToolCaller:
     request: Callable[[str, Fields], Awaitable[Fields]]  # Raises RpcError.
     statuses: Callable[[], list[ServerStatus]]  # Of the servers that the tool may belong to.
+    toolset: str | None
 
 
 @asynccontextmanager
@@ -45,7 +46,7 @@ async def open_own_caller(
         await actors.catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(tool))
         await actors.search.settle()  # There is no later search to use the model.
         async with open_local_client(actors.endpoint, toolset=toolset) as client:
-            yield ToolCaller(client.request, actors.statuses)
+            yield ToolCaller(client.request, actors.statuses, toolset)
 
 
 @asynccontextmanager
@@ -74,7 +75,7 @@ async def open_attached_caller(
         await _attach(peer, toolset)
         # Its answer would wait for servers' instructions, and says nothing that we need.
         peer.send(Request("open", "initialize", pack(opening | {"capabilities": {}})))
-        yield ToolCaller(peer.request, statuses)
+        yield ToolCaller(peer.request, statuses, toolset)
 
 
 async def _attach(peer: RpcPeer, toolset: str | None) -> None:

@@ -89,8 +89,9 @@ async def _definition(caller: ToolCaller, name: str) -> dict[str, Any]:
     tools = {each["name"]: each for each in listed}
     if name in tools:
         return tools[name]
-    guess = _closest_tool(name, tools)
-    hint = f"Did you mean `{guess}`?" if guess else "`runtime tools` lists them."
+    guess = read(result, "newName", str) or _closest_tool(name, tools)
+    flag = f" --toolset {caller.toolset}" if caller.toolset else ""
+    hint = f"Did you mean `{guess}`?" if guess else f"`runtime tools{flag}` lists them."
     raise RpcError(INVALID_PARAMS, f"Unknown tool: {name}. {hint}")
 
 
