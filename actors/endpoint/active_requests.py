@@ -110,8 +110,9 @@ class ActiveRequests:
 
     def stop(self) -> None:
         for request in list(self._active):
+            failure = request.script_failure
             request.answer(
-                request.if_stopped() if request.if_stopped else errors.busy("The endpoint")
+                failure("The runtime stopped.") if failure else errors.busy("The endpoint")
             )
 
     def _ended(self, request: ClientRequest) -> None:

@@ -52,6 +52,11 @@ _PREFIX: Final = f"q{secrets.token_hex(4)}-"
 _keys: Final = (f"{_PREFIX}{number}" for number in itertools.count(1))
 # A script's calls ask at about the same time, and clients allow a request only a few rounds.
 _WAIT_FOR_MORE: Final = 0.1
+MAX_ROUNDS: Final = 10
+_TOO_MANY_ROUNDS: Final = (
+    f"Its calls need more than {MAX_ROUNDS} rounds of approvals or questions. "
+    "Do the rest in another script, where the calls of one `asyncio.gather` share a round."
+)
 
 
 @attrs.define
@@ -256,6 +261,9 @@ class InputRequests:
                 _WAIT_FOR_MORE, partial(self._park_if_asking, request.parent)
             )
         elif not request.task and (wanted := as_input_requests(self._unanswered(request))):
+            if request.script_failure and request.rounds >= MAX_ROUNDS:
+                # Its client would give up, and never learn which calls had run.
+                return request.answer(request.script_failure(_TOO_MANY_ROUNDS))
             key = secrets.token_urlsafe(16)
             self._parked[key] = _Parked(request, trio.current_time() + request_state.LIFETIME)
             request.shares.parked.add()

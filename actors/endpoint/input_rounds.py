@@ -13,10 +13,9 @@ from transports.protocol import MISSING_CAPABILITY, TASKS_EXTENSION, URL_ELICITA
 
 from . import eras
 from .forwarding import ForwardedRequest
-from .input_requests import InputRequests, can_answer
+from .input_requests import MAX_ROUNDS, InputRequests, can_answer
 from .request_state import RequestState
 
-MAX_ROUNDS: Final = 10
 # A server may ask for a retry with no input, while it waits for something itself.
 _EMPTY_ROUND_BACKOFF: Final = Backoff(first=0.05, longest=5.0)
 _ELICIT: Final = "elicitation/create"

@@ -78,7 +78,8 @@ class ClientRequest:
     task: TaskResponder | None = None
     project: Project | None = None  # Its client's, when it began.
     parent: "ClientRequest | None" = None
-    if_stopped: Callable[[], Fields] | None = None  # Gives its answer, if the endpoint stops.
+    script_failure: Callable[[str], Fields] | None = None  # A script's answer, given a reason.
+    rounds = 0  # How often it has been parked.
     _awaited_approvals = 0
 
     def __init__(
@@ -162,6 +163,7 @@ class ClientRequest:
 
     def park(self, input_required: Fields) -> None:
         self.status = RequestStatus.PARKED
+        self.rounds += 1
         self._send(Success(self.id, input_required))
 
     def continue_as(self, task: TaskResponder, created: Fields) -> None:

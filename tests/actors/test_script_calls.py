@@ -148,6 +148,19 @@ async def test_a_url_that_an_error_names_is_not_lost(running_clock, capabilities
             assert URL["url"] in await error(client, id)
 
 
+async def test_it_fails_before_a_modern_client_would_give_up_on_its_rounds(running_clock):
+    code = f"for _ in range(12): await call_tool('{ECHO}')"
+    async with with_scripts(server := FakeServer(), permissions={"ask": [ECHO]}) as rig:
+        id = start(client := await join(rig, Era.MODERN), code)
+        for _ in range(10):
+            id = await answer_all(client, id, code, YES)
+        processes = script_processes()
+        told = await error(client, id)
+        await are_gone(processes)
+    assert "10 rounds" in told and f"{ECHO} (10 calls): ok" in told
+    assert len(server.asked("tools/call")) == 10
+
+
 async def test_a_script_whose_client_never_retries_ends(running_clock):
     permissions = {"ask": [ECHO], "ask_timeout": 9999}
     async with with_scripts(FakeServer(), permissions=permissions) as rig:

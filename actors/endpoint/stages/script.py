@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import AsyncIterator, Callable, MutableMapping
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Final
 
 import attrs
@@ -60,8 +59,8 @@ class ScriptStage:
         calls = ScriptCalls(request, self._dispatch)
         request.when_ended(lambda _: calls.end())
         script = ScriptRun(self._settings, calls)
-        # The usual answer says that the request did not run.
-        request.if_stopped = partial(script.failure, "The runtime stopped.")
+        # The usual errors would not say which calls have run.
+        request.script_failure = script.failure
         async with background() as nursery:
             nursery.start_soon(_report_progress, request, calls)
             async with self._room_for(request):
