@@ -119,6 +119,7 @@ class Interpreter:
         self._encoded = self._code.encode()
         self.shapes: dict[str, str] = {}  # Of each tool's latest result.
         self._printed = 0
+        self._has_tried_to_call = False
         self._unstarted: list[CallWanted] = []
         # By the ids of their futures.
         self._names: dict[int, str] = {}
@@ -131,7 +132,7 @@ class Interpreter:
         step = session.feed_start(self._code, print_callback=self._print)
         while not isinstance(step, MontyComplete):
             step = self._resume(step)
-        if not self._names and "async def" in self._code and "call_tool(" in self._code:
+        if not self._has_tried_to_call and "async def" in self._code and "call_tool(" in self._code:
             pipes.send(Printed(advice.NO_CALLS))
         value = step.output
         return ScriptReturned(
@@ -166,6 +167,7 @@ class Interpreter:
             pipes.send(Printed(f"{text[:room]}\n[Cut at {MAX_PRINTED:,} characters.]"))
 
     def _note_call(self, step: FunctionSnapshot) -> ExternalResult:
+        self._has_tried_to_call = True
         try:
             name, arguments = call_tool(*step.args, **step.kwargs)
         except (TypeError, ValueError) as error:
