@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import trio
 
 from transports.jsonrpc import INVALID_PARAMS
 
@@ -108,3 +109,10 @@ async def test_a_search_with_no_match_names_the_servers_that_are_not_hidden(auto
         result = json.loads(text(await search(rig.client(), query="xyzzy")))
         assert result["tools"] == [] and result["servers"] == ["seen"]
         assert await found(rig.client(), query="seen")  # As its hint says.
+
+
+async def test_a_slow_server_outside_a_toolset_does_not_hold_up_its_search(autojump_clock):
+    servers, toolsets = (FakeServer(), FakeServer("b", start_delay=20)), {"t": {"servers": ["s"]}}
+    async with open_rig(*servers, endpoint=SEARCH, toolsets=toolsets) as rig:
+        with trio.fail_after(1):
+            assert await found(rig.client(toolset="t"), query="echo") == [ECHO]

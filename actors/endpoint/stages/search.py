@@ -44,7 +44,8 @@ class SearchStage:
         if not query or not limit or limit < 1:
             advice = f"Give a query, and perhaps a limit from 1 to {most}."
             return request.answer(failure(advice))
-        await self._routing.wait_until(IS_LISTABLE[Kind.TOOLS], self._routing.listing_deadline)
+        is_listable = self._routing.in_view(request, IS_LISTABLE[Kind.TOOLS])
+        await self._routing.wait_until(is_listable, self._routing.listing_deadline)
         await self._freshness.update(request, Kind.TOOLS)
         async with self._finder.turn_of(request.client.owner):
             await self._views.seen_by(request).filter_tools()
