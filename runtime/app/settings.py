@@ -147,7 +147,7 @@ def quota_settings(config: Config) -> QuotaSettings:
 
 
 def search_model(config: Config) -> ModelSource | None:
-    name = config.endpoint.search_model
+    name = config.endpoint.search_model if config.has_search_mode else None
     return ModelSource(name, base_folder(config.path).absolute()) if name else None
 
 

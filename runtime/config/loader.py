@@ -79,6 +79,10 @@ def from_table(
         raise ConfigError(path, *mistakes)
     warnings += [*permissions.warnings_about(config), *toolsets.warnings_about(config)]
     warnings += overrides.warnings_about(config)
+    if config.endpoint.search_model and not config.has_search_mode:
+        warnings.append(
+            'endpoint.search_model is not used; set `mode = "search"` in [endpoint] or in a toolset'
+        )
     return attrs.evolve(config, warnings=tuple(f"{path}: {each}" for each in warnings))
 
 

@@ -233,6 +233,10 @@ class Config:
         return [*([BUILTIN] if self.builtin else []), *self.servers]
 
     @property
+    def has_search_mode(self) -> bool:
+        return "search" in (self.endpoint.mode, *(each.mode for each in self.toolsets.values()))
+
+    @property
     def env_files(self) -> set[Path]:
         return set(filter(None, [self.env_file, *(e.env_file for e in self.servers.values())]))
 

@@ -79,7 +79,7 @@ async def test_a_failure_is_tried_again_ever_more_rarely_and_at_a_reload(
 
 async def test_only_what_changed_is_embedded_and_only_a_new_model_restarts(autojump_clock, worker):
     server = FakeServer(tools=[tool("a"), tool("b")])
-    async with open_rig(server, endpoint=SEARCH | {"mode": "all"}) as rig:
+    async with open_rig(server, endpoint=SEARCH) as rig:
         await rig.actors.search.settle()
         server.tools[1] = tool("b", description="New.")
         server.entry["env"] = {"A": "1"}
@@ -145,3 +145,14 @@ async def test_a_server_that_never_stops_changing_is_embedded_slowly(autojump_cl
     assert backlog.take()[0] == 2 and not backlog.take()
     await trio.sleep(SECONDS_PER_TOOL)
     assert backlog.take()[0] == 1
+
+
+async def test_the_model_is_loaded_only_while_something_is_in_search_mode(autojump_clock, worker):
+    endpoint = {"search_model": "a/b"}
+    async with open_rig(FakeServer(), endpoint=endpoint) as rig:
+        await trio.sleep(10)
+        (warning,) = rig.actors.config.warnings
+        assert "search_model is not used" in warning and not worker.started
+        await rig.reload(endpoint=endpoint, toolsets={"t": {"mode": "search"}})
+        await trio.sleep(10)
+        assert worker.started and not rig.actors.config.warnings
