@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, Final
 
 import msgspec
@@ -16,11 +16,13 @@ import snowballstemmer
 from transports.protocol import SEARCH_HINT
 
 from .entries import Entry
+from .glossary import GLOSSARY
 
 _K1, _B = 1.2, 0.75
 _NAME_WEIGHT: Final = 3
 _HINT_WEIGHT: Final = 2
 _STOP_WEIGHT: Final = 0.5
+_GLOSSARY_WEIGHT: Final = 0.7
 _EXACT_NAME: Final = 100.0
 _MAX_QUERY_TERMS: Final = 48
 _MAX_WORD: Final = 40
@@ -58,6 +60,18 @@ _STOP_TERMS: Final = frozenset(
         "been do does did has have had can could will would should what which who how there please"
     )
 )
+
+
+def _glossary_by_phrase() -> dict[tuple[str, ...], list[str]]:
+    table: dict[tuple[str, ...], list[str]] = {}
+    for tool_words, phrases in GLOSSARY.items():
+        for phrase in phrases.split(","):
+            table.setdefault(tuple(_terms(phrase)), []).append(tool_words)
+    return table
+
+
+_BY_PHRASE: Final = _glossary_by_phrase()
+_LONGEST_PHRASE: Final = max(map(len, _BY_PHRASE))
 
 
 def _count(entry: Entry) -> Counter[str]:
@@ -112,12 +126,22 @@ class SearchIndex:
         self._damping = [_K1 * (1 - _B + _B * length / average) for length in lengths]
 
     def search(self, query: str, limit: int) -> list[Entry]:
-        return self.best(self.scores(query), limit)
-
-    def best(self, scores: dict[int, float], limit: int) -> list[Entry]:
+        scores = self.scores(query, self.tool_words(query))
         return [self.entries[n] for n in heapq.nlargest(limit, scores, key=scores.__getitem__)]
 
-    def scores(self, query: str) -> dict[int, float]:
+    @staticmethod
+    def tool_words(query: str) -> list[str]:
+        """Return the glossary's keys for a query's phrases. The longest phrase at a place wins."""
+        terms = tuple(islice(_terms(query), _MAX_QUERY_TERMS))
+        found: list[str] = []
+        while terms:
+            lengths = range(_LONGEST_PHRASE, 0, -1)
+            length = next((n for n in lengths if terms[:n] in _BY_PHRASE), 1)
+            found += _BY_PHRASE.get(terms[:length], ())
+            terms = terms[length:]
+        return list(dict.fromkeys(found))
+
+    def scores(self, query: str, tool_words: Sequence[str] = ()) -> dict[int, float]:
         """Score the tools that match, by their places in `entries`.
 
         1 would be for every word of the query, many times over. A tool's very name gets far more.
@@ -127,18 +151,19 @@ class SearchIndex:
         scores = dict.fromkeys(named, _EXACT_NAME)
         terms = list(dict.fromkeys(_terms(query)))[:_MAX_QUERY_TERMS]
         minor = _STOP_TERMS if not _STOP_TERMS.issuperset(terms) else frozenset()
+        shares = dict.fromkeys(_terms(" ".join(tool_words)), _GLOSSARY_WEIGHT)
+        shares |= {term: _STOP_WEIGHT if term in minor else 1 for term in terms}
         postings = {
             term: [(start, part.times[term]) for start, part in self._parts if term in part.times]
-            for term in terms
+            for term in shares
         }
         found = {term: sum(len(times) for _, times in each) for term, each in postings.items()}
         weights = {
-            term: math.log(1 + (len(self.entries) - count + 0.5) / (count + 0.5))
-            * (_STOP_WEIGHT if term in minor else 1)
+            term: math.log(1 + (len(self.entries) - count + 0.5) / (count + 0.5)) * shares[term]
             for term, count in found.items()
         }
         total, damping = sum(weights.values()), self._damping
-        for term in sorted(terms, key=lambda term: (term in minor, found[term])):
+        for term in sorted(shares, key=lambda term: (term in minor, found[term])):
             only_reorders = term in minor or min(len(scores), found[term]) >= _ENOUGH_CANDIDATES
             weight = weights[term] / total
             for start, times_by_number in postings[term]:

@@ -37,13 +37,13 @@ class ToolFinder:
 
     async def find(self, listing: Listing, query: str, limit: int) -> list[Entry]:
         index, query = await self._index_of(listing), query[:MAX_QUERY_LENGTH]
-        scores = index.scores(query)
         if (status := self._semantic.status) and status.has_model:
-            rank = partial(RankByMeaning, listing, query, scores, limit)
+            tool_words, scores = index.tool_words(query), index.scores(query)
+            rank = partial(RankByMeaning, listing, query, scores, limit, tool_words)
             with trio.move_on_after(MODEL_TIMEOUT), suppress(Stopped):
-                if (places := await self._semantic.mailbox.ask(rank)) is not None:
+                if places := await self._semantic.mailbox.ask(rank):
                     return [index.entries[place] for place in places]
-        return index.best(scores, limit)
+        return index.search(query, limit)
 
     async def _index_of(self, listing: Listing) -> "SearchIndex":
         if listing not in self._by_listing:

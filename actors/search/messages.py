@@ -41,6 +41,7 @@ class RankByMeaning:
     query: str
     word_scores: dict[int, float]
     limit: int
+    tool_words: list[str]  # Keys of the glossary.
     reply: Reply[list[int] | None]
 
 

@@ -16,6 +16,7 @@ import msgspec
 import trio
 
 from actors.catalog import Catalog, Entry, Kind, Section, Snapshot
+from actors.catalog.glossary import GLOSSARY
 from actors.kernel import background
 from transports.stdio import Launcher
 
@@ -110,7 +111,7 @@ class ModelRunner:
 
     async def _use(self, worker: ModelProcess) -> None:
         name = self.source.name
-        load = partial(LoadModel, name, os.fsencode(self.source.base_folder))
+        load = partial(LoadModel, name, os.fsencode(self.source.base_folder), GLOSSARY)
         if not await worker.ask(load(may_download=False)):
             if not self._status.error:  # A cause stays on show while it is tried again.
                 logger.info("Downloading the search model %s", name)
@@ -130,7 +131,9 @@ class ModelRunner:
     async def _answer(self, worker: ModelProcess, search: RankByMeaning) -> None:
         sections = search.listing.sections.values()
         keys = b"".join([(await self._keys_of(each)).joined for each in sections])
-        places = await worker.ask(RankTools(search.query, keys, search.word_scores, search.limit))
+        places = await worker.ask(
+            RankTools(search.query, keys, search.word_scores, search.limit, search.tool_words)
+        )
         if not search.reply.settled:  # By `stop`.
             self._searches.popleft().reply.succeed(places)
 

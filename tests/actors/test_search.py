@@ -52,3 +52,16 @@ def test_joined_indexes_score_as_one_does():
     joined = SearchIndex.joined([SearchIndex(each) for each in (entries[:1], [], entries[1:])])
     for query in "list the issues on github", "send":
         assert joined.scores(query) == SearchIndex(entries).scores(query) != {}
+
+
+def test_everyday_words_find_tool_words_but_count_for_less():
+    tools = ["read_issue", "read_ticket", "post_message"]
+    index = SearchIndex([entry(name, {}) for name in tools])
+    assert [each.original for each in index.search("tickets", 5)] == ["read_ticket", "read_issue"]
+    assert [each.original for each in index.search("notifying Ann", 5)] == ["post_message"]
+
+
+def test_the_longest_phrase_of_the_glossary_wins():
+    assert SearchIndex.tool_words("get") == SearchIndex.tool_words("") == []
+    assert SearchIndex.tool_words("put") == ["add", "move"]
+    assert SearchIndex.tool_words("put back the folder") == ["undo revert", "directory"]

@@ -30,7 +30,7 @@ class FakeWorker:
 
     def __init__(self):
         self.started, self.embedded, self.held = [], [], set()
-        self.error, self.ranking_time = None, 0
+        self.error, self.ranking_time, self.ranked = None, 0, [0]
 
     @asynccontextmanager
     async def open(self, launcher):
@@ -53,7 +53,7 @@ class FakeWorker:
                 self.held.add(request.key)
                 self.embedded.append(request.name)
             case RankTools():
-                return [0]
+                return self.ranked
 
 
 @pytest.fixture
@@ -98,6 +98,13 @@ async def test_words_answer_if_the_model_is_slow_or_fails(autojump_clock, worker
         worker.error, worker.ranking_time, began = error, seconds, trio.current_time()
         assert await found(rig.client(), query="b") == ["mcp__s__b"]
         assert trio.current_time() - began == pytest.approx(min(seconds, MODEL_TIMEOUT))
+
+
+async def test_the_glossary_answers_if_the_model_finds_nothing(autojump_clock, worker):
+    async with open_rig(FakeServer(tools=[tool("a"), tool("directory")]), endpoint=SEARCH) as rig:
+        await rig.actors.search.settle()
+        worker.ranked = []
+        assert await found(rig.client(), query="folder") == ["mcp__s__directory"]
 
 
 async def test_a_flood_of_searches_waits_behind_itself(autojump_clock, worker, nursery):

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from actors.catalog.glossary import GLOSSARY
 from actors.search.worker import vector_cache
 from actors.search.worker.messages import EmbedTool, ModelError, RankTools, split_keys
 from actors.search.worker.model_files import POOLING, PROMPTS, TOKENIZER, find_model
@@ -125,18 +126,18 @@ def test_a_download_in_offline_mode_names_the_variable(tmp_path, monkeypatch):
 
 
 def test_a_tool_is_embedded_once_for_each_model(model, monkeypatch):
-    first = VectorIndex(model)
+    first = VectorIndex(model, GLOSSARY)
     assert sorted(split_keys(first.keep(KEYS))) == sorted(split_keys(KEYS))
     first.add(TOOLS[0])
     first.add(TOOLS[1])
-    assert (second := VectorIndex(model)).keep(KEYS) == TOOLS[2].key
+    assert (second := VectorIndex(model, GLOSSARY)).keep(KEYS) == TOOLS[2].key
     assert second.rank(RankTools("a new folder", KEYS, {}, 1)) == [1]
     monkeypatch.setattr(model, "identity", ["another"])
-    assert len(VectorIndex(model).keep(KEYS)) == len(KEYS)
+    assert len(VectorIndex(model, GLOSSARY).keep(KEYS)) == len(KEYS)
 
 
 def test_ranking_follows_the_tools_that_have_vectors(model):
-    index, rain = VectorIndex(model), "will it rain"
+    index, rain = VectorIndex(model, GLOSSARY), "will it rain"
     assert index.rank(RankTools(rain, b"", {}, 5)) == []
     assert index.rank(RankTools(rain, KEYS, {1: 0.1, 2: 0.2}, 5)) == [2, 1]
     index.add(TOOLS[0])
@@ -151,10 +152,33 @@ def test_ranking_follows_the_tools_that_have_vectors(model):
 
 
 def test_words_alone_rank_a_query_in_a_script_that_the_model_lacks(model):
-    index = VectorIndex(model)
+    index = VectorIndex(model, GLOSSARY)
     for key, about in (b"a" * 8, "骑行路径规划"), (b"b" * 8, "查询预报"):
         index.add(EmbedTool(key, "s", "工具", json.dumps({"description": about}).encode()))
     assert index.rank(RankTools("预报怎么样", b"a" * 8 + b"b" * 8, {1: 0.01}, 5)) == [1]
+
+
+def test_the_glossary_connects_words_that_the_model_does_not(model):
+    names = "get_issue", "get_receipt"
+    tools = [EmbedTool(bytes([n]) * 8, "s", name, b"{}") for n, name in enumerate(names)]
+    keys, other = b"".join(tool.key for tool in tools), {"directory": "folder"}
+
+    def best(glossary, tool_words):
+        index = VectorIndex(model, glossary)
+        for tool in tools:
+            index.add(tool)
+        return names[index.rank(RankTools("get the ticket", keys, {}, 1, tool_words))[0]]
+
+    assert best(other, []) == "get_receipt"
+    assert best(other, ["issue"]) == best({"issue": "ticket"} | other, []) == "get_issue"
+
+
+def test_the_glossary_is_embedded_once_and_a_new_one_renews_the_tools(model, monkeypatch):
+    VectorIndex(model, glossary := {"directory": "folder"}).add(TOOLS[0])
+    embedded, embed = [], model.queries
+    monkeypatch.setattr(model, "queries", lambda texts: embedded.extend(texts) or embed(texts))
+    assert VectorIndex(model, glossary).keep(TOOLS[0].key) == b"" and "folder" not in embedded
+    assert VectorIndex(model, {"directory": "dir"}).keep(TOOLS[0].key) and "dir" in embedded
 
 
 def test_any_definition_has_texts():

@@ -20,7 +20,7 @@ TOOLS = {
     "forecast": "Get the weather of a city.",
 }
 SEARCH = {"mode": "search", "search_model": search_model.NAME}
-RAIN, FORECAST = "will it rain tomorrow", "mcp__s__forecast"
+RAIN, FORECAST = "will it drizzle tomorrow", "mcp__s__forecast"
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ class _RequestHandler:
 
             base = Path(os.fsdecode(request.base_folder))
             if folder := find_model(request.name, base, may_download=request.may_download):
-                self._index = VectorIndex(EmbeddingModel(folder))
+                self._index = VectorIndex(EmbeddingModel(folder), request.glossary)
         except ImportError as error:
             raise ModelError(
                 f"Search by meaning needs the extra `semantic` ({error}). "

@@ -21,6 +21,7 @@ class LoadModel(msgspec.Struct, tag=True):
 
     name: str
     base_folder: bytes
+    glossary: dict[str, str]
     may_download: bool
 
 
@@ -44,6 +45,7 @@ class RankTools(msgspec.Struct, tag=True):
     keys: bytes
     word_scores: dict[int, float]  # By the tools' places.
     limit: int
+    tool_words: list[str] = []  # The keys of the glossary whose phrases the query has.
 
 
 WorkerRequest: TypeAlias = LoadModel | KeepVectors | EmbedTool | RankTools

@@ -61,8 +61,9 @@ class EmbeddingModel:
         if self.dimensions < _MIN_DIMENSIONS or self._output == "logits":
             raise ModelError(f"{graph} is not an embedding model. Choose one that is.")
         files = [graph, *sorted(graph.parent.glob(f"{graph.name}[._]data")), folder / TOKENIZER]
-        # All that a document's vector depends on.
-        self.identity = [*map(_digest, files), pooling, self._document_prompt, _MAX_TOKENS]
+        # All that a stored vector depends on.
+        prompts = self._query_prompt, self._document_prompt
+        self.identity = [*map(_digest, files), pooling, *prompts, _MAX_TOKENS]
 
     def can_read(self, text: str) -> bool:
         """Whether the text is in a script that the model knows."""

@@ -1,4 +1,4 @@
-"""The texts that are embedded. A tool's vector, or a query's, is the mean of those of its texts."""
+"""The texts that are embedded for a tool, and for a query."""
 
 import re
 from typing import Any, Final
@@ -37,10 +37,10 @@ def tool_texts(server: str, name: str, body: bytes) -> list[str]:
     return [text[:_MAX_LENGTH] for text in texts if text]
 
 
-def query_texts(query: str) -> list[str]:
-    """The second text brings a request in everyday words closer to how tools are described."""
-    query = query[:_MAX_QUERY_LENGTH]
-    return [query, f"a tool to {query}"]
+def query_texts(query: str, tool_words: list[str]) -> list[str]:
+    """Return a query, the same as tools are described, and the glossary's words for it if any."""
+    query, words = query[:_MAX_QUERY_LENGTH], ", ".join(tool_words)[:_MAX_QUERY_LENGTH]
+    return [query, f"a tool to {query}", *([words] if words else [])]
 
 
 def _words(name: str) -> str:
