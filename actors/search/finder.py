@@ -30,18 +30,22 @@ class ToolFinder:
         self._by_listing: WeakKeyDictionary[Listing, SearchIndex] = WeakKeyDictionary()
         self._indexing = trio.Lock()
         self._turns: WeakValueDictionary[Hashable, trio.Lock] = WeakValueDictionary()
+        self._model_turns: WeakValueDictionary[Hashable, trio.Lock] = WeakValueDictionary()
 
     def turn_of(self, caller: Hashable) -> trio.Lock:
         """A caller holds this while it searches, so that its flood waits behind itself alone."""
         return self._turns.setdefault(caller, trio.Lock())
 
-    async def find(self, listing: Listing, query: str, limit: int) -> list[Entry]:
+    async def find(self, listing: Listing, query: str, limit: int, group: Hashable) -> list[Entry]:
+        """The callers in one `group` have one search at a time before the model."""
         index, query = await self._index_of(listing), query[:MAX_QUERY_LENGTH]
         if (status := self._semantic.status) and status.has_model:
             tool_words, scores = index.tool_words(query), index.scores(query)
             rank = partial(RankByMeaning, listing, query, scores, limit, tool_words)
             with trio.move_on_after(MODEL_TIMEOUT), suppress(Stopped):
-                if places := await self._semantic.mailbox.ask(rank):
+                async with self._model_turns.setdefault(group, trio.Lock()):
+                    places = await self._semantic.mailbox.ask(rank)
+                if places:
                     return [index.entries[place] for place in places]
         return index.search(query, limit)
 

@@ -19,6 +19,7 @@ from actors.search.worker.messages import (
     split_keys,
 )
 
+from .http_rig import HttpClient
 from .rig import FakeServer, open_rig, tool
 from .test_search_mode import ECHO, found
 
@@ -117,6 +118,20 @@ async def test_a_flood_of_searches_waits_behind_itself(autojump_clock, worker, n
             await trio.sleep(0.05)
             with trio.fail_after(0.25):
                 assert await found(rig.client(), query="else") == [ECHO]
+
+
+async def test_a_flood_on_many_connections_leaves_the_model_to_others(autojump_clock, worker):
+    async with open_rig(FakeServer(), endpoint=SEARCH) as rig:
+        await rig.actors.search.settle()
+        worker.ranking_time, http = 0.1, HttpClient(rig)
+        params = {"name": "search_tools", "arguments": {"query": "else"}}
+        with trio.fail_after(MODEL_TIMEOUT + 0.1):
+            async with trio.open_nursery() as flood:
+                for _ in range(30):
+                    flood.start_soon(lambda: http.post_modern("tools/call", params))
+                await trio.sleep(0.05)
+                with trio.fail_after(0.25):
+                    assert await found(rig.client(), query="else") == [ECHO]
 
 
 async def test_a_tool_that_is_hidden_during_a_search_is_left_out(autojump_clock, worker):

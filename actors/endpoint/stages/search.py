@@ -9,6 +9,7 @@ from transports.protocol import Era, failure, text_result
 
 from .. import own_tools
 from ..active_requests import Waiting
+from ..client_lifetimes import client_name
 from ..freshness import Freshness
 from ..portable_tools import made_portable
 from ..routing import IS_LISTABLE, Routing
@@ -47,10 +48,13 @@ class SearchStage:
         is_listable = self._routing.in_view(request, IS_LISTABLE[Kind.TOOLS])
         await self._routing.wait_until(is_listable, self._routing.listing_deadline)
         await self._freshness.update(request, Kind.TOOLS)
-        async with self._finder.turn_of(request.client.owner):
+        client = request.client
+        # A client without a token or a session may flood on many connections, each its own owner.
+        group = client.owner if client.lifetime else (client.principal, client_name(request))
+        async with self._finder.turn_of(client.owner):
             await self._views.seen_by(request).filter_tools()
             listing = self._views.seen_by(request).tools(Presentation())
-            tools = await self._finder.find(listing, query, int(min(limit, most)))
+            tools = await self._finder.find(listing, query, int(min(limit, most)), group)
         if self._portable_schemas:
             tools = await made_portable(tools)
         else:
