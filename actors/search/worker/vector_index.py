@@ -37,7 +37,7 @@ _NONSENSE: Final = (
     "eblrsm uvq",
     "gixnop dhta",
 )
-_MIN_SIMILARITY: Final = 0.19  # Of the closest tool.
+_MIN_SIMILARITY: Final = 0.18  # Of the closest tool.
 _CLOSEST_JUDGED: Final = 50  # The closest is looked for among this many of the best.
 _MIN_SHARE_OF_BEST: Final = 0.5  # Of each other tool.
 _WORDS_WEIGHT: Final = 4.0
@@ -59,7 +59,7 @@ class VectorIndex:
         )
         as_tools = np.array([self._glossary.with_phrases(each) for each in documents])
         self._unrelated = _mean_cosine_of_others(queries, as_tools)
-        self._nonsense = unit(model.documents(_NONSENSE).sum(axis=0))
+        self._nonsense = self._glossary.with_phrases(unit(model.documents(_NONSENSE).sum(axis=0)))
 
     def keep(self, keys: bytes) -> bytes:
         self._rows_of.cache_clear()
