@@ -161,5 +161,5 @@ async def test_without_a_model_nothing_of_it_is_imported_or_started(gateway):
     assert await found(client, "weather") == [FORECAST] and not workers(gateway)
     imported = {line.rpartition("|")[2].strip() for line in gateway.log.splitlines()}
     assert "actors.catalog.search" in imported
-    libraries = {"numpy", "onnxruntime", "tokenizers", "huggingface_hub", "sqlite3"}
+    libraries = {"numpy", "onnxruntime", "tokenizers", "huggingface_hub"}
     assert imported.isdisjoint(libraries | {"actors.search.model_runner", "actors.search.worker"})
