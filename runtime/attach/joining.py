@@ -5,9 +5,7 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Final, Literal, TypeAlias
-
-from msgspec import Struct
+from typing import Final
 
 from actors.codes import BUSY
 from runtime.control.attaching import check_toolset
@@ -16,30 +14,20 @@ from runtime.control.instances import (
     Instance,
     ask,
     connect,
-    failure_file,
     running,
     start_lock,
 )
 from runtime.errors import Error
-from transports import storage
 from transports.identity import LINEAGE, VERSION
 from transports.jsonrpc import RpcError, read
 
+from . import failed_start
 from .starting import start_instance
 
 # After a failed start, requests get its error for this long, unless the config is saved.
 _RETRY_INTERVAL: Final = 5.0
 _STOPPING_TIMEOUT: Final = 60.0
 _POLL: Final = 0.1
-
-_Stamp: TypeAlias = tuple[int, int, int] | None
-
-
-class _FailedStart(Struct, kw_only=True):
-    version: Literal[1] = 1
-    at: float
-    config_stamp: _Stamp
-    reason: str
 
 
 class Joiner:
@@ -56,11 +44,11 @@ class Joiner:
         }
         with suppress(OSError):  # It has been deleted.
             self._params["folder"] = os.getcwdb()
-        self._failure: tuple[str, float, _Stamp] | None = None
+        self._failure: tuple[str, float, failed_start.ConfigStamp] | None = None
 
     def join(self) -> tuple[Instance, socket.socket]:
         """Joins the instance, which it starts if there is none. Raises Error."""
-        stamp = self._config_stamp()
+        stamp = failed_start.stamp_of(self._config)
         if self._failure:
             reason, failed_at, failed_stamp = self._failure
             if stamp == failed_stamp and time.monotonic() - failed_at < _RETRY_INTERVAL:
@@ -78,11 +66,11 @@ class Joiner:
             return self._try_each()
         return None
 
-    def _start_and_join(self, stamp: _Stamp) -> tuple[Instance, socket.socket]:
-        earlier = self._last_failed_start()
+    def _start_and_join(self, stamp: failed_start.ConfigStamp) -> tuple[Instance, socket.socket]:
+        earlier = failed_start.latest(self._config)
         with start_lock(self._config) as lock:
             # Else the windows that waited with us would each try in turn, for seconds each.
-            failed = self._last_failed_start()
+            failed = failed_start.latest(self._config)
             if failed and failed != earlier and failed.config_stamp == stamp:
                 raise Error(failed.reason)
             try:
@@ -90,18 +78,11 @@ class Joiner:
                     return joined
                 start_instance(self._config, lock)
             except Error as error:
-                with suppress(OSError, UnicodeError):
-                    failed = _FailedStart(at=time.time(), config_stamp=stamp, reason=str(error))
-                    storage.save(failure_file(self._config), failed, durable=False)
+                failed_start.save(self._config, stamp, str(error))
                 raise
             if joined := self.join_running():
                 return joined
         raise Error("it ended at once.")
-
-    def _last_failed_start(self) -> _FailedStart | None:
-        with suppress(storage.Damaged):
-            return storage.load(failure_file(self._config), _FailedStart)
-        return None
 
     def _wait_out_stopping(self) -> tuple[Instance, socket.socket] | None:
         """One that is stopping still holds its port and its servers."""
@@ -144,9 +125,3 @@ class Joiner:
             connection.settimeout(None)
             stack.pop_all()
             return connection
-
-    def _config_stamp(self) -> _Stamp:
-        with suppress(OSError):
-            found = self._config.stat()
-            return found.st_ino, found.st_size, found.st_mtime_ns
-        return None

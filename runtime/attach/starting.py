@@ -31,10 +31,9 @@ def instance_command(config: Path) -> list[str]:
 
 def start_instance(config: Path, lock: int) -> None:
     """Returns once it serves. Raises Error or OSError."""
-    log = log_file(config)
     needed = {name: os.environ[name] for name in (*FOR_PYTHON, LINEAGE) if name in os.environ}
     with (
-        open(open_log(log), "wb") as stderr,
+        open(open_log(log_file(config)), "wb") as stderr,
         subprocess.Popen(
             instance_command(config),
             stdin=lock,
@@ -53,4 +52,8 @@ def start_instance(config: Path, lock: int) -> None:
             said = f"it was not ready after {_TIMEOUT:g} s.".encode()
     if said != READY:
         reason = said.decode(errors="replace") or "it ended without a reason."
-        raise Error(f"{reason}\nIts log is {log}")
+        raise Error(naming_log(reason, config))
+
+
+def naming_log(reason: str, config: Path) -> str:
+    return f"{reason}\nIts log is {log_file(config)}"

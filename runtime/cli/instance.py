@@ -16,8 +16,8 @@ import attrs
 import click
 
 from runtime import logs
-from runtime.attach import command
-from runtime.attach.starting import READY
+from runtime.attach import command, failed_start
+from runtime.attach.starting import READY, naming_log
 from runtime.config import Config, from_table, load
 from runtime.control.environment import login_environment
 from runtime.control.instances import Instance, ask, connect, log_file, running, start_lock
@@ -90,6 +90,7 @@ def stop_all(instances: list[Instance], report: Callable[[Instance], None]) -> N
 @click.option("--service", is_flag=True)
 def instance(path: Path, service: bool) -> None:
     """Run the shared instance. `runtime attach` and the service launch this."""
+    stamp = failed_start.stamp_of(path)
     try:
         if service:
             with ExitStack() as starting:
@@ -102,6 +103,8 @@ def instance(path: Path, service: bool) -> None:
         _run(path, InstanceLifetime("attach"), partial(_tell_window, READY))
     except (CommandError, OSError) as error:
         if not service:
+            # The next window may get the lock before ours has heard the reason.
+            failed_start.save(path, stamp, naming_log(str(error), path))
             _tell_window(str(error).encode(errors="replace"))
         raise error if isinstance(error, CommandError) else CommandError(str(error)) from None
 
