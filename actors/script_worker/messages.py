@@ -1,15 +1,12 @@
-"""The messages between the endpoint and a worker. Each is JSON in a frame, after its length.
+"""The messages between the endpoint and a worker. Each is JSON in a frame.
 
 The endpoint sends `ScriptSource`. After that it only answers: each `Blocked` with null if the time
 ran out, or else with `CallEnded` and one more frame, which holds the member of the result.
 """
 
-import struct
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 from msgspec import Raw, Struct
-
-LENGTH: Final = struct.Struct("!Q")
 
 
 class ScriptSource(Struct, frozen=True):

@@ -4,16 +4,16 @@ import sys
 
 import msgspec
 
-from .messages import LENGTH, WorkerMessage
+from actors.frames import read_frame, write_frame
+
+from .messages import WorkerMessage
 
 
 def send(message: WorkerMessage) -> None:
-    data = msgspec.json.encode(message)
-    sys.stdout.buffer.writelines([LENGTH.pack(len(data)), data])
-    sys.stdout.buffer.flush()
+    write_frame(sys.stdout.buffer, msgspec.json.encode(message))
 
 
 def receive() -> bytes:
-    if not (head := sys.stdin.buffer.read(LENGTH.size)):
-        sys.exit()  # The runtime has gone.
-    return sys.stdin.buffer.read(*LENGTH.unpack(head))
+    if (data := read_frame(sys.stdin.buffer)) is None:
+        sys.exit()
+    return data

@@ -1,11 +1,15 @@
 """One run of a script, from the start of its worker to its result."""
 
 import math
+import os
+import sys
+from collections.abc import Callable
 from typing import Final, assert_never
 
 import msgspec
 import trio
 
+from actors import script_worker
 from actors.script_worker.messages import (
     Blocked,
     CallEnded,
@@ -15,17 +19,22 @@ from actors.script_worker.messages import (
     ScriptReturned,
     ScriptSource,
     ScriptStarted,
+    WorkerMessage,
 )
+from actors.worker_process import Worker, WorkerGone, WorkerNotStarted, open_worker_process
 from transports.jsonrpc import Fields, pack, read
 from transports.protocol import failure
 from transports.stdio import Launcher
 
 from ..settings import ScriptSettings
 from .calls import ScriptCalls
-from .worker import ScriptWorker, WorkerGone, open_worker
 
 START_TIMEOUT: Final = 60.0
 _NULL: Final = msgspec.Raw(b"null")
+# What Python and Monty may need in order to start. Any other variable may hold a secret.
+_INHERITED: Final = "PATH", "HOME", "PYTHONHOME", "LD_LIBRARY_PATH", "MONTY_BIN"
+
+_decode: Final[Callable[[bytearray], WorkerMessage]] = msgspec.json.Decoder(WorkerMessage).decode
 
 
 class ScriptRun:
@@ -39,13 +48,13 @@ class ScriptRun:
     async def result(self, code: str, launcher: Launcher) -> Fields:
         source = ScriptSource(code, self._settings.memory_mb << 20, self._settings.calls)
         try:
-            async with open_worker(launcher) as worker:
+            async with open_worker_process(launcher, script_worker.__name__, _env()) as worker:
                 self._time.relative_deadline = START_TIMEOUT
                 with self._time:
                     await worker.send(msgspec.json.encode(source))
                     return await self._follow(worker)
-        except OSError as error:
-            return self.failure(f"Its process could not be started: {error.strerror}.")
+        except WorkerNotStarted as error:
+            return self.failure(f"Its process could not be started: {error}.")
         except WorkerGone:
             if self._has_started:
                 return self.failure("Its process crashed, perhaps for lack of memory.")
@@ -61,9 +70,9 @@ class ScriptRun:
         parts = f"The script failed.\n{reason}", self._calls.summary(), *printed
         return failure("\n\n".join(parts))
 
-    async def _follow(self, worker: ScriptWorker) -> Fields:
+    async def _follow(self, worker: Worker) -> Fields:
         while True:
-            match message := await worker.receive():
+            match message := _decode(await worker.receive()):
                 case ScriptStarted():
                     self._has_started = True
                     self._time.relative_deadline = self._settings.timeout
@@ -101,7 +110,14 @@ class ScriptRun:
         return _result("".join(self._printed), returned.value, *notes)
 
 
-async def _send_result(worker: ScriptWorker, ended: tuple[int, Fields] | None) -> None:
+def _env() -> dict[str, str]:
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # It imports as we do.
+    env["TOKIO_WORKER_THREADS"] = "1"  # Else Monty's bindings start a thread for each core.
+    return env
+
+
+async def _send_result(worker: Worker, ended: tuple[int, Fields] | None) -> None:
     """Send the one member that the script is to get. Only the worker decodes it."""
     if ended is None:
         return await worker.send(_NULL)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
+from actors.frames import read_frame, write_frame
+
 from .messages import (
-    SIZE,
     EmbedTool,
     KeepVectors,
     LoadModel,
@@ -17,7 +18,6 @@ from .messages import (
     RankTools,
     WorkerRequest,
     WorkerResponse,
-    framed,
 )
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ class _RequestHandler:
 
 def _requests() -> Iterator[WorkerRequest]:
     decoder = msgspec.msgpack.Decoder(WorkerRequest)
-    while head := sys.stdin.buffer.read(SIZE.size):
-        yield decoder.decode(sys.stdin.buffer.read(*SIZE.unpack(head)))
+    while data := read_frame(sys.stdin.buffer):
+        yield decoder.decode(data)
 
 
 def main() -> None:
@@ -84,8 +84,7 @@ def main() -> None:
             except Exception as error:  # onnxruntime's have no closer base class.
                 cause = f"{type(error).__name__}: {error}".rstrip(".\n")
                 response = WorkerResponse(error=f"The model failed: {cause}. Try another model.")
-            responses.write(framed(response))
-            responses.flush()
+            write_frame(responses, msgspec.msgpack.encode(response))
 
 
 if __name__ == "__main__":

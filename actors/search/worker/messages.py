@@ -1,4 +1,4 @@
-"""The requests that the worker answers, one at a time. Each message is MessagePack after its size.
+"""The requests that the worker answers, one at a time. Each message is MessagePack in a frame.
 
 A tool is known by its key, a hash of its definition. Several keys are joined in one `bytes`.
 """
@@ -9,7 +9,6 @@ from typing import Final, TypeAlias
 import msgspec
 
 KEY_SIZE: Final = 8
-SIZE: Final = struct.Struct(">I")
 
 
 class ModelError(Exception):
@@ -54,11 +53,6 @@ WorkerRequest: TypeAlias = LoadModel | KeepVectors | EmbedTool | RankTools
 class WorkerResponse(msgspec.Struct):
     result: object = None
     error: str | None = None
-
-
-def framed(message: msgspec.Struct) -> bytes:
-    data = msgspec.msgpack.encode(message)
-    return SIZE.pack(len(data)) + data
 
 
 def split_keys(keys: bytes) -> list[bytes]:
