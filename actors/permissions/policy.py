@@ -12,8 +12,8 @@ from actors.catalog.names import safe
 from actors.wildcard import Wildcard
 
 from .protected import ProtectedFiles
-from .selection import ToolSelection
-from .syntax import BUILTIN_TOOLS, READERS, WRITERS, Decision, Rule
+from .selection import ToolSelection, names_of_server
+from .syntax import BUILTIN_TOOLS, READERS, Decision, Rule, names_of_builtin
 
 BUILTIN: Final = "builtin"
 
@@ -152,7 +152,7 @@ class Policy:
         general_match = self._of_tool(source, "\0", "\0").general_match
         if general_match.decision is not Decision.DENY or general_match.rule:
             return general_match.decision is not Decision.DENY
-        prefixes = (*(f"{each}__" for each in _server_names(source)), source.prefix)
+        prefixes = (*(f"{each}__" for each in names_of_server(source)), source.prefix)
         return any(
             r.decision is not Decision.DENY and r.tool.startswith(prefixes) for r in self.rules
         )
@@ -168,13 +168,13 @@ class Policy:
         )
 
     def builtin_rules(self, tool: str) -> ToolRules:
-        names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
+        names = names_of_builtin(tool)
         rules = [rule for name in names for rule in self._restricting.find(name.lower())]
         rules += [rule for name in names for rule in self._allowing.exact.get(name, ())]
         return ToolRules(tool, _strictest_first(rules), max(self.default, Decision.ASK), True)
 
     def _of_tool(self, source: CatalogServer, tool: str, exposed: str, *new: str) -> ToolRules:
-        servers, short = _server_names(source), source.prefix + tool
+        servers, short = names_of_server(source), source.prefix + tool
         full = [f"{server}__{name}" for server in servers for name in {tool, safe(tool)}]
         rules = [
             r
@@ -227,11 +227,7 @@ def _new_names(source: CatalogServer, entry: Entry) -> Iterator[str]:
     yield entry.exposed
     if entry.new_name:
         yield source.prefix + entry.new_name
-        yield from (f"{server}__{entry.new_name}" for server in _server_names(source))
-
-
-def _server_names(source: CatalogServer) -> set[str]:
-    return {f"mcp__{source.spec.name}", f"mcp__{source.slug}"}
+        yield from (f"{server}__{entry.new_name}" for server in names_of_server(source))
 
 
 def _strictest_first(rules: Iterable[Rule]) -> tuple[Rule, ...]:

@@ -12,9 +12,13 @@ from actors.catalog import CatalogServer
 from actors.catalog.names import safe
 from actors.wildcard import Wildcard
 
-from .syntax import BUILTIN_TOOLS, READERS, WRITERS, Decision, parse_rule
+from .syntax import BUILTIN_TOOLS, Decision, names_of_builtin, parse_rule
 
 _BUILTIN_NAMES = frozenset(map(str.lower, BUILTIN_TOOLS))
+
+
+def names_of_server(server: CatalogServer) -> set[str]:
+    return {f"mcp__{server.spec.name}", f"mcp__{server.slug}"}
 
 
 def parse_selector(text: str) -> str:
@@ -53,7 +57,7 @@ class ToolSelection:
     selectors: frozenset[str]
 
     def has_tool(self, server: CatalogServer, tool: str) -> bool:
-        selectors, owners = self._for(server), {f"mcp__{server.spec.name}", f"mcp__{server.slug}"}
+        selectors, owners = self._for(server), names_of_server(server)
         names = {f"{owner}__{name}" for owner in owners for name in (tool, safe(tool))}
         # A server chooses its tools' names, and must not pass for another by them.
         if not (short := server.prefix + tool).lower().startswith("mcp__"):
@@ -61,8 +65,7 @@ class ToolSelection:
         return selectors.match(names) or not selectors.exact.isdisjoint(map(str.lower, owners))
 
     def has_builtin(self, tool: str) -> bool:
-        names = {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
-        return self._all.match(names)
+        return self._all.match(names_of_builtin(tool))
 
     def _for(self, server: CatalogServer) -> "_Selectors":
         key = server.spec.name, server.slug, server.prefix

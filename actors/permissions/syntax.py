@@ -25,6 +25,11 @@ _MAIN_ARGUMENTS: Final = "command", "file_path", "notebook_path", "path"
 _BASH_OPTIONS: Final = "timeout", "description", "run_in_background", "dangerouslydisablesandbox"
 
 
+def names_of_builtin(tool: str) -> set[str]:
+    """`Read` also stands for the other readers, and `Edit` for the other writers."""
+    return {tool, *(family[0] for family in (READERS, WRITERS) if tool in family)}
+
+
 class Decision(enum.IntEnum):
     """What a rule says of a call. When several rules apply, the greatest value wins."""
 
