@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from actors.audit.arguments import encode_arguments
 from actors.connection import ServerMessage, TaskUpdate
-from actors.scrubbing import Scrubber
+from actors.scrubbing import Scrubber, scrub
 from transports.jsonrpc import Fields, Notification, RpcError, raw, read
 
 # Of an error, a result, a notification or a block of content. The other members are the protocol's.
@@ -30,22 +30,22 @@ def scrubbed_message(message: ServerMessage, secrets: Iterable[str]) -> ServerMe
     if isinstance(message, Notification):
         return Notification(message.method, _scrubbed(message.params, secrets), message.parent)
     if isinstance(message, TaskUpdate) and message.status_message:
-        return attrs.evolve(message, status_message=Scrubber(secrets).scrub(message.status_message))
+        return attrs.evolve(message, status_message=scrub(message.status_message, secrets))
     return message
 
 
 def _scrubbed(fields: Fields, secrets: Iterable[str]) -> Fields:
     scrubber = Scrubber(secrets)
 
-    def scrub(value: Raw) -> Raw:
+    def scrubbed(value: Raw) -> Raw:
         # In an array, since a number ends only where something else begins.
         return Raw(b"".join(encode_arguments(memoryview(b"[%b]" % value), scrubber))[1:-1])
 
     def of(holder: Fields) -> Fields:
-        return {key: scrub(each) if key in _FREE_MEMBERS else each for key, each in holder.items()}
+        return {key: scrubbed(e) if key in _FREE_MEMBERS else e for key, e in holder.items()}
 
     if "content" not in fields:
         return of(fields)
     blocks = read(fields, "content", list[Fields])
-    content = scrub(fields["content"]) if blocks is None else raw(list(map(of, blocks)))
+    content = scrubbed(fields["content"]) if blocks is None else raw(list(map(of, blocks)))
     return of(fields) | {"content": content}

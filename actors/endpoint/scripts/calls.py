@@ -60,9 +60,7 @@ class ScriptCalls:
         self._client, self._context = parent.client, parent.client_context
         self._made: dict[int, _Made] = {}
         self._running: dict[int, ClientRequest] = {}
-        self._results: dict[
-            int, Fields
-        ] = {}  # Counted as the client's memory until they are taken.
+        self._results: dict[int, Fields] = {}  # They count as the client's memory until taken.
         self._waiter = trio.lowlevel.ParkingLot()
 
     def __len__(self) -> int:
