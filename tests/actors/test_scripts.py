@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 
 import pytest
-import trio
 
 from actors import errors
+from actors.endpoint.scripts import run
 from actors.endpoint.stages import script as stage
+from actors.script_worker.messages import Blocked, Printed
 from tests.support.gateway import said
 from transports.protocol import Era
 
@@ -32,6 +33,19 @@ from .script_rig import (
 IMAGE = {"type": "image", "data": "AA==", "mimeType": "image/png"}
 ECHO_THEN = f'await call_tool("{ECHO}")\n'
 WAIT = f'await call_tool("{HOLD}")'
+
+
+@pytest.fixture
+def from_workers(monkeypatch):
+    """What workers have sent. The clock must not jump before a script has reached its place."""
+    messages, decode = [], run._decode
+
+    def record(data):
+        messages.append(decode(data))
+        return messages[-1]
+
+    monkeypatch.setattr(run, "_decode", record)
+    return messages
 
 
 def text(value):
@@ -207,12 +221,11 @@ for attempt in [lambda: open("{secret}").read(), lambda: pathlib.Path("{secret}"
     ],
     ids=["loop", "asyncio.sleep", "time.sleep", "one operation"],
 )
-async def test_its_time_runs_out(running_clock, slow):
+async def test_its_time_runs_out(running_clock, from_workers, slow):
     async with with_scripts(FakeServer(), limits={"script_timeout": 1000}) as rig:
         id = start(client := rig.client(), f"{ECHO_THEN}print('so far')\n{slow}")
-        await until(lambda: rig.servers["s"].asked("tools/call"))
+        await until(lambda: any(isinstance(each, Printed) for each in from_workers))
         processes = script_processes()
-        await trio.sleep(0.3)
         running_clock.jump(1000)
         told = await error(client, id)
         await are_gone(processes)
@@ -230,14 +243,13 @@ async def test_one_that_runs_long_gets_a_lower_priority(running_clock):
             await until(lambda: autogroup.read_text().endswith(f"nice {niceness}\n"))
 
 
-async def test_waiting_on_a_call_is_free_and_gives_progress(running_clock):
+async def test_waiting_on_a_call_is_free_and_gives_progress(running_clock, from_workers):
     async with with_scripts(server := FakeServer()) as rig:
         code = f"await asyncio.gather(call_tool('{HOLD}'), asyncio.sleep(0.01, 'slept'))"
         id = start(client := rig.client(), code, meta={"progressToken": "p"})
-        await until(lambda: server.held)
+        await until(lambda: server.held and Blocked(timeout=None) in from_workers)
         server.held[0].progress(99)
         for _ in range(2):
-            await trio.sleep(0.2)
             running_clock.jump(40)
             await settle()
         server.held[0].answer(content=[text("done")])
@@ -325,10 +337,11 @@ async def test_cancelling_it_cancels_its_calls_and_ends_its_processes(running_cl
             await settle()
             running_clock.jump(5)
         await are_gone(processes)
+        await until(lambda: server.peer.cancelled)
         assert server.peer.cancelled == [server.held[0].id] and not client.responses(id)
 
 
-async def test_a_clients_scripts_queue_and_leave_room_for_another(running_clock):
+async def test_a_clients_scripts_queue_and_leave_room_for_another(running_clock, from_workers):
     async with with_scripts(server := FakeServer(), limits={"scripts": 2}) as rig:
         one, two, three = (rig.client(Era.MODERN) for _ in range(3))
         first, second, third = (start(one, WAIT) for _ in range(3))
@@ -341,7 +354,7 @@ async def test_a_clients_scripts_queue_and_leave_room_for_another(running_clock)
         window = rig.client(is_window=True)
         assert await value_of(window, "4") == "4"
         server.held[0].answer(content=[])
-        await until(lambda: len(server.held) == 3)
+        await until(lambda: len(server.held) == from_workers.count(Blocked(timeout=None)) == 3)
         running_clock.jump(stage.MAX_WAIT_TO_START)
         await until(lambda: sum(bool(one.responses(id)) for id in (first, second, third)) == 2)
         assert [r["error"]["code"] for r in one.heard if "error" in r] == [errors.BUSY]
