@@ -12,10 +12,9 @@ from mcp.client.oauth import (
 )
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.support.gateway import MODERN, HttpClient, free_port, listening, said, until
+from tests.support.gateway import MODERN, HttpClient, free_port, said
+from tests.support.nginx import start_nginx
 from tests.support.remotes import start_authority
-
-from . import stock
 
 pytestmark = pytest.mark.interop
 
@@ -23,18 +22,10 @@ SECRET = "the-robots-own-secret"
 KEEP_ALIVE = 'proxy_http_version 1.1; proxy_set_header Connection "";'
 
 
-async def start_nginx(gateway, port, locations):
-    folder, kinds = gateway.folder, ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    (config := folder / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr; events {{}}
-        user {folder.owner()} {folder.group()};  # Its default group may not exist.
-        http {{
-            access_log off; {" ".join(f"{each}_temp_path {folder}/{each};" for each in kinds)}
-            upstream runtime {{ server 127.0.0.1:{gateway.port}; keepalive 1; }}
-            server {{ listen 127.0.0.1:{port}; {locations} }}
-        }}""")
-    await gateway.launch([stock.nginx(), "-e", "stderr", "-p", folder, "-c", config])
-    await until(lambda: listening(port))
+async def start_proxy(gateway, port, locations):
+    upstream = f"upstream runtime {{ server 127.0.0.1:{gateway.port}; keepalive 1; }}"
+    server = f"server {{ listen 127.0.0.1:{port}; {locations} }}"
+    await start_nginx(gateway, port, f"{upstream} {server}")
 
 
 @pytest.mark.parametrize(
@@ -59,7 +50,7 @@ async def test_the_sdks_client_gets_a_token_and_calls(gateway, path, location):
         toolsets={"small": {"tools": ["mcp__p__echo"]}},
     )
     well_known = "location /.well-known/ { proxy_pass http://runtime; }"
-    await start_nginx(gateway, port, f"location {location} {well_known}")
+    await start_proxy(gateway, port, f"location {location} {well_known}")
     for each, is_whole in (url, True), (f"{url}/small", False):
         # It takes the issuer and the resource from our metadata, or refuses that.
         robot = RegisteredClient(issuer=authority.origin, client_id="robot", client_secret=SECRET)
@@ -78,7 +69,7 @@ async def test_the_sdks_client_gets_a_token_and_calls(gateway, path, location):
 async def test_two_clients_with_no_token_do_not_share_a_process(gateway, host):
     await gateway.start({"p": gateway.puppet(isolation="client")})
     location = f"proxy_pass http://runtime; proxy_set_header Host {host}; {KEEP_ALIVE}"
-    await start_nginx(gateway, port := free_port(), f"location / {{ {location} }}")
+    await start_proxy(gateway, port := free_port(), f"location / {{ {location} }}")
     gateway.clients += [HttpClient(f"http://127.0.0.1:{port}/mcp", MODERN) for _ in "ab"]
     first, second = [int(said(await each.call("mcp__p__pid"))) for each in gateway.clients]
     assert first != second
