@@ -3,6 +3,7 @@ import trio
 from hypothesis import settings
 
 from tests.support.gateway import Gateway
+from tests.support.replicas import Replicas
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,6 +17,16 @@ async def gateway(tmp_path):
     finally:
         with trio.CancelScope(shield=True):
             await gateway.aclose()
+
+
+@pytest.fixture
+async def replicas(tmp_path, valkey):
+    replicas = Replicas(tmp_path, valkey.url)
+    try:
+        yield replicas
+    finally:
+        with trio.CancelScope(shield=True):
+            await replicas.aclose()
 
 
 @pytest.fixture
