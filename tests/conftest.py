@@ -4,6 +4,7 @@ from hypothesis import settings
 
 from tests.support.gateway import Gateway
 from tests.support.replicas import Replicas
+from tests.support.valkey import ValkeyServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +28,12 @@ async def replicas(tmp_path, valkey):
     finally:
         with trio.CancelScope(shield=True):
             await replicas.aclose()
+
+
+@pytest.fixture
+def valkey(tmp_path):
+    with ValkeyServer(tmp_path / "valkey") as server:
+        yield server
 
 
 @pytest.fixture

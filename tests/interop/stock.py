@@ -7,15 +7,18 @@ import sys
 import tarfile
 from pathlib import Path
 
+from filelock import FileLock
+
 HOME = Path(__file__).parents[2] / ".stock"
 
 
 def once(name, build):
     folder = HOME / name
-    if not (folder / ".ready").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        build(folder)
-        (folder / ".ready").touch()
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(HOME / f"{name}.lock"):  # Several workers may want it at the same time.
+        if not (folder / ".ready").exists():
+            build(folder)
+            (folder / ".ready").touch()
     return folder
 
 
@@ -70,6 +73,15 @@ def nginx():
     assert shutil.which("micromamba"), "These tests need nginx, or micromamba to install it."
     create = "micromamba", "create", "-qy", "-c", "conda-forge", "nginx", "-p"
     return str(once("nginx", lambda to: run(*create, to / "env")) / "env/bin/nginx")
+
+
+def valkey():
+    """The system's valkey-server, else conda-forge's. `valkey-cli` is beside it."""
+    if found := shutil.which("valkey-server"):
+        return found
+    assert shutil.which("micromamba"), "These tests need Valkey, or micromamba to install it."
+    create = "micromamba", "create", "-qy", "-c", "conda-forge", "valkey-server", "-p"
+    return str(once("valkey", lambda to: run(*create, to / "env")) / "env/bin/valkey-server")
 
 
 def conformance():
