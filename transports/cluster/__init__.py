@@ -1,0 +1,1 @@
+"""What replicas share through Valkey. Only `interface` and `url` are light to import."""
