@@ -57,6 +57,14 @@ def issuer_unavailable(retry_after: float) -> RpcError:
     )
 
 
+def store_unavailable(cause: object) -> RpcError:
+    return RpcError(
+        BUSY,
+        f"This request needs the cluster's store, which is not available: {cause}. "
+        "The request did not run; try again shortly.",
+    )
+
+
 def share_used(limit: str) -> RpcError:
     return RpcError(
         BUSY,

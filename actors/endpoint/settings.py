@@ -16,6 +16,7 @@ from .spans import RequestTracer
 
 if TYPE_CHECKING:
     from actors.sign_in.server import SignInServer
+    from transports.cluster.cluster import Cluster
 
 _SEES_NOTHING: Final = Policy((), Decision.DENY, servers=frozenset())
 
@@ -83,6 +84,7 @@ class EndpointSettings:
     entries: ClientEntries
     jwt: JwtSettings | None
     sign_in: "SignInServer | None" = attrs.field(default=None, eq=False)
+    cluster: "Cluster | None" = attrs.field(default=None, eq=False)  # It never changes.
 
     def within(self, name: str) -> "EndpointSettings":
         """Return the settings by which a toolset's requests are handled."""

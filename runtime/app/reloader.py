@@ -115,12 +115,11 @@ class Reloader:
         if self._exposed and not config.clients:
             raise ConfigError(config.path, NEEDS_AUTHENTICATION)
         fixed = {key: getattr(current.endpoint, key) for key in _FIXED_AT_START}
-        late = [key for key, value in fixed.items() if getattr(config.endpoint, key) != value]
+        late = [f"endpoint.{key}" for key in fixed if getattr(config.endpoint, key) != fixed[key]]
+        late += ["[cluster]"] if config.cluster != current.cluster else []
         return attrs.evolve(
             config,
             endpoint=attrs.evolve(config.endpoint, **fixed),
-            warnings=(
-                *config.warnings,
-                *(f"endpoint.{key} changes at the next start" for key in late),
-            ),
+            cluster=current.cluster,
+            warnings=(*config.warnings, *(f"{key} changes at the next start" for key in late)),
         )

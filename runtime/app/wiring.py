@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeAlias, assert_never
+from typing import TYPE_CHECKING, Literal, TypeAlias, assert_never
 
 import attrs
 import trio
@@ -51,6 +51,7 @@ from transports.jsonrpc import RpcError, members, read
 from transports.protocol import CHANNEL
 from transports.stdio import Launcher, open_launcher
 
+from .cluster import open_cluster
 from .company_sign_in import CompanySignIn
 from .connection_urls import PATH as CONNECTIONS
 from .connections import Connections
@@ -70,6 +71,9 @@ from .settings import (
 )
 from .status import ServerStatus, describe, statuses
 from .traces import TracerFor, open_traces
+
+if TYPE_CHECKING:
+    from transports.cluster.cluster import Cluster
 
 # Which servers are listed from the disk cache until they connect.
 UseCache: TypeAlias = Literal["all", "lazy", "none"]
@@ -93,8 +97,10 @@ class Actors:
         sole_project: Path | None,
         sign_in: CompanySignIn,
         tracer_for: TracerFor,
+        cluster: "Cluster | None",
     ) -> None:
         self.config = config
+        self.cluster = cluster
         self.sign_in = sign_in
         self._keeps_calls = keeps_calls
         self._tracer_for = tracer_for
@@ -184,7 +190,10 @@ class Actors:
     def _endpoint_settings(self, config: Config) -> EndpointSettings:
         settings = endpoint_settings(config, self._specs.workspace(config), self._specs.instance)
         settings = attrs.evolve(
-            settings, sign_in=self.sign_in.server, tracer=self._tracer_for(config)
+            settings,
+            sign_in=self.sign_in.server,
+            tracer=self._tracer_for(config),
+            cluster=self.cluster,
         )
         if self._keeps_calls and config.endpoint.recent_calls:
             return attrs.evolve(settings, history_secrets=history_secrets(config))
@@ -262,7 +271,12 @@ async def open_actors(
     """
     if not searches:
         config = attrs.evolve(config, endpoint=attrs.evolve(config.endpoint, search_model=None))
-    async with open_traces() as tracer_for, open_launcher() as launcher, background() as nursery:
+    async with (
+        open_traces() as tracer_for,
+        open_cluster(config) as cluster,
+        open_launcher() as launcher,
+        background() as nursery,
+    ):
         sign_in = CompanySignIn()
         credentials = ServerCredentials(nursery, launcher, sign_in)
         specs = ServerSpecs(launcher, credentials, roots_from)
@@ -276,6 +290,7 @@ async def open_actors(
             sole_project,
             sign_in,
             tracer_for,
+            cluster,
         )
         connections = Connections(
             credentials, actors.pool, actors.catalog, actors.endpoint, lambda: actors.config

@@ -49,6 +49,8 @@ def expanded(section: Any, expand: Expander) -> Any:
             changes[name] = expand.path(value)
         elif name in ("scopes", "provider_scopes") and value:
             changes[name] = tuple(map(expand.text, value))
+        elif name == "secret":
+            changes[name] = tuple(expand.text(each).strip() for each in value)
         elif name == "claims":
             changes[name] = _expanded_claims(value, expand)
         elif name == "extra_params":

@@ -17,7 +17,7 @@ from transports.table import TRANSPORTS
 
 from .address import Address, parse_address
 from .mistakes import closest, fold
-from .model import JsonValue, OverrideConfig, Plugin, ServerType, Text
+from .model import JsonValue, OneOrMore, OverrideConfig, Plugin, ServerType, Text
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
@@ -112,6 +112,11 @@ def _boolean_or_names(value: Any, _: Any) -> Any:
     return value if isinstance(value, bool) else _converter.structure(value, tuple[str, ...])
 
 
+def _one_or_more(value: Any, _: Any) -> Any:
+    is_list = isinstance(value, list)
+    return _converter.structure(value, tuple[str, ...]) if is_list else (_string(value),)
+
+
 def _text_or_false(value: Any, _: Any) -> Any:
     if value is True:
         raise ValueError("expected text in quotes, or false")
@@ -195,6 +200,7 @@ _HOOKS: dict[Any, Hook] = {
     str: _string,
     Text: _text,
     JsonValue: _json_value,
+    OneOrMore: _one_or_more,
     Plugin: _plugin,
     ServerType: lambda value, _: _choice(value, list(filter(None, TRANSPORTS))),
     bool: _boolean,

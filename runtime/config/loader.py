@@ -13,6 +13,7 @@ import attrs
 
 from . import (
     auth,
+    cluster,
     dialects,
     forward_headers,
     overrides,
@@ -33,7 +34,7 @@ _LIMIT_DEFAULTS: Final = {
     "local_connects": "MCP_SERVER_CONNECTION_BATCH_SIZE",
     "remote_connects": "MCP_REMOTE_SERVER_CONNECTION_BATCH_SIZE",
 }
-_EXPANDED_SECTIONS: Final = "endpoint", "auth", "xaa", "builtin", "audit"
+_EXPANDED_SECTIONS: Final = "endpoint", "auth", "xaa", "builtin", "audit", "cluster"
 _NAME_LENGTHS: Final = range(16, 129)
 
 
@@ -87,6 +88,7 @@ def from_table(
     config = auth.with_default_audience(config)
     checks = (
         auth.mistakes_in,
+        cluster.mistakes_in,
         forward_headers.mistakes_in,
         permissions.mistakes_in,
         toolsets.mistakes_in,

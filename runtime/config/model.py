@@ -9,6 +9,7 @@ import attrs
 from actors.approvals.settings import ApproverKind
 from actors.overrides import FixedArgument
 from actors.permissions import BUILTIN
+from transports.cluster.url import StoreUrl
 from transports.credentials import IdentityProvider, OAuthSettings
 
 from .address import Address
@@ -16,6 +17,7 @@ from .address import Address
 T = TypeVar("T")
 
 # Text that may also be written as a number or a boolean, as in `PORT = 8080`.
+OneOrMore = NewType("OneOrMore", tuple[str, ...])  # A single text may stand for a list of it.
 Text = NewType("Text", str)
 
 # Anything that JSON can hold, or a date or time of TOML.
@@ -207,6 +209,17 @@ class RateLimitConfig:
 
 
 @attrs.frozen(kw_only=True)
+class ClusterConfig:
+    store: str = attrs.field(repr=False)
+    secret: OneOrMore = attrs.field(repr=False)  # The first seals, and any opens.
+    prefix: str = "mcp-runtime"
+
+    @property
+    def secrets(self) -> list[str]:
+        return [*self.secret, *StoreUrl.parse(self.store).passwords]
+
+
+@attrs.frozen(kw_only=True)
 class LimitsConfig:
     local_connects: int = 3
     remote_connects: int = 20
@@ -239,6 +252,7 @@ class Config:
     builtin: BuiltinConfig | None = None
     channels: ChannelsConfig = ChannelsConfig()
     audit: AuditConfig | None = None
+    cluster: ClusterConfig | None = None
     http_toolset: str | None = derived(None)  # The only one that HTTP serves, from `--toolset`.
     read_at: float = derived(0.0)
     warnings: tuple[str, ...] = derived(())
@@ -275,5 +289,6 @@ class Config:
         own = [client.token for client in self.clients.values()]
         own += self.stored_secrets.values()
         own += [self.auth.client_secret] if self.auth else []
+        own += self.cluster.secrets if self.cluster else []
         own += [self.xaa.client_secret, self.xaa.id_token] if self.xaa else []
         return {*filter(None, own), *(s for each in self.servers.values() for s in each.secrets)}

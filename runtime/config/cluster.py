@@ -1,0 +1,48 @@
+"""`[cluster]`: its validation."""
+
+import importlib.util
+import os
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from transports.cluster.url import StoreUrl
+
+from .model import Config
+
+MIN_SECRET_LENGTH: Final = 32
+_MAX_SECRETS: Final = 8
+_FILES: Final = "ssl_ca_certs", "ssl_certfile", "ssl_keyfile"
+
+
+def mistakes_in(config: Config) -> Iterator[str]:
+    if not (cluster := config.cluster):
+        return
+    if not importlib.util.find_spec("coredis"):
+        yield (
+            "cluster: this needs the extra `cluster`. "
+            "Install the runtime again with it: pip install '.[cluster]'"
+        )
+    yield from (f"cluster.store: {each}" for each in _mistakes_in_url(cluster.store))
+    if not 1 <= len(cluster.secret) <= _MAX_SECRETS:
+        yield f"cluster.secret: expected one secret, or a list of up to {_MAX_SECRETS}"
+    if any(len(each) < MIN_SECRET_LENGTH for each in cluster.secret):
+        yield (
+            f"cluster.secret: expected at least {MIN_SECRET_LENGTH} characters; "
+            "make one with `openssl rand -hex 32`"
+        )
+    if not re.fullmatch(r"[\w.:-]{1,64}", cluster.prefix, re.ASCII):
+        yield "cluster.prefix: expected up to 64 letters, digits and any of _ . : -"
+
+
+def _mistakes_in_url(text: str) -> Iterator[str]:
+    try:
+        options = StoreUrl.parse(text).options
+    except ValueError as error:
+        yield str(error)
+        return
+    for name in _FILES:
+        if name in options and not os.access(options[name], os.R_OK):
+            yield f"{name} names {options[name]}, which cannot be read"
+    if ("ssl_certfile" in options) != ("ssl_keyfile" in options):
+        yield "give both ssl_certfile and ssl_keyfile, or neither"
