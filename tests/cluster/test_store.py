@@ -114,3 +114,13 @@ async def test_a_refused_command_leaves_the_connection_up(valkey):
         with pytest.raises(StoreUnavailable, match="maxmemory"):
             await cluster.store.set("k", b"", None)
         assert await cluster.store.get("k") is None
+
+
+async def test_a_caller_who_gives_up_does_not_take_the_connection_down(valkey):
+    async with member(valkey.url) as cluster:
+        valkey.freeze()
+        with trio.move_on_after(0.1) as scope:  # The first command has to open a connection.
+            await cluster.store.get("k")
+        valkey.thaw()
+        assert scope.cancelled_caught and cluster.valkey.problem is None
+        assert await cluster.store.get("k") is None

@@ -6,7 +6,8 @@ thrown away. So there is one state, up or down, and no pool outlives a fault.
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any, Final, NoReturn, TypeVar
 
 import trio
@@ -59,7 +60,7 @@ class Valkey:
             raise StoreUnavailable(self.problem)
         self.commands += 1
         try:
-            with trio.fail_after(timeout):
+            async with _within(timeout):
                 return await command(client)
         except Exception as error:  # The library lets those of anyio and the system through.
             is_refusal = isinstance(error, exceptions.ResponseError)
@@ -75,28 +76,25 @@ class Valkey:
         on_connected: Callable[[], None],
     ) -> NoReturn:
         async def connect_and_read() -> None:
-            with trio.fail_after(TIMEOUT) as opening:
-                async with (
-                    open_client(self._url) as client,
-                    subscription(client, [own_channel, common_channel]) as messages,
-                ):
-                    opening.deadline = math.inf
-                    self._connected(client)
-                    on_connected()
-                    try:
-                        while True:
-                            on_message(*await _receive(messages, client, own_channel))
-                    except trio.TooSlowError as error:  # Closing would hide this cause.
-                        self._lost(error)
+            async with (
+                _within(TIMEOUT) as opening, open_client(self._url) as client,
+                subscription(client, [own_channel, common_channel]) as messages,
+            ):
+                opening.deadline = math.inf
+                self._connected(client)
+                on_connected()
+                try:
+                    while True:
+                        on_message(*await _receive(messages, client, own_channel))
+                except trio.TooSlowError as error:  # Closing would hide this cause.
+                    self._lost(error)
 
         while True:
             with trio.CancelScope() as self._connection:
                 try:
                     await connect_and_read()
-                except* Exception as errors:
-                    # The library's cleanup fails when it is cancelled, which says nothing new.
-                    if trio.current_effective_deadline() > -math.inf:
-                        self._lost(errors)
+                except Exception as error:
+                    self._lost(error)
             await trio.sleep(RECONNECT_PAUSE)
 
     def _connected(self, client: ValkeyClient) -> None:
@@ -114,6 +112,20 @@ class Valkey:
         self.first_attempt_ended.set()
 
 
+@asynccontextmanager
+async def _within(seconds: float) -> AsyncIterator[trio.CancelScope]:
+    """Like `fail_after`, for a library that may raise errors of its own when it is cancelled.
+
+    Else a caller who hangs up would make the store count as down.
+    """
+    with trio.fail_after(seconds) as scope:
+        try:
+            yield scope
+        except (Exception, BaseExceptionGroup):
+            await trio.lowlevel.checkpoint_if_cancelled()
+            raise
+
+
 async def _receive(
     messages: BasePubSub[bytes, Any], client: ValkeyClient, own_channel: str
 ) -> tuple[str, bytes]:
@@ -123,7 +135,7 @@ async def _receive(
         with trio.move_on_after(_PROBE_AFTER):
             message = await anext(messages)
         if message is None:
-            with trio.fail_after(TIMEOUT):
+            async with _within(TIMEOUT):
                 await publish(client, own_channel, b"")
                 message = await anext(messages)
         if message["data"]:
