@@ -86,7 +86,12 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     if limits := settings.rate_limits:
         workspace = settings.policies[LOCAL.name].workspace
         yield RateLimitStage(
-            limits, workspace, parts.views, parts.rate_buckets, parts.expected_retries
+            limits,
+            workspace,
+            parts.views,
+            parts.rate_buckets,
+            parts.shared_buckets,
+            parts.expected_retries,
         )
     yield TaskStage(parts.tasks, parts.views)
     yield PermissionStage(

@@ -36,6 +36,7 @@ from .recent_calls.history import CallHistory
 from .result_pages import ResultPages
 from .routing import Routing
 from .settings import EndpointSettings
+from .shared_rate_limits import SharedBuckets
 from .subscriptions import Subscriptions
 from .tasks.table import TaskTable
 from .views import Views
@@ -58,6 +59,7 @@ class EndpointParts:
     finder: ToolFinder
     result_pages: ResultPages
     rate_buckets: RateBuckets
+    shared_buckets: SharedBuckets | None
     expected_retries: ExpectedRetries
     tasks: TaskTable
     history: CallHistory
@@ -91,6 +93,7 @@ def make_parts(
     lifetimes = ClientLifetimes(settings.value.max_sessions)
     projects = Projects(scheduler, settings, pool, catalog, input_requests, subscriptions, notifier)
     history = CallHistory(settings.value.history_secrets)
+    buckets, cluster = RateBuckets(), settings.value.cluster
     return EndpointParts(
         requests=requests,
         clients=Clients(
@@ -108,7 +111,8 @@ def make_parts(
         notifier=notifier,
         finder=ToolFinder(search),
         result_pages=ResultPages(),
-        rate_buckets=RateBuckets(),
+        rate_buckets=buckets,
+        shared_buckets=SharedBuckets(cluster.valkey, buckets) if cluster else None,
         expected_retries=ExpectedRetries(),
         tasks=TaskTable(scheduler, requests, input_requests, lifetimes),
         history=history,

@@ -42,13 +42,16 @@ class RateBuckets:
 
     def take(self, limits: Sequence[RateLimit], principal: Principal) -> Exceeded | None:
         """Take a token for each limit, or else take none and return the longest wait."""
-        buckets = {limit: self._bucket(limit, principal) for limit in limits}
-        waits = (Exceeded(limit, bucket.time_until(1)) for limit, bucket in buckets.items())
-        if (longest := max(waits, key=lambda each: each.retry_after)).retry_after:
-            return longest
-        for bucket in buckets.values():
-            bucket.take()
+        if exceeded := self.exceeded(limits, principal):
+            return exceeded
+        for limit in limits:
+            self._bucket(limit, principal).take()
         return None
+
+    def exceeded(self, limits: Sequence[RateLimit], principal: Principal) -> Exceeded | None:
+        waits = (Exceeded(each, self._bucket(each, principal).time_until(1)) for each in limits)
+        longest = max(waits, key=lambda each: each.retry_after)
+        return longest if longest.retry_after else None
 
     def keep_only(self, limits: Iterable[RateLimit]) -> None:
         for limit in self._by_limit.keys() - set(limits):

@@ -11,9 +11,11 @@ from actors.permissions import Decision, Policy, RuleMatch, Workspace
 from transports.jsonrpc import RpcError
 
 from .. import eras
+from ..active_requests import Waiting
 from ..expected_retries import ExpectedRetries
 from ..rate_limits import Exceeded, RateBuckets, RateLimit, holder_of
 from ..request import ClientRequest
+from ..shared_rate_limits import SharedBuckets
 from ..views import Views
 from .context import CallContext
 
@@ -27,6 +29,7 @@ class RateLimitStage:
         workspace: Workspace | None,
         views: Views,
         buckets: RateBuckets,
+        shared: SharedBuckets | None,
         retries: ExpectedRetries,
     ) -> None:
         self._policies = {
@@ -34,19 +37,23 @@ class RateLimitStage:
         }
         self._views = views
         self._buckets = buckets
+        self._shared = shared
         self._retries = retries
         self._by_tool: dict[tuple[str, str, str], list[RateLimit]] = {}
 
-    def run(self, call: CallContext) -> None:
+    def run(self, call: CallContext) -> Waiting | None:
         if not (limits := self._limits_of(call)):
-            return
+            return None
         key = holder_of(call.principal), call.tool.server, call.tool.original
         is_retry = "inputResponses" in call.params or "requestState" in call.params
         round_number = self._retries.claim(key) if is_retry else 0
-        if not round_number and (exceeded := self._buckets.take(limits, call.principal)):
-            call.rule_match = RuleMatch(Decision.DENY, denied_by="rate_limits")
-            raise _refusal(exceeded)
         call.request.when_ended(partial(self._expect_retry, key, round_number + 1))
+        if round_number:
+            return None
+        if self._shared:
+            return _take_shared(self._shared, limits, call)
+        _refuse_if(self._buckets.take(limits, call.principal), call)
+        return None
 
     def _limits_of(self, call: CallContext) -> list[RateLimit]:
         tool = call.tool
@@ -66,6 +73,16 @@ class RateLimitStage:
         answer = request.answered_with
         if not (answer is None or isinstance(answer, RpcError) or eras.is_complete(answer)):
             self._retries.add(key, round_number)
+
+
+async def _take_shared(shared: SharedBuckets, limits: list[RateLimit], call: CallContext) -> None:
+    _refuse_if(await shared.take(limits, call.principal), call)
+
+
+def _refuse_if(exceeded: Exceeded | None, call: CallContext) -> None:
+    if exceeded:
+        call.rule_match = RuleMatch(Decision.DENY, denied_by="rate_limits")
+        raise _refusal(exceeded)
 
 
 def _refusal(exceeded: Exceeded) -> RpcError:
