@@ -42,7 +42,7 @@ class StoreUrl:
             raise ValueError(f"it has an unknown option; the options are {', '.join(_OPTIONS)}")
         given = {"username": parts.username, "password": parts.password}
         options |= {name: unquote(value) for name, value in given.items() if value}
-        if parts.scheme == "unix":
+        if parts.scheme == "unix" and parts.path:
             db = _database(options.get("db", ""))
             first = f"unix://{parts.path}?{urlencode(options)}"
             return cls(

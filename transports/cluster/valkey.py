@@ -77,7 +77,8 @@ class Valkey:
     ) -> NoReturn:
         async def connect_and_read() -> None:
             async with (
-                _within(TIMEOUT) as opening, open_client(self._url) as client,
+                _within(TIMEOUT) as opening,
+                open_client(self._url) as client,
                 subscription(client, [own_channel, common_channel]) as messages,
             ):
                 opening.deadline = math.inf
