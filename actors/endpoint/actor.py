@@ -87,6 +87,7 @@ class EndpointActor(Actor[EndpointMessage]):
             self._dispatcher,
             parts.forwarder,
             {"endpoint": mailbox, **mailboxes},
+            settings.value.cluster,
         )
         self._routes = Routes(
             self._scheduler, self._http, health, parts.views, quotas, settings.value

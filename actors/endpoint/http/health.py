@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -19,6 +19,9 @@ from ..dispatcher import Dispatcher
 from ..forwarding import Forwarder
 from ..views import View
 
+if TYPE_CHECKING:
+    from transports.cluster.cluster import Cluster
+
 
 class Health:
     def __init__(
@@ -29,6 +32,7 @@ class Health:
         dispatcher: Dispatcher,
         forwarder: Forwarder,
         mailboxes: Mapping[str, Mailbox[Any]],
+        cluster: "Cluster | None",
     ) -> None:
         self._catalog = catalog
         self._pool = pool
@@ -36,10 +40,11 @@ class Health:
         self._dispatcher = dispatcher
         self._forwarder = forwarder
         self._mailboxes = mailboxes
+        self._cluster = cluster
         self._was_ready = False
 
     def send_readiness(self, response: HttpResponse) -> None:
-        """A server that has failed does not count against it, as the others can be used."""
+        """A failed server or store does not count against it, as calls go on without either."""
         if self._dispatcher.draining:
             response.send(503, b"stopping\n", "text/plain")
         elif not self._was_ready and not self._catalog.snapshot.is_listable(Kind.TOOLS):
@@ -98,3 +103,7 @@ class Health:
         yield Gauge("runtime_memory_blocks", "Allocated by Python.", sys.getallocatedblocks())
         in_flight = self._forwarder.count_in_flight()
         yield Gauge("runtime_calls_in_flight", "Requests at servers.", in_flight)
+        if self._cluster:
+            valkey = self._cluster.valkey
+            yield Gauge("runtime_store_up", "1 while it can be used.", valkey.problem is None)
+            yield Counter("runtime_store_commands", "Sent, without probes.", valkey.commands)
