@@ -14,6 +14,8 @@ from actors.display import one_line, printable
 from runtime.control.attaching import attach_params
 from runtime.control.instances import most_useful
 
+from .cluster_status import describe_cluster, with_replicas
+from .columns import aligned
 from .control_requests import FOLLOW_INTERVAL, instances_of, pid_option, request
 from .errors import FAILED, CommandError
 from .parameters import config_argument, json_option, server_argument
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
     from runtime.app.status import ServerStatus
 
 _LAST_WORDS: Final = 5  # Lines.
+_NO_INSTANCE: Final[dict[str, Any]] = {
+    **dict.fromkeys(["pid", "serving", "log", "config_error", "search"]),
+    "servers": [],
+}
 
 
 def _statuses(result: dict[str, Any]) -> list["ServerStatus"]:
@@ -35,20 +41,17 @@ def _statuses(result: dict[str, Any]) -> list["ServerStatus"]:
 @json_option
 @pid_option
 def status(path: Path, as_json: bool, pid: int | None) -> None:
-    """Show each server of the instance that runs CONFIG."""
+    """Show each server of the instance that runs CONFIG, and each replica of its cluster."""
+    instances, cluster = with_replicas(path, pid)
     reports = [
-        {
-            "pid": each.pid,
-            "serving": each.serving,
-            "log": click.format_filename(each.log) or None,
-            "config_error": None,
-            "search": None,
-            **request(each, "status"),
-        }
-        for each in instances_of(path, pid)
+        _NO_INSTANCE
+        | {"pid": each.pid, "serving": each.serving, "log": click.format_filename(each.log) or None}
+        | request(each, "status")
+        for each in instances
     ]
     if as_json:
-        return click.echo(json.dumps(reports[-1] | {"instances": reports}, indent=2))
+        newest = reports[-1] if reports else _NO_INSTANCE
+        return click.echo(json.dumps(newest | {"instances": reports} | cluster, indent=2))
     for report in reports:
         click.echo(f"Instance {report['pid']}, serving on {report['serving']}")
         if log := report["log"]:
@@ -67,6 +70,8 @@ def status(path: Path, as_json: bool, pid: int | None) -> None:
                 # `logs` shows only the project whose process is doing best.
                 for line in (there.get("stderr") or "").splitlines()[-_LAST_WORDS:]:
                     click.echo(f"  | {one_line(line, 500)}")
+    if cluster:
+        click.echo("\n" * bool(reports) + describe_cluster(cluster))
 
 
 def _search_line(search: dict[str, Any]) -> str:
@@ -88,8 +93,7 @@ def _table(servers: list["ServerStatus"]) -> str:
         rows.append(
             [one_line(each.name, 60), each.state, each.era or "-", *counts, each.latency, cause]
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return aligned(rows)
 
 
 @click.command()

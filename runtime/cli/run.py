@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import attrs
 import click
@@ -36,6 +36,9 @@ from transports.own_stdio import open_own_stdio
 from .common import SERVE_CONFIG, prepare, require_toolset, run_to_exit
 from .errors import WRONG_USAGE, CommandError
 from .parameters import config_argument, toolset_option, verbose_option
+
+if TYPE_CHECKING:
+    from runtime.app.replicas import ReplicaReporter
 
 logger = logging.getLogger(__name__)
 
@@ -191,15 +194,19 @@ class Serving:
         ):
             if self._config.read_at:  # It came from a file.
                 self._reloader = Reloader(actors, exposed=exposed, narrow=narrow)
-                operations = Operations(actors, log, self._reloader)
+                reporter = self._reporter(actors, serving, self._reloader)
+                operations = Operations(actors, log, self._reloader, reporter)
+                replica = actors.cluster.replica if actors.cluster else ""
                 control = ControlListener(
-                    self._config.path, serving, self._lifetime.started_by, self._log
+                    self._config.path, serving, self._lifetime.started_by, self._log, replica
                 )
                 control.open()
                 # A window waits at the socket, so that its servers do not start beside ours.
                 (stack if serving == "stdio" else after_servers).callback(control.close)
                 nursery = await stack.enter_async_context(background())
                 nursery.start_soon(self._reloader.run)
+                if reporter:
+                    nursery.start_soon(reporter.run)
                 nursery.start_soon(
                     control.serve, partial(serve_control, operations, self._lifetime)
                 )
@@ -209,6 +216,16 @@ class Serving:
             sys.setswitchinterval(_SWITCH_INTERVAL)
             self._ready()
             yield actors
+
+    def _reporter(
+        self, actors: Actors, serving: str, reloader: Reloader
+    ) -> "ReplicaReporter | None":
+        if not actors.cluster:
+            return None
+        from runtime.app.replicas import ReplicaReporter
+
+        stopping = self._lifetime.stopping
+        return ReplicaReporter(actors.cluster, actors, serving, stopping, lambda: reloader.error)
 
     def _narrowed(self, config: Config, *, is_stdio: bool) -> Config:
         if self._toolset is None:

@@ -35,11 +35,16 @@ class Instance(msgspec.Struct, kw_only=True):
     socket: str
     started_by: str = "user"  # A Starter, or one of a later release.
     log: bytes = b""
+    replica: str = ""  # Its id, if it is in a cluster.
 
 
 @contextmanager
 def open_instance(
-    config: Path, serving: str, started_by: Starter = "user", log: Path | None = None
+    config: Path,
+    serving: str,
+    started_by: Starter = "user",
+    log: Path | None = None,
+    replica: str = "",
 ) -> Iterator[socket.socket]:
     """Listen on a control socket, and record it for the length of the block. Raises OSError."""
     running(config)  # Clears away what crashes have left.
@@ -53,6 +58,7 @@ def open_instance(
         socket=f"{folder}/control",
         started_by=started_by,
         log=bytes(log) if log else b"",
+        replica=replica,
     )
     record = _record_of(instance.socket)
     with socket.socket(socket.AF_UNIX) as listener:

@@ -21,8 +21,10 @@ _POLL: Final = 1.0
 
 
 class ControlListener:
-    def __init__(self, config: Path, serving: str, started_by: Starter, log: Path | None) -> None:
-        self._open_instance = partial(open_instance, config, serving, started_by, log)
+    def __init__(
+        self, config: Path, serving: str, started_by: Starter, log: Path | None, replica: str
+    ) -> None:
+        self._open_instance = partial(open_instance, config, serving, started_by, log, replica)
         self._is_needed = started_by != "user"
         self._stack = ExitStack()
         self._socket: socket.socket | None = None

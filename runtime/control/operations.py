@@ -4,9 +4,10 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import attrs
+import msgspec
 import trio
 
 from actors.catalog import Entry, Kind, PinsChanged, Presentation, Snapshot, pins
@@ -34,6 +35,9 @@ from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fields, RpcErro
 
 from .calls import report_calls
 
+if TYPE_CHECKING:
+    from runtime.app.replicas import ReplicaReporter
+
 _SWITCHES: Final[dict[str, Enable | Disable | Reconnect]] = {
     "enable": Enable(),
     "disable": Disable(),
@@ -55,6 +59,7 @@ class Operations:
     actors: Actors
     log: StateLog
     reloader: Reloader
+    reporter: "ReplicaReporter | None" = None
 
     async def perform(self, method: str, params: Fields) -> dict[str, Any]:
         """Raises RpcError."""
@@ -62,6 +67,10 @@ class Operations:
             servers = self.actors.statuses() + removed_statuses(self.actors.pool)
             error, search = self.reloader.error, self.actors.search.status
             return {"servers": servers, "config_error": error, "search": search}
+        if method == "replica" and self.reporter:
+            return {"replicas": [self.reporter.status()]}
+        if method == "replicas" and self.reporter:
+            return msgspec.structs.asdict(await self.reporter.survey())
         if method == "calls":
             return await report_calls(self.actors.endpoint, params)
         if method == "names":

@@ -12,7 +12,7 @@ from typing import Final, NoReturn, TypeAlias
 import msgspec
 import trio
 
-from .clients import publish
+from .clients import publish, subscribed_channels
 from .interface import Undecryptable
 from .replays import MAX_AGE, ReplayWindows
 from .valkey import Valkey
@@ -60,6 +60,12 @@ class Bus:
     async def broadcast(self, topic: str, payload: bytes) -> None:
         """Send to every other replica that listens now. Raises StoreUnavailable."""
         await self.send(_EVERYONE, topic, payload)
+
+    async def listeners(self) -> set[str]:
+        """Return the id of each process that is subscribed now. Raises StoreUnavailable."""
+        prefix = self._valkey.channel("")
+        names = await self._valkey.run(lambda client: subscribed_channels(client, f"{prefix}*"))
+        return {name.decode(errors="replace").removeprefix(prefix) for name in names} - {_EVERYONE}
 
     def listen(self, topic: str, handler: BusHandler) -> Callable[[], None]:
         """Return the function that stops listening."""

@@ -54,6 +54,11 @@ def subscription(client: ValkeyClient, channels: Sequence[str]) -> BasePubSub[by
     return make(channels=channels, ignore_subscribe_messages=True, retry_policy=NoRetryPolicy())
 
 
+async def subscribed_channels(client: ValkeyClient, pattern: str) -> set[bytes]:
+    is_sharded = isinstance(client, RedisCluster)
+    return await (client.pubsub_shardchannels if is_sharded else client.pubsub_channels)(pattern)
+
+
 async def publish(client: ValkeyClient, channel: str, message: bytes) -> int:
     """Return how many have been sent the message."""
     send = client.spublish if isinstance(client, RedisCluster) else client.publish
