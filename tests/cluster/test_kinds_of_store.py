@@ -30,6 +30,7 @@ async def use(a, b):
         await a.store.set(key, b"1", 60)
         assert await b.store.compare_and_set(key, b"1", b"2", 60)
     assert await a.store.keys("k/") == keys
+    assert {a.replica, b.replica} <= await a.bus.listeners()
     at_b = inbox(b)
     assert await a.bus.send(b.replica, "topic", b"one")
     assert not await a.bus.send("0" * 8, "topic", b"")
