@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := setup
-.PHONY: run setup test lint interop clients bench soak fuzz
+.PHONY: run setup test lint interop clients bench soak fuzz cluster
 
 # Set-up speaks on stderr, because `make run` may be serving MCP on stdout.
 .venv/installed: pyproject.toml constraints.txt
@@ -16,6 +16,9 @@ setup: .venv/installed
 
 run: setup
 	@$(BIN)/runtime run config.toml $(ARGS)
+
+cluster: setup
+	@$(BIN)/python -m deploy.loopback $(ARGS)
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses=auto --dist=worksteal --cov $(ARGS)

@@ -70,7 +70,7 @@ def nginx():
     """The system's nginx, else conda-forge's."""
     if found := shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"):
         return found
-    assert shutil.which("micromamba"), "These tests need nginx, or micromamba to install it."
+    assert shutil.which("micromamba"), "Install nginx, or micromamba, which then fetches it."
     create = "micromamba", "create", "-qy", "-c", "conda-forge", "nginx", "-p"
     return str(once("nginx", lambda to: run(*create, to / "env")) / "env/bin/nginx")
 
@@ -79,7 +79,7 @@ def valkey():
     """The system's valkey-server, else conda-forge's. `valkey-cli` is beside it."""
     if found := shutil.which("valkey-server"):
         return found
-    assert shutil.which("micromamba"), "These tests need Valkey, or micromamba to install it."
+    assert shutil.which("micromamba"), "Install Valkey, or micromamba, which then fetches it."
     create = "micromamba", "create", "-qy", "-c", "conda-forge", "valkey-server", "-p"
     return str(once("valkey", lambda to: run(*create, to / "env")) / "env/bin/valkey-server")
 

@@ -12,11 +12,13 @@ import itertools
 import re
 import signal
 import subprocess
+from contextlib import asynccontextmanager
 
 import trio
 
 from tests.support.gateway import RUNTIME, Gateway, HttpClient, free_port, listening, until
 from tests.support.nginx import start_balancer
+from tests.support.valkey import ValkeyServer
 
 SECRET = "a secret that the replicas of one test share"
 
@@ -121,6 +123,18 @@ class Replicas(Gateway):
             for replica in self:
                 nursery.start_soon(replica.aclose)
         await super().aclose()
+
+
+@asynccontextmanager
+async def open_replicas(folder):
+    """Outside pytest: yields replicas that have yet to be started, and their Valkey."""
+    with ValkeyServer(folder / "valkey") as valkey:
+        replicas = Replicas(folder, valkey.url)
+        try:
+            yield replicas, valkey
+        finally:
+            with trio.CancelScope(shield=True):
+                await replicas.aclose()
 
 
 class ReplicaClient(HttpClient):
