@@ -65,6 +65,26 @@ def store_unavailable(cause: object) -> RpcError:
     )
 
 
+def not_passed(cause: object) -> RpcError:
+    return RpcError(
+        BUSY,
+        f"The request could not be passed to its replica: {cause}. "
+        "It did not run; try again shortly.",
+    )
+
+
+def home_gone(cause: object, what: str, remedy: str) -> RpcError:
+    return RpcError(INTERRUPTED, f"The replica that holds this {what} is lost: {cause}. {remedy}")
+
+
+def home_lost(cause: object) -> RpcError:
+    return RpcError(
+        INTERRUPTED,
+        f"The replica that was serving this request is lost: {cause}. "
+        "The request may have run, so it was not sent again.",
+    )
+
+
 def share_used(limit: str) -> RpcError:
     return RpcError(
         BUSY,

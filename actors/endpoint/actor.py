@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from functools import cache, partial
-from typing import Final, assert_never
+from typing import TYPE_CHECKING, Final, assert_never
 
 import trio
 
@@ -40,6 +40,9 @@ from .methods.table import method_handlers
 from .parts import make_parts
 from .settings import EndpointSettings
 
+if TYPE_CHECKING:
+    from transports.cluster.streams import ReplicaStreams
+
 # How often heartbeats are sent, and sessions and other things that expire are checked.
 TICK: Final = 5.0
 
@@ -65,12 +68,22 @@ class EndpointActor(Actor[EndpointMessage]):
         approvals: Approvals,
         audit_log: AuditLog,
         launcher: Launcher,
+        streams: "ReplicaStreams | None",
     ) -> None:
         super().__init__(mailbox)
         self._settings = settings
         self._pool = pool
         self._parts = parts = make_parts(
-            self._scheduler, settings, pool, quotas, catalog, search, approvals, audit_log, launcher
+            self._scheduler,
+            settings,
+            pool,
+            quotas,
+            catalog,
+            search,
+            approvals,
+            audit_log,
+            launcher,
+            streams,
         )
         self._dispatcher = parts.dispatcher
         self._dispatcher.handlers = method_handlers(parts, settings.value)
@@ -137,6 +150,8 @@ class EndpointActor(Actor[EndpointMessage]):
         # Each step answers some requests, with what is true of them.
         self._parts.notifier.stop()
         self._parts.forwarder.stop()
+        if self._dispatcher.homes:
+            self._dispatcher.homes.stop()
         self._parts.requests.stop()
         for message in self._http_queue.take_all():
             send_busy(message.response)

@@ -69,7 +69,8 @@ class BatchResponder:
             if isinstance(item, Unreadable):
                 self.finish(Failure(item.id, item.error))
             elif not isinstance(item, Request):
-                clients.receive(client, item)
+                if not self._is_passed_on(item, dispatcher):
+                    clients.receive(client, item)
             elif item.method == "initialize":
                 self.finish(Failure(item.id, RpcError(INVALID_REQUEST, "Send `initialize` alone.")))
             else:
@@ -82,6 +83,11 @@ class BatchResponder:
             scheduler.call_soon(partial(self.begin, scheduler, clients, dispatcher))
         else:
             client.batches.remove(self)
+
+    def _is_passed_on(self, item: Notification | Response, dispatcher: Dispatcher) -> bool:
+        if not (dispatcher.homes and self._headers) or isinstance(item, Notification):
+            return False
+        return dispatcher.homes.pass_response(self._client, item, self._headers)
 
     def cancel(self) -> None:
         """Drop the requests that have not begun."""

@@ -1,7 +1,7 @@
 """A client of the endpoint: a legacy session, a link, or one HTTP connection of a modern client."""
 
 from pathlib import Path
-from typing import Final, Protocol, TypeAlias
+from typing import Final, NamedTuple, Protocol, TypeAlias
 
 import attrs
 
@@ -57,6 +57,13 @@ class Launch:
 NO_LAUNCH: Final = Launch()
 
 
+class SessionName(NamedTuple):
+    """How all replicas know a legacy HTTP session."""
+
+    key: str
+    home: str  # The replica that opened it.
+
+
 # The name of a principal, and that of a toolset if it is in one.
 ViewKey: TypeAlias = tuple[str, str | None]
 
@@ -72,6 +79,7 @@ class Client:
     # The connections that hold a link for it alone. None if its links belong to its principal.
     isolated_on: set[Connection] | None
     lifetime: ClientLifetime | None  # None for a mere connection.
+    session: SessionName | None = None
     launch: Launch = NO_LAUNCH
     project: Project | None = None  # Set by its first request that may need it.
     context: ClientContext | None = None  # Set by `initialize`.

@@ -1,7 +1,7 @@
 """The dispatcher, which admits each request and hands it to the handler of its method."""
 
 from collections.abc import Callable, Mapping
-from typing import Final, TypeAlias
+from typing import TYPE_CHECKING, Final, TypeAlias
 
 from actors import errors
 from transports.jsonrpc import (
@@ -23,6 +23,9 @@ from .recent_calls.history import CallHistory
 from .request import ClientRequest
 from .spans import RequestTracer
 
+if TYPE_CHECKING:
+    from .replicas.homes import Homes, PassOn
+
 # These are answered at once, and a client that has no room left needs them most.
 NEEDING_NO_ROOM: Final = "ping", "tasks/cancel", "tasks/update"
 _OWN_TOOLS: Final = own_tools.SEARCH, own_tools.CALL, own_tools.READ, own_tools.SCRIPT
@@ -39,8 +42,10 @@ class Dispatcher:
         requests: ActiveRequests,
         input_requests: InputRequests,
         history: CallHistory,
+        homes: "Homes | None",
         handlers: MethodTables,
     ) -> None:
+        self.homes = homes
         self._requests = requests
         self._input_requests = input_requests
         self._history = history
@@ -83,22 +88,44 @@ class Dispatcher:
             raise RpcError(INVALID_REQUEST, f"The toolset {toolset} is no longer in the config.")
         if not (handler := table[era].get(request.method)):
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
-        if "requestState" in request.params and request.method in TARGET_KEYS:
+        if self.homes and (pass_on := self.homes.plan(request)):
+            self._admit(request)
+            return self._pass_on(pass_on, handler, request)
+        if "requestState" in request.params and self._resumes(request):
+            return None  # It has its room already.
+        self._admit(request)
+        return handler(request)
+
+    async def _pass_on(
+        self, pass_on: "PassOn", handler: MethodHandler, request: ClientRequest
+    ) -> None:
+        if await pass_on() or request.status.has_ended:
+            return
+        if "requestState" in request.params and self._resumes(request):
+            return
+        if waiting := handler(request):
+            await waiting
+
+    def _resumes(self, request: ClientRequest) -> bool:
+        """Open a retry's state. Return whether a parked request has taken the retry's place."""
+        if request.method in TARGET_KEYS:
             # Only a state that we sealed is passed on, and only the server's own part of it.
             of_server = None
-            if era is Era.MODERN and read(request.params, "requestState", object) is not None:
+            is_modern = request.client_context.era is Era.MODERN
+            if is_modern and read(request.params, "requestState", object) is not None:
                 state = self._input_requests.sealer.open(request)
                 if state.parked:
                     self._input_requests.resume(state.parked, request)
-                    return None
+                    return True
                 of_server = state.of_server
             without_ours = without(request.params, "requestState")
             request.params = without_ours | pack({"requestState": of_server})
-        # A retry that was resumed above has its room already.
+        return False
+
+    def _admit(self, request: ClientRequest) -> None:
         if request.method not in NEEDING_NO_ROOM:
             try:
                 self._requests.admit(request)
             except RpcError:
                 self._history.refused(request)
                 raise
-        return handler(request)

@@ -114,6 +114,8 @@ class ForwardedRequest:
             without(request.meta, *eras.ENVELOPE_KEYS)
         )
         known = self._pool.get(self.server)
+        if request.home_problem and known and (known.spec.isolated or self._caller):
+            raise request.home_problem
         names = known and known.spec.forward_headers
         call = Call(
             method=method,

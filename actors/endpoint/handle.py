@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import attrs
 import trio
@@ -12,7 +12,7 @@ from actors.approvals import Approvals
 from actors.audit import AuditLog
 from actors.catalog import Catalog
 from actors.connection import Pool
-from actors.kernel import Handle, Published, Stopped
+from actors.kernel import Handle, Published, Stopped, background
 from actors.principal import LOCAL
 from actors.quotas import Quotas
 from actors.search.actor import SemanticSearch
@@ -40,8 +40,19 @@ from .messages import (
 )
 from .settings import EndpointSettings
 
+if TYPE_CHECKING:
+    from transports.cluster.streams import ReplicaStreams
+
 # A client that closes its input, as a shell pipeline does, still gets answers for this long.
 CLOSING_GRACE: Final = 3.0
+
+
+def _streams_between_replicas(settings: EndpointSettings) -> "ReplicaStreams | None":
+    if not settings.cluster:
+        return None
+    from transports.cluster.streams import ReplicaStreams
+
+    return ReplicaStreams(settings.cluster.bus)
 
 
 class Endpoint(Handle[EndpointMessage]):
@@ -64,6 +75,7 @@ class Endpoint(Handle[EndpointMessage]):
         self._links: set[Link] = set()
         self._http_clients: set[HttpPeer] = set()  # Not those that only probe or read metrics.
         self._client_left_at = trio.current_time()
+        self._streams = _streams_between_replicas(settings)
         self._create = partial(
             EndpointActor,
             pool=pool,
@@ -73,6 +85,7 @@ class Endpoint(Handle[EndpointMessage]):
             approvals=approvals,
             audit_log=audit_log,
             launcher=launcher,
+            streams=self._streams,
         )
 
     @property
@@ -120,14 +133,22 @@ class Endpoint(Handle[EndpointMessage]):
 
     async def serve_http(self, listeners: Sequence[Listener]) -> None:
         """Serve HTTP clients until cancelled."""
-        await self._http_server.serve(listeners)
+        if not self._streams or self._streams.is_running:
+            return await self._http_server.serve(listeners)
+        async with background() as nursery:
+            await nursery.start(self._streams.run)
+            await self._http_server.serve([*listeners, self._streams])
 
     async def drain(self, timeout: float) -> None:
         """Refuse new calls, and wait until those in progress are answered and the answers sent."""
+        if self._streams:
+            self._streams.is_stopping = True
         with trio.move_on_after(timeout):
             with suppress(Stopped):  # A crash answers them all.
                 await self.mailbox.tell(Drain).wait()
             await self._http_server.flush()
+            if self._streams:
+                await self._streams.flush()
             for link in list(self._links):
                 await link.flush()
 

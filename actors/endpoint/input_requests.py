@@ -44,6 +44,7 @@ from transports.protocol import CANCELLED, TARGET_KEYS, Era
 from . import request_state
 from .active_requests import ActiveRequests, memory_for
 from .client import Client
+from .handles import LONGEST_TASK, Handles
 from .recipients import make_recipient
 from .request import ClientRequest, RequestStatus, size_of_answer
 
@@ -87,10 +88,11 @@ def as_input_requests(asked: Mapping[str, InputRequest]) -> dict[str, object]:
 class InputRequests:
     """Settles the reply of each InputRequest, at the latest when its client's request ends."""
 
-    def __init__(self, scheduler: Scheduler, requests: ActiveRequests) -> None:
+    def __init__(self, scheduler: Scheduler, requests: ActiveRequests, handles: Handles) -> None:
         self._requests = requests
         self._scheduler = scheduler
-        self.sealer = request_state.Sealer()
+        self._handles = handles
+        self.sealer = request_state.Sealer(handles)
         self._asked: dict[ClientRequest, dict[str, InputRequest]] = {}
         self._sent: dict[Client, dict[Id | None, InputRequest]] = {}  # To legacy clients.
         self._parked: dict[str, _Parked] = {}  # Oldest first.
@@ -148,7 +150,7 @@ class InputRequests:
         """
         method, params = input_request.method, input_request.params
         if client.context and can_answer(client.context, method, params):
-            self._send(client, via, next(_keys), input_request)
+            self._send(client, via, input_request)
         else:
             input_request.reply.fail(errors.unsupported(method))
 
@@ -224,12 +226,11 @@ class InputRequests:
             request = parent
         if request not in self._asked:
             request.when_ended(self._withdraw_all)
-        key = next(_keys)
-        self._asked[request] = self._unanswered(request) | {key: input_request}
+        self._asked[request] = self._unanswered(request) | {next(_keys): input_request}
         if request.task:
             request.task.receive(input_request)
         elif request.client_context.era is Era.LEGACY:
-            self._send(request.client, request, key, input_request)
+            self._send(request.client, request, input_request)
 
     def _unanswered(self, request: ClientRequest) -> dict[str, InputRequest]:
         asked = self._asked.get(request, {})
@@ -240,8 +241,9 @@ class InputRequests:
             self.withdraw(request.client, request, input_request)
 
     def _send(
-        self, client: Client, request: ClientRequest | None, key: str, input_request: InputRequest
+        self, client: Client, request: ClientRequest | None, input_request: InputRequest
     ) -> None:
+        key = self._handles.new("question", client.principal, LONGEST_TASK)
         params = input_request.params
         if read(params, "mode", str) == "url":
             # The legacy era wants an id, which the modern era lacks.

@@ -76,10 +76,17 @@ class InputRounds:
         )
 
     def _with_sealed_state(self, forwarded: ForwardedRequest, result: Fields) -> Fields:
-        if (state := read(result, "requestState", str)) is None:
+        request, spec = forwarded.request, forwarded.spec
+        of_server = read(result, "requestState", str)
+        if of_server is None and not request.is_counted_here:
             return result
-        sealed = self._input_requests.sealer.seal(RequestState(of_server=state), forwarded.request)
-        return result | {"requestState": raw(sealed)}
+        state = RequestState(
+            of_server=of_server,
+            # Only the process or the link that made a server's state is sure to know it.
+            needs_home=of_server is not None and (spec.isolated or not spec.remote),
+            is_counted=request.is_counted_here,
+        )
+        return result | {"requestState": raw(self._input_requests.sealer.seal(state, request))}
 
     async def _params_with_input(
         self, forwarded: ForwardedRequest, result: Fields, earlier_rounds: int

@@ -4,6 +4,8 @@ They last for one run of the actor. The bundle goes only to the two tables that 
 each reload, of methods and of stages, which hand each handler the parts that it needs.
 """
 
+import secrets
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import attrs
@@ -18,6 +20,7 @@ from actors.permissions import ClientLifetime
 from actors.quotas import Quotas
 from actors.search.actor import SemanticSearch
 from actors.search.finder import ToolFinder
+from transports.signing import SigningKeys
 from transports.stdio import Launcher
 
 from .active_requests import ActiveRequests
@@ -27,6 +30,7 @@ from .dispatcher import Dispatcher
 from .expected_retries import ExpectedRetries
 from .forwarding import Forwarder
 from .freshness import Freshness
+from .handles import Handles
 from .input_requests import InputRequests
 from .input_rounds import InputRounds
 from .notifier import Notifier
@@ -40,6 +44,9 @@ from .shared_rate_limits import SharedBuckets
 from .subscriptions import Subscriptions
 from .tasks.table import TaskTable
 from .views import Views
+
+if TYPE_CHECKING:
+    from transports.cluster.streams import ReplicaStreams
 
 
 @attrs.frozen(kw_only=True)
@@ -83,17 +90,31 @@ def make_parts(
     approvals: Approvals,
     audit_log: AuditLog,
     launcher: Launcher,
+    streams: "ReplicaStreams | None",
 ) -> EndpointParts:
     views = Views(catalog, settings.value)
     freshness = Freshness(catalog, pool, views)
     requests = ActiveRequests(scheduler)
-    input_requests = InputRequests(scheduler, requests)
+    cluster = settings.value.cluster
+    handles = Handles(
+        cluster.keys if cluster else SigningKeys([secrets.token_bytes(32)]),
+        cluster.replica if cluster else None,
+    )
+    input_requests = InputRequests(scheduler, requests, handles)
     subscriptions = Subscriptions(scheduler, pool, views)
     notifier = Notifier(scheduler, views)
     lifetimes = ClientLifetimes(settings.value.max_sessions)
     projects = Projects(scheduler, settings, pool, catalog, input_requests, subscriptions, notifier)
     history = CallHistory(settings.value.history_secrets)
-    buckets, cluster = RateBuckets(), settings.value.cluster
+    buckets, homes = RateBuckets(), None
+    if cluster and streams:
+        from .replicas.homes import Homes
+        from .replicas.passing import Passing
+        from .replicas.placement import Placement
+
+        placement = Placement(settings, catalog, views, handles, input_requests.sealer)
+        passing = Passing(scheduler, streams)
+        homes = Homes(scheduler, cluster, passing, placement, handles, requests, notifier)
     return EndpointParts(
         requests=requests,
         clients=Clients(
@@ -110,13 +131,15 @@ def make_parts(
         subscriptions=subscriptions,
         notifier=notifier,
         finder=ToolFinder(search),
-        result_pages=ResultPages(),
+        result_pages=ResultPages(handles),
         rate_buckets=buckets,
         shared_buckets=SharedBuckets(cluster.valkey, buckets) if cluster else None,
         expected_retries=ExpectedRetries(),
-        tasks=TaskTable(scheduler, requests, input_requests, lifetimes),
+        tasks=TaskTable(
+            scheduler, requests, input_requests, lifetimes, handles, homes.tasks if homes else None
+        ),
         history=history,
-        dispatcher=Dispatcher(requests, input_requests, history, handlers={}),
+        dispatcher=Dispatcher(requests, input_requests, history, homes, handlers={}),
         script_limiters=WeakKeyDictionary(),
         launcher=launcher,
         pool=pool,

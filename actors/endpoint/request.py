@@ -83,6 +83,10 @@ class ClientRequest:
     script_failure: Callable[[str], Fields] | None = None  # A script's answer, given a reason.
     span: SpanOfRequest | None = None  # Set if traces are exported. It ends with the response.
     rounds = 0  # How often it has been parked.
+    # These three are set only in a cluster.
+    is_at_home = False  # Whether it belongs on this replica, whatever it names.
+    home_problem: RpcError | None = None  # Why its owner's home could not serve it.
+    is_counted_here = False  # Whether only this replica's rate limits would know its retry.
     _awaited_approvals = 0
 
     def __init__(

@@ -1,30 +1,32 @@
-"""Sealing ties an id to its principal, and a `requestState` to its toolset and request too."""
+"""Sealing ties a `requestState` to its principal, toolset and request, and names its home."""
 
 import base64
-import hashlib
-import hmac
-import secrets
+import re
 import time
 from contextlib import suppress
 from typing import Final
 
 import msgspec
-import trio
 
-from actors.principal import Principal
 from transports.jsonrpc import INVALID_PARAMS, RpcError, read, without
 
+from .handles import Handles
 from .request import ClientRequest
 
 LIFETIME: Final = 600.0
+_PURPOSE: Final = "requestState"
+_SIGNATURE: Final = re.compile("[0-9a-f]{32}")
 
 
 class RequestState(msgspec.Struct, array_like=True):
-    """Holds either the key of a parked request or the server's own state."""
+    """Holds either the key of a parked request or the server's own state, if that gave one."""
 
     parked: str | None = None
     of_server: str | None = None
-    expires: float = 0.0
+    needs_home: bool = True  # False if any replica reaches the server that made it.
+    is_counted: bool = False  # Whether a rate limit at its home expects the retry.
+    home: str = ""
+    expires: float = 0.0  # By the wall clock.
 
 
 def invalid_state() -> RpcError:
@@ -36,40 +38,38 @@ def invalid_state() -> RpcError:
 
 
 class Sealer:
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(32)
+    def __init__(self, handles: Handles) -> None:
+        self._keys, self._home = handles.keys, handles.home
 
     def seal(self, state: RequestState, request: ClientRequest) -> str:
-        state.expires = trio.current_time() + LIFETIME
+        state.home, state.expires = self._home, time.time() + LIFETIME
         payload = base64.urlsafe_b64encode(msgspec.json.encode(state)).decode()
-        return f"{payload}.{self._signature(payload, request)}"
+        return f"{payload}.{self._keys.sign(_PURPOSE, _signed_text(payload, request)).hex()}"
 
-    def open(self, request: ClientRequest) -> RequestState:
-        """Raises RpcError."""
+    def read(self, request: ClientRequest) -> RequestState:
+        """Return a request's state, whatever its home. Raises RpcError."""
         sealed = read(request.params, "requestState", str) or ""
         payload, _, signature = sealed.partition(".")
-        if hmac.compare_digest(signature.encode(), self._signature(payload, request).encode()):
+        if _SIGNATURE.fullmatch(signature) and self._keys.verify(
+            _PURPOSE, _signed_text(payload, request), bytes.fromhex(signature)
+        ):
             state = msgspec.json.decode(base64.urlsafe_b64decode(payload), type=RequestState)
-            if trio.current_time() < state.expires:
+            if time.time() < state.expires:
                 return state
         raise invalid_state()
 
-    def new_id(self, principal: Principal) -> str:
-        """Return an id that cannot be guessed. Later ones sort after earlier ones."""
-        return self._sealed_id(f"{time.time_ns():016x}{secrets.token_hex(4)}", principal)
+    def open(self, request: ClientRequest) -> RequestState:
+        """Return a state that can be served here. Raises RpcError."""
+        state = self.read(request)
+        if state.needs_home and state.home != self._home:
+            raise invalid_state()
+        return state
 
-    def is_id_of(self, id: str, principal: Principal) -> bool:
-        expected = self._sealed_id(id.partition("-")[0], principal)
-        return hmac.compare_digest(id.encode(), expected.encode())
 
-    def _sealed_id(self, name: str, principal: Principal) -> str:
-        text = msgspec.json.encode([name, str(principal)])
-        return f"{name}-{hmac.new(self._key, text, hashlib.sha256).hexdigest()[:32]}"
-
-    def _signature(self, payload: str, request: ClientRequest) -> str:
-        params = without(request.params, "_meta", "requestState", "inputResponses")
-        sender = str(request.client.principal), request.client.toolset
-        text = msgspec.json.encode([payload, sender, request.method, params])
-        with suppress(msgspec.DecodeError, RecursionError):  # A client may reorder on the retry.
-            text = msgspec.json.encode(msgspec.json.decode(text), order="sorted")
-        return hmac.new(self._key, text, hashlib.sha256).hexdigest()
+def _signed_text(payload: str, request: ClientRequest) -> bytes:
+    params = without(request.params, "_meta", "requestState", "inputResponses")
+    sender = str(request.client.principal), request.client.toolset
+    text = msgspec.json.encode([payload, sender, request.method, params])
+    with suppress(msgspec.DecodeError, RecursionError):  # A client may reorder on the retry.
+        text = msgspec.json.encode(msgspec.json.decode(text), order="sorted")
+    return text

@@ -22,7 +22,9 @@ class ResourceRoute(NamedTuple):
 
 
 class ResourceUris:
-    def __init__(self, catalog: Catalog, visible: Callable[[], Snapshot]) -> None:
+    def __init__(self, catalog: Catalog, visible: Callable[[], Snapshot], is_shared: bool) -> None:
+        """If `is_shared`, a link must lead to its server on replicas that never saw it."""
+        self._is_shared = is_shared
         self._catalog = catalog
         self._visible = visible
         # A result may link to a resource that its server lists nowhere.
@@ -96,10 +98,19 @@ class ResourceUris:
         self._skills.keep_only(self._visible().records)
         return self._skills.server_of(uri)
 
+    def _is_evident(self, server: str, uri: str) -> bool:
+        """Whether the lists alone lead to this server."""
+        snapshot = self._visible()
+        return server == (
+            snapshot.server_listing(uri)
+            or snapshot.server_with_template_for(uri)
+            or snapshot.likely_server_for(uri)
+        )
+
     def _link(self, server: str, holder: Fields) -> Fields:
         if not (uri := read(holder, "uri", str)) or len(uri) > _MAX_LINK_LENGTH:
             return holder
-        if self.is_taken(server, [uri]):
+        if self.is_taken(server, [uri]) or (self._is_shared and not self._is_evident(server, uri)):
             return self.with_alias(server, holder)
         self.remember(server, uri)
         return holder

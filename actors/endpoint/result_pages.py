@@ -1,7 +1,6 @@
 """The pages of results that are too long for a model. Only the caller can read them."""
 
 import re
-import secrets
 import sys
 from collections.abc import Container
 from functools import partial
@@ -12,8 +11,11 @@ import trio
 
 from actors import errors
 from actors.permissions import ClientLifetime
+from actors.principal import Principal
 from transports.jsonrpc import Fields, members, pack, raw, read, size_of, without
 from transports.quota import Share
+
+from .handles import Handles
 
 PREFIX: Final = "mcp://result/"
 LIFETIME: Final = 900.0
@@ -38,13 +40,15 @@ class _PagedResult:
 
 
 class ResultPages:
-    def __init__(self) -> None:
+    def __init__(self, handles: Handles) -> None:
+        self._handles = handles
         self._kept: dict[str, _PagedResult] = {}
 
     def shorten(
         self,
         result: Fields,
         limit: int,
+        principal: Principal,
         readers: Container[ClientLifetime],
         memory: Share,
         how: str,
@@ -68,7 +72,7 @@ class ResultPages:
             text = text if len(text) > limit else "\n".join(filter(None, [text, structure]))
         if len(text) <= limit:
             return result
-        id = secrets.token_hex(16)
+        id = self._handles.new("result", principal, lifetime)
         kept = _PagedResult(text, limit, readers, trio.current_time() + lifetime, memory)
         if not memory.take(kept.size):
             raise errors.result_dropped()
@@ -105,6 +109,10 @@ class ResultPages:
         kept = self._kept.pop(id)
         kept.memory.give_back(kept.size)
         kept.memory.mark_in_use(id)
+
+
+def id_in(uri: str) -> str | None:
+    return found[1] if (found := _PAGE.fullmatch(uri)) else None
 
 
 def _text_of(block: Fields) -> str | None:

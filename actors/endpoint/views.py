@@ -6,7 +6,7 @@ own tool.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Final, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -323,7 +323,7 @@ class Views:
         if self._catalog.snapshot.people:
             return self._uris_for_person((key, client.principal))
         if (uris := self._uris.get(key)) is None:
-            uris = self._uris[key] = ResourceUris(self._catalog, lambda: self.at(key).snapshot)
+            uris = self._uris[key] = self._new_uris(lambda: self.at(key).snapshot)
         return uris
 
     def at(self, key: ViewKey) -> View:
@@ -333,6 +333,9 @@ class Views:
                 view = self._by_policy[policy] = View(self._catalog, policy)
             self._by_key[key] = view
         return view
+
+    def _new_uris(self, visible: Callable[[], Snapshot]) -> ResourceUris:
+        return ResourceUris(self._catalog, visible, self._settings.cluster is not None)
 
     def _limit_uris_of_people(self) -> None:
         """Forget first those who have no links, and then those who have the most."""
@@ -356,6 +359,6 @@ class Views:
         if kept := self._uris_of_person.pop(key, None):
             uris = kept[0]
         else:
-            uris = ResourceUris(self._catalog, lambda: self._for_person(key).snapshot)
+            uris = self._new_uris(lambda: self._for_person(key).snapshot)
         self._uris_of_person[key] = uris, trio.current_time()
         return uris

@@ -1,10 +1,13 @@
 """Questions that cannot be put to a client, and those that belong to no call."""
 
+from types import SimpleNamespace
+
 import pytest
 import trio
 
 from actors import errors, quotas
 from actors.connection import server_requests
+from actors.endpoint import request_state
 from transports.jsonrpc import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
@@ -241,7 +244,10 @@ async def test_a_parked_call_is_cancelled_when_its_link_closes(autojump_clock):
         assert server.peer.cancelled == [server.held[0].id]
 
 
-async def test_a_servers_own_state_is_good_for_one_tool_and_ten_minutes(autojump_clock):
+async def test_a_servers_own_state_is_good_for_one_tool_and_ten_minutes(
+    autojump_clock, monkeypatch
+):
+    monkeypatch.setattr(request_state, "time", SimpleNamespace(time=trio.current_time))
     async with open_rig(server := FakeServer()) as rig:
         id = await hold(client := await join(rig, Era.MODERN))
         server.held[0].answer(resultType="input_required", requestState="own")

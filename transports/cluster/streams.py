@@ -51,10 +51,11 @@ class ReplicaStreams(trio.abc.Listener[ReplicaStream]):
         for pair in list(self._pairs.values()):
             await pair.flush()
 
-    async def run(self) -> None:
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         stops = self._bus.listen(TOPIC, self._received), self._bus.when_connected(self._connected)
         try:
             async with trio.open_nursery() as self._nursery:
+                task_status.started()
                 await trio.sleep_forever()
         finally:
             self._nursery = None

@@ -65,6 +65,7 @@ class ClientConnection(HttpPeer):
         self, stream: trio.abc.Stream, handler: HttpHandler, shares: ConnectionShares
     ) -> None:
         """The caller has taken one connection from `shares`, which `serve` gives back."""
+        self.stream = stream
         self.outbox = Outbox(stream, stall_timeout=STALL_TIMEOUT)
         self.shares = shares
         self.gone = False

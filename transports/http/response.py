@@ -4,6 +4,8 @@ import logging
 from http import HTTPStatus
 from typing import Final, Protocol
 
+import trio
+
 from ..outbox import Outbox
 from .heads import encode_head, encode_refusal
 from .parser import HttpRequest
@@ -19,6 +21,7 @@ _CONGESTED_AT: Final = 4 << 20
 class HttpPeer(Protocol):
     """A client's connection, as responses and handlers know it."""
 
+    stream: trio.abc.Stream
     outbox: Outbox
     shares: ConnectionShares
     gone: bool

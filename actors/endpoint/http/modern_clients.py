@@ -100,6 +100,7 @@ class ModernClients:
     def _is_from_proxy(self, connection: HttpPeer, headers: Mapping[str, str]) -> bool:
         return (
             self._settings.value.public_url is not None
+            or self._settings.value.cluster is not None
             or not is_from_this_machine(headers)
             or names_other_port(headers, connection.local_port)
         )

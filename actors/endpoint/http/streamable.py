@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Final
 
 import trio
@@ -14,7 +15,7 @@ from transports.decoder import Batch, Unreadable, decode
 from transports.http.mirrors import unwrap
 from transports.http.parser import HttpRequest
 from transports.http.response import HttpPeer, HttpResponse
-from transports.jsonrpc import Fields, Request, RpcError, members, read
+from transports.jsonrpc import Failure, Fields, Request, RpcError, Success, members, read
 from transports.protocol import HEADER_MISMATCH, LEGACY_VERSIONS, NAME_KEYS
 
 from .. import eras, trace_context
@@ -44,6 +45,7 @@ class StreamableHttp:
     ) -> None:
         self._scheduler = scheduler
         self._dispatcher = dispatcher
+        self._homes = dispatcher.homes
         self._clients = clients
         self._settings = settings
         self._sessions = HttpSessions(settings, clients.end)
@@ -75,6 +77,8 @@ class StreamableHttp:
                 or request.method == "tasks/result"  # Else its result would count as read.
             ):
                 request.cancel()
+            elif request and self._homes:
+                self._homes.disconnected(connection, request)
         self._modern_clients.disconnected(connection)
 
     def end_clients(self, is_chosen: Callable[[Principal], bool]) -> None:
@@ -121,6 +125,10 @@ class StreamableHttp:
             case _:
                 if "mcp-session-id" in headers or not self._header_is_modern(headers):
                     self._sessions.mark_used(session := self._session(request, sender))
+                    if self._homes and isinstance(message, Success | Failure):
+                        report = partial(_report_passing, response)
+                        if self._homes.pass_response(session.client, message, headers, report):
+                            return
                     self._clients.receive(session.client, message)
                 response.send(202)
 
@@ -156,6 +164,8 @@ class StreamableHttp:
         responder.request = ClientRequest(
             client, message, meta, context, responder, request.size, headers
         )
+        if self._homes and self._homes.is_replica(response.peer):
+            responder.request.is_at_home = True
         if not session:
             self._modern_clients.follow(response.peer, responder.request)
         self._dispatcher.begin(responder.request)
@@ -249,6 +259,14 @@ class StreamableHttp:
 
 def _has_other_entry(before: Principal, now: Principal) -> bool:
     return before.name != now.name and now.is_same_person(before)
+
+
+def _report_passing(response: HttpResponse, error: RpcError | None) -> None:
+    """A 404 would end the session, and after a 5xx a balancer might shun this replica."""
+    if error:
+        HttpError(400, error).send(response)
+    else:
+        response.send(202)
 
 
 def _has_expired(principal: Principal) -> bool:

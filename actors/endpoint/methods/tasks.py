@@ -1,7 +1,6 @@
 """The `tasks/*` methods of both eras. They are answered from our own table."""
 
 from collections.abc import Iterable
-from typing import Final
 
 import attrs
 
@@ -11,10 +10,8 @@ from transports.protocol import MISSING_CAPABILITY, TASKS_EXTENSION, Era
 
 from ..request import ClientRequest
 from ..routing import required
-from ..tasks.table import TaskTable
+from ..tasks.table import PAGE_SIZE, TaskTable
 from ..tasks.task import Task, TaskStatus
-
-PAGE_SIZE: Final = 100
 
 
 @attrs.frozen

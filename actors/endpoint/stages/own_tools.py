@@ -25,7 +25,7 @@ class OwnToolsStage:
     def run(self, call: CallContext) -> None:
         settings = self._settings
         if settings.search and call.name == own_tools.CALL:
-            call.params = without(call.params, *CHECKED_PARAMS) | _inner_call(call.arguments)
+            call.params = without(call.params, *CHECKED_PARAMS) | inner_call(call.arguments)
             call.is_direct = False
         if settings.max_result_chars and call.name == own_tools.READ:
             self._read_result(call)
@@ -37,7 +37,7 @@ class OwnToolsStage:
         call.request.answer(failure(GONE) if page is None else text_result(page))
 
 
-def _inner_call(arguments: Fields) -> Fields:
+def inner_call(arguments: Fields) -> Fields:
     inner = {key: value for key, value in arguments.items() if key in CHECKED_PARAMS}
     if text := read(inner, "arguments", str):  # Models often give an object as text.
         with suppress(msgspec.DecodeError, RecursionError):

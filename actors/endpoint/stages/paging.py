@@ -30,6 +30,7 @@ class PagingStage:
         call.result = self._pages.shorten(
             call.result,
             self._limit,
+            call.principal,
             readers,
             call.request.shares.memory,
             self._how_to_page,

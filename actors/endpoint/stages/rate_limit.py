@@ -48,6 +48,7 @@ class RateLimitStage:
         is_retry = "inputResponses" in call.params or "requestState" in call.params
         round_number = self._retries.claim(key) if is_retry else 0
         call.request.when_ended(partial(self._expect_retry, key, round_number + 1))
+        call.request.is_counted_here = self._shared is not None
         if round_number:
             return None
         if self._shared:

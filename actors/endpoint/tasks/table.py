@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Final
+from typing import Final, Protocol
 
 import trio
 
@@ -11,16 +11,26 @@ from actors.kernel import Scheduler
 from actors.principal import Principal
 from transports.jsonrpc import INVALID_PARAMS, RpcError
 
-from ..active_requests import ActiveRequests, memory_for
+from ..active_requests import ActiveRequests, Waiting, memory_for
 from ..client import Client
 from ..client_lifetimes import ClientLifetimes
+from ..handles import LONGEST_TASK, Handles
 from ..input_requests import InputRequests
 from ..request import ClientRequest, size_of_answer
 from .listener import TaskListener
 from .task import Task
 
+PAGE_SIZE: Final = 100
 _EXPIRED: Final = "This task has expired. Call the tool again."
 _UNKNOWN: Final = "There is no such task. It is not yours, or the runtime has restarted since."
+
+
+class TaskDirectory(Protocol):
+    """Where a cluster's replicas learn which of them hold a principal's tasks."""
+
+    def is_entered(self, principal: Principal) -> bool: ...
+
+    async def enter(self, principal: Principal) -> None: ...
 
 
 class TaskTable:
@@ -30,11 +40,14 @@ class TaskTable:
         requests: ActiveRequests,
         input_requests: InputRequests,
         lifetimes: ClientLifetimes,
+        handles: Handles,
+        directory: TaskDirectory | None,
     ) -> None:
         self._scheduler = scheduler
         self._create = partial(Task, scheduler, input_requests)
         self._requests = requests
-        self._sealer = input_requests.sealer
+        self._handles = handles
+        self._directory = directory
         self._lifetimes = lifetimes
         self._tasks: dict[str, Task] = {}  # Those that have started, oldest first.
         self._memory: dict[Task, int] = {}  # What each holds once it has ended.
@@ -43,15 +56,25 @@ class TaskTable:
         """Make room for the task that a request may become, before it runs. Raises RpcError."""
         if not request.shares.tasks.take():
             raise errors.too_many_tasks()
-        task = self._create(request, self._sealer.new_id(request.client.principal), ttl, self)
+        id = self._handles.new("task", request.client.principal, LONGEST_TASK)
+        task = self._create(request, id, ttl, self)
         request.when_ended(lambda _: self._request_ended(task))
         return task
+
+    def announce(self, principal: Principal) -> Waiting | None:
+        """See that `tasks/list` on any replica asks this one from now on."""
+        if self._directory and not self._directory.is_entered(principal):
+            return self._directory.enter(principal)
+        return None
 
     def find(self, id: str, client: Client) -> Task:
         """Raises RpcError."""
         task = self._tasks.get(id)
         is_elsewhere = task and task.request.client.toolset != client.toolset
-        if is_elsewhere or not self.is_id_of(id, client.principal):
+        sealed = self._handles.open("task", id, client.principal)
+        if is_elsewhere or not (
+            sealed and (sealed.home == self._handles.home or sealed.has_expired)
+        ):
             raise RpcError(INVALID_PARAMS, _UNKNOWN)
         if task and task.expires <= trio.current_time():
             self._expire(task)
@@ -61,7 +84,7 @@ class TaskTable:
 
     def is_id_of(self, id: str, principal: Principal) -> bool:
         """Whether this principal was given this id, though its task may have expired since."""
-        return self._sealer.is_id_of(id, principal)
+        return self._handles.open("task", id, principal) is not None
 
     def visible_to(self, client: Client) -> Iterator[Task]:
         now = trio.current_time()
@@ -94,6 +117,9 @@ class TaskTable:
     def add(self, task: Task) -> None:
         self._tasks[task.id] = task
         self._requests.discard(task.request)  # It takes no room from calls, and holds up no drain.
+        principal = task.request.client.principal
+        if self._directory and not self._directory.is_entered(principal):
+            self._scheduler.spawn(self._directory.enter, principal)
 
     def release(self, task: Task) -> None:
         for share in task.request.shares.tasks, task.request.shares.memory:
