@@ -143,6 +143,10 @@ def unanswerable(reason: str) -> RpcError:
     return RpcError(UNANSWERABLE, reason)
 
 
+def no_stream() -> RpcError:
+    return unanswerable("The client has no stream open for a question.")
+
+
 def unattributable(server: str) -> RpcError:
     return unanswerable(
         f"Server {server} asked a question, and the runtime cannot tell which client it is for. "

@@ -22,6 +22,7 @@ from .http.errors import send_busy
 from .http.fair_queue import FairQueue
 from .http.health import Health
 from .http.routes import Routes
+from .http.sessions import HttpSessions
 from .http.streamable import StreamableHttp
 from .link_sessions import LinkSessions
 from .messages import (
@@ -38,6 +39,8 @@ from .messages import (
 )
 from .methods.table import method_handlers
 from .parts import make_parts
+from .sessions.choice import make_keeper
+from .sessions.files import SessionFiles
 from .settings import EndpointSettings
 
 if TYPE_CHECKING:
@@ -69,6 +72,7 @@ class EndpointActor(Actor[EndpointMessage]):
         audit_log: AuditLog,
         launcher: Launcher,
         streams: "ReplicaStreams | None",
+        session_files: SessionFiles,
     ) -> None:
         super().__init__(mailbox)
         self._settings = settings
@@ -91,7 +95,15 @@ class EndpointActor(Actor[EndpointMessage]):
         self._links = LinkSessions(
             self._scheduler, self._dispatcher, parts.clients, parts.notifier, settings
         )
-        self._http = StreamableHttp(self._scheduler, self._dispatcher, parts.clients, settings)
+        self._sessions = HttpSessions(
+            settings,
+            parts.clients,
+            parts.kept_sessions,
+            partial(make_keeper, self._scheduler, parts, settings, session_files),
+        )
+        self._http = StreamableHttp(
+            self._scheduler, self._dispatcher, parts.clients, self._sessions, settings
+        )
         mailboxes = {each.name: each.mailbox for each in (catalog, approvals, audit_log)}
         health = Health(
             catalog,
@@ -108,6 +120,7 @@ class EndpointActor(Actor[EndpointMessage]):
         self._http_queue = FairQueue(self._scheduler, self._handle_http)
 
     def started(self) -> None:
+        self._sessions.start()
         self._scheduler.call_later(TICK, self._tick)
 
     def handle(self, message: EndpointMessage) -> None:
@@ -157,6 +170,7 @@ class EndpointActor(Actor[EndpointMessage]):
             send_busy(message.response)
         # No later run will know these clients, so what others keep for them must go.
         self._links.end_all()
+        self._sessions.stop()
         self._end_principals(lambda principal: True)
         self._parts.projects.expire(math.inf)
         self._parts.input_requests.stop()
@@ -176,6 +190,7 @@ class EndpointActor(Actor[EndpointMessage]):
     def _tick(self) -> None:
         parts, settings = self._parts, self._settings.value
         self._http.tick()
+        self._sessions.tick()
         parts.input_requests.expire()
         parts.subscriptions.retry_failed()
         parts.rate_buckets.expire()
@@ -202,6 +217,7 @@ class EndpointActor(Actor[EndpointMessage]):
         parts.subscriptions.follow_pool()
         revoked = cache(lambda name: before.credentials_of(name) != settings.credentials_of(name))
         self._end_principals(lambda each: revoked(each.name) or settings.has_moved(each))
+        self._sessions.reconfigured()
         if settings != before:
             for capability in LIST_FLAGS:
                 parts.notifier.list_changed(capability)

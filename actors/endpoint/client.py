@@ -1,5 +1,6 @@
 """A client of the endpoint: a legacy session, a link, or one HTTP connection of a modern client."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Final, NamedTuple, Protocol, TypeAlias
 
@@ -46,6 +47,17 @@ class Cancellable(Protocol):
     def cancel(self) -> None: ...
 
 
+class OtherReplicas(Protocol):
+    """The other replicas that serve a session."""
+
+    def pass_on_cancellation(self, id: Id) -> None: ...
+
+    def pass_on_roots_change(self) -> None: ...
+
+    def send_to_holder(self, message: Notification | Request, topic: str | None) -> bool:
+        """Send something to the session's stream. Return whether that may be elsewhere."""
+
+
 @attrs.frozen
 class Launch:
     """What is known of a client's project before it has been asked for its roots."""
@@ -84,6 +96,7 @@ class Client:
     project: Project | None = None  # Set by its first request that may need it.
     context: ClientContext | None = None  # Set by `initialize`.
     stream: Responder | None = None  # For messages that belong to no request.
+    replicas: OtherReplicas | None = None  # Set for a session in a cluster.
     requests: dict[Id, Cancellable] = attrs.field(factory=dict)  # Whose responses it awaits.
     batches: set[Cancellable] = attrs.field(factory=set)  # Whose requests have not all begun.
     _undelivered: dict[str, Notification] = attrs.field(factory=dict)
@@ -95,7 +108,13 @@ class Client:
     def is_of(self, principal: Principal, toolset: str | None) -> bool:
         return self.principal == principal and self.toolset == toolset
 
-    def emit(self, message: Notification | Request) -> bool:
+    def emit(self, message: Notification | Request, topic: str | None = None) -> bool:
+        if self.stream is None and self.replicas:
+            return self.replicas.send_to_holder(message, topic)
+        return self.emit_here(message)
+
+    def emit_here(self, message: Notification | Request) -> bool:
+        """For what every replica comes to know, and only the one with the stream is to send."""
         return self.stream is not None and self.stream.emit(message)
 
     def relay(self, notification: Notification) -> None:
@@ -112,15 +131,24 @@ class Client:
         """Send a log message that cannot go with its request, if the era has another way."""
         return self.context is not None and self.emit(notification)
 
-    def notify(self, topic: str, notification: Notification) -> None:
+    def notify(self, topic: str, notification: Notification, *, only_here: bool = False) -> None:
         """Send a notification. With no stream open, keep the latest of each topic for the next."""
-        if not self.emit(notification) and len(self._undelivered) < MAX_UNDELIVERED:
+        is_sent = self.emit_here(notification) if only_here else self.emit(notification, topic)
+        if not is_sent and len(self._undelivered) < MAX_UNDELIVERED:
             self._undelivered[topic] = notification
 
     def replace_stream(self, stream: Responder | None) -> None:
         if self.stream:
             self.stream.finish(None)
         self.stream = stream
+        if stream:
+            self.resend_undelivered()
+
+    def drop_undelivered(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            self._undelivered.pop(topic, None)
+
+    def resend_undelivered(self) -> None:
         undelivered, self._undelivered = self._undelivered, {}
         for topic, notification in undelivered.items():
             self.notify(topic, notification)

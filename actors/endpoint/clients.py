@@ -105,10 +105,17 @@ class Clients:
             id = read_id(message.params, "requestId")
             if id is not None and id in client.requests:
                 client.requests[id].cancel()
+            elif id is not None and client.replicas:
+                client.replicas.pass_on_cancellation(id)
         elif message.method == "notifications/roots/list_changed":
-            self._projects.roots_changed(client)
-            for connection in client.isolated_on or ():
-                connection.mailbox.post(RootsChanged(client.owner))
+            self.roots_changed(client)
+            if client.replicas:
+                client.replicas.pass_on_roots_change()
+
+    def roots_changed(self, client: Client) -> None:
+        self._projects.roots_changed(client)
+        for connection in client.isolated_on or ():
+            connection.mailbox.post(RootsChanged(client.owner))
 
     def end(self, client: Client, *, may_retry: bool = True) -> None:
         """Release all that is kept for a client. Parked requests stay if it `may_retry` them."""

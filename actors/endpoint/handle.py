@@ -38,6 +38,7 @@ from .messages import (
     LinkClient,
     LinkEnded,
 )
+from .sessions.files import SessionFiles
 from .settings import EndpointSettings
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class Endpoint(Handle[EndpointMessage]):
         approvals: Approvals,
         audit_log: AuditLog,
         launcher: Launcher,
+        session_files: SessionFiles,
     ) -> None:
         super().__init__("endpoint")
         self._settings = Published(settings)
@@ -86,6 +88,7 @@ class Endpoint(Handle[EndpointMessage]):
             audit_log=audit_log,
             launcher=launcher,
             streams=self._streams,
+            session_files=session_files,
         )
 
     @property

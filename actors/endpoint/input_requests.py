@@ -252,8 +252,7 @@ class InputRequests:
         if (request and request.emit(message)) or client.emit(message):
             self._sent.setdefault(client, {})[key] = input_request
         else:
-            error = errors.unanswerable("The client has no stream open for a question.")
-            input_request.reply.fail(error)
+            input_request.reply.fail(errors.no_stream())
 
     def _park_if_asking(self, request: ClientRequest) -> None:
         if request.client_context.era is Era.LEGACY or request.status is RequestStatus.PARKED:

@@ -124,8 +124,7 @@ class LinkSessions:
         if sender.initialized_with is not None:  # The endpoint has restarted.
             with suppress(RpcError):
                 _initialize(session, sender.initialized_with)
-            self._notifier.add_session(session.client)
-            self._notifier.add_reader(session.client)
+            self._notifier.resume_session(session.client)
         return session
 
     def _take(self, session: LinkSession, message: Incoming) -> None:

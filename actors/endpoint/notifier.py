@@ -7,7 +7,7 @@ from actors.catalog import CatalogServer, VariantKey
 from actors.connection import PLAIN, ChannelNotification, ClientContext
 from actors.kernel import Scheduler
 from transports.jsonrpc import Fields, Notification, pack
-from transports.protocol import SUBSCRIPTION_ID
+from transports.protocol import LIST_FLAGS, SUBSCRIPTION_ID
 
 from .client import Client
 from .request import ClientRequest
@@ -15,6 +15,7 @@ from .views import View, Views
 
 # Changes this close together are announced as one.
 COALESCING: Final = 0.1
+LIST_CHANGES: Final = tuple(f"notifications/{each}/list_changed" for each in LIST_FLAGS)
 
 # For which variant a list has changed, and whose list it is. None means any.
 _Change: TypeAlias = tuple[VariantKey | None, CatalogServer | None]
@@ -45,6 +46,16 @@ class Notifier:
         if client.context:
             self._readers.add(client)
 
+    def resume_session(self, client: Client) -> None:
+        """Add a session that began elsewhere, where it may have read any list."""
+        self.add_session(client)
+        self.add_reader(client)
+
+    def announce_all(self, client: Client) -> None:
+        """Have a session list again, since it may have missed a change."""
+        for method in LIST_CHANGES:
+            client.notify(method, Notification(method, {}), only_here=True)
+
     def add_listener(self, request: ClientRequest, capabilities: set[str]) -> None:
         self._listeners[request] = capabilities
         request.when_ended(self._listeners.pop)
@@ -71,7 +82,7 @@ class Notifier:
     def push(self, message: ChannelNotification) -> None:
         for client in self._sessions:
             if self._views.at(client.view_key).sees(message.server):
-                client.emit(message.notification)
+                client.emit_here(message.notification)
 
     def list_changed(
         self, capability: str, key: VariantKey | None = None, server: CatalogServer | None = None
@@ -102,10 +113,11 @@ class Notifier:
                 ):
                     notify_listener(request, method, {})
             for client in self._readers:
-                if client.context and _concerns(
-                    keys_in(self._views.at(client.view_key)), client, client.context
-                ):
-                    client.notify(method, Notification(method, {}))
+                keys = keys_in(self._views.at(client.view_key))
+                if client.context and _concerns(keys, client, client.context):
+                    # Only the replica that has a client's own link hears of a change there.
+                    is_own = VariantKey(client.context.client_class, client.owner) in keys
+                    client.notify(method, Notification(method, {}), only_here=not is_own)
 
 
 def _keys_in_view(changes: list[_Change], view: View) -> set[VariantKey | None]:

@@ -24,6 +24,7 @@ from transports.signing import SigningKeys
 from transports.stdio import Launcher
 
 from .active_requests import ActiveRequests
+from .client import Client
 from .client_lifetimes import ClientLifetimes
 from .clients import Clients
 from .dispatcher import Dispatcher
@@ -39,6 +40,7 @@ from .rate_limits import RateBuckets
 from .recent_calls.history import CallHistory
 from .result_pages import ResultPages
 from .routing import Routing
+from .sessions.keeper import KeptSession
 from .settings import EndpointSettings
 from .shared_rate_limits import SharedBuckets
 from .subscriptions import Subscriptions
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
 class EndpointParts:
     requests: ActiveRequests
     clients: Clients
+    kept_sessions: dict[Client, KeptSession]
     lifetimes: ClientLifetimes
     projects: Projects
     views: Views
@@ -120,6 +123,7 @@ def make_parts(
         clients=Clients(
             scheduler, quotas, catalog, views, input_requests, subscriptions, notifier, projects
         ),
+        kept_sessions={},
         projects=projects,
         lifetimes=lifetimes,
         views=views,

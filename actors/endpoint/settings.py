@@ -10,6 +10,7 @@ from actors.client_entries import ClientEntries
 from actors.permissions import Decision, Policy, Rule, ToolSelection
 from actors.principal import Principal
 from actors.public_url import PublicUrl
+from transports.signing import SigningKeys
 
 from .rate_limits import RateLimit
 from .spans import RequestTracer
@@ -53,6 +54,8 @@ class EndpointSettings:
     """Clients are told to list again after a reload whose settings are not equal."""
 
     instance: str  # The id of this runtime.
+    # They sign what clients carry back. They are the cluster's, or else this runtime's own.
+    keys: SigningKeys = attrs.field(eq=False, repr=False)
     modern: bool  # Whether the modern era is served beside the legacy one.
     public_url: PublicUrl | None
     allowed_hosts: tuple[str, ...]

@@ -23,6 +23,7 @@ from runtime.config.rate_limits import limits_of
 from runtime.config.toolsets import selection_of, servers_of
 from runtime.library.results import MAX_TEXT
 from transports import storage
+from transports.signing import SigningKeys
 
 from .secrets import all_secrets
 
@@ -43,7 +44,7 @@ def own_folder(kind: str, path: Path, *, cache: bool = False) -> Path:
 
 
 def endpoint_settings(
-    config: Config, workspace: Workspace | None, instance: str
+    config: Config, workspace: Workspace | None, instance: str, keys: SigningKeys
 ) -> EndpointSettings:
     endpoint, limits, clients = config.endpoint, config.limits, config.clients
     rules, default = rules_of(config.permissions), Decision[config.permissions.default.upper()]
@@ -54,6 +55,7 @@ def endpoint_settings(
     everything = _toolset(ToolsetConfig(), config)
     return EndpointSettings(
         instance=instance,
+        keys=keys,
         modern=endpoint.protocol != "legacy",
         public_url=PublicUrl.parse(endpoint.public_url) if endpoint.public_url else None,
         # A web page that rebinds its name to us has no token, so then any name will do.

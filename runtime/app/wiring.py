@@ -38,6 +38,7 @@ from actors.connection import (
     SubscriptionsLost,
 )
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure, View
+from actors.endpoint.sessions.files import SessionFiles, open_session_files
 from actors.kernel import Stopped, background, supervise
 from actors.principal import LOCAL
 from actors.quotas import Quotas
@@ -66,6 +67,7 @@ from .settings import (
     catalog_settings,
     connect_limits,
     endpoint_settings,
+    own_folder,
     quota_settings,
     search_model,
 )
@@ -98,9 +100,11 @@ class Actors:
         sign_in: CompanySignIn,
         tracer_for: TracerFor,
         cluster: "Cluster | None",
+        session_files: SessionFiles,
     ) -> None:
         self.config = config
         self.cluster = cluster
+        self._keys = cluster.keys if cluster else session_files.keys
         self.sign_in = sign_in
         self._keeps_calls = keeps_calls
         self._tracer_for = tracer_for
@@ -127,6 +131,7 @@ class Actors:
             approvals=self.approvals,
             audit_log=self.audit_log,
             launcher=launcher,
+            session_files=session_files,
         )
 
     async def apply(self, config: Config) -> None:
@@ -188,7 +193,8 @@ class Actors:
                 ) from None
 
     def _endpoint_settings(self, config: Config) -> EndpointSettings:
-        settings = endpoint_settings(config, self._specs.workspace(config), self._specs.instance)
+        specs = self._specs
+        settings = endpoint_settings(config, specs.workspace(config), specs.instance, self._keys)
         settings = attrs.evolve(
             settings,
             sign_in=self.sign_in.server,
@@ -263,17 +269,22 @@ async def open_actors(
     keeps_calls: bool = False,
     sole_project: Path | None = None,
     searches: bool = True,
+    serves_http: bool = False,
 ) -> AsyncIterator[Actors]:
     """Run the actors under a supervisor. The first config is applied just as a reload is.
 
     With a `sole_project`, servers with project isolation run there, and start like any other.
-    A command that never `searches` is spared the search model.
+    A command that never `searches` is spared the search model. Only one that `serves_http` saves
+    its sessions.
     """
+    saves_sessions = serves_http and not config.cluster
+    sessions_folder = own_folder("sessions", config.path) if saves_sessions else None
     if not searches:
         config = attrs.evolve(config, endpoint=attrs.evolve(config.endpoint, search_model=None))
     async with (
         open_traces() as tracer_for,
         open_cluster(config) as cluster,
+        open_session_files(sessions_folder) as session_files,
         open_launcher() as launcher,
         background() as nursery,
     ):
@@ -291,6 +302,7 @@ async def open_actors(
             sign_in,
             tracer_for,
             cluster,
+            session_files,
         )
         connections = Connections(
             credentials, actors.pool, actors.catalog, actors.endpoint, lambda: actors.config

@@ -188,7 +188,11 @@ class Serving:
             AsyncExitStack() as after_servers,
             # Without a file there is no control socket, and so nobody could ask for the calls.
             open_actors(
-                config, use_cache="all", observe=log, keeps_calls=bool(config.read_at)
+                config,
+                use_cache="all",
+                observe=log,
+                keeps_calls=bool(config.read_at),
+                serves_http=serving.startswith("http"),
             ) as actors,
             AsyncExitStack() as stack,
         ):

@@ -413,7 +413,9 @@ async def _run_at_once(function, *args, **options):
 
 
 @asynccontextmanager
-async def open_rig(*servers, folder=None, expected_error=None, use_cache="lazy", **sections):
+async def open_rig(
+    *servers, folder=None, expected_error=None, use_cache="lazy", serves_http=False, **sections
+):
     """Fails if an unexpected error is logged, a quota leaks, or a test waits in vain."""
     assert isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
     with tempfile.TemporaryDirectory() as scratch:
@@ -429,7 +431,11 @@ async def open_rig(*servers, folder=None, expected_error=None, use_cache="lazy",
                 rig = Rig(servers, sections, folder, nursery)
                 with mock.patch.object(app_servers, "_dial", rig.dial_for):
                     async with open_actors(
-                        rig.config(), use_cache=use_cache, observe=rig.observe, keeps_calls=True
+                        rig.config(),
+                        use_cache=use_cache,
+                        observe=rig.observe,
+                        keeps_calls=True,
+                        serves_http=serves_http,
                     ) as rig.actors:
                         yield rig
                 await settle()  # The clients hear the last answers.

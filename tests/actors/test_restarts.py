@@ -170,15 +170,16 @@ async def test_an_answer_from_before_the_endpoints_crash_settles_no_later_questi
         assert server.peer.answers["before"].code == errors.CANCELLED
 
 
-async def test_the_endpoint_ends_http_sessions_their_streams_and_their_own_links(autojump_clock):
+async def test_the_endpoint_keeps_http_sessions_but_not_their_streams_or_links(autojump_clock):
     async with crashing_rig(server := FakeServer(isolation="client")) as rig:
         session = await (http := HttpClient(rig)).join()
         await http.post("tools/call", {"name": ECHO}, mcp_session_id=session)
         stream = (await http.send("GET", mcp_session_id=session)).stream
+        await http.send("DELETE", mcp_session_id=(ended := await http.join()))
         await crash(rig.endpoint)
         assert await stream.receive_some() == b"0\r\n\r\n"
         assert [peer.released for peer in server.peers] == [False, True]
-        assert await http.ping(session) == 404 and await http.ping(await http.join()) == 200
+        assert await http.ping(session) == 200 and await http.ping(ended) == 404
 
 
 async def test_a_reload_that_crashes_the_endpoint_says_so_and_is_not_kept(

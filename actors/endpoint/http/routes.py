@@ -24,6 +24,7 @@ from .health import Health
 from .modern_clients import HttpSender
 from .origins import Origins
 from .paths import PATH, Paths, is_mcp, toolset_in
+from .sessions import LookUp, LookUpNeeded
 from .streamable import METHODS, StreamableHttp
 from .uploads import Uploads
 
@@ -79,6 +80,8 @@ class Routes:
             error.send(response)
         except KeysNeeded:
             self._scheduler.spawn(self._handle_with_keys, request, response)
+        except LookUpNeeded as needed:
+            self._scheduler.spawn(self._handle_with_session, needed.look_up, request, response)
         except Exception:  # One odd request must not cost the other clients their sessions.
             logger.exception("An HTTP request failed")
             response.abort()
@@ -133,6 +136,15 @@ class Routes:
             raise
         if not response.peer.gone:
             self.handle(request, response)
+
+    async def _handle_with_session(
+        self, look_up: LookUp, request: HttpRequest, response: HttpResponse
+    ) -> None:
+        try:
+            await look_up(lambda: None if response.peer.gone else self.handle(request, response))
+        except BaseException:  # The endpoint is stopping.
+            send_busy(response)
+            raise
 
     def _route(self, request: HttpRequest, response: HttpResponse) -> None:
         path = self._paths.local(request.path)

@@ -23,9 +23,9 @@ from ..batches import BatchResponder, check_batch, responses_due
 from ..client import NO_LAUNCH, Launch
 from ..clients import Clients
 from ..dispatcher import NEEDING_NO_ROOM, Dispatcher
-from ..request import ClientRequest, RequestStatus, size_of_context
+from ..request import ClientRequest, RequestStatus
 from ..settings import EndpointSettings
-from .errors import HttpError, check_connection
+from .errors import HttpError, check_connection, send_busy
 from .modern_clients import HttpSender, ModernClients
 from .origins import is_from_this_machine
 from .responder import EVENT_STREAM, MODERN_STATUSES, HttpResponder, accepts
@@ -41,6 +41,7 @@ class StreamableHttp:
         scheduler: Scheduler,
         dispatcher: Dispatcher,
         clients: Clients,
+        sessions: HttpSessions,
         settings: Published[EndpointSettings],
     ) -> None:
         self._scheduler = scheduler
@@ -48,12 +49,12 @@ class StreamableHttp:
         self._homes = dispatcher.homes
         self._clients = clients
         self._settings = settings
-        self._sessions = HttpSessions(settings, clients.end)
+        self._sessions = sessions
         self._responders: dict[HttpPeer, HttpResponder] = {}
         self._modern_clients = ModernClients(clients, settings)
 
     def handle(self, request: HttpRequest, response: HttpResponse, sender: HttpSender) -> None:
-        """Raises HttpError."""
+        """Raises HttpError, or LookUpNeeded."""
         match request.method:
             case "POST":
                 self._post(request, response, sender)
@@ -61,8 +62,7 @@ class StreamableHttp:
                 check_connection(response.peer)
                 self._open_stream(request, response, sender)
             case "DELETE" if "mcp-session-id" in request.headers:
-                self._sessions.end(self._session(request, sender))
-                response.send(200)
+                self._scheduler.spawn(self._delete, self._session(request, sender), response)
             case _:
                 response.headers["allow"] = METHODS
                 raise HttpError(405, "This is an MCP endpoint (Streamable HTTP). POST to it.")
@@ -94,7 +94,6 @@ class StreamableHttp:
         now = trio.current_time()
         for responder in self._responders.values():
             responder.send_heartbeat_if_due(now)
-        self._sessions.expire()
         self._modern_clients.expire()
 
     def _end_streams_of_expired_tokens(self) -> None:
@@ -207,9 +206,9 @@ class StreamableHttp:
     def _create_session(
         self, initialize: Request, size: int, response: HttpResponse, sender: HttpSender
     ) -> HttpSession:
-        client = self._clients.create(*sender, context := eras.legacy_context(initialize.params))
+        context = eras.legacy_context(initialize.params)
         try:
-            session = self._sessions.create(client, size + size_of_context(context))
+            session = self._sessions.create(sender, context, size)
         except RpcError as error:
             raise HttpError(503, error) from None
         response.headers["mcp-session-id"] = session.id
@@ -218,10 +217,11 @@ class StreamableHttp:
     def _session(self, request: HttpRequest, sender: HttpSender) -> HttpSession:
         if (id := request.headers.get("mcp-session-id")) is None:
             raise HttpError(400, "Send `initialize` first, then its Mcp-Session-Id header.")
-        session = self._sessions.get(id)
-        if session and _has_other_entry(session.client.principal, sender.principal):
-            self._sessions.end(session)  # Else its stream and calls would keep the old rights.
-        if session is None or not session.client.is_of(*sender):
+        try:
+            session = self._sessions.find(id, sender)
+        except RpcError as error:
+            raise HttpError(503, error) from None
+        if session is None:
             raise HttpError(404, "This session has ended. Send `initialize` to start another.")
         if request.headers.get("mcp-protocol-version", LEGACY_VERSIONS[0]) not in LEGACY_VERSIONS:
             raise HttpError(400, f"A session's protocol is one of {', '.join(LEGACY_VERSIONS)}.")
@@ -234,10 +234,19 @@ class StreamableHttp:
         if not accepts(_accept(request), EVENT_STREAM):
             raise HttpError(406, f"A GET must accept {EVENT_STREAM}.")
         session = self._session(request, sender)
-        responder = self._responder(request, response, session)
-        responder.start()
         # An older stream is most likely dead, and its client has come to replace it.
-        session.client.replace_stream(responder)
+        session.kept.open_stream(self._responder(request, response, session))
+
+    async def _delete(self, session: HttpSession, response: HttpResponse) -> None:
+        try:
+            await self._sessions.delete(session)
+        except RpcError as error:
+            HttpError(503, error).send(response)
+        except trio.Cancelled:
+            send_busy(response)
+            raise
+        else:
+            response.send(200)
 
     def _responder(
         self, request: HttpRequest, response: HttpResponse, session: HttpSession | None
@@ -255,10 +264,6 @@ class StreamableHttp:
         responder = HttpResponder(response, _accept(request), statuses, ended)
         self._responders[response.peer] = responder
         return responder
-
-
-def _has_other_entry(before: Principal, now: Principal) -> bool:
-    return before.name != now.name and now.is_same_person(before)
 
 
 def _report_passing(response: HttpResponse, error: RpcError | None) -> None:

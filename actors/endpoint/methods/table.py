@@ -8,6 +8,7 @@ from transports.protocol import Era
 from ..call_path import CallPath, stages
 from ..dispatcher import MethodHandler, MethodTable, MethodTables
 from ..parts import EndpointParts
+from ..sessions.keeper import change_session
 from ..settings import EndpointSettings
 from ..skills.servers import SkillServers
 from .completion import CompletionMethod
@@ -55,6 +56,9 @@ def _table(parts: EndpointParts, settings: EndpointSettings) -> MethodTable:
     def in_project(handler: MethodHandler) -> MethodHandler:
         return partial(parts.projects.handle, handler) if settings.projects else handler
 
+    def kept(handler: MethodHandler) -> MethodHandler:
+        return partial(change_session, parts.kept_sessions, handler)
+
     common: dict[str, MethodHandler] = {
         **{method: in_project(handler) for method, handler in for_servers.items()},
         "tasks/get": tasks.get,
@@ -65,9 +69,9 @@ def _table(parts: EndpointParts, settings: EndpointSettings) -> MethodTable:
             **common,
             "initialize": opening.open,
             "ping": ping,
-            "logging/setLevel": set_log_level,
-            "resources/subscribe": in_project(subscriptions.subscribe),
-            "resources/unsubscribe": subscriptions.unsubscribe,
+            "logging/setLevel": kept(set_log_level),
+            "resources/subscribe": kept(in_project(subscriptions.subscribe)),
+            "resources/unsubscribe": kept(subscriptions.unsubscribe),
             "tasks/result": tasks.result,
             "tasks/list": tasks.list,
         },

@@ -1,0 +1,1 @@
+"""What lets a legacy HTTP session outlive the process that opened it."""

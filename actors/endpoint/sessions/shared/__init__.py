@@ -1,0 +1,1 @@
+"""Sessions that all replicas of a cluster serve. A single runtime imports none of this."""

@@ -1,0 +1,226 @@
+"""A session's stream and subscriptions, which one replica holds: the one that has the claim.
+
+The replica that gets a GET takes the claim, subscribes to what the store lists, and has the one
+before hand over. So a stream needs neither the store nor another replica once it is open. If
+something needs a holder and there is none, the replica at hand becomes it, with no stream.
+
+A change is stored before the claim is read, and a claim is stored before the subscriptions are
+read. So when both happen at once, the new holder either reads the change or is told of it.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Final
+
+import attrs
+import trio
+
+from actors.kernel import Scheduler
+from transports.cluster.interface import StoreUnavailable
+from transports.decoder import decode
+from transports.jsonrpc import Notification, Request, RpcError, raw
+
+from ...client import Client
+from ...http.responder import HttpResponder
+from ...notifier import LIST_CHANGES, Notifier
+from ..own_requests import RESTORE_WAIT, HeldSubscriptions
+from .holder_requests import (
+    AddSubscription,
+    HandOver,
+    HolderRequests,
+    HolderResult,
+    HolderTask,
+    ReadSubscriptions,
+    RemoveSubscription,
+    SendOnStream,
+)
+from .stored_session import StoredSession, new_claim, replica_of
+
+_TRIES: Final = 2  # The claim may move while its holder is asked.
+
+
+@attrs.define(eq=False)
+class SessionHolder:
+    """Every async method raises StoreUnavailable."""
+
+    _scheduler: Scheduler
+    _notifier: Notifier
+    _requests: HolderRequests
+    _replica: str
+    _key: str
+    _client: Client
+    _stored: StoredSession
+    _held: HeldSubscriptions
+    _wait_turn: Callable[[], Awaitable[None]]
+    _catch_up_later: Callable[[], None]
+    # Whether it is old enough for an earlier holder to have let go of it, and removed the claim.
+    _may_have_been_idle: Callable[[], bool]
+    claim: str | None = attrs.field(default=None, init=False)
+    is_unstored: bool = attrs.field(default=False, init=False)  # The store has lost what we hold.
+    _must_claim: bool = attrs.field(default=False, init=False)
+    _is_released: bool = attrs.field(default=False, init=False)
+    _opening: HttpResponder | None = attrs.field(default=None, init=False)
+    _claiming: trio.Lock = attrs.field(factory=trio.Lock, init=False)
+
+    @property
+    def is_here(self) -> bool:
+        return self.claim is not None or self._must_claim
+
+    def open_stream(self, stream: HttpResponder) -> None:
+        """It opens whatever the state of the store, since clients soon stop trying."""
+        if self._opening:
+            self._opening.finish(None)
+        self._opening, self._must_claim = stream, True
+        self._scheduler.spawn(self._open_stream, stream)
+
+    async def tell(self, task: HolderTask) -> HolderResult:
+        """Have the holder do something, wherever it is."""
+        tried = None
+        for _ in range(_TRIES):
+            if (claim := await self._stored.read_claim()) in (None, tried, self.claim):
+                break
+            assert claim
+            if result := await self._requests.ask(replica_of(claim), claim, task):
+                return result
+            tried = claim
+        if claim is None or claim != self.claim:
+            await self._take_claim()
+        return await self._perform(task)
+
+    async def perform(self, claim: str, task: HolderTask) -> HolderResult | None:
+        """Do what another replica asks, if we have that claim."""
+        async with self._claiming:
+            if claim != self.claim:
+                return None
+        return await self._perform(task)
+
+    async def catch_up(self) -> None:
+        """Agree with the store again, after a time without it."""
+        async with self._claiming:
+            if self._must_claim and not (self._client.stream or self._opening):
+                self._must_claim = False  # Its client may have a stream elsewhere by now.
+            if not self.is_here:
+                self._held.restore(set())
+                return
+            claim = await self._stored.read_claim()
+            if was_unstored := self.is_unstored or claim is None:
+                await self._store_subscriptions()
+            if claim and not self._must_claim:
+                if claim == self.claim:
+                    await self._read_subscriptions()
+                    return
+                self._hand_over()
+        if claim is None or self._must_claim:
+            await self._take_claim()
+        elif was_unstored:
+            await self._requests.ask(replica_of(claim), claim, ReadSubscriptions())
+
+    def release(self) -> None:
+        self._is_released, self._must_claim, self.claim = True, False, None
+        self._held.restore(set())
+        if self._opening:
+            self._opening.finish(None)
+
+    async def _open_stream(self, stream: HttpResponder) -> None:
+        """The response begins once the subscriptions hold, so that the client misses nothing."""
+        claimed = trio.Event()
+        self._scheduler.spawn(self._claim_for_stream, claimed)
+        with trio.move_on_after(RESTORE_WAIT):
+            await claimed.wait()
+        if self._opening is stream:
+            self._opening = None
+        if stream.open:
+            stream.start()
+            self._client.replace_stream(stream)
+
+    async def _claim_for_stream(self, claimed: trio.Event) -> None:
+        await self._wait_turn()
+        with suppress(StoreUnavailable):
+            if self._must_claim and (settled := await self._take_claim()) is not None:
+                await settled.wait()
+        claimed.set()
+
+    async def _take_claim(self) -> trio.Event | None:
+        """The event is set once the subscriptions hold, and the earlier holder has handed over."""
+        async with self._claiming:
+            if self._is_released:
+                return None
+            ours, new = self.claim, new_claim(self._key, self._replica)
+            self._must_claim = True
+            try:
+                if self.is_unstored:
+                    await self._store_subscriptions()
+                before = await self._stored.replace_claim(new)
+                restored = await self._read_subscriptions()
+            except BaseException:
+                self._catch_up_later()
+                raise
+            if self._is_released:
+                return None
+            self.claim, self._must_claim = new, False
+        settled = trio.Event()
+        self._scheduler.spawn(self._relieve, before, ours, restored, settled)
+        return settled
+
+    async def _relieve(
+        self, before: str | None, ours: str | None, restored: trio.Event, settled: trio.Event
+    ) -> None:
+        """The earlier holder keeps its subscriptions until ours hold."""
+        may_have_missed_changes = not (before or ours) and self._may_have_been_idle()
+        if is_others := before not in (None, ours):
+            self._client.drop_undelivered(LIST_CHANGES)  # That holder has told of them, or will.
+        with trio.move_on_after(RESTORE_WAIT):
+            await restored.wait()
+        if before and is_others:
+            try:
+                reply = await self._requests.ask(replica_of(before), before, HandOver())
+            except StoreUnavailable:
+                reply = None
+            may_have_missed_changes = reply is None
+        if may_have_missed_changes:
+            self._notifier.announce_all(self._client)
+        settled.set()
+
+    async def _store_subscriptions(self) -> None:
+        await self._stored.add_uris(self._held.uris)
+        self.is_unstored = False
+
+    async def _read_subscriptions(self) -> trio.Event:
+        uris = await self._stored.read_uris()
+        return self._held.restore(set() if self._is_released else uris)
+
+    async def _perform(self, task: HolderTask) -> HolderResult:
+        result = HolderResult()
+        match task:
+            case AddSubscription(uri) if not self._is_released:
+                try:
+                    await self._held.add(uri)
+                except RpcError as error:
+                    result.error = bytes(raw(error.fields))
+            case RemoveSubscription(uri):
+                self._held.remove(uri)
+            case ReadSubscriptions():
+                async with self._claiming:
+                    await self._read_subscriptions()
+            case SendOnStream(messages):
+                result.unsent = [n for n, each in enumerate(messages) if not self._send(*each)]
+            case HandOver():
+                self._hand_over()
+        return result
+
+    def _send(self, encoded: bytes, topic: str | None) -> bool:
+        message = decode(encoded)
+        if topic is not None and isinstance(message, Notification):
+            self._client.notify(topic, message, only_here=True)
+            return True
+        stream = self._client.stream or self._opening
+        return bool(stream and isinstance(message, Notification | Request) and stream.emit(message))
+
+    def _hand_over(self) -> None:
+        self.claim = None
+        if not self._must_claim:  # Else a newer GET has come here.
+            self._held.restore(set())
+            if self._opening:
+                self._opening.finish(None)
+            self._client.replace_stream(None)
+            self._client.resend_undelivered()
