@@ -4,7 +4,6 @@ They last for one run of the actor. The bundle goes only to the two tables that 
 each reload, of methods and of stages, which hand each handler the parts that it needs.
 """
 
-import secrets
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -20,7 +19,6 @@ from actors.permissions import ClientLifetime
 from actors.quotas import Quotas
 from actors.search.actor import SemanticSearch
 from actors.search.finder import ToolFinder
-from transports.signing import SigningKeys
 from transports.stdio import Launcher
 
 from .active_requests import ActiveRequests
@@ -99,10 +97,7 @@ def make_parts(
     freshness = Freshness(catalog, pool, views)
     requests = ActiveRequests(scheduler)
     cluster = settings.value.cluster
-    handles = Handles(
-        cluster.keys if cluster else SigningKeys([secrets.token_bytes(32)]),
-        cluster.replica if cluster else None,
-    )
+    handles = Handles(settings.value.keys, cluster.replica if cluster else None)
     input_requests = InputRequests(scheduler, requests, handles)
     subscriptions = Subscriptions(scheduler, pool, views)
     notifier = Notifier(scheduler, views)
