@@ -134,7 +134,7 @@ class Passing:
             if message.method == LOG_MESSAGE:
                 client.emit_log(message)
         elif not client.emit(message):
-            error = errors.unanswerable("The client has no stream open for a question.")
+            error = errors.no_stream()
             self.pass_response(home, client, Failure(message.id, error), request.headers or {})
 
 

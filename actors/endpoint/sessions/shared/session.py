@@ -102,7 +102,8 @@ class SharedSession:
         self._services.chores.add(self.holder.catch_up)
 
     def change(self, handler: MethodHandler, request: ClientRequest) -> Waiting | None:
-        if isinstance(request.responder, OwnResponder):
+        # A subscription at an isolated server stays with the session's own link.
+        if isinstance(request.responder, OwnResponder) or request.is_at_home:
             return handler(request)
         return self._change(request)
 
