@@ -15,6 +15,7 @@ from tests.support.openid import OpenIdStandIn, start_behind
 
 pytestmark = pytest.mark.interop
 CLIENT = f"{sys.executable} {Path(__file__).parents[1] / 'conformance/client.py'}"
+SERVER_SCENARIOS = ("2025-11-25", 30), ("2026-07-28", 37)
 
 
 async def passed(gateway, leg, revision, *target):
@@ -36,13 +37,25 @@ async def passed(gateway, leg, revision, *target):
     return required, set(re.findall(r"^✓ (\S+):", summary, re.M))
 
 
-@pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 30), ("2026-07-28", 37)])
-async def test_the_reference_server_conforms_through_the_endpoint(gateway, revision, count):
+async def reference_server(gateway):
     port, silent = free_port(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     await gateway.launch([*stock.conformance_server(), "--port", port], **silent)
     await until(lambda: listening(port))
-    await gateway.start({"reference": {"url": f"http://127.0.0.1:{port}/mcp", "prefix": ""}})
+    return {"reference": {"url": f"http://127.0.0.1:{port}/mcp", "prefix": ""}}
+
+
+@pytest.mark.parametrize(("revision", "count"), SERVER_SCENARIOS)
+async def test_the_reference_server_conforms_through_the_endpoint(gateway, revision, count):
+    await gateway.start(await reference_server(gateway))
     required, good = await passed(gateway, "server", revision, "--url", gateway.url)
+    assert len(required) == count and required - good == set()
+
+
+@pytest.mark.parametrize(("revision", "count"), SERVER_SCENARIOS)
+async def test_it_conforms_through_nginx_and_three_replicas(replicas, revision, count):
+    await replicas.start(await reference_server(replicas))
+    await replicas.balance()
+    required, good = await passed(replicas, "server", revision, "--url", replicas.url)
     assert len(required) == count and required - good == set()
 
 
