@@ -22,6 +22,14 @@ class SigningKeys:
     def verify(self, purpose: str, data: bytes, signature: bytes) -> bool:
         return any(hmac.compare_digest(_signature(k, purpose, data), signature) for k in self._keys)
 
+    def derive(self, purpose: str, data: bytes) -> list[bytes]:
+        """Return a key of 32 bytes for each of ours. Nothing may be signed for the same purpose."""
+        return [_digest(key, purpose, data) for key in self._keys]
+
 
 def _signature(key: bytes, purpose: str, data: bytes) -> bytes:
-    return hmac.digest(key, b"%b\0%b" % (purpose.encode(), data), "sha256")[:SIGNATURE_SIZE]
+    return _digest(key, purpose, data)[:SIGNATURE_SIZE]
+
+
+def _digest(key: bytes, purpose: str, data: bytes) -> bytes:
+    return hmac.digest(key, b"%b\0%b" % (purpose.encode(), data), "sha256")

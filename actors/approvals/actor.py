@@ -6,12 +6,12 @@ from functools import partial
 from typing import Final, TypeAlias, assert_never
 
 import attrs
-import trio
 
 from actors import errors
 from actors.connection import ChannelNotification, Connected, Pool, StateChanged
 from actors.kernel import Actor, Handle, Mailbox, Published, Reply, Stopped, Timer
 from actors.principal import Principal
+from transports.cluster.interface import StoreUnavailable
 from transports.quota import Quota, Share
 
 from . import grants
@@ -115,19 +115,23 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
         self._scheduler.spawn(self._look_for_grant, ask)
 
     async def _look_for_grant(self, ask: Ask) -> None:
-        approval, grant = ask.approval, None
-        if approval.grantable:
-            grant = await trio.to_thread.run_sync(
-                grants.find, self._settings.value.grants, approval.client, approval.tool
-            )
-        self._scheduler.call_soon(partial(self._poll_unless_granted, ask, grant))
+        approval, store, grant, problem = ask.approval, self._settings.value.grants, None, None
+        try:
+            if approval.grantable:
+                grant = await grants.find(store, approval.client, approval.tool)
+        except StoreUnavailable as error:
+            problem = str(error)
+        self._scheduler.call_soon(partial(self._poll_unless_granted, ask, grant, problem))
 
-    def _poll_unless_granted(self, ask: Ask, grant: grants.Grant | None) -> None:
+    def _poll_unless_granted(
+        self, ask: Ask, grant: grants.Grant | None, store_problem: str | None
+    ) -> None:
         settings = self._settings.value
         if grant and grant.given_by in settings.approvers:
             self._decided(ask, ApprovalResult(ApprovalAnswer.ONCE, "grant"))
         elif ask in self._open:
-            answered, nobody = partial(self._answered, ask), partial(self._nobody_to_ask, ask)
+            answered = partial(self._answered, ask)
+            nobody = partial(self._nobody_to_ask, ask, store_problem)
             self._polls[ask] = (
                 Poll(self._scheduler, ask.approval, answered, nobody),
                 self._scheduler.call_later(
@@ -146,8 +150,9 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
             candidates = filter(None, [ask.caller, *present])
             poll.ask_only([each for each in candidates if each.kind in settings.approvers])
 
-    def _nobody_to_ask(self, ask: Ask) -> None:
-        self._decided(ask, Unasked(permitted=self._settings.value.approvers))
+    def _nobody_to_ask(self, ask: Ask, store_problem: str | None) -> None:
+        permitted = self._settings.value.approvers
+        self._decided(ask, Unasked(permitted=permitted, store_problem=store_problem))
 
     def _answered(self, ask: Ask, approver: Approver, answer: ApprovalAnswer) -> None:
         approval, result = ask.approval, ApprovalResult(answer, approver.name)
@@ -159,8 +164,8 @@ class ApprovalsActor(Actor[ApprovalsMessage]):
 
     async def _store(self, grant: grants.Grant, then: Callable[[], None]) -> None:
         try:
-            await trio.to_thread.run_sync(grants.store, self._settings.value.grants, grant)
-        except OSError as error:
+            await grants.save(self._settings.value.grants, grant)
+        except StoreUnavailable as error:
             logger.warning("The grant for %s cannot be stored: %s", grant.tool, error)
         self._scheduler.call_soon(then)
 

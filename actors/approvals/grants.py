@@ -1,17 +1,18 @@
-"""Grants: the answers of "always". Every function here blocks.
+"""Grants: the answers of "always". Every function here raises StoreUnavailable.
 
-Each grant has a file that is read at every ask, so deleting the file revokes it.
+A grant is read at every ask, so deleting it from the store revokes it.
 """
 
-from contextlib import suppress
-from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import msgspec
 
 from transports import storage
+from transports.store import Store, StoredValue
 
 from .settings import ApproverKind
+
+PREFIX: Final = "grants/"
 
 
 class Grant(msgspec.Struct, kw_only=True):
@@ -21,28 +22,23 @@ class Grant(msgspec.Struct, kw_only=True):
     given_by: ApproverKind = "client"  # An older file does not say, so it may be the client's own.
 
 
-def _path(folder: Path, client: str, tool: str) -> Path:
-    return folder / f"{storage.digest(client, tool)}.json"
+def _value(store: Store, client: str, tool: str) -> StoredValue:
+    return StoredValue(store, PREFIX + storage.digest(client, tool))
 
 
-def _load(path: Path) -> Grant | None:
-    with suppress(storage.Damaged):
-        return storage.load(path, Grant)
-    return None
-
-
-def find(folder: Path, client: str, tool: str) -> Grant | None:
-    grant = _load(_path(folder, client, tool))
+async def find(store: Store, client: str, tool: str) -> Grant | None:
+    grant = await _value(store, client, tool).load(Grant)
     return grant if grant and (grant.client, grant.tool) == (client, tool) else None
 
 
-def store(folder: Path, grant: Grant) -> None:
-    storage.save(_path(folder, grant.client, grant.tool), grant)
+async def save(store: Store, grant: Grant) -> None:
+    await _value(store, grant.client, grant.tool).save(grant)
 
 
-def revoke(folder: Path, grant: Grant) -> None:
-    _path(folder, grant.client, grant.tool).unlink(missing_ok=True)
+async def revoke(store: Store, grant: Grant) -> None:
+    await _value(store, grant.client, grant.tool).save(None)
 
 
-def stored(folder: Path) -> list[Grant]:
-    return sorted(filter(None, map(_load, folder.glob("*.json"))), key=lambda g: (g.client, g.tool))
+async def stored(store: Store) -> list[Grant]:
+    found = [await StoredValue(store, key).load(Grant) for key in await store.keys(PREFIX)]
+    return sorted(filter(None, found), key=lambda grant: (grant.client, grant.tool))

@@ -64,6 +64,7 @@ class Unasked(ApprovalResult):
     permitted: frozenset[ApproverKind]
     answer: ApprovalAnswer = ApprovalAnswer.DENY
     source: str = "nobody"
+    store_problem: str | None = None  # Why no grant could be looked for.
 
 
 TIMED_OUT: Final = ApprovalResult(ApprovalAnswer.DENY, "timeout")

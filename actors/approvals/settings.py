@@ -1,9 +1,10 @@
 """The settings of the approvals actor. Their defaults are in the config."""
 
-from pathlib import Path
 from typing import Literal
 
 import attrs
+
+from transports.store import Store
 
 ApproverKind = Literal["client", "handler", "console", "channel"]
 
@@ -11,6 +12,6 @@ ApproverKind = Literal["client", "handler", "console", "channel"]
 @attrs.frozen(kw_only=True)
 class ApprovalSettings:
     timeout: float
-    grants: Path  # The folder.
+    grants: Store
     permission_relay: bool
     approvers: frozenset[ApproverKind]

@@ -100,12 +100,17 @@ class DiskCache:
         self._writing = False
 
 
-def load(spec: ServerSpec, max_description_length: int = PINNED_LENGTH) -> CachedServer | None:
-    """Return what an earlier run stored for this server, if that can be used. Blocks."""
+def load(
+    spec: ServerSpec, max_description_length: int = PINNED_LENGTH, pinned: bytes | None = None
+) -> CachedServer | None:
+    """Return what an earlier run stored for this server, if that can be used. Blocks.
+
+    `pinned` is the value of the server's pins.
+    """
     if not spec.cache or spec.disabled:
         return None
     try:
-        cached = _read(spec, *spec.cache)
+        cached = _read(spec, *spec.cache, pinned)
     except Exception as error:  # The server is then listed afresh.
         logger.debug("%s: its snapshot cannot be read: %r", spec.name, error)
         return None
@@ -161,7 +166,7 @@ def _write(spec: ServerSpec, path: Path, key: str, cached: CachedServer) -> None
     storage.save(path, _File(key=key, checksum=checksum, offer=text), durable=False)
 
 
-def _read(spec: ServerSpec, path: Path, key: str) -> CachedServer | None:
+def _read(spec: ServerSpec, path: Path, key: str, pinned: bytes | None) -> CachedServer | None:
     if not (file := storage.load(path, _File)) or file.key != key:
         return None
     text = file.offer
@@ -178,7 +183,7 @@ def _read(spec: ServerSpec, path: Path, key: str) -> CachedServer | None:
         for kind, old in entries.items():
             entries[kind] = tuple(finished(e, kind, msgspec.json.decode(e.body))[0] for e in old)
     tools = (tool for each in (entries, *classes.values()) for tool in each.get(Kind.TOOLS, ()))
-    if spec.pins and not pins.all_trusted(spec.pins, tools):
+    if spec.pins and not pins.all_trusted(pinned, tools):
         return None
     return CachedServer(stored.server_info, entries, classes)
 

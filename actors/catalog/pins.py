@@ -1,19 +1,22 @@
-"""Pins: a server's tools as first seen, or as last accepted. Every function here blocks."""
+"""Pins: a server's tools as first seen, or as last accepted."""
 
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Final, Literal
 
 import msgspec
+import trio
 
 from actors.connection import ServerSpec
 from actors.scrubbing import scrub
 from transports import storage
+from transports.cluster.interface import StoreUnavailable
+from transports.store import decoded, encoded
 
 from .entries import Entry
 
+PREFIX: Final = "pins/"
 _MAX_VARIANTS: Final = 8
 
 
@@ -28,11 +31,18 @@ class _Pins(msgspec.Struct, kw_only=True):
     tools: dict[str, _Pin]
 
 
+NO_TOOLS: Final = encoded(_Pins(tools={}))
+
+
 class Difference(msgspec.Struct):
     tool: str
     digest: str
     before: str | None
     after: str
+
+
+def key_of(server: str) -> str:
+    return PREFIX + storage.digest(server)
 
 
 def digest(entry: Entry) -> str:
@@ -60,11 +70,9 @@ def _pin(spec: ServerSpec, entry: Entry) -> _Pin:
     return _Pin(digest(entry), scrub(text, spec.secrets))
 
 
-def _load(path: Path) -> dict[str, _Pin] | None:
-    """Return None if there are no pins yet. A damaged file trusts no tool."""
-    with suppress(storage.Damaged):
-        return pins.tools if (pins := storage.load(path, _Pins)) else None
-    return {}
+def _decode(stored: bytes | None) -> dict[str, _Pin]:
+    """Damaged pins trust no tool."""
+    return pins.tools if (pins := decoded(stored, _Pins)) else {}
 
 
 def _is_trusted(pins: dict[str, _Pin], entry: Entry) -> bool:
@@ -88,43 +96,79 @@ def _extend(spec: ServerSpec, pins: dict[str, _Pin], entries: Iterable[Entry]) -
     return is_changed
 
 
-def all_trusted(path: Path, entries: Iterable[Entry]) -> bool:
-    return (pins := _load(path)) is not None and all(_is_trusted(pins, each) for each in entries)
+def all_trusted(stored: bytes | None, entries: Iterable[Entry]) -> bool:
+    pins = _decode(stored)
+    return stored is not None and all(_is_trusted(pins, each) for each in entries)
 
 
-def screen(
+async def screen(
     spec: ServerSpec, entries: Sequence[Entry]
 ) -> tuple[tuple[Entry, ...], tuple[Entry, ...]]:
-    """Return the tools to offer, and those to withhold. The first list ever seen is pinned."""
+    """Return the tools to offer, and those to withhold. The first list ever seen is pinned.
+
+    Raises StoreUnavailable if the pins cannot be read.
+    """
     assert spec.pins
-    if _load(spec.pins) is None:
-        with suppress(OSError):  # What cannot be pinned is not trusted.
-            accept(spec, entries)
-    pins = _load(spec.pins) or {}
-    if _extend(spec, pins, entries):
-        with suppress(OSError):
-            storage.save(spec.pins, _Pins(tools=pins))
-    trusted = {entry.original for entry in entries if _is_trusted(pins, entry)}
+    if (stored := await spec.pins.get()) is None:
+        first = await trio.to_thread.run_sync(_accepting, spec, None, entries, ())
+        with suppress(StoreUnavailable):  # What cannot be pinned is not trusted.
+            await spec.pins.replace(None, first)
+        stored = await spec.pins.get()
+    trusted, extended = await trio.to_thread.run_sync(_screen, spec, stored, entries)
+    if extended:
+        with suppress(StoreUnavailable):
+            await spec.pins.replace(stored, extended)
     return (
         tuple(entry for entry in entries if entry.original in trusted),
         tuple(entry for entry in entries if entry.original not in trusted),
     )
 
 
-def differences(spec: ServerSpec, withheld: Iterable[Entry]) -> list[Difference]:
+def _screen(
+    spec: ServerSpec, stored: bytes | None, entries: Sequence[Entry]
+) -> tuple[set[str], bytes | None]:
+    """Return the names of the trusted tools, and the pins if they were extended."""
+    pins = _decode(stored)
+    extended = encoded(_Pins(tools=pins)) if _extend(spec, pins, entries) else None
+    return {entry.original for entry in entries if _is_trusted(pins, entry)}, extended
+
+
+async def differences(spec: ServerSpec, withheld: Iterable[Entry]) -> list[Difference]:
+    """Raises StoreUnavailable."""
     assert spec.pins
+    return await trio.to_thread.run_sync(_differences, spec, await spec.pins.get(), withheld)
+
+
+def _differences(
+    spec: ServerSpec, stored: bytes | None, withheld: Iterable[Entry]
+) -> list[Difference]:
     # Scrubbed again, since a secret may not have been known when the pin was stored.
-    before = {name: scrub(pin.text, spec.secrets) for name, pin in (_load(spec.pins) or {}).items()}
+    before = {name: scrub(pin.text, spec.secrets) for name, pin in _decode(stored).items()}
     now = [(entry.original, _pin(spec, entry)) for entry in withheld]
     return [Difference(name, pin.digest, before.get(name), pin.text) for name, pin in now]
 
 
-def accept(spec: ServerSpec, entries: Iterable[Entry], variants: Iterable[Entry] = ()) -> None:
-    """Replace the pins of `entries`, and trust `variants` beside theirs. Raises OSError."""
+async def accept(
+    spec: ServerSpec, entries: Sequence[Entry], variants: Sequence[Entry] = ()
+) -> None:
+    """Replace the pins of `entries`, and trust `variants` beside theirs.
+
+    Raises StoreUnavailable.
+    """
     assert spec.pins
-    pins = (_load(spec.pins) or {}) | {entry.original: _pin(spec, entry) for entry in entries}
+    while True:
+        stored = await spec.pins.get()
+        accepted = await trio.to_thread.run_sync(_accepting, spec, stored, entries, variants)
+        if await spec.pins.replace(stored, accepted):
+            return
+
+
+def _accepting(
+    spec: ServerSpec, stored: bytes | None, entries: Iterable[Entry], variants: Iterable[Entry]
+) -> bytes:
+    pins = _decode(stored) | {entry.original: _pin(spec, entry) for entry in entries}
     for entry in variants:
         pin = pins.setdefault(entry.original, _pin(spec, entry))
         if not _is_trusted(pins, entry):
             pin.variants = (*pin.variants, digest(entry))[-_MAX_VARIANTS:]
-    storage.save(spec.pins, _Pins(tools=pins))
+    return encoded(_Pins(tools=pins))

@@ -14,6 +14,7 @@ from actors import errors
 from actors.connection import NoClassLink
 from actors.kernel import Scheduler, Stopped
 from transports.backoff import Backoff
+from transports.cluster.interface import StoreUnavailable
 from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 
 from . import pins, rings
@@ -187,10 +188,12 @@ class TrackedList:
                 rings.check(spec.instance, via, source.maker.server.prefix, entries)
                 withheld: tuple[Entry, ...] = ()
                 if kind is Kind.TOOLS and spec.pins:
-                    entries, withheld = await trio.to_thread.run_sync(pins.screen, spec, entries)
+                    entries, withheld = await pins.screen(spec, entries)
                 report(_Fetched(entries, withheld=withheld, via=via, ttl=ttl))
             except rings.Ring:
                 report(_Fetched((), rings.REASON, is_ring=True))
+            except StoreUnavailable as error:  # PinsChanged comes once they can be read.
+                report(_Fetched((), f"its pins are in the store, which is not available: {error}"))
             except NoClassLink:
                 report(_Fetched(None, has_no_link=True))
             except Stopped:

@@ -12,6 +12,7 @@ from actors.principal import Principal
 from actors.scrubbing import scrub
 from transports.link import Link
 from transports.protocol import Era
+from transports.store import Replaceable
 
 from .messages import LinkOwner, Project, Recipient
 
@@ -50,7 +51,7 @@ class ServerSpec:
     lazy: bool
     idle_timeout: float | None
     always_load: tuple[str, ...]
-    pins: Path | None  # The file, if its tools are pinned.
+    pins: Replaceable | None  # If its tools are pinned.
     cache: tuple[Path, str] | None = attrs.field(eq=False)  # The file of its lists, and its key.
     # Tokens join these as they are fetched.
     secrets: Iterable[str] = attrs.field(eq=False, repr=False)

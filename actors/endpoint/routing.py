@@ -231,6 +231,8 @@ class Routing:
             for tool in record.withheld
         ):
             return " It is new or changed, and withheld until the user runs `runtime trust`."
+        if record and record.server.spec.pins and record.listing_error:
+            return f" Its server offers no tools just now: {record.listing_error}"
         if not view.snapshot.is_listed(kind, server):
             return " Its server may still be connecting; try again shortly."
         if record and record.list_for(kind, key_of(request)).is_queued:

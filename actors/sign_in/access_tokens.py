@@ -1,9 +1,10 @@
 """Our own access tokens. Checking one needs neither the store nor the provider."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, Final
+from operator import itemgetter
+from typing import Any, Final, TypeAlias
 
 import msgspec
 from mcp.client.oauth import OAuthStore
@@ -14,6 +15,9 @@ from transports.credentials.token_errors import TokenRefused
 from .records import StoredRecords
 from .seals import Sealed, Seals
 from .settings import ACCESS_LIFETIME
+
+# Tells the other replicas of a revoked grant, and of when its last token expires.
+AnnounceRevoked: TypeAlias = Callable[[str, int], Awaitable[None]]
 
 PREFIX: Final = "rat_"
 _MAX_CLAIMS_SIZE: Final = 2000  # Proxies commonly refuse a header of more than 8 KB.
@@ -31,14 +35,18 @@ class OwnAccessToken(Sealed, frozen=True, tag="access-1"):
 
 
 class AccessTokens:
-    def __init__(self, store: OAuthStore, seals: Seals, public_url: str) -> None:
+    def __init__(
+        self,
+        store: OAuthStore,
+        seals: Seals,
+        public_url: str,
+        announce: AnnounceRevoked | None = None,
+    ) -> None:
+        self._announce = announce
         self._seals = seals
         self._stored = StoredRecords(store, "revoked", dict[str, int], public_url)
         self._revoked: dict[str, int] = {}  # For each grant, when its last token expires.
         self._open = lru_cache(_REMEMBERED)(self._open_afresh)
-
-    async def load_revoked(self) -> None:
-        self._revoked |= await self._stored.get("") or {}
 
     def issue(
         self, grant: str, toolset: str | None, scopes: tuple[str, ...], claims: dict[str, Any]
@@ -56,14 +64,24 @@ class AccessTokens:
         return opened
 
     async def revoke(self, grant: str) -> None:
-        now = int(time.time())
-        self._revoked[grant] = now + ACCESS_LIFETIME
+        self.note_revoked(grant, until := int(time.time()) + ACCESS_LIFETIME)
+        if self._announce:
+            await self._announce(grant, until)
+        await self.sync_revoked()
+
+    def note_revoked(self, grant: str, until: int) -> None:
+        self._revoked[grant] = until
+
+    async def sync_revoked(self) -> None:
+        """Take up the revocations that are stored, and store those that are not."""
         while True:
-            old = await self._stored.get("")
+            old, now = await self._stored.get(""), time.time()
             known = (old or {}) | self._revoked
             self._revoked = {id: until for id, until in known.items() if until > now}
-            latest = sorted(self._revoked.items(), key=lambda each: each[1])[-_MAX_REVOKED:]
-            if await self._stored.replace("", old, dict(latest), ACCESS_LIFETIME):
+            latest = dict(sorted(self._revoked.items(), key=itemgetter(1, 0))[-_MAX_REVOKED:])
+            if latest.keys() <= (old or {}).keys():
+                return
+            if await self._stored.replace("", old, latest, ACCESS_LIFETIME):
                 return
 
     def _open_afresh(self, token: str) -> OwnAccessToken:

@@ -1,5 +1,6 @@
 """OAuth clients, and dynamic registration. A client's id is its own sealed registration."""
 
+import math
 from typing import Final
 
 from mcp.server.auth.provider import RegistrationError
@@ -17,6 +18,8 @@ class UnknownClient(Exception):
 
 
 class ClientRegistration(Sealed, frozen=True, tag="client-1"):
+    outlasts_key_by = math.inf  # Anyone may register, so a forged one gains nothing.
+
     name: str
     redirect_uris: tuple[str, ...]
     auth_method: str = "none"

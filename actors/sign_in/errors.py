@@ -11,3 +11,7 @@ class LoginDenied(SignInNeeded):
 
 class SignInUnavailable(Exception):
     """The provider or the token store cannot be used just now. Nothing is lost."""
+
+
+class SignInStoreDown(SignInUnavailable):
+    """The store of the replicas is not available. Anyone may be told the cause."""

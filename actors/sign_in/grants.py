@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 
 import msgspec
 import trio
@@ -13,8 +14,8 @@ from .access_tokens import AccessTokens, claims_to_carry
 from .authorization import CheckedAuthorization
 from .errors import SignInNeeded, SignInUnavailable
 from .logins import ProviderLogin, ProviderLogins
-from .queues import KeyedQueues
-from .records import StoredRecords
+from .queues import MAX_WAIT, KeyedQueues
+from .records import StoredRecords, through_outage
 from .seals import Sealed, Seals
 from .settings import (
     ACCESS_LIFETIME,
@@ -39,6 +40,8 @@ class ClientGrant(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class GrantSecret(Sealed, frozen=True, tag="grant-1"):
     """A code or a refresh token. It is spent once its grant has a later generation."""
+
+    outlasts_key_by = IDLE_LIFETIME
 
     grant: str
     generation: int
@@ -80,14 +83,11 @@ class ClientGrants:
         """Spend a code or a refresh token. Raises SignInNeeded, or SignInUnavailable if unspent."""
         arrived_at = time.time()
         async with self._queues.place(given.id):
-            if not (grant := await self.get(given.id)):
-                raise SignInNeeded("the grant has ended")
-            try:
-                grant, login = await self._spend(grant, given.generation, arrived_at)
-            except SignInNeeded as reason:
-                logger.warning("A client of %r must sign in again: %s", grant.subject, reason)
-                await self.revoke(grant.id)
-                raise
+            spent = await self._try_spend(given, arrived_at)
+            spent = spent or await self._try_spend(given, arrived_at)  # Another replica was first.
+        if not spent:
+            raise SignInUnavailable("another request has just changed the grant")
+        grant, login = spent
         await trio.sleep(min(max(grant.answered_at - time.time(), 0), REFRESH_DELAY))
         return self._tokens(grant, toolset, login)
 
@@ -99,17 +99,31 @@ class ClientGrants:
         """Its access tokens are left to run out."""
         await self._records.put(id, None, None)
 
+    async def _try_spend(
+        self, given: ClientGrant, arrived_at: float
+    ) -> tuple[ClientGrant, ProviderLogin] | None:
+        if not (grant := await self.get(given.id)):
+            raise SignInNeeded("the grant has ended")
+        try:
+            return await self._spend(grant, given.generation, arrived_at)
+        except SignInNeeded as reason:
+            logger.warning("A client of %r must sign in again: %s", grant.subject, reason)
+            await self.revoke(grant.id)
+            raise
+
     async def _spend(
         self, grant: ClientGrant, generation: int, arrived_at: float
-    ) -> tuple[ClientGrant, ProviderLogin]:
+    ) -> tuple[ClientGrant, ProviderLogin] | None:
+        """Return None if the grant has changed since it was read."""
         is_code = generation == 0
         if generation == grant.generation:
             login = await self._vouch_for(grant, since=0 if is_code else arrived_at)
             answered_at = 0 if is_code else time.time() + REFRESH_DELAY
             following = replace(grant, generation=generation + 1, answered_at=answered_at)
-            if not await self._records.replace(grant.id, grant, following, IDLE_LIFETIME):
-                raise SignInUnavailable("another request has just changed the grant")
-            return following, login
+            # A write that failed may have spent the token, so the client cannot just try again.
+            replace_it = partial(self._records.replace, grant.id, grant, following, IDLE_LIFETIME)
+            is_ours = await through_outage(replace_it, trio.current_time() + MAX_WAIT)
+            return (following, login) if is_ours else None
         # Some clients refresh once for each of their parallel calls. Those that came before the
         # answer share its generation, so a thief among them is found out at the next refresh.
         if generation == grant.generation - 1 and arrived_at < grant.answered_at:

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Final
 
 import msgspec
@@ -17,7 +17,7 @@ from actors.token_bucket import TokenBucket
 from .errors import SignInNeeded, SignInUnavailable
 from .provider import TIMEOUT, OpenIdProvider, ProviderGrant
 from .queues import MAX_WAIT, KeyedQueues
-from .records import StoredRecords
+from .records import StoredRecords, through_outage
 from .settings import IDLE_LIFETIME, SESSION_LIFETIME
 
 MAX_HOLDERS: Final = 100
@@ -114,17 +114,17 @@ class ProviderLogins:
         if will_do(login := await self._get(subject, holder)):
             return login
         # A provider that rotates its refresh tokens takes a second use of one for theft.
-        async with self._lease(subject):
+        async with self._lease(subject) as lease_ends:
             if not will_do(login := await self._get(subject, holder)):
                 try:
-                    login = await self._renew(login)
+                    login = await self._renew(login, lease_ends)
                 except SignInNeeded:
                     await self._records.put(subject, None, None)
                     raise
             await self._put(_held_by(login, holder) if holder else login)
             return login
 
-    async def _renew(self, login: ProviderLogin) -> ProviderLogin:
+    async def _renew(self, login: ProviderLogin, lease_ends: float) -> ProviderLogin:
         if not self._renewals(login.subject).take():
             raise SignInUnavailable(f"the clients of {login.subject!r} refresh too often")
         now = time.time()
@@ -132,7 +132,8 @@ class ProviderLogins:
             return replace(await self._check_without_refresh(login), checked_at=now)
         grant = await self._provider.refresh(login.refresh_token)
         login = replace(login, refresh_token=grant.refresh_token or login.refresh_token)
-        await self._put(login)  # The old one may be spent, and what follows can fail.
+        # The old one may be spent, and what follows can fail.
+        await through_outage(partial(self._put, login), lease_ends)
         login = replace(login, access_token=grant.access_token, expires_at=now + grant.expires_in)
         if grant.id_token:
             claims = await self._provider.verify(grant.id_token)
@@ -169,17 +170,22 @@ class ProviderLogins:
         await self._records.put(login.subject, login, IDLE_LIFETIME)
 
     @asynccontextmanager
-    async def _lease(self, subject: str) -> AsyncIterator[None]:
-        """Keep out other tasks and processes. Its holder is not cancelled, lest tokens be lost."""
+    async def _lease(self, subject: str) -> AsyncIterator[float]:
+        """Keep out other tasks and processes, until the time that is yielded.
+
+        Its holder is not cancelled, lest tokens be lost.
+        """
         mine, deadline = secrets.token_hex(16), trio.current_time() + MAX_WAIT
         async with self._queues.place(subject):  # So only one task for a person polls the store.
             while trio.current_time() < deadline:
                 with trio.CancelScope(shield=True):
                     if await self._leases.replace(subject, None, mine, _LEASE_LIFETIME):
+                        ends = trio.current_time() + _LEASE_LIFETIME
                         try:
-                            yield
+                            yield ends
                         finally:
-                            await self._leases.replace(subject, mine, None, None)
+                            release = partial(self._leases.replace, subject, mine, None, None)
+                            await through_outage(release, min(ends, deadline))
                         return
                 await trio.sleep(_LEASE_POLL)
         raise SignInUnavailable("another request for this person still waits for the provider")

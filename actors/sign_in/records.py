@@ -1,17 +1,21 @@
 """Typed records in the token store."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Final, Generic, TypeVar
 
 import msgspec
+import trio
 from mcp.client.oauth import OAuthError, OAuthStore, StoreKey
 
-from .errors import SignInUnavailable
+from transports.credentials.token_store import TokenStoreOutage
+
+from .errors import SignInStoreDown, SignInUnavailable
 
 T = TypeVar("T")
 
 _VERSION: Final = 1
+_RETRY_PAUSE: Final = 0.25
 
 
 class StoredRecords(Generic[T]):
@@ -44,6 +48,17 @@ class StoredRecords(Generic[T]):
         return StoreKey(kind=self._kind, id=_text([*self._scope, id]) or "")
 
 
+async def through_outage(write: Callable[[], Awaitable[T]], deadline: float) -> T:
+    """Repeat a write that must not be lost until the store is back, or the deadline has passed."""
+    while True:
+        try:
+            return await write()
+        except SignInStoreDown:
+            if trio.current_time() >= deadline:
+                raise
+        await trio.sleep(_RETRY_PAUSE)
+
+
 def _text(value: object) -> str | None:
     return None if value is None else msgspec.json.encode(value).decode()
 
@@ -52,6 +67,8 @@ def _text(value: object) -> str | None:
 def _reporting_failure() -> Iterator[None]:
     try:
         yield
+    except TokenStoreOutage as error:
+        raise SignInStoreDown(str(error)) from None
     except OAuthError as error:
         raise SignInUnavailable(str(error)) from None
     except OSError as error:

@@ -12,23 +12,23 @@ from starlette.responses import JSONResponse, Response
 
 from actors.principal import Principal
 from actors.token_bucket import TokenBucket
+from transports.cluster.interface import StoreUnavailable
 from transports.credentials.token_errors import TokenRefused
 from transports.http.parser import HttpRequest
 from transports.http.response import HttpResponse
 
-from .access_tokens import PREFIX, AccessTokens
+from .access_tokens import PREFIX
 from .browsers import BrowserCookies
 from .consent_routes import ConsentRoutes
-from .documents import ClientDocuments
-from .errors import SignInNeeded, SignInUnavailable
+from .errors import SignInNeeded, SignInStoreDown, SignInUnavailable
 from .grants import ClientGrants
+from .lasting import LastingParts, SignInReplicas
 from .layout import PageRefusal, notice, render
 from .login_routes import LoginRoutes
 from .logins import ProviderLogins
 from .page_routes import PageRoutes
 from .pages import SIGN_OUT_PATH, PageHandler
 from .provider import OpenIdProvider
-from .seals import Seals
 from .settings import SignInSettings
 from .token_routes import TokenRoutes
 from .web import BadParameters, send
@@ -56,15 +56,6 @@ class ProviderTokens:
     id_token: str = attrs.field(repr=False)  # It is old if the provider sends none at a refresh.
 
 
-@attrs.frozen
-class _LastingParts:
-    """What a reload keeps, if the public URL stays."""
-
-    seals: Seals
-    access_tokens: AccessTokens
-    documents: ClientDocuments
-
-
 class SignInServer:
     max_request_size: Final = 32 << 10
 
@@ -73,11 +64,11 @@ class SignInServer:
         settings: SignInSettings,
         store: OAuthStore,
         pages: Mapping[str, PageHandler],
-        lasting: _LastingParts,
+        lasting: LastingParts,
         provider: OpenIdProvider,
     ) -> None:
         self.settings = settings
-        self._lasting = lasting
+        self.lasting = lasting
         self._provider = provider
         self._pages = pages
         self._log_budget = TokenBucket(10, 0.1)
@@ -108,24 +99,27 @@ class SignInServer:
         store: OAuthStore,
         pages: Mapping[str, PageHandler],
         earlier: Self | None = None,
+        replicas: SignInReplicas | None = None,
     ) -> Self:
         """The key of a page is its path's first segment. Raises SignInUnavailable."""
         if earlier and earlier.settings.public_url == settings.public_url:
-            lasting = earlier._lasting
+            lasting = earlier.lasting
         else:
-            url = str(settings.public_url)
-            seals = await Seals.load(store, url)
-            lasting = _LastingParts(seals, AccessTokens(store, seals, url), ClientDocuments(store))
-            await lasting.access_tokens.load_revoked()
+            lasting = await LastingParts.open(store, str(settings.public_url), replicas)
         if earlier and earlier.settings.provider == settings.provider:
             return cls(settings, store, pages, lasting, earlier._provider)
         return cls(settings, store, pages, lasting, OpenIdProvider(settings.provider))
 
     def claims_of(self, token: str, toolset: str | None) -> Mapping[str, Any] | None:
-        """`toolset` is the one in the URL. Return None for others' tokens. Raises TokenRefused."""
+        """`toolset` is the one in the URL. Return None for others' tokens.
+
+        Raises TokenRefused, or StoreUnavailable if it is not yet known what was revoked.
+        """
         if not token.startswith(PREFIX):
             return None
-        own = self._lasting.access_tokens.check(token)
+        if self.lasting.problem:
+            raise StoreUnavailable(self.lasting.problem)
+        own = self.lasting.access_tokens.check(token)
         if own.toolset not in (None, toolset):
             raise TokenRefused("audience", f"it is for the URL of the toolset {own.toolset}")
         if own.claims["iss"] != self.settings.provider.issuer:
@@ -170,6 +164,8 @@ class SignInServer:
         if request.size > self.max_request_size:
             return _failure(route, 413, "This request is too large.")
         try:
+            if self.lasting.problem:
+                await self.lasting.sync()
             return await route.handler(request)
         except PageRefusal as refusal:
             return render(refusal.page)
@@ -179,6 +175,8 @@ class SignInServer:
             if self._log_budget.take():
                 logger.warning("Sign-in is unavailable: %s", error)
             problem = "Try again in a moment. If this lasts, the runtime's log says why."
+            if isinstance(error, SignInStoreDown):
+                problem = f"Try again in a moment: {error}."
             answer = _failure(route, 503, problem)
             answer.headers["retry-after"] = "5"
             return answer

@@ -1,8 +1,10 @@
 """Company sign-in, for as long as the runtime runs: it is there while the config asks for it."""
 
 import importlib
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import msgspec
 import trio
 
 from actors.principal import Principal
@@ -12,6 +14,7 @@ from transports.credentials.bearers import load_token_store
 from transports.link import Unreachable
 
 from .settings import client_entries, required_scopes
+from .shared_state import REVOCATIONS, SharedState
 
 if TYPE_CHECKING:
     from mcp.client.oauth import OAuthStore
@@ -21,11 +24,15 @@ if TYPE_CHECKING:
 
 
 class CompanySignIn:
-    def __init__(self) -> None:
+    def __init__(self, shared: SharedState | None = None) -> None:
         # By a path of one segment, such as "/connections". Its handler gets those below it too.
         self.pages: dict[str, PageHandler] = {}
         self.server: SignInServer | None = None
         self._store: OAuthStore | None = None
+        self._shared = shared
+        if shared:
+            shared.changes.listen(REVOCATIONS, self._revoked_elsewhere)
+            shared.changes.keep_in_sync(self._sync)
 
     async def prepare(self, config: Config) -> "SignInServer | None":
         """Make the `server` for a config that is about to be applied. Raises ConfigError."""
@@ -34,6 +41,7 @@ class CompanySignIn:
             return None
         await trio.to_thread.run_sync(importlib.import_module, "actors.sign_in.server")
         from actors.sign_in.errors import SignInUnavailable
+        from actors.sign_in.lasting import SignInReplicas
         from actors.sign_in.server import SignInServer
         from actors.sign_in.settings import ProviderSettings, SignInSettings
 
@@ -50,9 +58,12 @@ class CompanySignIn:
             entries=client_entries(config),
             toolsets=tuple(config.toolsets),
         )
+        shared = self._shared
+        replicas = SignInReplicas(shared.cluster.keys, self._announce_revoked) if shared else None
         try:
-            self._store = self._store or (await load_token_store()).store
-            return await SignInServer.open(settings, self._store, self.pages, self.server)
+            if not self._store:
+                self._store = (await load_token_store(shared.store if shared else None)).store
+            return await SignInServer.open(settings, self._store, self.pages, self.server, replicas)
         except (Unreachable, SignInUnavailable) as error:
             raise ConfigError(config.path, f"auth.client_id: {error}") from None
 
@@ -63,3 +74,19 @@ class CompanySignIn:
         if not self.server:
             raise SignInNeeded("no one signs in through the runtime without auth.client_id")
         return await self.server.provider_tokens(principal)
+
+    async def _announce_revoked(self, grant: str, until: int) -> None:
+        assert self._shared
+        await self._shared.changes.announce(REVOCATIONS, msgspec.msgpack.encode((grant, until)))
+
+    def _revoked_elsewhere(self, payload: bytes) -> None:
+        if self.server:
+            grant, until = msgspec.msgpack.decode(payload, type=tuple[str, int])
+            self.server.lasting.access_tokens.note_revoked(grant, until)
+
+    async def _sync(self) -> None:
+        if self.server:
+            from actors.sign_in.errors import SignInUnavailable
+
+            with suppress(SignInUnavailable):
+                await self.server.lasting.sync()

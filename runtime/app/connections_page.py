@@ -1,7 +1,7 @@
 """The page on which a person connects and disconnects the servers that they log in to."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from typing import Final
 from urllib.parse import unquote, urlencode
@@ -14,6 +14,7 @@ from actors.sign_in.pages import Html, Redirect, Visit, WebPage, account_name, h
 from actors.token_bucket import TokenBucket
 from transports.credentials.advice import explain_failure
 from transports.credentials.personal_logins import LoginState, PersonalLogins
+from transports.credentials.token_store import TokenStoreOutage
 
 from .connection_urls import PATH, person_digest, person_id
 
@@ -48,7 +49,7 @@ class ConnectionsPage:
     def __init__(
         self,
         logins_of: Callable[[Principal], Mapping[str, PersonalLogins]],
-        changed: Callable[[str, Principal], None],
+        changed: Callable[[str, Principal], Awaitable[None]],
     ) -> None:
         """`logins_of` gives the servers that a person may connect, by name."""
         self._logins_of = logins_of
@@ -102,7 +103,7 @@ class ConnectionsPage:
                 raise PageRefusal(429, "That was too many attempts", "Try again in a minute.")
         except OAuthError as error:
             raise self._refusal(name, logins, error, page) from None
-        self._changed(name, visit.principal)
+        await self._changed(name, visit.principal)
         return Redirect(page)
 
     def _refusal(
@@ -113,6 +114,8 @@ class ConnectionsPage:
             return PageRefusal(400, title, f"{error}.", again)
         if self._warnings.take():
             logger.warning("%s: %s", name, explain_failure(error, logins.server))
+        if isinstance(error, TokenStoreOutage):
+            return PageRefusal(503, title, f"That is because {error}.", again)
         if isinstance(error, OAuthUnavailableError):
             return PageRefusal(503, title, "Its sign-in cannot be reached just now.", again)
         return PageRefusal(502, title, "Its sign-in does not work. The runtime's log says why.")

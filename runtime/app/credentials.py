@@ -11,6 +11,7 @@ import attrs
 import trio
 
 from actors.connection import (
+    Connected,
     CredentialsChanged,
     Pool,
 )
@@ -27,10 +28,12 @@ from transports.credentials.bearers import (
 from transports.credentials.helper import run_helper
 from transports.link import Unauthorized
 from transports.stdio import Launcher
+from transports.store import Store
 from transports.table import TRANSPORTS
 
 from .company_sign_in import CompanySignIn
 from .connection_urls import ConnectionUrls
+from .shared_state import LOGINS, SharedState
 
 if TYPE_CHECKING:
     from .personal_credentials import PersonalCredentials
@@ -38,7 +41,9 @@ if TYPE_CHECKING:
 _POLL: Final = 0.5
 
 
-def protected(server: ServerConfig, config: Config) -> ProtectedResource:
+def protected(
+    server: ServerConfig, config: Config, shared: Store | None = None
+) -> ProtectedResource:
     command = shlex.join(["runtime", "login", str(config.path.absolute()), server.name])
     oauth = server.oauth or OAuthSettings()
     return ProtectedResource(
@@ -48,8 +53,9 @@ def protected(server: ServerConfig, config: Config) -> ProtectedResource:
         command,
         server.headers,
         account=server.name,
-        config=str(config.path.absolute()),
+        config="" if shared else str(config.path.absolute()),
         entries_with_url=partial(_entries_with_url, config, server.url),
+        shared_store=shared,
     )
 
 
@@ -75,7 +81,15 @@ async def _refuse(reason: str) -> NoReturn:
 
 
 class ServerCredentials:
-    def __init__(self, nursery: trio.Nursery, launcher: Launcher, sign_in: CompanySignIn) -> None:
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        launcher: Launcher,
+        sign_in: CompanySignIn,
+        state: SharedState | None = None,
+    ) -> None:
+        self._state = state
+        self._store = state.store if state else None
         self._sign_in = sign_in
         self._launcher = launcher
         self._nursery = nursery
@@ -88,12 +102,12 @@ class ServerCredentials:
         self, server: ServerConfig, config: Config, note_secret: Callable[[str], None]
     ) -> RenewableCredentials | None:
         """Make the credentials that a server's links share. None: its `headers` are all."""
-        resource = protected(server, config)
+        resource = protected(server, config, self._store)
         credentials: RenewableCredentials
         if server.headers_helper:
             credentials = self._from_helper(server, note_secret)
         elif server.type == "claudeai-proxy":
-            fetch = partial(account_token, server.url, resource.login_command)
+            fetch = partial(account_token, server.url, resource.login_command, self._store)
             remedy = f"give it a current token with `{resource.login_command}`"
             credentials = FetchedBearer(self._nursery, note_secret, fetch, remedy)
         elif uses_oauth(server):
@@ -148,7 +162,7 @@ class ServerCredentials:
         origin = attrs.evolve(server, overrides={}), config.auth, config.endpoint.public_url
         known = self._personal.get(server.name)
         if not known or known[0] != origin:
-            resource = protected(server, config)
+            resource = protected(server, config, self._store)
             known = origin, PersonalCredentials(self._nursery, resource, config, self._sign_in)
             self._personal[server.name] = known
         return known[1]
@@ -159,6 +173,9 @@ class ServerCredentials:
 
     async def watch(self, pool: Pool) -> None:
         """Refresh tokens before they expire, and take up a login made by another process."""
+        if self._state:
+            self._state.changes.listen(LOGINS, lambda _: self._read_from_store(pool))
+            self._state.cluster.bus.when_connected(partial(self._try_again, pool))
         await self._any_shared.wait()
         while True:
             await trio.sleep(_POLL)
@@ -174,6 +191,20 @@ class ServerCredentials:
         for connection in pool:
             if credentials := self._shared.get(connection.spec.name):
                 credentials.forget()
+                connection.mailbox.post(CredentialsChanged())
+
+    def _read_from_store(self, pool: Pool) -> None:
+        """Tokens are read at once, so that they are in memory if the store goes down."""
+        self._read_afresh(pool)
+        for connection in pool:
+            credentials = self._shared.get(connection.spec.name)
+            is_connected = isinstance(connection.statistics().state, Connected)
+            if is_connected and isinstance(credentials, OAuthBearer):
+                credentials.refresh()
+
+    def _try_again(self, pool: Pool) -> None:
+        for connection in pool:
+            if connection.spec.name in self._shared:
                 connection.mailbox.post(CredentialsChanged())
 
     def _from_helper(

@@ -17,6 +17,7 @@ from transports.stdio import Launcher, server_environment
 
 from .credentials import ServerCredentials
 from .servers import Hosted, make_spec
+from .shared_state import SharedState
 
 if TYPE_CHECKING:
     from runtime.builtin import BuiltinServer
@@ -28,8 +29,13 @@ _ENVIRON = Path("/proc/self/environ"), Path("/proc/self/task")
 
 class ServerSpecs:
     def __init__(
-        self, launcher: Launcher, credentials: ServerCredentials, roots_from: Recipient | None
+        self,
+        launcher: Launcher,
+        credentials: ServerCredentials,
+        roots_from: Recipient | None,
+        shared: SharedState | None,
     ) -> None:
+        self._shared = shared
         self._roots_from = roots_from
         self._launcher = launcher
         self._credentials = credentials
@@ -47,7 +53,7 @@ class ServerSpecs:
             # The catalog applies overrides to a server that goes on running.
             origin = attrs.evolve(server, overrides={}), xaa, people, is_channel
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
-                spec = make_spec(server, config, self._launcher, self._credentials)
+                spec = make_spec(server, config, self._launcher, self._credentials, self._shared)
             self._made[server.name] = attrs.evolve(
                 spec, origin=origin, roots_from=self._roots_from, instance=self.instance
             )

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import attrs
 
+from actors.catalog import pins
 from actors.connection import LinkOwner, OpenLink, Person, ServerSpec
 from actors.scrubbing import Secrets
 from runtime.config import Config, ServerConfig
@@ -22,12 +23,14 @@ from transports.protocol import Era
 from transports.remote import Credentials, Remote
 from transports.remote.target import IdleConnections
 from transports.stdio import Command, Launcher, server_environment
+from transports.store import Replaceable, StoredValue
 from transports.table import TRANSPORTS
 
 from .credentials import ServerCredentials
 from .project_servers import ProjectServers
 from .secrets import server_secrets, token_collector
-from .settings import own_folder, own_name
+from .settings import own_folder, own_name, own_store
+from .shared_state import SharedState
 
 
 @attrs.frozen
@@ -38,7 +41,11 @@ class Hosted:
 
 
 def make_spec(
-    server: ServerConfig, config: Config, launcher: Launcher, credentials: ServerCredentials
+    server: ServerConfig,
+    config: Config,
+    launcher: Launcher,
+    credentials: ServerCredentials,
+    shared: SharedState | None = None,
 ) -> ServerSpec:
     secrets = server_secrets(server)
     per_person = server.credentials == "user"
@@ -85,9 +92,15 @@ def make_spec(
         lazy=server.lazy,
         idle_timeout=server.idle_timeout,
         always_load=("*",) if server.always_load is True else server.always_load or (),
-        pins=own_folder("pins", config.path) / _file_name(server.name) if server.pin else None,
+        pins=_pins(server.name, config, shared) if server.pin else None,
         cache=_cache_file(server, config) if has_snapshot else None,
     )
+
+
+def _pins(server: str, config: Config, shared: SharedState | None) -> Replaceable:
+    if shared:
+        return shared.pins_of(server)
+    return StoredValue(own_store(config.path), pins.key_of(server))
 
 
 def _file_name(server: str) -> str:

@@ -24,6 +24,7 @@ from runtime.config.toolsets import selection_of, servers_of
 from runtime.library.results import MAX_TEXT
 from transports import storage
 from transports.signing import SigningKeys
+from transports.store import FileStore, Store
 
 from .secrets import all_secrets
 
@@ -41,6 +42,11 @@ def own_name(path: Path) -> str:
 def own_folder(kind: str, path: Path, *, cache: bool = False) -> Path:
     """Return the folder in which things of this kind are stored for this one config."""
     return (storage.cache_folder() if cache else storage.state_folder()) / kind / own_name(path)
+
+
+def own_store(path: Path) -> FileStore:
+    """Return the files that hold the grants and pins of this one config."""
+    return FileStore(own_name(path))
 
 
 def endpoint_settings(
@@ -186,10 +192,10 @@ def connect_limits(config: Config) -> dict[str, int]:
     return {"local": config.limits.local_connects, "remote": config.limits.remote_connects}
 
 
-def approval_settings(config: Config) -> ApprovalSettings:
+def approval_settings(config: Config, shared: Store | None = None) -> ApprovalSettings:
     return ApprovalSettings(
         timeout=config.permissions.ask_timeout,
-        grants=own_folder("grants", config.path),
+        grants=shared or own_store(config.path),
         permission_relay=config.channels.permission_relay,
         approvers=frozenset(config.permissions.approvers),
     )

@@ -47,6 +47,7 @@ from actors.search.messages import UseModel
 from runtime import logs
 from runtime.config import Config, ConfigError
 from runtime.errors import Error
+from transports.cluster.interface import StoreUnavailable
 from transports.credentials.bearers import import_sdk
 from transports.jsonrpc import RpcError, members, read
 from transports.protocol import CHANNEL
@@ -71,6 +72,7 @@ from .settings import (
     quota_settings,
     search_model,
 )
+from .shared_state import SharedState
 from .status import ServerStatus, describe, statuses
 from .traces import TracerFor, open_traces
 
@@ -105,6 +107,7 @@ class Actors:
         self.config = config
         self.cluster = cluster
         self._keys = cluster.keys if cluster else session_files.keys
+        self._shared_store = cluster.store if cluster else None
         self.sign_in = sign_in
         self._keeps_calls = keeps_calls
         self._tracer_for = tracer_for
@@ -120,7 +123,7 @@ class Actors:
         self.pool = Pool(self._connect_limits, self.quotas, self._connection_reported)
         self.catalog = Catalog(self.pool, self._catalog_changed)
         self.search = SemanticSearch(self.catalog, launcher)
-        self.approvals = Approvals(self.pool, approval_settings(config))
+        self.approvals = Approvals(self.pool, approval_settings(config, self._shared_store))
         self.audit_log = AuditLog()
         self.endpoint = Endpoint(
             self._endpoint_settings(config),
@@ -166,7 +169,7 @@ class Actors:
         logs.hide(all_secrets(config))
         specs = self._specs.for_config(config)
         new = [spec for spec in specs if not self.pool.would_keep(spec)]
-        cached = await trio.to_thread.run_sync(self._load_cached, new, config)
+        cached = await self._load_cached(new, config)
         eras = {name: each.server_info.era for name, each in cached.items()}
         settings = self._endpoint_settings(config)
         # From here to the last message nothing waits, so no call meets half of a config.
@@ -176,7 +179,9 @@ class Actors:
         specs = [attrs.evolve(spec, cached_era=eras.get(spec.name)) for spec in specs]
         self.pool.update(specs, config.limits.drain_timeout)
         self.search.mailbox.post(UseModel(search_model(config)))
-        self.approvals.mailbox.post(ConfigureApprovals(approval_settings(config)))
+        self.approvals.mailbox.post(
+            ConfigureApprovals(approval_settings(config, self._shared_store))
+        )
         self.audit_log.mailbox.post(ConfigureAudit(audit_settings(config)))
         update = partial(UpdateServers, catalog_settings(config), cached)
         replies = {
@@ -205,12 +210,24 @@ class Actors:
             return attrs.evolve(settings, history_secrets=history_secrets(config))
         return settings
 
-    def _load_cached(
+    async def _load_cached(
         self, specs: list[ServerSpec], config: Config
     ) -> dict[str, disk_cache.CachedServer]:
         use, length = self._use_cache, config.endpoint.max_description_length
         wanted = [spec for spec in specs if use == "all" or (use == "lazy" and spec.lazy)]
-        return {spec.name: cached for spec in wanted if (cached := disk_cache.load(spec, length))}
+        pinned: dict[str, bytes | None] = {}
+        for spec in wanted:
+            if spec.pins:
+                with suppress(StoreUnavailable):  # Its snapshot is then not trusted.
+                    pinned[spec.name] = await spec.pins.get()
+
+        def load() -> dict[str, disk_cache.CachedServer]:
+            found = {
+                each.name: disk_cache.load(each, length, pinned.get(each.name)) for each in wanted
+            }
+            return {name: cached for name, cached in found.items() if cached}
+
+        return await trio.to_thread.run_sync(load)
 
     def _catalog_changed(self, change: CatalogChanged) -> None:
         self.endpoint.mailbox.post(change)
@@ -288,9 +305,10 @@ async def open_actors(
         open_launcher() as launcher,
         background() as nursery,
     ):
-        sign_in = CompanySignIn()
-        credentials = ServerCredentials(nursery, launcher, sign_in)
-        specs = ServerSpecs(launcher, credentials, roots_from)
+        shared = SharedState(cluster, config) if cluster else None
+        sign_in = CompanySignIn(shared)
+        credentials = ServerCredentials(nursery, launcher, sign_in, shared)
+        specs = ServerSpecs(launcher, credentials, roots_from, shared)
         actors = Actors(
             config,
             specs,
@@ -305,7 +323,7 @@ async def open_actors(
             session_files,
         )
         connections = Connections(
-            credentials, actors.pool, actors.catalog, actors.endpoint, lambda: actors.config
+            credentials, actors.pool, actors.catalog, actors.endpoint, lambda: actors.config, shared
         )
         sign_in.pages[CONNECTIONS] = connections.visit
         nursery.start_soon(credentials.watch, actors.pool)
@@ -316,6 +334,9 @@ async def open_actors(
                 [actors.endpoint],
             ):
                 await actors.apply(config)
+                if shared:
+                    shared.changes.keep_in_sync(partial(shared.sync_pins, actors.catalog))
+                    nursery.start_soon(shared.changes.follow)
                 yield actors
         finally:
             actors.events.close()

@@ -16,10 +16,13 @@ import trio
 from actors.display import one_line, printable
 from actors.scrubbing import scrub
 from runtime.app.credentials import has_local_login, protected, uses_oauth
+from runtime.app.shared_state import LOGINS, open_shared_state
 from runtime.config import Config, ServerConfig
+from transports.cluster.interface import StoreUnavailable
 from transports.credentials import records, url_login
 from transports.credentials.bearers import load_token_store
 from transports.link import LinkClosed
+from transports.store import Store
 
 from .common import prepare, run_to_exit, run_until_done, server_named
 from .errors import WRONG_USAGE, CommandError
@@ -82,50 +85,64 @@ def _server_with_login(config: Config, name: str) -> ServerConfig:
 
 
 async def _run_and_report(
-    config: Config, server: ServerConfig, work: Callable[[], Awaitable[str]]
+    config: Config, server: ServerConfig, work: Callable[[Store | None], Awaitable[str]]
 ) -> int:
     from mcp.client.oauth import OAuthError
 
     from transports.credentials.advice import explain_failure
 
     try:
-        summary = await work()
-        records.announce_change()
+        summary = await _changing_logins(config, work)
     except OAuthError as error:
         text = scrub(explain_failure(error, protected(server, config)), config.secrets)
         if said := one_line(scrub(error.description or "", config.secrets), _DESCRIPTION_WIDTH):
             text += f" (the provider says: {said})"
         raise CommandError(text) from None
+    except StoreUnavailable as error:
+        raise CommandError(f"The store is not available: {error}.") from None
     except (LinkClosed, OSError, ValueError) as error:
         raise CommandError(scrub(str(error), config.secrets)) from None
     click.echo(printable(summary))
     return 0
 
 
-async def _log_in(config: Config, server: ServerConfig, token: str | None, no_browser: bool) -> str:
+async def _changing_logins(config: Config, work: Callable[[Store | None], Awaitable[str]]) -> str:
+    """Does the work, and tells the running instances."""
+    async with open_shared_state(config) as shared:
+        summary = await work(shared.store if shared else None)
+        if not shared:
+            records.announce_change()
+        elif not await shared.changes.announce(LOGINS):
+            raise CommandError(f"{summary} But the replicas could not be told; run this again.")
+        return summary
+
+
+async def _log_in(
+    config: Config, server: ServerConfig, token: str | None, no_browser: bool, shared: Store | None
+) -> str:
     from transports.credentials.login import log_in, set_account_token
 
-    token_store = await load_token_store()
+    token_store = await load_token_store(shared)
     if token:
         await set_account_token(server.url, token_store, token)
     else:
         await log_in(
-            protected(server, config),
+            protected(server, config, shared),
             token_store,
             partial(_prompt_for_authorization, no_browser=no_browser),
         )
     return f"Logged in to {server.name}. Tokens are encrypted with {token_store.protection}."
 
 
-async def _log_out(config: Config, server: ServerConfig) -> str:
+async def _log_out(config: Config, server: ServerConfig, shared: Store | None) -> str:
     from transports.credentials.login import log_out, set_account_token
 
-    token_store, resource = await load_token_store(), protected(server, config)
+    token_store, resource = await load_token_store(shared), protected(server, config, shared)
     if server.type == "claudeai-proxy":
         await set_account_token(server.url, token_store, None)
     elif await log_out(resource, token_store):
         return f"Logged out of {server.name}; its tokens were revoked."
-    elif others := ", ".join(url_login.sharers(resource)):
+    elif others := ", ".join(await url_login.sharers(resource)):
         return (
             f"Logged out of {server.name}; nothing was revoked, and the login stays with {others}."
         )

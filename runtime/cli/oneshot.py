@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Final, TextIO
@@ -15,14 +15,18 @@ from actors.approvals.grants import revoke as revoke_grant
 from actors.approvals.grants import stored
 from actors.catalog import Kind, encode_entries, tool_definition
 from actors.display import one_line, printable
-from runtime.app.settings import own_folder
+from runtime.app.cluster import open_cluster
+from runtime.app.settings import own_store
 from runtime.app.wiring import open_actors
-from runtime.config import Config
+from runtime.config import Config, ConfigError
+from runtime.config.files import read_table
 from runtime.config.toolsets import unmatched_tools
+from transports.cluster.interface import StoreUnavailable
 from transports.protocol import Era
+from transports.store import Store
 
 from .common import SERVE_CONFIG, only_toolset, prepare, run_to_exit
-from .errors import FAILED, require_file
+from .errors import FAILED, CommandError, require_file
 from .parameters import config_argument, json_option, toolset_option, verbose_option
 
 _BYTES_PER_TOKEN: Final = 4  # A rule of thumb; each model has a tokenizer of its own.
@@ -103,11 +107,33 @@ def grants(path: Path, revoke: str | None) -> None:
     For those of `runtime serve`, give its folder.
     """
     require_file(path)
-    folder = own_folder("grants", path / SERVE_CONFIG if path.is_dir() else path)
-    chosen = [each for each in stored(folder) if revoke in (None, "*", each.tool)]
+    own = own_store(path / SERVE_CONFIG if path.is_dir() else path)
+    run_to_exit(partial(_grants, own, _clustered(path), revoke))
+
+
+def _clustered(path: Path) -> Config | None:
+    """Without `[cluster]`, grants can be revoked whatever is wrong with the config."""
+    try:
+        has_cluster = "cluster" in read_table(path)
+    except ConfigError:
+        return None
+    return prepare(path) if has_cluster else None
+
+
+async def _grants(own: Store, config: Config | None, revoke: str | None) -> int:
+    async with open_cluster(config) if config else nullcontext() as cluster:
+        try:
+            await _list_or_revoke(cluster.store if cluster else own, revoke)
+        except StoreUnavailable as error:
+            raise CommandError(f"The store is not available: {error}.") from None
+    return 0
+
+
+async def _list_or_revoke(store: Store, revoke: str | None) -> None:
+    chosen = [each for each in await stored(store) if revoke in (None, "*", each.tool)]
     for grant in chosen:
         if revoke:
-            revoke_grant(folder, grant)
+            await revoke_grant(store, grant)
         click.echo(printable(f"{'Revoked ' if revoke else ''}{grant.tool} for {grant.client}"))
     if not chosen:
         click.echo("There is no such grant." if revoke else "There are no grants.")

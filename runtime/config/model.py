@@ -213,6 +213,7 @@ class ClusterConfig:
     store: str = attrs.field(repr=False)
     secret: OneOrMore = attrs.field(repr=False)  # The first seals, and any opens.
     prefix: str = "mcp-runtime"
+    pin_first_sight: bool = True
 
     @property
     def secrets(self) -> list[str]:

@@ -31,6 +31,7 @@ from runtime.app.status import StateLog, removed_statuses
 from runtime.app.wiring import Actors
 from runtime.config.mistakes import closest
 from runtime.library.local_client import open_local_client
+from transports.cluster.interface import StoreUnavailable
 from transports.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fields, RpcError, pack, read
 
 from .calls import report_calls
@@ -147,7 +148,10 @@ class Operations:
             await connection.mailbox.ask(EnsureConnected)
         await self._pins_checked(spec.name)
         withheld = self._withheld(spec.name)
-        return await trio.to_thread.run_sync(pins.differences, spec, withheld)
+        try:
+            return await pins.differences(spec, withheld)
+        except StoreUnavailable as error:
+            raise RpcError(INVALID_PARAMS, f"The store is not available: {error}") from None
 
     async def _trust(self, connection: Connection, digests: list[str]) -> dict[str, Any]:
         """Accept only what the user was shown, as the server may have changed it again since."""
@@ -158,11 +162,9 @@ class Operations:
                 of_main = catalog.snapshot.records[spec.name].lists[Kind.TOOLS].withheld
                 # What one project lists must not replace what the others do.
                 replacing = [] if spec.per_project else [e for e in accepted if e in of_main]
-                await trio.to_thread.run_sync(pins.accept, spec, replacing, accepted)
-        except OSError as error:
-            raise RpcError(
-                INVALID_PARAMS, f"{spec.pins} cannot be written: {error.strerror}"
-            ) from None
+                await pins.accept(spec, replacing, accepted)
+        except StoreUnavailable as error:
+            raise RpcError(INVALID_PARAMS, f"The pins cannot be stored: {error}") from None
         # It may have gone idle while the user was reading.
         await connection.mailbox.ask(EnsureConnected)
         catalog.mailbox.post(PinsChanged(spec.name))

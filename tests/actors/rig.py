@@ -360,6 +360,10 @@ class Rig:
     def server_list(self, server, kind=Kind.TOOLS):
         return self.catalog.snapshot.records[server.name].lists[kind]
 
+    def pins_file(self, name):
+        pins = self.pool[name].spec.pins
+        return pins.store.path(pins.key)
+
     def originals(self, server, kind=Kind.TOOLS):
         server_list = self.server_list(server, kind)
         return [entry.original for entry in server_list.entries] if server_list else []

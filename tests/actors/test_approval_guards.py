@@ -4,7 +4,8 @@ import pytest
 import trio
 
 from actors import errors
-from actors.approvals import AddApprover, ApprovalAnswer, ApprovalRequest, Approver, actor, grants
+from actors.approvals import AddApprover, ApprovalAnswer, ApprovalRequest, Approver, actor
+from transports import storage
 from transports.protocol import CLIENT_INFO
 
 from .rig import FakeServer, open_rig, settle
@@ -41,9 +42,9 @@ async def test_an_approver_that_raises_gives_no_answer(autojump_clock, another_a
 
 async def test_a_grant_that_cannot_be_stored_covers_one_call(autojump_clock, monkeypatch, caplog):
     def fail(*arguments):
-        raise OSError("No space left on device")
+        raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(grants, "store", fail)
+    monkeypatch.setattr(storage, "write_atomically", fail)
     async with open_rig(server := FakeServer(), permissions=ASK) as rig:
         rig.add_approver(ApprovalAnswer.ALWAYS, after=5)
         for _ in range(2):

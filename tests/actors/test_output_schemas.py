@@ -152,7 +152,7 @@ async def test_a_pin_is_of_the_tool_before_these_repairs(autojump_clock, tmp_pat
     pinned = tool("t", outputSchema=holding(PYTHON_ONLY))
     async with open_rig(FakeServer(tools=[], pin=True), folder=tmp_path) as rig:
         await rig.listed()
-        pin_as_the_release_did(rig.pool["s"].spec.pins, pinned)
+        pin_as_the_release_did(rig.pins_file("s"), pinned)
     async with open_rig(server := FakeServer(tools=[pinned], pin=True), folder=tmp_path) as rig:
         client = rig.client()
         (listed,) = (await client.ask("tools/list"))["result"]["tools"]
@@ -174,6 +174,6 @@ async def test_a_stored_list_is_repaired_and_its_pins_hold(autojump_clock, tmp_p
         offer = json.dumps(stored)
         file |= {"version": 1, "offer": offer, "checksum": storage.digest(offer)}
         spec.cache[0].write_text(json.dumps(file))
-    (entry,) = disk_cache.load(spec).entries[Kind.TOOLS]
+    (entry,) = disk_cache.load(spec, pinned=await spec.pins.get()).entries[Kind.TOOLS]
     assert json.loads(entry.legacy_body)["outputSchema"] == holding(TEXT)
     assert entry.unportable == "an array without items"

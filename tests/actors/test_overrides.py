@@ -230,7 +230,7 @@ async def test_an_older_pin_holds_and_comes_to_cover_the_whole_text(autojump_clo
         await rig.listed()
         cut = {"inputSchema": {"type": "object"}, "description": LONG[:2048] + CUT}
         pins = {"t": {"digest": storage.digest("t", cut), "text": ""}}
-        rig.pool["s"].spec.pins.write_text(json.dumps({"version": 1, "tools": pins}))
+        rig.pins_file("s").write_text(json.dumps({"version": 1, "tools": pins}))
     server = FakeServer(tools=[tool("t", description=LONG)], pin=True)
     async with open_rig(server, folder=tmp_path, endpoint={"max_description_length": 9000}) as rig:
         assert (await listed(rig))["mcp__s__t"]["description"] == LONG

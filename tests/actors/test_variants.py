@@ -34,6 +34,7 @@ from transports.protocol import (
     UI_EXTENSION,
     Era,
 )
+from transports.store import FileStore, StoredValue
 
 from .rig import Asked, FakeServer, ignore, open_rig, settle, tool
 
@@ -899,7 +900,7 @@ async def test_a_stored_variant_ends_when_the_main_list_changes(autojump_clock, 
 async def test_a_stored_variant_must_match_the_pins(autojump_clock, tmp_path):
     async with open_rig(Gating(lazy=True, pin=True), folder=tmp_path) as rig:
         await names(await client_with(rig, ASKS))
-        file = rig.pool["s"].spec.pins
+        file = rig.pins_file("s")
         before = file.read_bytes()
         assert await trust_all(rig) == ["elicitation"]
     file.write_bytes(before)
@@ -908,10 +909,12 @@ async def test_a_stored_variant_must_match_the_pins(autojump_clock, tmp_path):
         assert await names(await client_with(rig, ASKS)) == ["echo"] and server.peers
 
 
-def test_a_pin_has_few_variants_and_loses_them_when_it_is_replaced(tmp_path):
-    spec = SimpleNamespace(pins=tmp_path / "pins.json", secrets=())
+async def test_a_pin_has_few_variants_and_loses_them_when_it_is_replaced(tmp_path):
+    spec = SimpleNamespace(pins=StoredValue(FileStore(root=tmp_path), "pins/s"), secrets=())
     main, *forms = (Entry("s", "t", "t", b'{"n":%d}' % n, b"") for n in range(10))
-    pins.accept(spec, [main], forms)
-    assert pins.screen(spec, [forms[0]])[1] and pins.all_trusted(spec.pins, [main, *forms[1:]])
-    pins.accept(spec, [forms[0]])
-    assert not any(pins.all_trusted(spec.pins, [each]) for each in (main, *forms[1:]))
+    await pins.accept(spec, [main], forms)
+    assert (await pins.screen(spec, [forms[0]]))[1]
+    assert pins.all_trusted(await spec.pins.get(), [main, *forms[1:]])
+    await pins.accept(spec, [forms[0]])
+    stored = await spec.pins.get()
+    assert not any(pins.all_trusted(stored, [each]) for each in (main, *forms[1:]))

@@ -66,7 +66,7 @@ async def test_a_released_login_is_revoked_when_its_last_entry_logs_out(user):
     user.configure("work", "home")
     await log_in_as_released(user, "work")
     config = load(user.config)
-    assert "stays with work" in await _log_out(config, config.servers["home"])
+    assert "stays with work" in await _log_out(config, config.servers["home"], None)
     assert NEEDS_LOGIN in await user.call("home") and await user.call("work") == "earlier"
     assert await user.log_out("work")
     assert NEEDS_LOGIN in await user.call("work")
@@ -96,5 +96,5 @@ async def test_a_login_that_fails_leaves_the_released_one_and_its_issuer(user):
     user.turn(resource={"authorization_servers": [f"{user.origin}/another"]})
     with pytest.raises(OAuthError, match="not your client's issuer"):
         await user.log_in()
-    assert records.LoginRecords(user.server()).login().issuer == user.origin
+    assert (await records.LoginRecords(user.server()).login()).issuer == user.origin
     assert await user.call() == "earlier"

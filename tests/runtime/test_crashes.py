@@ -13,9 +13,10 @@ import itertools, sys, trio
 from pathlib import Path
 from actors.approvals import grants
 from actors.catalog import Entry, pins
+from transports.store import FileStore, StoredValue
 from types import SimpleNamespace
 
-kind, first, folder = sys.argv[1], sys.argv[2] == "0", Path("stored")
+kind, first, folder = sys.argv[1], sys.argv[2] == "0", FileStore(root=Path("stored"))
 TEXTS = [letter * 200_000 for letter in "ab"]
 
 async def main():
@@ -26,14 +27,15 @@ async def main():
         assert first or await token_store.store.get(account_key("http://a")) in TEXTS
         write = lambda text: set_account_token("http://a", token_store, text)
     elif kind == "pins":
-        spec = SimpleNamespace(pins=folder / "pins.json", secrets=())
+        spec = SimpleNamespace(pins=StoredValue(folder, "pins/s"), secrets=())
         tools = {text: [Entry("s", "t", "t", f'"{text}"'.encode(), b"")] for text in TEXTS}
-        assert first or any(pins.all_trusted(spec.pins, each) for each in tools.values())
-        write = lambda text: trio.to_thread.run_sync(pins.accept, spec, tools[text])
+        stored = await spec.pins.get()
+        assert first or any(pins.all_trusted(stored, each) for each in tools.values())
+        write = lambda text: pins.accept(spec, tools[text])
     else:
         grant = grants.Grant(client=TEXTS[0], tool="t")
-        assert first or grants.find(folder, grant.client, grant.tool) == grant
-        write = lambda text: trio.to_thread.run_sync(grants.store, folder, grant)
+        assert first or await grants.find(folder, grant.client, grant.tool) == grant
+        write = lambda text: grants.save(folder, grant)
     for text in itertools.cycle(TEXTS):
         await write(text)
         print(end=".", flush=True)

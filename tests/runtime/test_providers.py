@@ -193,7 +193,7 @@ async def test_a_redirect_with_a_challenge_means_a_login_or_a_refresh(user, nurs
     redirect = Rejection(302, 'Cloudflare-Access realm="a"', {})
     with pytest.raises(Unauthorized, match="runtime login"):
         await OAuthBearer(nursery, print, user.server()).renew(redirect)
-    assert records.LoginRecords(user.server()).was_refused_recently()
+    assert await records.LoginRecords(user.server()).was_refused_recently()
     await user.log_in()
     bearer = OAuthBearer(nursery, print, user.server())
     assert await bearer.renew(Rejection(302, redirect.challenge, await bearer.headers()))

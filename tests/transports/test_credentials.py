@@ -82,11 +82,11 @@ async def test_only_a_403_for_want_of_a_scope_is_a_matter_for_a_login(nursery):
     for challenge, remedy in ("", "does not allow"), ("insufficient_scope", "runtime login"):
         rejection = Rejection(403, challenge, await credentials.headers())
         assert not await credentials.renew(rejection) and remedy in credentials.remedy(rejection)
-        assert bool(records.LoginRecords(SERVER).refusal()) == bool(challenge)
+        assert bool(await records.LoginRecords(SERVER).refusal()) == bool(challenge)
 
 
 async def test_a_refusal_holds_for_a_while_and_for_the_same_settings(nursery, monkeypatch):
-    records.LoginRecords(SERVER).save_refusal(401, "")
+    await records.LoginRecords(SERVER).save_refusal(401, "")
     with pytest.raises(Unauthorized):
         await OAuthBearer(nursery, print, SERVER).headers()
     other = attrs.evolve(SERVER, oauth=OAuthSettings(client_id="other"))

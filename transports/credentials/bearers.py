@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Final
 
 import trio
 
+from ..cluster.interface import StoreUnavailable
 from ..faults import log_unexpected
 from ..link import LinkClosed, Unauthorized, Unreachable
 from ..remote import Credentials, Rejection
+from ..store import Store
 from . import url_login
 from .records import LoginRecords
-from .settings import ProtectedResource
+from .settings import OAuthSettings, ProtectedResource
 
 if TYPE_CHECKING:
     from mcp.client.oauth import Challenge, OAuthError, UserAuth
@@ -39,11 +41,13 @@ async def import_sdk() -> None:
     await trio.to_thread.run_sync(load, abandon_on_cancel=True)
 
 
-async def load_token_store() -> "TokenStore":
-    """Opens the token store in a thread, as a keychain may prompt."""
+async def load_token_store(shared: Store | None = None) -> "TokenStore":
+    """Opens the replicas' token store, or else our own, in a thread as a keychain may prompt."""
     await import_sdk()
-    from .token_store import open_token_store
+    from .token_store import open_token_store, shared_token_store
 
+    if shared:
+        return shared_token_store(shared)
     return await trio.to_thread.run_sync(open_token_store, abandon_on_cancel=True)
 
 
@@ -173,6 +177,7 @@ class SdkBearer(RenewableCredentials):
         try:
             auth = self._auth = self._auth or await self._make_auth(server, challenge)
             if not (rejection or server.oauth.unattended or await auth.get_tokens()):
+                self._expires_at = self.refresh_at = math.inf
                 return {}
             token = await auth.get_access_token(rejected_token=rejected, challenge=challenge)
             tokens = await auth.get_tokens()
@@ -207,22 +212,35 @@ class OAuthBearer(SdkBearer):
         return f"run `{self._server.login_command}`"
 
     async def _fetch(self, rejection: Rejection | None) -> Headers:
+        try:
+            return await self._fetch_as_recorded(rejection)
+        except StoreUnavailable as error:
+            if rejection or self._headers or self._server.oauth != OAuthSettings():
+                raise Unreachable(
+                    f"its login is in the store, which is not available: {error}"
+                ) from None
+            # Most servers want no token, and must not share the store's outage.
+            self.refresh_at = time.time() + _RETRY_AFTER
+            return {}
+
+    async def _fetch_as_recorded(self, rejection: Rejection | None) -> Headers:
         records = LoginRecords(self._server)
         needs_login = Unauthorized(f"it needs a login; run `{self._server.login_command}`")
         if rejection and is_forbidden(rejection):
             return rejection.sent
         # A refusal is remembered only where a person would have to log in to cure it.
         remembered = not self._server.oauth.unattended
-        if remembered and not rejection and records.was_refused_recently():
+        if remembered and not rejection and await records.was_refused_recently():
             raise needs_login
-        account = url_login.account_in_use(self._server)
-        if account.oauth.unattended or LoginRecords(account).login():
+        account = await url_login.account_in_use(self._server)
+        if account.oauth.unattended or await LoginRecords(account).login():
             if (headers := await self._headers_from_sdk(account, rejection)) is not None:
                 return headers
         elif not rejection:
+            self._expires_at = self.refresh_at = math.inf
             return {}  # Most servers want nothing, and those that do will say so.
         status, challenge = (status_of(rejection), rejection.challenge) if rejection else (401, "")
-        await trio.to_thread.run_sync(records.save_refusal, status, challenge)
+        await records.save_refusal(status, challenge)
         if rejection and status == 403:
             return rejection.sent  # The next login asks for that scope too. Other calls go on.
         raise needs_login
@@ -232,7 +250,7 @@ class OAuthBearer(SdkBearer):
     ) -> "UserAuth":
         from .oauth import server_auth
 
-        return await server_auth(server, await load_token_store(), challenge)
+        return await server_auth(server, await load_token_store(server.shared_store), challenge)
 
 
 class FetchedBearer(RenewableCredentials):
@@ -262,10 +280,10 @@ class FetchedBearer(RenewableCredentials):
         return await self._source()
 
 
-async def account_token(url: str, login_command: str) -> Headers:
+async def account_token(url: str, login_command: str, shared: Store | None = None) -> Headers:
     """Returns the header for an account's token, from the environment or the token store."""
     if not (token := os.environ.get(ACCOUNT_VARIABLE, "").strip()):
-        token_store = await load_token_store()
+        token_store = await load_token_store(shared)
         from mcp.client.oauth import OAuthError
 
         from .login import account_key

@@ -29,12 +29,12 @@ Visit = Callable[[str], Awaitable[str | None]]
 async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visit) -> None:
     """Obtains and stores tokens, using `visit` if the user has to sign in. Raises OAuthError."""
     login_records = records.LoginRecords(server)
-    refusal = login_records.refusal()
+    refusal = await login_records.refusal()
     challenge = oauth.challenge_of(server, refusal.status, refusal.challenge) if refusal else None
-    if not login_records.login():
+    if not await login_records.login():
         # First, so that no crash can leave tokens that nobody looks for.
-        earlier = records.LoginRecords(url_login.account_in_use(server)).login()
-        login_records.save_login(earlier.issuer if earlier else None)
+        earlier = await records.LoginRecords(await url_login.account_in_use(server)).login()
+        await login_records.save_login(earlier.issuer if earlier else None)
     auth = await oauth.server_auth(server, token_store, challenge)
     if not server.oauth.unattended:
         await _authorize(auth, challenge, visit, _redirect_uri(server), server.oauth.callback_port)
@@ -47,16 +47,16 @@ async def log_in(server: ProtectedResource, token_store: TokenStore, visit: Visi
             provider_auth = oauth.provider_auth(provider, token_store)
             await _authorize(provider_auth, None, visit, _REGISTERED_URI, provider.callback_port)
             await auth.refresh()
-    url_login.leave(server)
-    login_records.clear(login_too=False)
+    await url_login.leave(server)
+    await login_records.clear(login_too=False)
 
 
 async def log_out(server: ProtectedResource, token_store: TokenStore) -> bool:
     """Forgets the tokens, and returns whether they were revoked too. Raises OAuthError."""
     revoked = await _delete_tokens(server, token_store)
-    if set(url_login.sharers(server)) <= {server.account}:
+    if set(await url_login.sharers(server)) <= {server.account}:
         revoked = await _delete_tokens(url_login.owner(server), token_store) or revoked
-    url_login.leave(server)
+    await url_login.leave(server)
     if server.oauth.xaa and server.provider:
         revoked = await oauth.provider_auth(server.provider, token_store).delete_tokens() or revoked
     return revoked
@@ -64,11 +64,11 @@ async def log_out(server: ProtectedResource, token_store: TokenStore) -> bool:
 
 async def _delete_tokens(server: ProtectedResource, token_store: TokenStore) -> bool:
     login_records, revoked = records.LoginRecords(server), False
-    if (login := login_records.login()) and (
+    if (login := await login_records.login()) and (
         login.issuer or server.oauth.issuer or not server.oauth.client_id
     ):
         revoked = await (await oauth.server_auth(server, token_store, None)).delete_tokens()
-    login_records.clear(login_too=True)
+    await login_records.clear(login_too=True)
     return revoked
 
 

@@ -19,7 +19,7 @@ from .oauth_http import make_client, request_json
 from .records import LoginRecords
 from .settings import IdentityProvider, ProtectedResource, SubjectToken
 from .steps import ProviderSteps, ServerSteps, provider_metadata
-from .token_store import TokenStore
+from .token_store import TokenStore, reporting_outage
 
 TOKEN_EXCHANGE: Final = "urn:ietf:params:oauth:grant-type:token-exchange"
 TOKEN_TYPE: Final = "urn:ietf:params:oauth:token-type:"
@@ -59,9 +59,10 @@ async def server_app(
 ) -> sdk.OAuthApp:
     """Returns the SDK's OAuth client for any user of one server. Raises OAuthError."""
     oauth = server.oauth
-    client = (
-        await _registered_client(server, oauth.client_id, challenge) if oauth.client_id else None
-    )
+    client = None
+    if oauth.client_id:
+        with reporting_outage():
+            client = await _registered_client(server, oauth.client_id, challenge)
     omitted = {"resource": None} if oauth.resource is False else {}
     # To OAuth, a parameter without a value is an absent one.
     extra = {name: value or None for name, value in oauth.extra_params.items()}
@@ -114,7 +115,7 @@ async def _registered_client(
     server: ProtectedResource, client_id: str, challenge: sdk.Challenge | None
 ) -> sdk.RegisteredClient:
     oauth, records = server.oauth, LoginRecords(server)
-    login = None if oauth.issuer else await trio.to_thread.run_sync(records.login)
+    login = None if oauth.issuer else await records.login()
     if not (issuer := oauth.issuer or (login and login.issuer)):
         settings = sdk.ServerSettings(resource=oauth.resource or None)
         context = sdk.StepContext(
@@ -124,7 +125,7 @@ async def _registered_client(
             http_client_factory=partial(make_client, server),
         )
         issuer = (await ServerSteps(server).discover(context)).authorization_server.issuer
-        await trio.to_thread.run_sync(records.save_login, issuer)
+        await records.save_login(issuer)
     key_file = oauth.private_key_file
     return sdk.RegisteredClient(
         issuer=issuer,

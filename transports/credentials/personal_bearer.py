@@ -1,5 +1,8 @@
 """What the bearer tokens of one person have in common, whichever grant they come by."""
 
+import time
+from contextlib import suppress
+
 from mcp.client import oauth as sdk
 
 from ..link import LinkClosed, Unauthorized, Unreachable
@@ -10,7 +13,9 @@ class PersonalBearer(SdkBearer):
     """Refreshed by the request that finds it due, so that an idle person costs no requests."""
 
     async def headers(self) -> Headers:
-        self._expires_at = min(self._expires_at, self.refresh_at)
+        if self.refresh_at <= time.time() < self._expires_at:
+            with suppress(Unreachable):  # The token is used until it expires.
+                await self._refreshed(None)
         return await super().headers()
 
     def _failure_for(self, error: sdk.OAuthError, reason: str) -> LinkClosed:

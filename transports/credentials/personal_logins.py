@@ -77,7 +77,7 @@ class PersonalLogins:
         return sdk.StoreKey(kind="scope_challenge_v1", context=context)
 
     async def _open_store(self) -> sdk.OAuthStore:
-        self._store = self._store or (await load_token_store()).store
+        self._store = self._store or (await load_token_store(self.server.shared_store)).store
         return self._store
 
 

@@ -1,6 +1,6 @@
 """Records of a server's login that can be read without the token store. None is secret.
 
-Each record has a file of its own that is only ever replaced whole, so writers need no lock.
+Each record has a key of its own and is only ever replaced whole, so writers need no lock.
 """
 
 import time
@@ -11,9 +11,13 @@ from typing import Final, Literal
 import msgspec
 
 from .. import storage
+from ..cluster.interface import StoreUnavailable
+from ..store import StoredValue
 from .settings import ProtectedResource
 
+PREFIXES: Final = "logins/", "verdicts/"
 REFUSAL_LIFETIME: Final = 15 * 60.0
+_CHALLENGE_LIFETIME: Final = 30 * 86400  # For so long, a login may ask for what a refusal named.
 
 
 class Login(msgspec.Struct):
@@ -34,49 +38,44 @@ class LoginRefusal(msgspec.Struct):
 
 
 class LoginRecords:
-    """The stored Login and LoginRefusal of one account at one server."""
+    """The Login and LoginRefusal of one account at one server. Raises StoreUnavailable."""
 
     def __init__(self, server: ProtectedResource) -> None:
         account = [] if server.account is None else [server.account]
-        name = f"{storage.digest(server.url, *account)}.json"
-        self._login = storage.state_folder() / "logins" / name
-        self._refusal = storage.state_folder() / "verdicts" / name
+        name = storage.digest(server.url, *account)
+        self.stored_login = StoredValue(server.store, f"logins/{name}")
+        self._refusal = StoredValue(server.store, f"verdicts/{name}")
         self._settings = storage.digest(repr(server.oauth), repr(server.provider))
 
-    def login(self) -> Login | None:
-        try:
-            return storage.load(self._login, Login)
-        except storage.Damaged:
-            return Login()
+    async def login(self) -> Login | None:
+        return await self.stored_login.load(Login, if_damaged=Login())
 
-    def save_login(self, issuer: str | None) -> None:
-        storage.save(self._login, Login(issuer=issuer))
+    async def save_login(self, issuer: str | None) -> None:
+        await self.stored_login.save(Login(issuer=issuer))
 
-    def refusal(self) -> LoginRefusal | None:
-        with suppress(storage.Damaged):
-            return storage.load(self._refusal, LoginRefusal)
-        return None
+    async def refusal(self) -> LoginRefusal | None:
+        return await self._refusal.load(LoginRefusal)
 
-    def was_refused_recently(self) -> bool:
+    async def was_refused_recently(self) -> bool:
         """Returns whether the server answered 401 to these same settings a short while ago."""
-        refusal = self.refusal()
+        refusal = await self.refusal()
         return bool(
             refusal
             and (refusal.status, refusal.settings) == (401, self._settings)
             and 0 <= time.time() - refusal.at < REFUSAL_LIFETIME
         )
 
-    def save_refusal(self, status: int, challenge: str) -> None:
+    async def save_refusal(self, status: int, challenge: str) -> None:
         refusal = LoginRefusal(
             at=time.time(), status=status, challenge=challenge, settings=self._settings
         )
-        with suppress(OSError):  # Without the record, the server is merely asked again.
-            storage.save(self._refusal, refusal)
+        with suppress(StoreUnavailable):  # Without the record, the server is merely asked again.
+            await self._refusal.save(refusal, _CHALLENGE_LIFETIME)
 
-    def clear(self, *, login_too: bool) -> None:
-        self._refusal.unlink(missing_ok=True)
+    async def clear(self, *, login_too: bool) -> None:
+        await self._refusal.save(None)
         if login_too:
-            self._login.unlink(missing_ok=True)
+            await self.stored_login.save(None)
 
 
 def _change_marker() -> Path:

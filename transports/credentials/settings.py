@@ -7,6 +7,8 @@ from typing import Literal
 
 import attrs
 
+from ..store import FileStore, Store
+
 Grant = Literal["authorization_code", "client_credentials", "token_exchange"]
 # Returns a current token by which the identity provider knows a user.
 SubjectToken = Callable[[], Awaitable[str]]
@@ -58,6 +60,12 @@ class ProtectedResource:
     login_command: str = ""
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
     account: str | None = None  # The entry's name. None is the login of the URL itself.
-    config: str = ""  # The path of the entry's config.
+    config: str = ""  # The path of the entry's config. Replicas have one config, wherever it lies.
     for_people: bool = False  # Whether its tokens are those of people from `[auth]`.
     entries_with_url: Callable[[], list[str]] = attrs.field(default=list, repr=False)
+    shared_store: Store | None = attrs.field(default=None, repr=False)  # That of the replicas.
+
+    @property
+    def store(self) -> Store:
+        """Where the records of its login are."""
+        return self.shared_store or FileStore()

@@ -5,13 +5,14 @@ entries that a config had for that URL go on sharing it, each until it logs in o
 """
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal
 
 import attrs
 import msgspec
 
 from .. import storage
+from ..cluster.interface import StoreUnavailable
+from ..store import StoredValue
 from .records import LoginRecords
 from .settings import ProtectedResource
 
@@ -34,37 +35,43 @@ def owner(server: ProtectedResource) -> ProtectedResource:
     return attrs.evolve(server, account=None)
 
 
-def account_in_use(server: ProtectedResource) -> ProtectedResource:
+async def account_in_use(server: ProtectedResource) -> ProtectedResource:
     """Returns the account whose tokens an entry sends: its own, or that of its URL."""
-    return owner(server) if server.account in sharers(server) else server
+    return owner(server) if server.account in await sharers(server) else server
 
 
-def sharers(server: ProtectedResource) -> list[str]:
+async def sharers(server: ProtectedResource) -> list[str]:
     """Returns the entries of the server's config that use its URL's login."""
-    if not LoginRecords(owner(server)).login():
+    if not await LoginRecords(owner(server)).login():
         return []
-    path, present = _path(server, "config", server.config), server.entries_with_url()
-    recorded = None
-    with suppress(storage.Damaged):
-        recorded = storage.load(path, _Sharers)
+    stored, present = stored_sharers(server), server.entries_with_url()
+    recorded = await stored.load(_Sharers)
     names = recorded.names if recorded else []
     # An entry that was added beside the others is a new account. One in their place was renamed.
-    if not recorded or (_remaining(server, names) and set(names).isdisjoint(present)):
+    if not recorded or (await _remaining(server, names) and set(names).isdisjoint(present)):
         names = present
-        with suppress(OSError):  # Without the record, later entries share the login too.
-            storage.save(path, _Sharers(names=names))
-    return _remaining(server, [name for name in names if name in present])
+        with suppress(StoreUnavailable):  # Without the record, later entries share the login too.
+            await stored.save(_Sharers(names=names))
+    return await _remaining(server, [name for name in names if name in present])
 
 
-def leave(server: ProtectedResource) -> None:
+async def leave(server: ProtectedResource) -> None:
     """Ends an entry's use of its URL's login."""
-    if LoginRecords(owner(server)).login():
-        storage.save(_path(server, "left", server.account), _Departure())
+    if await LoginRecords(owner(server)).login():
+        await stored_departure(server).save(_Departure())
 
 
-def _remaining(server: ProtectedResource, names: list[str]) -> list[str]:
-    return [name for name in names if not _path(server, "left", name).exists()]
+def stored_sharers(server: ProtectedResource) -> StoredValue:
+    return _stored(server, "config", server.config)
 
 
-def _path(server: ProtectedResource, kind: str, key: str | None) -> Path:
-    return storage.state_folder() / "logins" / f"{kind}-{storage.digest(server.url, key)}.json"
+def stored_departure(server: ProtectedResource) -> StoredValue:
+    return _stored(server, "left", server.account)
+
+
+async def _remaining(server: ProtectedResource, names: list[str]) -> list[str]:
+    return [name for name in names if await _stored(server, "left", name).get() is None]
+
+
+def _stored(server: ProtectedResource, kind: str, key: str | None) -> StoredValue:
+    return StoredValue(server.store, f"logins/{kind}-{storage.digest(server.url, key)}")

@@ -11,6 +11,7 @@ from actors import errors
 from actors.kernel import Reply, Scheduler
 from actors.principal import Principal
 from actors.quotas import Quotas
+from transports.cluster.interface import StoreUnavailable
 from transports.credentials.token_errors import KeysNeeded, KeysUnavailable
 from transports.http.connection import FREE_INPUT
 from transports.http.parser import HttpRequest
@@ -213,6 +214,8 @@ class Routes:
         except KeysUnavailable as outage:
             response.headers["retry-after"] = str(outage.retry_after)
             raise HttpError(503, errors.issuer_unavailable(outage.retry_after)) from None
+        except StoreUnavailable as cause:
+            raise HttpError(503, errors.store_unavailable(cause)) from None
         if not response.peer.charge_to(self._quotas.shares_of(principal)):
             response.keep_alive = False
         return principal

@@ -158,6 +158,10 @@ def _refusal(rules: ToolRules, match: RuleMatch, approval: ApprovalResult | None
         remedy = f"To allow it, add {match.suggested_rule} to `allow` under [permissions]."
     if approval.permitted != _WAYS_TO_BE_ASKED.keys():
         remedy = f"{_how_to_be_asked(approval.permitted)} {remedy}"
+    if approval.store_problem:
+        remedy = (
+            f"Grants are in the store, which is not available: {approval.store_problem}. {remedy}"
+        )
     return f"This call of {tool} needs approval, and nobody can be asked. {remedy}"
 
 

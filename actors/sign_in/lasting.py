@@ -1,0 +1,53 @@
+"""The parts of company sign-in that a reload keeps, if the public URL stays."""
+
+from typing import Self
+
+import attrs
+from mcp.client.oauth import OAuthStore
+
+from transports.signing import SigningKeys
+
+from .access_tokens import AccessTokens, AnnounceRevoked
+from .documents import ClientDocuments
+from .errors import SignInUnavailable
+from .seals import Seals, derived_keys, retire
+
+
+@attrs.frozen
+class SignInReplicas:
+    keys: SigningKeys
+    announce_revoked: AnnounceRevoked
+
+
+class LastingParts:
+    def __init__(
+        self, store: OAuthStore, public_url: str, seals: Seals, announce: AnnounceRevoked | None
+    ) -> None:
+        self._store, self._public_url = store, public_url
+        self.seals = seals
+        self.access_tokens = AccessTokens(store, seals, public_url, announce)
+        self.documents = ClientDocuments(store)
+        self.problem: str | None = None  # Why the store has not been read even once.
+
+    @classmethod
+    async def open(
+        cls, store: OAuthStore, public_url: str, replicas: SignInReplicas | None
+    ) -> Self:
+        """A replica starts without its store. A single runtime raises SignInUnavailable."""
+        if not replicas:
+            parts = cls(store, public_url, await Seals.load(store, public_url), None)
+            await parts.access_tokens.sync_revoked()
+            return parts
+        seals = Seals(*derived_keys(replicas.keys, public_url))
+        parts = cls(store, public_url, seals, replicas.announce_revoked)
+        try:
+            await parts.sync()
+        except SignInUnavailable:
+            parts.problem = "this replica has yet to read which tokens were revoked"
+        return parts
+
+    async def sync(self) -> None:
+        """Take up what other replicas have stored, and store what is lost."""
+        self.seals.retired, _ = await retire(self._store, self._public_url, self.seals.retired)
+        await self.access_tokens.sync_revoked()
+        self.problem = None
