@@ -15,6 +15,7 @@ _MODULES: Final = {
     "add_command": ["add", "remove"],
     "setup_command": ["setup"],
     "secret_command": ["secret"],
+    "cluster": ["cluster"],
     "calls": ["calls"],
     "import_command": ["import"],
     "console": ["console"],

@@ -56,6 +56,15 @@ class ValkeyStore:
         arguments = stored, text, lifetime or ""
         return bool(await valkey.run(lambda client: client.eval(_REPLACE, [name], arguments)))
 
+    async def encrypt_again(self, key: str) -> bool:
+        """Put a value under the first secret, and keep its lifetime. Return whether it exists."""
+        name = self._valkey.key(key)
+        while (value := await self.get(key)) is not None:
+            left = await self._valkey.run(lambda client: client.pttl(name))
+            if await self.compare_and_set(key, value, value, None if left == -1 else left / 1000):
+                return True
+        return False
+
     async def keys(self, prefix: str) -> list[str]:
         """This looks at every key in the store, so no request may wait for it."""
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._valkey.key(prefix)) + "*"
