@@ -28,6 +28,7 @@ from .link_sessions import LinkSessions
 from .messages import (
     AwaitAnswers,
     BodyAnnounced,
+    CloseStreams,
     Drain,
     EndpointMessage,
     FromHttp,
@@ -36,6 +37,7 @@ from .messages import (
     LinkEnded,
     ReadRecentCalls,
     Reconfigure,
+    TurnUnready,
 )
 from .methods.table import method_handlers
 from .parts import make_parts
@@ -151,6 +153,11 @@ class EndpointActor(Actor[EndpointMessage]):
             case Drain():
                 self._dispatcher.draining = True
                 self._reply_when(lambda: not parts.requests, message.reply)
+            case TurnUnready():
+                self._dispatcher.draining = True
+            case CloseStreams():
+                self._close_streams()
+                message.reply.succeed(bool(parts.requests) or parts.input_requests.are_open)
             case ReadRecentCalls():
                 message.reply.succeed(parts.history.read())
             case _:
@@ -181,6 +188,14 @@ class EndpointActor(Actor[EndpointMessage]):
         self._parts.tasks.end(is_chosen)
         self._parts.lifetimes.end(is_chosen)
         self._parts.clients.end_stateless_owners(is_chosen, self._pool)
+
+    def _close_streams(self) -> None:
+        self._parts.notifier.stop()
+        for session in self._sessions:
+            if session.client.stream:
+                session.client.replace_stream(None)
+                # The replica that it reconnects to may have another config.
+                self._parts.notifier.announce_all(session.client)
 
     def _handle_http(self, message: FromHttp) -> None:
         self._routes.handle(message.request, message.response)

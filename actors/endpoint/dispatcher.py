@@ -62,13 +62,18 @@ class Dispatcher:
                 request.span.end(error)
             return request.responder.finish(Failure(request.id, error))
         request.client.requests[request.id] = request
-        if self.draining and request.method in TARGET_KEYS and "requestState" not in request.params:
+        if self.draining and self._is_refused_while_draining(request):
             return request.answer(errors.busy("The runtime is stopping, and"))
         self.run(request)
 
     def run(self, request: ClientRequest) -> None:
         """A script's calls come in here, since a drain lets the script finish."""
         self._requests.run(request, self._dispatch, request)
+
+    def _is_refused_while_draining(self, request: ClientRequest) -> bool:
+        if self.homes and request.headers is not None:
+            return False  # A balancer would not send the call to another replica.
+        return request.method in TARGET_KEYS and "requestState" not in request.params
 
     def _start_span(self, tracer: RequestTracer, request: ClientRequest) -> None:
         context = request.client_context

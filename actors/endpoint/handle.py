@@ -30,6 +30,7 @@ from .http.paths import PATH
 from .messages import (
     AwaitAnswers,
     BodyAnnounced,
+    CloseStreams,
     Drain,
     EndpointMessage,
     FromHttp,
@@ -37,6 +38,7 @@ from .messages import (
     HttpDisconnected,
     LinkClient,
     LinkEnded,
+    TurnUnready,
 )
 from .sessions.files import SessionFiles
 from .settings import EndpointSettings
@@ -46,6 +48,11 @@ if TYPE_CHECKING:
 
 # A client that closes its input, as a shell pipeline does, still gets answers for this long.
 CLOSING_GRACE: Final = 3.0
+# A replica that is stopping listens for this long, so that a balancer can read its `/readyz`.
+UNREADY_TIME: Final = 2.0
+# It closes idle connections only after this long with no request, as one may be on its way.
+_QUIET_TIME: Final = 1.0
+_DRAIN_POLL: Final = 0.1
 
 
 def _streams_between_replicas(settings: EndpointSettings) -> "ReplicaStreams | None":
@@ -77,6 +84,7 @@ class Endpoint(Handle[EndpointMessage]):
         self._links: set[Link] = set()
         self._http_clients: set[HttpPeer] = set()  # Not those that only probe or read metrics.
         self._client_left_at = trio.current_time()
+        self._requested_at: float | None = None  # The latest request, once a replica is stopping.
         self._streams = _streams_between_replicas(settings)
         self._create = partial(
             EndpointActor,
@@ -144,16 +152,33 @@ class Endpoint(Handle[EndpointMessage]):
 
     async def drain(self, timeout: float) -> None:
         """Refuse new calls, and wait until those in progress are answered and the answers sent."""
-        if self._streams:
-            self._streams.is_stopping = True
         with trio.move_on_after(timeout):
             with suppress(Stopped):  # A crash answers them all.
-                await self.mailbox.tell(Drain).wait()
+                if self._streams and self._streams.is_running:
+                    self._streams.is_stopping = True
+                    await self._leave_balancer(min(UNREADY_TIME, timeout / 4))
+                else:
+                    await self.mailbox.tell(Drain).wait()
             await self._http_server.flush()
             if self._streams:
                 await self._streams.flush()
             for link in list(self._links):
                 await link.flush()
+
+    async def _leave_balancer(self, unready_time: float) -> None:
+        """Drain a replica, whose balancer may know only of connections that it cannot open."""
+        self._requested_at = trio.current_time()
+        self.mailbox.post(TurnUnready())
+        await trio.sleep(unready_time)
+        self._http_server.stop_accepting()
+        while True:
+            await trio.sleep(_DRAIN_POLL)
+            if await self.mailbox.tell(CloseStreams).wait() or self._http_server.is_busy:
+                self._requested_at = trio.current_time()
+            else:
+                is_quiet = trio.current_time() - self._requested_at >= _QUIET_TIME
+                if is_quiet or not self._http_server.has_connections:
+                    return
 
     # The HTTP server calls these three.
 
@@ -164,6 +189,8 @@ class Endpoint(Handle[EndpointMessage]):
             send_busy(response)
 
     def requested(self, request: HttpRequest, response: HttpResponse) -> None:
+        if self._requested_at is not None:
+            self._requested_at, response.keep_alive = trio.current_time(), False
         if request.path.startswith(PATH):
             self._http_clients.add(response.peer)
         try:

@@ -97,6 +97,11 @@ class InputRequests:
         self._sent: dict[Client, dict[Id | None, InputRequest]] = {}  # To legacy clients.
         self._parked: dict[str, _Parked] = {}  # Oldest first.
 
+    @property
+    def are_open(self) -> bool:
+        """Whether any client has yet to answer, or to retry a parked request."""
+        return bool(self._parked) or any(self._sent.values())
+
     def recipient_for(self, request: ClientRequest) -> Recipient:
         """Return the function by which another actor asks this request's client for input."""
         return make_recipient(self._scheduler, partial(self.receive, request))

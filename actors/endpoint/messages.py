@@ -85,6 +85,18 @@ class Drain:
 
 
 @attrs.frozen
+class TurnUnready:
+    """Have `/readyz` fail, and refuse new calls on links. Those over HTTP are still served."""
+
+
+@attrs.frozen
+class CloseStreams:
+    """Close the clients' streams. The reply is whether any call or question is still open."""
+
+    reply: Reply[bool]
+
+
+@attrs.frozen
 class ReadRecentCalls:
     """The reply is None if no calls are kept."""
 
@@ -103,5 +115,7 @@ EndpointMessage: TypeAlias = (
     | SubscriptionsLost
     | Reconfigure
     | Drain
+    | TurnUnready
+    | CloseStreams
     | ReadRecentCalls
 )

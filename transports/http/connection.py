@@ -86,6 +86,11 @@ class ClientConnection(HttpPeer):
         self.outbox.charge_to(shares.memory)
         self._mark_idle()
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a request is being read or answered."""
+        return bool(self._response or self._parser.in_request or self._parser.requests)
+
     async def serve(self) -> None:
         try:
             with self._serving:

@@ -39,6 +39,23 @@ class HttpServer:
         self._open: set[ClientConnection] = set()
         self._refusals = trio.CapacityLimiter(_MAX_REFUSALS)
         self._warned_at = -math.inf
+        self._is_accepting = True
+        self._accepts: set[trio.CancelScope] = set()
+
+    @property
+    def has_connections(self) -> bool:
+        return bool(self._open)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any request is being read or answered."""
+        return any(each.is_busy for each in self._open)
+
+    def stop_accepting(self) -> None:
+        """Closes the listening sockets. Connections that the system has accepted are served."""
+        self._is_accepting = False
+        for scope in self._accepts:
+            scope.cancel()
 
     async def serve(self, listeners: Sequence[Listener]) -> None:
         """Serves until it is cancelled. A fault ends only its own connection."""
@@ -58,7 +75,8 @@ class HttpServer:
             while True:
                 await _retry_briefly(self._free_a_descriptor)
                 try:
-                    stream = await listener.accept()
+                    if (stream := await self._next_connection(listener)) is None:
+                        return
                 except OSError as error:
                     if error.errno not in _SHORTAGES:
                         raise
@@ -71,6 +89,21 @@ class HttpServer:
                     await trio.aclose_forcefully(stream)
                     raise
                 nursery.start_soon(self._run, self._serve if has_room else self._refuse, stream)
+
+    async def _next_connection(self, listener: Listener) -> trio.abc.Stream | None:
+        """Returns None if the listener is to close, at once, before another connection comes."""
+        inner = listener.transport_listener if isinstance(listener, trio.SSLListener) else listener
+        if not isinstance(inner, trio.SocketListener):
+            return await listener.accept()
+        if self._is_accepting:
+            with trio.CancelScope() as scope:
+                self._accepts.add(scope)
+                try:
+                    return await listener.accept()
+                finally:
+                    self._accepts.remove(scope)
+        # Closing resets those in the queue, whose clients may have sent their requests.
+        return await listener.accept() if inner.socket.is_readable() else None
 
     def _free_a_descriptor(self) -> bool:
         """Returns whether there are enough. A connection that gives way takes a moment to close."""
