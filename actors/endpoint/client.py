@@ -54,6 +54,9 @@ class OtherReplicas(Protocol):
 
     def pass_on_roots_change(self) -> None: ...
 
+    def became_home(self) -> None:
+        """The session's first own link is being opened here."""
+
     def send_to_holder(self, message: Notification | Request, topic: str | None) -> bool:
         """Send something to the session's stream. Return whether that may be elsewhere."""
 

@@ -46,6 +46,8 @@ def offer(pool: Pool, server: str, message: Call | Subscribe, client: Client) ->
     except Stopped:
         raise connection.stopped_error() from None
     if connection.spec.isolated and client.isolated_on is not None:
+        if client.replicas and not client.isolated_on:
+            client.replicas.became_home()
         client.isolated_on.add(connection)
     return connection
 

@@ -10,10 +10,13 @@ import pytest
 import trio
 
 from actors.endpoint.sessions import files
+from tests.support.gateway import until
 from transports.protocol import CLIENT_CAPABILITIES, LOG_LEVEL
 
+from .issuer_rig import SECTIONS
 from .rig import FakeServer, open_rig, settle
 from .session_rig import LISTS, NOTE, UPDATED, Session
+from .test_claims import TEAM, bearer
 from .test_relay import librarian
 from .test_restarts import crash
 
@@ -201,3 +204,26 @@ async def test_a_delete_that_cannot_be_saved_says_so(autojump_clock, run, tmp_pa
         answer = await session.delete(rig)
         assert answer.status == 503 and "restart may bring" in answer.body
         assert await session.ping(rig) == 404
+
+
+async def test_a_person_who_comes_back_under_another_entry_ends_the_session(
+    autojump_clock, run, issuer
+):
+    sections, admin = {"auth": SECTIONS["auth"], "clients": TEAM}, bearer(issuer, groups=["admin"])
+    async with run(**sections) as rig:
+        moved, kept = [await Session.open(rig, **admin) for _ in range(2)]
+    async with run(**sections) as rig:
+        assert await kept.ping(rig, **bearer(issuer, sub="bob", groups=["admin"])) == 404
+        assert await moved.ping(rig, **bearer(issuer)) == 404
+    async with run(**sections) as rig:
+        assert [await each.ping(rig) for each in (moved, kept)] == [404, 200]
+
+
+async def test_a_session_survives_a_sigkill(gateway):
+    client = await gateway.serve({})
+    await until(lambda: list(gateway.folder.glob("state/*/sessions/*/open/*.json")))
+    gateway.process.kill()
+    await gateway.process.wait()
+    await gateway.start()
+    client.url = gateway.url
+    assert (await client.request("ping"))["result"] == {}

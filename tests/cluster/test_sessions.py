@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 from actors.endpoint.sessions import ids
 from actors.endpoint.sessions.shared import marks, pacing
+from actors.endpoint.sessions.shared.keeper import REMIND_HOMES_EVERY
 from actors.errors import BUSY
 from tests.actors.rig import FakeServer, open_rig, tool
-from tests.actors.session_rig import LISTS, NOTE, UPDATED, Session
+from tests.actors.session_rig import LISTS, NOTE, UPDATED, Session, http_of
 from tests.actors.test_relay import FORM, YES, librarian
 from tests.actors.test_saved_sessions import CLIENTS, A, B, declared
 from transports.jsonrpc import Request, pack
@@ -126,13 +127,18 @@ async def test_an_ending_reaches_all_and_outlasts_an_empty_store(replica, clock,
     assert all(int(valkey.cli("ttl", key)) > 0 for key in valkey.cli("keys", "*").split())
 
 
-async def test_a_replica_that_missed_an_ending_reads_it_when_it_connects(replica, clock, valkey):
+@pytest.mark.parametrize("cause", ["cut off", "frozen"])
+async def test_a_replica_that_missed_an_ending_reads_it_later(replica, clock, valkey, cause):
     async with several(replica, 2) as (one, two):
         session = await Session.open(two)
         handlers, two.actors.cluster.bus._handlers = two.actors.cluster.bus._handlers, {}
         await session.delete(one)
         assert await session.ping(two) == 200
-        valkey.cli("client", "kill", "type", "pubsub")
+        if cause == "frozen":
+            await trio.testing.wait_all_tasks_blocked(0.01)
+            clock.jump(60)
+        else:
+            valkey.cli("client", "kill", "type", "pubsub")
         await until_ended(session, two)
         two.actors.cluster.bus._handlers = handlers
 
@@ -302,3 +308,28 @@ async def test_an_own_link_reaches_the_stream_and_hears_of_new_roots(replica, cl
         await until(lambda: peer.answers.get("late") == YES)
         await session.notify(other, "roots/list_changed")
         await until(lambda: "notifications/roots/list_changed" in peer.notified)
+
+
+def isolated_librarian(name):
+    (server := librarian(name)).entry["isolation"] = "client"
+    return server
+
+
+async def test_a_subscription_on_an_own_link_stays_at_home_and_finds_a_new_one(replica, clock):
+    async with replica(isolated_librarian) as stays:
+        http_of(stays)
+        async with replica(isolated_librarian) as home:
+            session = await Session.open(home)
+            stream = await session.stream(stays)
+            for uri in NOTE, "t://b", "t://c":
+                assert "result" in await session.ask(stays, "resources/subscribe", uri=uri)
+            await session.ask(stays, "resources/unsubscribe", uri="t://c")
+            await until_watched([home, stays], [NOTE, "t://b"], [])
+            await update(stream, home)
+        for _ in range(int(REMIND_HOMES_EVERY) + 5):
+            clock.jump(1)
+            await trio.testing.wait_all_tasks_blocked(0.01)
+        await until_watched([stays], [NOTE, "t://b"])
+        stays.server.peer.notify("resources/updated", uri=NOTE)
+        while (await stream.next())["method"] != UPDATED:
+            pass

@@ -235,7 +235,7 @@ class StreamableHttp:
             raise HttpError(406, f"A GET must accept {EVENT_STREAM}.")
         session = self._session(request, sender)
         # An older stream is most likely dead, and its client has come to replace it.
-        session.kept.open_stream(self._responder(request, response, session))
+        session.kept.open_stream(self._responder(request, response, session), request.headers)
 
     async def _delete(self, session: HttpSession, response: HttpResponse) -> None:
         try:

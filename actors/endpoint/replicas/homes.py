@@ -129,7 +129,6 @@ class Homes:
 
     async def _pass_to_owner(self, place: OwnersHome, request: ClientRequest) -> bool:
         if (found := await self._reach_owner(place, request)) is None:
-            request.is_at_home = not request.home_problem
             return False
         try:
             await self._passing.relay(request, *found)

@@ -26,8 +26,12 @@ RESULT_GONE: Final = "result", "Call the tool again."
 
 LISTS: Final = frozenset({"skills/list", *(kind.method for kind in Kind)})
 _ABOUT_A_TASK: Final = "tasks/get", "tasks/result", "tasks/update", "tasks/cancel"
-_ABOUT_A_URI: Final = "resources/read", *SKILL_METHODS
-_SUBSCRIBING: Final = "resources/subscribe", "resources/unsubscribe"
+_ABOUT_A_URI: Final = (
+    "resources/read",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    *SKILL_METHODS,
+)
 _MAX_IN_FILTER: Final = 10_000  # That are looked at.
 
 
@@ -99,9 +103,6 @@ class Placement:
             return self._of_call(request)
         if method in LISTS:  # An owner's lists come by its own link.
             return OwnersHome.PREFERRED if self._isolated_for(request) else None
-        if method in _SUBSCRIBING:  # Any other subscription goes with its session's stream.
-            named = self._servers_of(request, [read(params, "uri", str) or ""])
-            return None if named.isdisjoint(self._isolated_for(request)) else OwnersHome.REQUIRED
         if method == "completion/complete":
             params = members(params, "ref")
         elif method != "prompts/get" and method not in _ABOUT_A_URI:

@@ -19,7 +19,8 @@ class KeptSession(Protocol):
     def change(self, handler: MethodHandler, request: ClientRequest) -> Waiting | None:
         """Handle a request that sets its log level or changes its subscriptions."""
 
-    def open_stream(self, stream: HttpResponder) -> None: ...
+    def open_stream(self, stream: HttpResponder, headers: dict[str, str]) -> None:
+        """`headers` are those of the GET."""
 
     def release(self) -> None: ...
 

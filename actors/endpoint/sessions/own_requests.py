@@ -37,6 +37,17 @@ class OwnResponder:
         self.finished.set()
 
 
+def subscribe_request(
+    client: Client, uri: str, responder: OwnResponder, headers: dict[str, str] | None = None
+) -> ClientRequest:
+    """With `headers` it counts as the client's own, and can be passed to another replica."""
+    assert client.context
+    message = Request(secrets.token_hex(16), SUBSCRIBE, pack({"uri": uri}))
+    request = ClientRequest(client, message, {}, client.context, responder, len(uri), headers)
+    client.requests[request.id] = request
+    return request
+
+
 class HeldSubscriptions:
     """The subscriptions that this process is to hold for one session.
 
@@ -79,11 +90,8 @@ class HeldSubscriptions:
         if uri in self._opening:
             _, responder = self._opening[uri]
         else:
-            client, responder = self._client, OwnResponder()
-            assert client.context
-            message = Request(secrets.token_hex(16), SUBSCRIBE, pack({"uri": uri}))
-            request = ClientRequest(client, message, {}, client.context, responder, len(uri))
-            client.requests[request.id], self._opening[uri] = request, (request, responder)
+            request = subscribe_request(self._client, uri, responder := OwnResponder())
+            self._opening[uri] = request, responder
             request.when_ended(lambda _: self._opening.pop(uri))
             self._dispatcher.run(request)
         await responder.finished.wait()

@@ -21,7 +21,7 @@ from ..request import ClientRequest
 from ..settings import EndpointSettings
 from .files import SessionFiles, SessionRecord
 from .ids import SessionFacts, credentials_as_bytes
-from .own_requests import RESTORE_WAIT, SUBSCRIBE, UNSUBSCRIBE, HeldSubscriptions, OwnResponder
+from .own_requests import RESTORE_WAIT, SUBSCRIBE, UNSUBSCRIBE, HeldSubscriptions
 
 # How often the last uses are saved, unless a tenth of the timeout is less.
 _SAVE_USES_EVERY: Final = 60.0
@@ -132,11 +132,11 @@ class SavedSession:
         self._restored = held.restore(set(record.subscriptions))
 
     def change(self, handler: MethodHandler, request: ClientRequest) -> Waiting | None:
-        if not isinstance(request.responder, OwnResponder):
+        if request.headers is not None:
             request.when_ended(self._save)
         return handler(request)
 
-    def open_stream(self, stream: HttpResponder) -> None:
+    def open_stream(self, stream: HttpResponder, headers: dict[str, str]) -> None:
         if self._restored.is_set():
             stream.start()
             self._client.replace_stream(stream)

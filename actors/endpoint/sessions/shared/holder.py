@@ -57,6 +57,7 @@ class SessionHolder:
     _may_have_been_idle: Callable[[], bool]
     claim: str | None = attrs.field(default=None, init=False)
     is_unstored: bool = attrs.field(default=False, init=False)  # The store has lost what we hold.
+    uris_at_home: set[str] = attrs.field(factory=set, init=False)
     _must_claim: bool = attrs.field(default=False, init=False)
     _is_released: bool = attrs.field(default=False, init=False)
     _opening: HttpResponder | None = attrs.field(default=None, init=False)
@@ -66,12 +67,12 @@ class SessionHolder:
     def is_here(self) -> bool:
         return self.claim is not None or self._must_claim
 
-    def open_stream(self, stream: HttpResponder) -> None:
+    def open_stream(self, stream: HttpResponder, claimed: Callable[[], Awaitable[None]]) -> None:
         """It opens whatever the state of the store, since clients soon stop trying."""
         if self._opening:
             self._opening.finish(None)
         self._opening, self._must_claim = stream, True
-        self._scheduler.spawn(self._open_stream, stream)
+        self._scheduler.spawn(self._open_stream, stream, claimed)
 
     async def tell(self, task: HolderTask) -> HolderResult:
         """Have the holder do something, wherever it is."""
@@ -121,24 +122,27 @@ class SessionHolder:
         if self._opening:
             self._opening.finish(None)
 
-    async def _open_stream(self, stream: HttpResponder) -> None:
+    async def _open_stream(
+        self, stream: HttpResponder, claimed: Callable[[], Awaitable[None]]
+    ) -> None:
         """The response begins once the subscriptions hold, so that the client misses nothing."""
-        claimed = trio.Event()
-        self._scheduler.spawn(self._claim_for_stream, claimed)
+        tried = trio.Event()
+        self._scheduler.spawn(self._claim_for_stream, tried)
         with trio.move_on_after(RESTORE_WAIT):
-            await claimed.wait()
+            await tried.wait()
+            await claimed()
         if self._opening is stream:
             self._opening = None
         if stream.open:
             stream.start()
             self._client.replace_stream(stream)
 
-    async def _claim_for_stream(self, claimed: trio.Event) -> None:
+    async def _claim_for_stream(self, tried: trio.Event) -> None:
         await self._wait_turn()
         with suppress(StoreUnavailable):
             if self._must_claim and (settled := await self._take_claim()) is not None:
                 await settled.wait()
-        claimed.set()
+        tried.set()
 
     async def _take_claim(self) -> trio.Event | None:
         """The event is set once the subscriptions hold, and the earlier holder has handed over."""
@@ -182,12 +186,14 @@ class SessionHolder:
         settled.set()
 
     async def _store_subscriptions(self) -> None:
-        await self._stored.add_uris(self._held.uris)
+        await self._stored.add_uris(self._held.uris, "holder")
+        await self._stored.add_uris(self.uris_at_home, "home")
         self.is_unstored = False
 
     async def _read_subscriptions(self) -> trio.Event:
         uris = await self._stored.read_uris()
-        return self._held.restore(set() if self._is_released else uris)
+        self.uris_at_home = uris["home"]
+        return self._held.restore(set() if self._is_released else uris["holder"])
 
     async def _perform(self, task: HolderTask) -> HolderResult:
         result = HolderResult()
@@ -199,6 +205,7 @@ class SessionHolder:
                     result.error = bytes(raw(error.fields))
             case RemoveSubscription(uri):
                 self._held.remove(uri)
+                self.uris_at_home.discard(uri)
             case ReadSubscriptions():
                 async with self._claiming:
                     await self._read_subscriptions()

@@ -12,6 +12,7 @@ from actors.kernel import Published, Scheduler
 from actors.principal import Principal
 from transports.cluster.cluster import Cluster
 from transports.cluster.interface import StoreUnavailable
+from transports.cluster.replays import MAX_AGE
 
 from ...client import Client
 from ...parts import EndpointParts
@@ -29,6 +30,7 @@ from .stored_session import StoredSession
 
 # A floor rises with each ending, and a look at all sessions for each would take too long.
 _AFTER_FLOOR_ROSE: Final = 0.05
+REMIND_HOMES_EVERY: Final = 15.0
 
 
 class SharedSessions:
@@ -68,6 +70,7 @@ class SharedSessions:
             sessions=self._sessions,
         )
         self._tried_reading = trio.Event()
+        self._ticked_at = self._reminded_at = trio.current_time()
         self._is_reading = self._floor_rose = False
         self._stop_listening: list[Callable[[], None]] = []
 
@@ -130,8 +133,17 @@ class SharedSessions:
     def tick(self, last_uses: Iterable[tuple[str, float]]) -> None:
         self._marks.expire(now := sortable_time(time.time()))
         self._pacing.expire()
+        # After a freeze, the bus drops what has waited for us.
+        if trio.current_time() - self._ticked_at > MAX_AGE / 2:
+            self._mark_chores.add(self._catch_up)
+        self._ticked_at = trio.current_time()
         for key in [key for key in self._sessions if key < now]:
             self._let_go(key)
+        if trio.current_time() - self._reminded_at >= REMIND_HOMES_EVERY:
+            self._reminded_at = trio.current_time()
+            for session in self._sessions.values():
+                if session.holder.uris_at_home and session.client.stream:
+                    self._scheduler.spawn(session.own_links.remind_home)
 
     def stop(self, last_uses: Iterable[tuple[str, float]]) -> None:
         for stop_listening in self._stop_listening:
@@ -197,6 +209,8 @@ class SharedSessions:
                 for session in self._sessions.values():
                     session.holder.is_unstored = session.holder.is_here
                     session.is_marked_live = False
+                    if session.client.isolated_on:
+                        self._chores.add(session.own_links.store)
                 self._mark_held_sessions_live()
             self._is_reading = True
             await self._exchange.read()

@@ -36,13 +36,14 @@ from ...request import ClientRequest
 from ...routing import required
 from ...settings import EndpointSettings
 from ..ids import LIFETIME, expiry_of, sortable_time
-from ..own_requests import SUBSCRIBE, UNSUBSCRIBE, HeldSubscriptions, OwnResponder
+from ..own_requests import SUBSCRIBE, UNSUBSCRIBE, HeldSubscriptions
 from .chores import StoreChores
 from .holder import SessionHolder
 from .holder_requests import AddSubscription, HolderRequests, RemoveSubscription, SendOnStream
 from .mark_exchange import MarkExchange
 from .marks import mark_name, person_of
 from .notifications import NotificationOutbox
+from .own_links import OwnLinkSubscriptions
 from .pacing import StorePacing
 from .stored_session import StoredSession
 
@@ -90,6 +91,7 @@ class SharedSession:
             self.catch_up_later,
             self._may_have_been_idle,
         )
+        self.own_links = OwnLinkSubscriptions(scheduler, parts, client, self.stored, self.holder)
         self._for_stream: list[tuple[Notification | Request, str | None]] = []
         self._size_for_stream = 0  # With what is on its way.
         self.apply_log_level()
@@ -102,13 +104,16 @@ class SharedSession:
         self._services.chores.add(self.holder.catch_up)
 
     def change(self, handler: MethodHandler, request: ClientRequest) -> Waiting | None:
-        # A subscription at an isolated server stays with the session's own link.
-        if isinstance(request.responder, OwnResponder) or request.is_at_home:
+        if request.headers is None:
             return handler(request)
         return self._change(request)
 
-    def open_stream(self, stream: HttpResponder) -> None:
-        self.holder.open_stream(stream)
+    def open_stream(self, stream: HttpResponder, headers: dict[str, str]) -> None:
+        self.own_links.stream_headers = headers
+        self.holder.open_stream(stream, self.own_links.remind_home)
+
+    def became_home(self) -> None:
+        self._services.chores.add(self.own_links.restore)
 
     def release(self) -> None:
         del self._services.sessions[self.key]
@@ -116,6 +121,7 @@ class SharedSession:
         if claim := self.holder.claim:  # Most clients never end their sessions.
             self._services.chores.add_if_room(partial(self.stored.remove_claim, claim))
         self.holder.release()
+        self.own_links.release()
 
     def pass_on_cancellation(self, id: Id) -> None:
         self._services.outbox.add(self.person, (self.key, storage.digest(id)))
@@ -168,7 +174,7 @@ class SharedSession:
         uri = read(request.params, "uri", str)
         try:
             if request.method == SUBSCRIBE:
-                await self._subscribe(required(request, "uri", uri))
+                await self._subscribe(request, required(request, "uri", uri))
             elif request.method == UNSUBSCRIBE:
                 await self._unsubscribe(uri or "")
             else:
@@ -177,12 +183,14 @@ class SharedSession:
             raise errors.store_unavailable(cause) from None
         request.answer({})
 
-    async def _subscribe(self, uri: str) -> None:
+    async def _subscribe(self, request: ClientRequest, uri: str) -> None:
         if len(uri.encode()) > MAX_URI_LENGTH:
             text = f"In a cluster, the URI of a subscription may have {MAX_URI_LENGTH} bytes."
             raise RpcError(INVALID_PARAMS, text)
         await self._services.pacing.wait(self.person)
-        await self.stored.add_uris([uri])
+        if await self.own_links.are_for(request, uri):
+            return await self.own_links.add(uri)
+        await self.stored.add_uris([uri], "holder")
         if error := (await self.holder.tell(AddSubscription(uri))).error:
             await self.stored.remove_uri(uri)
             raise RpcError.received(Raw(error))
@@ -191,6 +199,7 @@ class SharedSession:
         if len(uri.encode()) <= MAX_URI_LENGTH:
             await self._services.pacing.wait(self.person)
             await self.stored.remove_uri(uri)
+            self.own_links.remove(uri)
             await self.holder.tell(RemoveSubscription(uri))
 
     async def _set_log_level(self, level: str) -> None:

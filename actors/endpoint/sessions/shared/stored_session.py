@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
 from transports import storage
 from transports.cluster.valkey import Valkey
@@ -11,6 +11,9 @@ from .sorted_entries import SortedEntries
 
 MAX_ENTRIES_OF_PERSON: Final = 50_000
 _PER_WRITE: Final = 100
+
+# A subscription at an isolated server is on the session's own link, and so at its home.
+HeldBy: TypeAlias = Literal["holder", "home"]
 
 
 def new_claim(key: str, replica: str) -> str:
@@ -39,11 +42,14 @@ class StoredSession:
     async def remove_claim(self, claim: str) -> None:
         await self._entries.update([claim], {})
 
-    async def read_uris(self) -> set[str]:
-        return set((await self._entries.read(f"{self._key}/uri/")).values())
+    async def read_uris(self) -> dict[HeldBy, set[str]]:
+        found: dict[HeldBy, set[str]] = {"holder": set(), "home": set()}
+        for name, uri in (await self._entries.read(f"{self._key}/uri/")).items():
+            found["home" if name.endswith("/home") else "holder"].add(uri)
+        return found
 
-    async def add_uris(self, uris: Iterable[str]) -> None:
-        entries = [(self._name_of(uri), uri) for uri in uris]
+    async def add_uris(self, uris: Iterable[str], held_by: HeldBy) -> None:
+        entries = [(f"{self._name_of(uri)}/{held_by}", uri) for uri in uris]
         for start in range(0, len(entries), _PER_WRITE):
             await self._entries.update((), dict(entries[start : start + _PER_WRITE]))
 
