@@ -25,7 +25,7 @@ from .common import prepare, run_to_exit
 from .errors import WRONG_USAGE, CommandError
 from .parameters import config_argument
 
-# What else the store holds is short-lived, or of no use once its secret is dropped.
+# What else the store holds expires, and some of it is not encrypted.
 _LASTING: Final = (
     *records.PREFIXES,
     token_store.SHARED_PREFIX,
@@ -102,9 +102,9 @@ async def _rekey(config: Config, shared: SharedState) -> None:
     store, done, unreadable = shared.cluster.store, 0, 0
     for key in await store.keys(""):
         try:
-            done += key.startswith(_LASTING) and await store.encrypt_again(key)
+            done += await store.encrypt_again(key)
         except Undecryptable:
-            unreadable += 1
+            unreadable += key.startswith(_LASTING)
     click.echo(f"Values encrypted with the first secret: {done}")
     if unreadable:
         raise CommandError(

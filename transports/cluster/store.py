@@ -59,6 +59,8 @@ class ValkeyStore:
     async def encrypt_again(self, key: str) -> bool:
         """Put a value under the first secret, and keep its lifetime. Return whether it exists."""
         name = self._valkey.key(key)
+        if await self._valkey.run(lambda client: client.type(name)) != b"string":
+            return False
         while (value := await self.get(key)) is not None:
             left = await self._valkey.run(lambda client: client.pttl(name))
             if await self.compare_and_set(key, value, value, None if left == -1 else left / 1000):
