@@ -93,6 +93,7 @@ class ClusterImport:
         single = attrs.evolve(self._config, path=self._source)
         for entry in self._config.servers.values():
             own, shared = protected(entry, single), protected(entry, self._config, self._store)
+            is_logged_in = await LoginRecords(await url_login.account_in_use(own)).login()
             for find in (
                 lambda server: LoginRecords(server).stored_login,
                 lambda server: LoginRecords(url_login.owner(server)).stored_login,
@@ -100,6 +101,8 @@ class ClusterImport:
                 url_login.stored_departure,
             ):
                 await self._copy("records of logins", find(shared).key, await find(own).get())
+            if is_logged_in:  # A replica may have been refused for want of it.
+                await LoginRecords(shared).clear(login_too=False)
 
     async def _copy(
         self, kind: str, key: str, value: bytes | None, ttl: float | None = None

@@ -1,19 +1,27 @@
 """Logins and company sign-in, with each request at another replica."""
 
+import math
 import re
 import subprocess
+import time
 from functools import partial
 from unittest import mock
 
 import pytest
 import trio
+from cryptography.fernet import Fernet
 
+from actors.sign_in.access_tokens import OwnAccessToken
+from actors.sign_in.clients import ClientRegistration
+from actors.sign_in.grants import GrantSecret
 from actors.sign_in.provider import OpenIdProvider
+from actors.sign_in.seals import Seals
 from tests.runtime.conftest import authority_origin, user  # noqa: F401
 from tests.support.browser import text_of
 from tests.support.gateway import RUNTIME, said
 from tests.support.openid import OpenIdStandIn
 from tests.support.sign_in import GOOD
+from transports.cluster import changes
 
 from .members import SECRET
 from .site import eventually, open_site
@@ -33,7 +41,8 @@ def authority(request):
 
 
 @pytest.fixture
-async def site(tmp_path, valkey):
+async def site(tmp_path, valkey, monkeypatch):
+    monkeypatch.setattr(changes, "SYNC_INTERVAL", math.inf)  # It must not hide a lost message.
     async with open_site(tmp_path, valkey) as site:
         yield site
 
@@ -171,13 +180,17 @@ async def test_a_disconnection_and_a_revocation_reach_a_replica_that_was_cut_off
     await eventually(partial(company.statuses, client), {401}.__eq__)
 
 
-async def test_sign_in_fails_closed_in_an_outage_and_agrees_after_an_empty_store(company):
+async def test_sign_in_fails_closed_in_an_outage_and_agrees_after_an_empty_store(
+    company, authority
+):
+    authority.turn(lifetime=300)
     (ann, browser), (bob, _) = await company.signed_in("ann"), await company.signed_in("bob")
     await bob.post("revoke", {"token": bob.tokens["access_token"]})
     await press(company, browser, "connect")
     await until_all_say(company, ann, GOOD)
     await company.stop_store()
-    await until_all_say(company, ann, GOOD)
+    with mock.patch("time.time", return_value=time.time() + 280):  # It is due for a refresh.
+        assert {said(answer) for _, answer in await company.ask_each(ann.headers, *CALL)} == {GOOD}
     refusal, page = await ann.refresh(), await browser.open(f"{company.origin}/connections")
     assert refusal.status_code == page.status_code == 503
     assert "connection refused" in refusal.text and "connection refused" in page.text
@@ -225,9 +238,10 @@ async def test_a_single_runtimes_data_is_copied_once_and_outlasts_its_secret(
 
     site.table["cluster"] = cluster
     machine = site.machine("single")
+    await eventually(partial((await site.start()).use, "t"), lambda text: "runtime login" in text)
     _, out, error = await machine.command("cluster", "import", machine.config)
     assert "Copied tokens: 2\n" in out and "records of logins: 1\n" in out, error
-    await site.start()
+    await eventually(partial(site.statuses, client), {200}.__eq__)
     await until_all_say(site, client, GOOD)
     ((_, answer),) = await site.ask_each(client.headers, "tools/call", {"name": "mcp__own__t"})
     assert said(answer) == GOOD and (await client.refresh()).is_success
@@ -247,3 +261,12 @@ async def test_a_single_runtimes_data_is_copied_once_and_outlasts_its_secret(
     (grant, _) = site.valkey.cli("keys", "*:oauth/sign_in_grant*").split()
     assert int(site.valkey.cli("ttl", grant)) > 0
     assert (await client.refresh()).is_success and (await newer.refresh()).is_success
+
+
+@pytest.mark.parametrize(("days", "opened"), [(0, 3), (1, 2), (31, 1)])
+def test_a_retired_key_opens_only_what_may_still_be_in_use(days, opened):
+    old, new = Fernet.generate_key(), Fernet.generate_key()
+    values = ClientRegistration("", ()), GrantSecret("g", 1), OwnAccessToken("g", None, (), {}, 0)
+    seals = Seals(new)
+    seals.retired[old] = time.time() - days * 86400
+    assert [x for x in values if seals.open(Seals(old).seal(x), type(x))] == list(values[:opened])
