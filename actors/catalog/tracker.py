@@ -216,6 +216,8 @@ class ServerTracker:
         if self._person or not isinstance(self._state, Connected):
             return
         self._update(cached=False)
+        if self.connection.spec.pins and self._main[Kind.TOOLS].error:
+            return  # Its pins may be unreadable. The next run must not think it has no tools.
         entries = {kind: each.value.entries for kind, each in self._main.items()}
         cached = CachedServer(self._state.server_info, entries, self._variants.classes_to_store())
         if cached != self._stored:

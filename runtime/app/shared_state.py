@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Final
 
 from actors.catalog import Catalog, PinsChanged, pins
 from actors.catalog.shared_pins import SharedPins
+from actors.connection import Connection, EnsureConnected, Idle, Pool
+from actors.kernel import Reply
 from runtime.config import Config
 from transports import storage
 from transports.cluster.interface import StoreUnavailable
@@ -47,11 +49,18 @@ class SharedState:
             )
         return self._pins[server]
 
-    async def sync_pins(self, catalog: Catalog) -> None:
+    async def sync_pins(self, pool: Pool, catalog: Catalog) -> None:
         for server, each in list(self._pins.items()):
             with suppress(StoreUnavailable):
                 if await each.have_changed():
                     catalog.mailbox.post(PinsChanged(server))
+                    _list_if_idle(pool.get(server))
+
+
+def _list_if_idle(connection: Connection | None) -> None:
+    """A lazy server is screened only when it lists, and until then offers what it did before."""
+    if connection and isinstance(connection.statistics().state, Idle):
+        connection.mailbox.post(EnsureConnected(Reply(lambda outcome: None)))
 
 
 @asynccontextmanager

@@ -335,7 +335,9 @@ async def open_actors(
             ):
                 await actors.apply(config)
                 if shared:
-                    shared.changes.keep_in_sync(partial(shared.sync_pins, actors.catalog))
+                    shared.changes.keep_in_sync(
+                        partial(shared.sync_pins, actors.pool, actors.catalog)
+                    )
                     nursery.start_soon(shared.changes.follow)
                 yield actors
         finally:

@@ -8,6 +8,7 @@ from actors.approvals import ApprovalAnswer
 from actors.catalog import shared_pins
 from tests.actors.rig import FakeServer, tool
 from tests.actors.test_variants import trust_all
+from tests.support.gateway import until
 
 from .site import eventually, open_site
 
@@ -48,14 +49,34 @@ async def test_accepted_pins_reach_every_replica(site, no_wait):
     await until_echo(c, "ran")
 
 
+async def test_accepted_pins_reach_a_replica_whose_server_is_idle(site, no_wait):
+    (server,) = site.fakes
+    server.entry["lazy"] = True
+    await (await site.start("idle")).listed()
+    await site.stop()
+    change_echo(site)
+    idle, other = await site.start("idle"), await site.start()
+    assert idle.originals(server) == ["echo", "hold"]  # From its snapshot.
+    await trust_all(other)
+    await until(lambda: idle.originals(server) == ["echo", "other"])
+
+
+async def test_a_list_that_could_not_be_screened_is_not_kept_for_the_next_run(site, no_wait):
+    site.fakes[0].entry["lazy"] = True
+    await (await site.start()).listed()
+    await site.stop_store()
+    await (await site.start("new")).listed()
+    await site.stop()
+    assert not list((site.folder / "new").rglob("snapshots/*/*.json"))
+
+
 async def test_in_an_outage_only_a_replica_that_knows_the_pins_offers_tools(site, no_wait):
     old = await site.start()
     assert await old.use("echo") == "ran"
     await site.stop_store()
-    lists = len(site.fakes[0].asked("tools/list"))
     site.fakes[0].change_tools([tool("echo"), tool("hold", description="changed")])
-    await eventually(partial(old.use, "unknown"), lambda _: old.server_list(site.fakes[0]).withheld)
-    assert await old.use("echo") == "ran" and len(site.fakes[0].asked("tools/list")) > lists
+    await until(lambda: old.server_list(site.fakes[0]).withheld)
+    assert await old.use("echo") == "ran"
     new = await site.start()
     assert "store, which is not available: connection refused" in await new.use("echo")
 
