@@ -2,6 +2,7 @@
 
 import sys
 
+import psutil
 import pytest
 
 from tests.support.gateway import MODERN, PUPPET, free_port, listening, said, until
@@ -48,6 +49,17 @@ async def test_a_quick_rolling_restart_leaves_some_replica_in_use(gateway, upstr
         for _ in range(4):
             assert said(await client.call("echo", text="hi")) == "hi"
         await upstreams.start(port)
+
+
+async def test_a_connection_is_kept_until_nginx_closes_it(gateway, upstreams):
+    def connections():
+        puppets = (psutil.Process(each.pid) for each in upstreams.processes.values())
+        return [each.raddr for puppet in puppets for each in puppet.net_connections() if each.raddr]
+
+    client = await gateway.client(MODERN)
+    assert all("connection" not in each["headers"] for each in gateway.events("http"))
+    await client.call("pid")
+    await until(lambda: not connections())
 
 
 async def test_a_call_that_has_arrived_is_not_sent_again(gateway, upstreams):
