@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := setup
-.PHONY: run setup test lint interop clients bench soak fuzz cluster
+.PHONY: run setup test lint interop clients bench soak fuzz cluster cluster-soak cluster-bench
 
 # Set-up speaks on stderr, because `make run` may be serving MCP on stdout.
 .venv/installed: pyproject.toml constraints.txt
@@ -41,6 +41,12 @@ bench: setup
 
 soak: setup
 	$(BIN)/python -m bench.soak $(ARGS)
+
+cluster-soak: setup
+	$(BIN)/python -m bench.cluster.soak $(ARGS)
+
+cluster-bench: setup
+	$(BIN)/python -m bench.cluster $(ARGS)
 
 fuzz: setup
 	$(BIN)/python -m pip install --quiet atheris==3.0.0

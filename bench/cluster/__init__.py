@@ -1,0 +1,1 @@
+"""The soak and the measurements of replicas on Valkey."""
