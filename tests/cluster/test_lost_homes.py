@@ -3,7 +3,7 @@
 import trio
 
 from actors import errors
-from tests.support.gateway import MODERN, said, until
+from tests.support.gateway import MODERN, PATIENCE, said, until
 
 from .homes_rig import ABLE, CLIENTS, Later
 
@@ -53,9 +53,9 @@ async def test_callers_learn_of_a_lost_home_and_get_one_new_link(replicas):
 
     replicas[0].thaw()  # It ends its part, and follows the others.
     await until(lambda: replicas.events("notifications/cancelled"))
-    while "result" not in await legacy.at(0).call("mcp__p__pid"):  # Its store's client gave up.
-        await trio.sleep(0.1)
-    assert await pids(legacy, 0) == {second}
+    with trio.fail_after(PATIENCE):  # It may have to connect to the store again first.
+        while said(await legacy.at(0).call("mcp__p__pid")) != str(second):
+            await trio.sleep(0.1)
 
     third = await replicas.client(at=0, headers=HEADERS)
     async with trio.open_nursery() as nursery:
