@@ -24,6 +24,7 @@ CLAIM_LIFETIME: Final = 24 * 3600.0
 RENEW_AFTER: Final = 3600.0
 # The store may have come back empty. For this long, homes may write their claims again.
 RESTORE_TIME: Final = 2.0
+_POLL: Final = 0.25
 MAX_REMEMBERED: Final = 50_000
 
 
@@ -76,7 +77,7 @@ class OwnerHomes:
             stored = await self._store.get(key)
             home = stored.decode() if stored else self._last_known(key, first)
             if not stored and home != self._here and trio.current_time() < self._restored_by:
-                await trio.sleep_until(self._restored_by)
+                await trio.sleep(_POLL)
                 continue
             if home is None or home in gone:
                 home = self._here
