@@ -10,6 +10,7 @@ import trio.testing
 from tests.actors.rig import open_rig
 from tests.support.replicas import ReplicaClient
 from transports.cluster import cipher, cluster
+from transports.cluster import valkey as connection
 from transports.cluster.store import ValkeyStore
 from transports.cluster.streams import ReplicaStreams
 
@@ -53,7 +54,11 @@ async def open_replicas(valkey, make_servers, count=3, **sections):
     """Tests pass `running_clock`."""
     sections = {"cluster": {"store": valkey.url, "secret": SECRET}, "clients": CLIENTS} | sections
     replicas = RigReplicas()
-    with mock.patch.object(cluster, "derive_keys", lambda secret: _derive_once(tuple(secret))):
+    with (
+        mock.patch.object(cluster, "derive_keys", lambda secret: _derive_once(tuple(secret))),
+        # A pause of this process, on a busy machine, must not look like a slow store.
+        mock.patch.object(connection, "_within", lambda _, within=connection._within: within(60)),
+    ):
         async with AsyncExitStack() as replicas.exits:
             replicas.spies = [
                 replicas.exits.enter_context(

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from actors import errors
+from actors.endpoint.replicas import owner_homes
 from actors.kernel import background
 from tests.actors.conftest import running_clock as running_clock
 from tests.actors.rig import FakeServer, tool
@@ -67,7 +68,9 @@ async def test_an_owners_calls_reach_one_link(running_clock, valkey, version):
 
 
 @either_era
-async def test_only_the_home_goes_on_without_the_store(running_clock, valkey, version):
+async def test_only_the_home_goes_on_without_the_store(running_clock, valkey, version, monkeypatch):
+    # A session's first home has no claim to restore, so all of that time would pass.
+    monkeypatch.setattr(owner_homes, "RESTORE_TIME", 60 if version == MODERN else 0)
     async with open_replicas(valkey, servers, endpoint={"scripts": True}) as replicas:
         client = await replicas.client(version)
         for n in 0, 1:
@@ -82,7 +85,7 @@ async def test_only_the_home_goes_on_without_the_store(running_clock, valkey, ve
             code = f"await call_tool('{name}', {{'n': 'fine'}})"
             assert text in said(await client.at(1).call("run_script", code=code))
         valkey.start()  # It is empty, and the third replica has never looked this owner up.
-        await until_up(replicas[2].actors.cluster)
+        await until_up(*(rig.actors.cluster for rig in replicas))
         assert "result" in await client.at(2).call(ECHO)
         assert replicas.calls() == [4, 0, 0]
 
