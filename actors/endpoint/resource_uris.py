@@ -65,6 +65,9 @@ class ResourceUris:
 
     def claim_skill(self, server: str, directory: str) -> bool:
         """Have what is in a skill's directory lead to this server. Return whether it does."""
+        is_searched_for = directory.startswith(uris.SKILL_SCHEME)  # By a replica that reads it.
+        if self._is_shared and not (is_searched_for or self._is_evident(server, directory)):
+            return False
         self._skills.keep_only(self._visible().records)
         return self._skills.claim(server, directory)
 

@@ -17,6 +17,7 @@ from tests.actors.conftest import running_clock as running_clock
 from tests.actors.rig import FakeServer, tool
 from tests.actors.script_rig import until
 from tests.actors.task_rig import EXTENSION, TaskServer
+from tests.actors.test_skills import SkillServer, skill
 from tests.support.gateway import said
 from transports.cluster.streams import TOPIC
 from transports.jsonrpc import INVALID_PARAMS, Request, pack
@@ -337,3 +338,18 @@ async def test_a_link_to_an_unlisted_resource_leads_back_from_any_replica(runnin
         (link,) = (await client.at(0).call("mcp__t__echo"))["result"]["content"]
         read = await client.at(1).request("resources/read", {"uri": link["uri"]})
         assert read["result"]["contents"] == [{"uri": link["uri"], "text": "made://by/t at t"}]
+
+
+async def test_a_listed_skill_is_read_on_any_replica(running_clock, valkey):
+    def servers():
+        return SkillServer("a", skill()), SkillServer("b", skill("github://org/repo/git"))
+
+    async with open_replicas(valkey, servers, count=2) as replicas:
+        client = await replicas.client(MODERN)
+        skills = await client.at(0).listing("skills")
+        assert skills[0] == skill()
+        for name, each in zip("ab", skills, strict=True):
+            read = await client.at(1).request(
+                "resources/read", {"uri": each["resources"][1]["uri"]}
+            )
+            assert read["result"]["contents"][0]["text"] == name
