@@ -73,7 +73,7 @@ async def open_replicas(valkey, make_servers, count=3, **sections):
                 listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
                 rig.url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/mcp"
                 rig.is_running = True
-                rig.nursery.start_soon(rig.endpoint.serve_http, listeners)
+                rig.serving = Later(rig.nursery, rig.endpoint.serve_http, listeners)
                 await rig.listed()
                 replicas.append(rig)
             with trio.fail_after(120):

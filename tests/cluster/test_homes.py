@@ -353,3 +353,52 @@ async def test_a_listed_skill_is_read_on_any_replica(running_clock, valkey):
                 "resources/read", {"uri": each["resources"][1]["uri"]}
             )
             assert read["result"]["contents"][0]["text"] == name
+
+
+async def test_each_handle_of_a_silent_home_gets_its_own_answer(running_clock, valkey):
+    def servers():
+        return TaskServer(speaks=Era.LEGACY), asking("counted", type="http")
+
+    sections = {
+        "endpoint": {"max_result_chars": 1000},
+        "rate_limits": [{"tools": ["mcp__counted"], "calls": 9, "seconds": 6000}],
+    }
+    async with open_replicas(valkey, servers, 2, **sections) as replicas, background() as nursery:
+        legacy, server = await replicas.client(), replicas.servers()[0]
+        modern = await replicas.client(MODERN, capabilities=ABLE | EXTENSION)
+        made = [await legacy.at(n).request("tools/call", JOB | {"task": {}}) for n in (0, 1)]
+        lost, kept = (each["result"]["task"]["taskId"] for each in made)
+        long = await legacy.at(0).call("mcp__s__echo", text="x" * 2000)
+        uri = re.search(r"mcp://result/[^\]]+", said(long))[0]
+        counted = {"name": "mcp__counted__echo"}
+        retry = retry_of(counted, await modern.at(0).request("tools/call", counted))
+        server.tasks[0].end()
+        await legacy.at(0).request("tasks/result", {"taskId": lost})
+        asked = Later(nursery, legacy.at(0).request, "tools/call", HOLD)
+        await until(lambda: server.held)
+        server.peer.send(Request("x", "elicitation/create", pack(FORM)))
+        (question,) = await until(lambda: [each for each in legacy.heard if "id" in each])
+        asked.scope.cancel()
+        replicas[0].serving.scope.cancel()
+
+        def listen(*ids):
+            wanted = {"notifications": {"taskIds": ids}}
+            return Later(nursery, modern.at(1).request, "subscriptions/listen", wanted)
+
+        answer, answering = {"jsonrpc": "2.0", "id": question["id"], "result": YES}, legacy.at(1)
+        failing = [
+            ("task", Later(nursery, legacy.at(1).request, "tasks/get", {"taskId": lost})),
+            ("task", listen(lost)),
+            ("result", Later(nursery, legacy.at(1).call, "read_result", uri=uri)),
+            ("question", Later(nursery, answering.exchange, "POST", json=answer)),
+        ]
+        listen(lost, kept)
+        listed = Later(nursery, legacy.at(1).request, "tasks/list")
+        retried = Later(nursery, modern.at(1).request, "tools/call", retry)
+        for what, response in failing:
+            assert f"holds this {what} is lost" in said(await response.value())
+        assert answering.status == 400
+        (accepted,) = await until(lambda: modern.notifications("subscriptions/acknowledged"))
+        assert accepted["notifications"] == {"taskIds": [kept]}
+        assert [each["taskId"] for each in (await listed.value())["result"]["tasks"]] == [kept]
+        assert "structuredContent" in (await retried.value())["result"]
