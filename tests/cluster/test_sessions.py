@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from actors.endpoint.sessions import ids
 from actors.endpoint.sessions.shared import marks, pacing
 from actors.endpoint.sessions.shared.keeper import REMIND_HOMES_EVERY
+from actors.endpoint.sessions.shared.notifications import PAUSE
 from actors.errors import BUSY
 from tests.actors.rig import FakeServer, open_rig, tool
 from tests.actors.session_rig import LISTS, NOTE, UPDATED, Session, http_of
@@ -182,14 +183,14 @@ async def test_a_cancellation_finds_its_call_and_a_flood_of_them_is_batched(repl
         for count, each in enumerate((other, session), 1):
             nursery.start_soon(each.post, one, call)
             await until(lambda count=count: len(one.server.held) == count)
-        assert await session.ping(two) == 200
-        before = two.valkey.commands
+        await (await Session.open(two)).delete(two)  # It has read the store by now.
+        before, began = two.valkey.commands, trio.current_time()
         cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled"}
         flood = [cancel | {"params": {"requestId": id}} for id in (*range(900), call["id"])]
         await session.send(two, "POST", json.dumps(flood))
         await until(lambda: one.server.peer.cancelled)
         assert one.server.peer.cancelled == [one.server.held[1].id]
-        assert two.valkey.commands - before <= 58  # The turns that the batch takes.
+        assert two.valkey.commands - before <= 2 + (trio.current_time() - began) / PAUSE
         nursery.cancel_scope.cancel()
 
 
@@ -213,6 +214,17 @@ async def test_one_persons_use_of_the_store_is_paced(autojump_clock):
         paced.expire()
     await paced.wait("modest")
     assert trio.current_time() == pytest.approx(1)
+
+
+async def test_past_the_pace_a_delete_is_refused_and_a_stream_is_closed(
+    replica, clock, monkeypatch
+):
+    monkeypatch.setattr(pacing, "MAX_WAITING", 0)
+    async with replica() as rig:
+        session = await Session.open(rig)
+        assert "too many" in (await session.delete(rig)).body
+        assert await (await session.stream(rig)).next() is None
+        assert await session.ping(rig) == 200
 
 
 async def update(stream, rig, uri=NOTE):

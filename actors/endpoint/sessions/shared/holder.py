@@ -98,8 +98,7 @@ class SessionHolder:
     async def catch_up(self) -> None:
         """Agree with the store again, after a time without it."""
         async with self._claiming:
-            if self._must_claim and not (self._client.stream or self._opening):
-                self._must_claim = False  # Its client may have a stream elsewhere by now.
+            self._forget_closed_stream()
             if not self.is_here:
                 self._held.restore(set())
                 return
@@ -119,8 +118,7 @@ class SessionHolder:
     def release(self) -> None:
         self._is_released, self._must_claim, self.claim = True, False, None
         self._held.restore(set())
-        if self._opening:
-            self._opening.finish(None)
+        self._close_stream()
 
     async def _open_stream(
         self, stream: HttpResponder, claimed: Callable[[], Awaitable[None]]
@@ -138,11 +136,25 @@ class SessionHolder:
             self._client.replace_stream(stream)
 
     async def _claim_for_stream(self, tried: trio.Event) -> None:
-        await self._wait_turn()
+        try:
+            await self._wait_turn()
+        except StoreUnavailable:
+            self._close_stream()  # It would never get its subscriptions.
+        self._forget_closed_stream()
         with suppress(StoreUnavailable):
             if self._must_claim and (settled := await self._take_claim()) is not None:
                 await settled.wait()
         tried.set()
+
+    def _forget_closed_stream(self) -> None:
+        """Its client may have a stream elsewhere by now, which a late claim would close."""
+        if not (self._client.stream or (self._opening and self._opening.open)):
+            self._must_claim = False
+
+    def _close_stream(self) -> None:
+        if self._opening:
+            self._opening.finish(None)
+        self._client.replace_stream(None)
 
     async def _take_claim(self) -> trio.Event | None:
         """The event is set once the subscriptions hold, and the earlier holder has handed over."""
@@ -227,7 +239,5 @@ class SessionHolder:
         self.claim = None
         if not self._must_claim:  # Else a newer GET has come here.
             self._held.restore(set())
-            if self._opening:
-                self._opening.finish(None)
-            self._client.replace_stream(None)
+            self._close_stream()
             self._client.resend_undelivered()

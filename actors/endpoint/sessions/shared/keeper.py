@@ -99,8 +99,8 @@ class SharedSessions:
         await self._tried_reading.wait()
         if (is_live := self.is_live(facts, principal)) is not None:
             return is_live
-        await self._pacing.wait(person := person_of(principal))
         try:
+            await self._pacing.wait(person := person_of(principal))
             is_live = await self._stored(facts.key, person).is_marked_live()
         except StoreUnavailable as cause:
             raise errors.store_unavailable(cause) from None
@@ -118,8 +118,8 @@ class SharedSessions:
         self._chores.add(self._stored(key, person).delete)
 
     async def end_now(self, key: str, principal: Principal) -> None:
-        await self._pacing.wait(person := person_of(principal))
         try:
+            await self._pacing.wait(person := person_of(principal))
             await self._exchange.add_now(mark_name(key, person, "ended"))
             await self._stored(key, person).delete()
         except StoreUnavailable as cause:

@@ -90,12 +90,14 @@ class MarkExchange:
 
     async def _write(self, marks: dict[str, str | None], stored: str | None = None) -> None:
         held = self.marks.values
-        gone = [name for name in marks if name not in held]
+        gone = {name for name in marks if name not in held}
         kept = {name: held[name] for name in marks if name in held and name != stored}
         if gone or kept:
             await self._entries.update(gone, kept)
         if news := {name: value for name, value in marks.items() if value is not None}:
             await self._cluster.bus.broadcast(TOPIC, msgspec.msgpack.encode(news))
         for name, value in marks.items():
-            if name in self._unwritten and self._unwritten[name] == value:
+            if name not in held and name not in gone:  # It was pushed out meanwhile.
+                self._unwritten[name] = None
+            elif name in self._unwritten and self._unwritten[name] == value:
                 del self._unwritten[name]

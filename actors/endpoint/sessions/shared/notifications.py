@@ -17,7 +17,7 @@ TOPIC: Final = "session notifications"
 MAX_UNSENT_OF_PERSON: Final = 2_000
 MAX_UNSENT: Final = 50_000
 _PER_MESSAGE: Final = 2_000
-_PAUSE: Final = 0.1
+PAUSE: Final = 0.1
 
 # A session's key, and the digest of the id that is cancelled, or None for a change of roots.
 PassedNotification: TypeAlias = tuple[str, str | None]
@@ -43,7 +43,7 @@ class NotificationOutbox:
             self._added = trio.Event()
             while self._unsent:
                 await self._send()
-                await trio.sleep(_PAUSE)
+                await trio.sleep(PAUSE)
 
     async def _send(self) -> None:
         batch = dict(itertools.islice(self._unsent.items(), _PER_MESSAGE))

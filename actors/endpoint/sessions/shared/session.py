@@ -152,10 +152,10 @@ class SharedSession:
 
     async def _send_to_holder(self) -> None:
         while self._for_stream and self.client.replicas:
-            await self._services.pacing.wait(self.person)
             batch, size, self._for_stream = self._for_stream, self._size_for_stream, []
             unsent = list(range(len(batch)))
             with suppress(StoreUnavailable):
+                await self._services.pacing.wait(self.person)
                 task = SendOnStream([(encode(message), topic) for message, topic in batch])
                 unsent = (await self.holder.tell(task)).unsent
             for place in unsent:
