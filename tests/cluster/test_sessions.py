@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.endpoint.sessions import ids
-from actors.endpoint.sessions.shared import marks, pacing
+from actors.endpoint.sessions.shared import holder, marks, pacing
 from actors.endpoint.sessions.shared.keeper import REMIND_HOMES_EVERY
 from actors.endpoint.sessions.shared.notifications import PAUSE
 from actors.errors import BUSY
-from tests.actors.rig import FakeServer, open_rig, tool
+from tests.actors.rig import FakeServer, open_rig, settle, tool
 from tests.actors.session_rig import LISTS, NOTE, UPDATED, Session, http_of
 from tests.actors.test_relay import FORM, YES, librarian
 from tests.actors.test_saved_sessions import CLIENTS, A, B, declared
@@ -40,6 +40,13 @@ def replica(valkey):
             yield rig
 
     return open_replica
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A busy machine must not look like a replica that has gone."""
+    monkeypatch.setattr(holder, "_HAND_OVER_WAIT", 60)
+    monkeypatch.setattr(holder, "RESTORE_WAIT", 60)
 
 
 @pytest.fixture
@@ -243,6 +250,7 @@ async def test_subscriptions_follow_the_stream(replica, clock):
         session = await Session.open(rigs[0])
         await session.ask(rigs[0], "resources/subscribe", uri=NOTE)
         rigs[0].server.peer.notify("resources/updated", uri=NOTE)
+        await settle()
         first = await session.stream(rigs[1])
         assert await first.methods(1) == [UPDATED]  # It has waited for a stream.
         await session.ask(rigs[2], "resources/subscribe", uri="t://b")
@@ -265,6 +273,20 @@ async def test_subscriptions_follow_the_stream(replica, clock):
         assert "error" in await session.ask(rigs[0], "resources/subscribe", uri="t://" + "x" * 5000)
         await session.stream(rigs[0])
         await until_watched(rigs, [NOTE], [], [])
+
+
+async def test_the_old_holder_unsubscribes_before_the_new_one_subscribes(replica, clock):
+    async with several(replica, 2, librarian) as (old, new):
+        session, at_old = await Session.open(old), []
+        await session.ask(old, "resources/subscribe", uri=NOTE)
+
+        def subscribe(asked):
+            at_old.append([*old.server.watched])
+            asked.answer()
+
+        new.server.handlers["resources/subscribe"] = subscribe
+        await session.stream(new)
+        assert at_old == [[]]
 
 
 async def test_a_reconnect_gets_the_subscriptions_of_a_replica_that_has_gone(replica, clock):

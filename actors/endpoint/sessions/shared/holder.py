@@ -1,7 +1,7 @@
 """A session's stream and subscriptions, which one replica holds: the one that has the claim.
 
-The replica that gets a GET takes the claim, subscribes to what the store lists, and has the one
-before hand over. So a stream needs neither the store nor another replica once it is open. If
+The replica that gets a GET takes the claim, has the one before hand over, and subscribes to what
+the store lists. So a stream needs neither the store nor another replica once it is open. If
 something needs a holder and there is none, the replica at hand becomes it, with no stream.
 
 A change is stored before the claim is read, and a claim is stored before the subscriptions are
@@ -37,6 +37,8 @@ from .holder_requests import (
 from .stored_session import StoredSession, new_claim, replica_of
 
 _TRIES: Final = 2  # The claim may move while its holder is asked.
+_HAND_OVER_WAIT: Final = 1.0
+_TIME_TO_UNSUBSCRIBE: Final = 0.05
 
 
 @attrs.define(eq=False)
@@ -142,8 +144,8 @@ class SessionHolder:
             self._close_stream()  # It would never get its subscriptions.
         self._forget_closed_stream()
         with suppress(StoreUnavailable):
-            if self._must_claim and (settled := await self._take_claim()) is not None:
-                await settled.wait()
+            if self._must_claim and (restored := await self._take_claim()) is not None:
+                await restored.wait()
         tried.set()
 
     def _forget_closed_stream(self) -> None:
@@ -157,7 +159,7 @@ class SessionHolder:
         self._client.replace_stream(None)
 
     async def _take_claim(self) -> trio.Event | None:
-        """The event is set once the subscriptions hold, and the earlier holder has handed over."""
+        """The event is set once the subscriptions hold."""
         async with self._claiming:
             if self._is_released:
                 return None
@@ -167,6 +169,10 @@ class SessionHolder:
                 if self.is_unstored:
                     await self._store_subscriptions()
                 before = await self._stored.replace_claim(new)
+                if before and before != ours:
+                    await self._relieve(before)
+                elif not (before or ours) and self._may_have_been_idle():
+                    self._notifier.announce_all(self._client)
                 restored = await self._read_subscriptions()
             except BaseException:
                 self._catch_up_later()
@@ -174,28 +180,27 @@ class SessionHolder:
             if self._is_released:
                 return None
             self.claim, self._must_claim = new, False
-        settled = trio.Event()
-        self._scheduler.spawn(self._relieve, before, ours, restored, settled)
-        return settled
+        return restored
 
-    async def _relieve(
-        self, before: str | None, ours: str | None, restored: trio.Event, settled: trio.Event
-    ) -> None:
-        """The earlier holder keeps its subscriptions until ours hold."""
-        may_have_missed_changes = not (before or ours) and self._may_have_been_idle()
-        if is_others := before not in (None, ours):
-            self._client.drop_undelivered(LIST_CHANGES)  # That holder has told of them, or will.
-        with trio.move_on_after(RESTORE_WAIT):
-            await restored.wait()
-        if before and is_others:
-            try:
-                reply = await self._requests.ask(replica_of(before), before, HandOver())
-            except StoreUnavailable:
-                reply = None
-            may_have_missed_changes = reply is None
-        if may_have_missed_changes:
-            self._notifier.announce_all(self._client)
-        settled.set()
+    async def _relieve(self, claim: str) -> None:
+        """Have the earlier holder unsubscribe before we subscribe.
+
+        Some servers keep one set of subscriptions for all their sessions.
+        """
+
+        async def ask() -> None:
+            reply = None
+            with suppress(StoreUnavailable):
+                reply = await self._requests.ask(replica_of(claim), claim, HandOver())
+            if reply is None:
+                self._notifier.announce_all(self._client)
+            ended.set()
+
+        self._client.drop_undelivered(LIST_CHANGES)  # That holder has told of them, or will.
+        ended = trio.Event()
+        self._scheduler.spawn(ask)
+        with trio.move_on_after(_HAND_OVER_WAIT):
+            await ended.wait()
 
     async def _store_subscriptions(self) -> None:
         await self._stored.add_uris(self._held.uris, "holder")
@@ -224,7 +229,10 @@ class SessionHolder:
             case SendOnStream(messages):
                 result.unsent = [n for n, each in enumerate(messages) if not self._send(*each)]
             case HandOver():
+                had_subscriptions = bool(self._held.uris)
                 self._hand_over()
+                if had_subscriptions:
+                    await trio.sleep(_TIME_TO_UNSUBSCRIBE)
         return result
 
     def _send(self, encoded: bytes, topic: str | None) -> bool:
