@@ -11,9 +11,10 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actors.endpoint import actor
+from actors.endpoint.http import responder
 from actors.endpoint.sessions import ids
-from actors.endpoint.sessions.shared import holder, marks, pacing
-from actors.endpoint.sessions.shared.keeper import REMIND_HOMES_EVERY
+from actors.endpoint.sessions.shared import holder, keeper, marks, pacing
 from actors.endpoint.sessions.shared.notifications import PAUSE
 from actors.errors import BUSY
 from tests.actors.rig import FakeServer, open_rig, settle, tool
@@ -71,6 +72,12 @@ async def until_ended(session, *rigs):
         await eventually(partial(session.ping, rig), 404)
 
 
+async def until_store_is_read(one, two, **headers):
+    """A replica takes up another's session only after that."""
+    for opens, serves in (one, two), (two, one):
+        assert await (await Session.open(opens, **headers)).ping(serves) == 200
+
+
 async def stop(valkey, *rigs):
     valkey.stop()
     await until(lambda: all(each.valkey.problem for each in rigs))
@@ -87,8 +94,7 @@ async def level_at(session, rig):
 
 async def test_any_replica_serves_a_session_with_no_store_command(replica, clock):
     async with several(replica, 2, clients=CLIENTS) as (one, two):
-        await (await Session.open(two, **B)).delete(two)  # It has read the store by now.
-        await Session.open(one, **B)
+        await until_store_is_read(one, two, **B)
         before = one.valkey.commands, two.valkey.commands
         session = await Session.open(one, {"capabilities": {"sampling": {}}}, **A)
         assert await session.ping(two, **B) == 404
@@ -190,7 +196,7 @@ async def test_a_cancellation_finds_its_call_and_a_flood_of_them_is_batched(repl
         for count, each in enumerate((other, session), 1):
             nursery.start_soon(each.post, one, call)
             await until(lambda count=count: len(one.server.held) == count)
-        await (await Session.open(two)).delete(two)  # It has read the store by now.
+        await until_store_is_read(one, two)
         before, began = two.valkey.commands, trio.current_time()
         cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled"}
         flood = [cancel | {"params": {"requestId": id}} for id in (*range(900), call["id"])]
@@ -289,7 +295,10 @@ async def test_the_old_holder_unsubscribes_before_the_new_one_subscribes(replica
         assert at_old == [[]]
 
 
-async def test_a_reconnect_gets_the_subscriptions_of_a_replica_that_has_gone(replica, clock):
+async def test_a_reconnect_gets_the_subscriptions_of_a_replica_that_has_gone(
+    replica, clock, monkeypatch
+):
+    monkeypatch.setattr(actor, "TICK", 0.2)
     async with replica(librarian) as stays:
         async with replica(librarian) as goes:
             session = await Session.open(goes)
@@ -299,9 +308,9 @@ async def test_a_reconnect_gets_the_subscriptions_of_a_replica_that_has_gone(rep
         assert await stream.methods(3) == LISTS
         await update(stream, stays)
         before = stays.valkey.commands
-        for _ in range(20):
-            clock.jump(1)
-            await trio.testing.wait_all_tasks_blocked(0.01)
+        monkeypatch.setattr(responder, "HEARTBEAT", 0)
+        for _ in range(5):
+            assert b"alive" in await stream.connection.receive_some()
         await update(stream, stays)
         assert stays.valkey.commands == before
 
@@ -349,7 +358,10 @@ def isolated_librarian(name):
     return server
 
 
-async def test_a_subscription_on_an_own_link_stays_at_home_and_finds_a_new_one(replica, clock):
+async def test_a_subscription_on_an_own_link_stays_at_home_and_finds_a_new_one(
+    replica, clock, monkeypatch
+):
+    monkeypatch.setattr(actor, "TICK", 0.2)
     async with replica(isolated_librarian) as stays:
         http_of(stays)
         async with replica(isolated_librarian) as home:
@@ -360,9 +372,7 @@ async def test_a_subscription_on_an_own_link_stays_at_home_and_finds_a_new_one(r
             await session.ask(stays, "resources/unsubscribe", uri="t://c")
             await until_watched([home, stays], [NOTE, "t://b"], [])
             await update(stream, home)
-        for _ in range(int(REMIND_HOMES_EVERY) + 5):
-            clock.jump(1)
-            await trio.testing.wait_all_tasks_blocked(0.01)
+        monkeypatch.setattr(keeper, "REMIND_HOMES_EVERY", 0)
         await until_watched([stays], [NOTE, "t://b"])
         stays.server.peer.notify("resources/updated", uri=NOTE)
         while (await stream.next())["method"] != UPDATED:
