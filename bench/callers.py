@@ -98,6 +98,10 @@ class HttpCaller(Caller):
         )
         self._head += f"authorization: Bearer {token}\r\n" if token else ""
 
+    def move_to(self, port):
+        """Later requests go there, in the same session."""
+        self._port, self._idle = port, []
+
     async def send(self, message, verb="POST"):
         """Returns the connection, with the response unread."""
         while self._idle and self._idle[-1][0].at_eof():
