@@ -164,8 +164,10 @@ class _SdkBackend:
             id = self._access_tokens.check(token).grant
         except TokenRefused:
             return None
-        grant = self._if_own(await self._grants.get(id))
-        return self._token_of(grant) if grant else None
+        if not (grant := await self._grants.get(id)):
+            # Only a revocation asks for this. The store may have lost the grant.
+            await self._access_tokens.revoke(id)
+        return self._token_of(grant) if grant and self._if_own(grant) else None
 
     async def exchange_authorization_code(self, _: object, code: _GrantCode) -> OAuthToken:
         return await self._exchange(code.grant)

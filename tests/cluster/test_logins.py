@@ -13,12 +13,12 @@ from cryptography.fernet import Fernet
 
 from actors.sign_in.access_tokens import OwnAccessToken
 from actors.sign_in.clients import ClientRegistration
-from actors.sign_in.grants import GrantSecret
+from actors.sign_in.grants import ClientGrants, GrantSecret
 from actors.sign_in.provider import OpenIdProvider
 from actors.sign_in.seals import Seals
 from tests.runtime.conftest import authority_origin, user  # noqa: F401
 from tests.support.browser import text_of
-from tests.support.gateway import RUNTIME, said
+from tests.support.gateway import RUNTIME, said, until
 from tests.support.openid import OpenIdStandIn
 from tests.support.sign_in import GOOD
 from transports.cluster import changes
@@ -137,9 +137,6 @@ async def test_a_sign_in_passes_through_all_replicas_and_leaves_nothing_to_read(
 
     asked = provider.counts["/token"]
     assert (await client.refresh()).is_success and provider.counts["/token"] == asked + 1
-    # The provider would end the login if one of its refresh tokens came twice.
-    assert all(each.is_success for each in await at_once(*[client.refresh] * 3))
-    assert (await client.refresh()).is_success
 
     commands = company.replicas[0].actors.cluster.valkey.commands
     await until_all_say(company, client, GOOD)
@@ -201,8 +198,26 @@ async def test_sign_in_fails_closed_in_an_outage_and_agrees_after_an_empty_store
     await eventually(partial(company.statuses, ann), {200}.__eq__)
     await eventually(partial(company.statuses, bob), {401}.__eq__)
     assert (await ann.refresh()).json()["error"] == "invalid_grant"
+    await ann.post("revoke", {"token": ann.tokens["access_token"]})
+    await eventually(partial(company.statuses, ann), {401}.__eq__)
     await ann.sign_in(browser, "ann")  # With the client id that it has.
     assert await company.statuses(ann) == {200}
+
+
+async def test_refreshes_that_race_for_one_grant_all_succeed(company):
+    client, _ = await company.signed_in()
+    vouch_for, arrived = ClientGrants._vouch_for, []
+
+    async def wait_for_the_others(grants, grant, since):
+        login = await vouch_for(grants, grant, since)
+        arrived.append(grant)
+        await until(lambda: len(arrived) >= 3)
+        return login
+
+    with mock.patch.object(ClientGrants, "_vouch_for", wait_for_the_others):
+        assert all(each.is_success for each in await at_once(*[client.refresh] * 3))
+    # The provider would have ended the login if one of its refresh tokens had come twice.
+    assert (await client.refresh()).is_success
 
 
 async def test_a_rotated_refresh_token_is_stored_once_the_store_is_back(company):
