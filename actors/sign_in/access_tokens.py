@@ -72,17 +72,17 @@ class AccessTokens:
     def note_revoked(self, grant: str, until: int) -> None:
         self._revoked[grant] = until
 
-    async def sync_revoked(self) -> None:
-        """Take up the revocations that are stored, and store those that are not."""
+    async def sync_revoked(self) -> bool:
+        """Take up the revocations that are stored. Return whether we had to store others."""
         while True:
             old, now = await self._stored.get(""), time.time()
             known = (old or {}) | self._revoked
             self._revoked = {id: until for id, until in known.items() if until > now}
             latest = dict(sorted(self._revoked.items(), key=itemgetter(1, 0))[-_MAX_REVOKED:])
             if latest.keys() <= (old or {}).keys():
-                return
+                return False
             if await self._stored.replace("", old, latest, ACCESS_LIFETIME):
-                return
+                return True
 
     def _open_afresh(self, token: str) -> OwnAccessToken:
         """It raises, so that forged tokens do not push good ones out of the cache."""

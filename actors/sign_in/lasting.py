@@ -46,8 +46,10 @@ class LastingParts:
             parts.problem = "this replica has yet to read which tokens were revoked"
         return parts
 
-    async def sync(self) -> None:
-        """Take up what other replicas have stored, and store what is lost."""
-        self.seals.retired, _ = await retire(self._store, self._public_url, self.seals.retired)
-        await self.access_tokens.sync_revoked()
+    async def sync(self) -> bool:
+        """Take up what is in the store, and write back what it lacks. Say if it lacked any."""
+        seals = self.seals
+        seals.retired, stored_keys = await retire(self._store, self._public_url, seals.retired)
+        stored_revocations = await self.access_tokens.sync_revoked()
         self.problem = None
+        return stored_keys or stored_revocations

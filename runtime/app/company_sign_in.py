@@ -85,8 +85,9 @@ class CompanySignIn:
             self.server.lasting.access_tokens.note_revoked(grant, until)
 
     async def _sync(self) -> None:
-        if self.server:
+        if self.server and self._shared:
             from actors.sign_in.errors import SignInUnavailable
 
             with suppress(SignInUnavailable):
-                await self.server.lasting.sync()
+                if await self.server.lasting.sync():
+                    await self._shared.changes.ask_others_to_sync()
