@@ -15,6 +15,7 @@ from runtime.config import from_table
 from tests.actors.rig import Rig
 from tests.support.browser import Browser, OAuthClient
 from tests.support.gateway import MODERN, PATIENCE, Gateway, HttpClient, said, until
+from transports.cluster import valkey as valkey_module
 
 from .members import SECRET, until_up
 
@@ -69,6 +70,7 @@ class Site:
         self.origin = f"http://127.0.0.1:{port}"
         self.table = {"cluster": {"store": valkey.url, "secret": SECRET}}
         self.replicas = []
+        self.store_timeout = PATIENCE  # So that a busy machine makes no outage.
         self._turns, self._names = itertools.count(), itertools.count()
 
     async def start(self, name=None):
@@ -137,7 +139,12 @@ class Site:
 async def open_site(folder, valkey, *fakes):
     (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
     dial = Rig(fakes, {}, folder, None).dial_for if fakes else app_servers._dial
-    with mock.patch.dict(os.environ), mock.patch.object(app_servers, "_dial", dial):
+    within = valkey_module._within
+    with (
+        mock.patch.dict(os.environ),
+        mock.patch.object(app_servers, "_dial", dial),
+        mock.patch.object(valkey_module, "_within", lambda _: within(site.store_timeout)),
+    ):
         async with listener, background() as nursery:
             site = Site(folder, valkey, fakes, nursery, listener.socket.getsockname()[1])
             nursery.start_soon(site.balance, listener)

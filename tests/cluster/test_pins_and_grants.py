@@ -8,8 +8,9 @@ from actors.approvals import ApprovalAnswer
 from actors.catalog import shared_pins
 from tests.actors.rig import FakeServer, tool
 from tests.actors.test_variants import trust_all
-from tests.support.gateway import until
+from tests.support.gateway import PATIENCE, until
 
+from .members import until_up
 from .site import eventually, open_site
 
 WITHHELD = "withheld until"
@@ -132,9 +133,12 @@ async def test_a_grant_counts_everywhere_while_it_can_be_read(site, no_wait):
     assert await a.use("echo") == await b.use("echo") == "ran"
 
     site.valkey.freeze()
+    site.store_timeout = 0.1
     assert "store, which is not available: it does not answer" in await b.use("echo")
+    site.store_timeout = PATIENCE
     site.valkey.thaw()
     await until_echo(b, "ran")
+    await until_up(a.actors.cluster, b.actors.cluster)
 
     machine = site.machine()
     _, out, _ = await machine.command("grants", machine.config, "--revoke", "*")
