@@ -62,8 +62,7 @@ class ClusterSoak:
         self.random = random.Random(seed)
         self.ledger = Ledger(replicas.folder / "ledger")
         self.marks = itertools.count()
-        self.faults, self.struck = set(), Counter()
-        self.running, self.ended = set(), []
+        self.faults, self.running, self.ended = set(), set(), []
 
     async def run(self, rounds):
         await self.start()
@@ -79,9 +78,10 @@ class ClusterSoak:
             for _ in range(rounds):
                 self.random.shuffle(faults)
                 for fault in faults:
+                    began = trio.current_time()
                     await fault()
-                    self.struck[fault.__name__] += 1
                     await self.all_works()
+                    print(f"{fault.__name__}: {trio.current_time() - began:.0f} s", flush=True)
         await self.check()
 
     async def start(self):
@@ -186,12 +186,12 @@ class ClusterSoak:
     async def outage(self, begin, end):
         with self.during(OUTAGE):
             begin()
-            await self.until_each_says("/metrics", "runtime_store_up 0")
+            await self.until_each_says("/metrics", "\nruntime_store_up 0")
             await self.until_each_says("/readyz", "ready")
             yield
             await self.succeeded(["plain"], 30)
             end()
-            await self.until_each_says("/metrics", "runtime_store_up 1")
+            await self.until_each_says("/metrics", "\nruntime_store_up 1")
 
     async def freeze_store(self):
         async with self.outage(self.valkey.freeze, self.valkey.thaw):
@@ -231,7 +231,6 @@ class ClusterSoak:
             assert bool(cancelled) == (attempt.kind == "cancellation"), f"{attempt} was cancelled"
 
     def report(self):
-        print(f"Faults: {dict(self.struck)}")
         for kind in KINDS:
             attempts = [each for each in self.ended if each.kind == kind]
             print(f"{kind}: {len(attempts):,}")
