@@ -10,7 +10,9 @@ import pytest
 import trio
 
 from actors.endpoint.sessions import files
+from actors.endpoint.sessions.own_requests import HeldSubscriptions
 from tests.support.gateway import until
+from transports.jsonrpc import RpcError
 from transports.protocol import CLIENT_CAPABILITIES, LOG_LEVEL
 
 from .issuer_rig import SECTIONS
@@ -165,6 +167,13 @@ async def test_subscriptions_come_back_after_a_crash_with_no_folder(autojump_clo
         assert not server.watched and not list(rig.folder.glob("STATE/*/sessions"))
         await session.stream(rig)
         assert server.watched == [NOTE]
+
+
+async def test_a_session_that_was_let_go_takes_no_subscription(autojump_clock):
+    (held := HeldSubscriptions(None, None, None, None)).close()
+    assert held.restore({NOTE}).is_set() and not held.uris
+    with pytest.raises(RpcError, match="cancelled"):
+        await held.add(NOTE)
 
 
 async def test_the_files_are_private_and_hold_neither_id_nor_token(autojump_clock, run, tmp_path):

@@ -69,9 +69,12 @@ class HeldSubscriptions:
         self._lacking: set[str] = set()
         self._opening: dict[str, tuple[ClientRequest, OwnResponder]] = {}
         self._restoring = trio.CancelScope()
+        self._is_closed = False
 
     async def add(self, uri: str) -> None:
         """Raises RpcError."""
+        if self._is_closed:
+            raise errors.cancelled()
         was_held = uri in self.uris
         self.uris.add(uri)
         with trio.move_on_after(RESTORE_WAIT):
@@ -100,6 +103,7 @@ class HeldSubscriptions:
 
     def restore(self, uris: set[str]) -> trio.Event:
         """Hold these and no others. The event is set once each has been tried."""
+        uris = set() if self._is_closed else uris
         for uri in self.uris - uris:
             self.remove(uri)
         self._lacking |= uris - self.uris
@@ -111,6 +115,11 @@ class HeldSubscriptions:
         else:
             tried.set()
         return tried
+
+    def close(self) -> None:
+        """Hold none from now on, though a task that was already woken may still ask."""
+        self._is_closed = True
+        self.restore(set())
 
     def remove(self, uri: str) -> None:
         self.uris.discard(uri)

@@ -145,7 +145,7 @@ class SavedSession:
 
     def release(self) -> None:
         self._is_released = True
-        self._held.restore(set())
+        self._held.close()
 
     async def _open_when_restored(self, stream: HttpResponder) -> None:
         try:

@@ -119,7 +119,7 @@ class SessionHolder:
 
     def release(self) -> None:
         self._is_released, self._must_claim, self.claim = True, False, None
-        self._held.restore(set())
+        self._held.close()
         self._close_stream()
 
     async def _open_stream(
@@ -210,12 +210,12 @@ class SessionHolder:
     async def _read_subscriptions(self) -> trio.Event:
         uris = await self._stored.read_uris()
         self.uris_at_home = uris["home"]
-        return self._held.restore(set() if self._is_released else uris["holder"])
+        return self._held.restore(uris["holder"])
 
     async def _perform(self, task: HolderTask) -> HolderResult:
         result = HolderResult()
         match task:
-            case AddSubscription(uri) if not self._is_released:
+            case AddSubscription(uri):
                 try:
                     await self._held.add(uri)
                 except RpcError as error:

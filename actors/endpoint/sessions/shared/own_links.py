@@ -71,7 +71,7 @@ class OwnLinkSubscriptions:
             if not self._is_restored:
                 uris = (await self._stored.read_uris())["home"]
                 self._is_restored = True
-                self._held.restore(set() if self._is_released else uris)
+                self._held.restore(uris)
 
     async def store(self) -> None:
         await self._stored.add_uris(self._held.uris, "home")
@@ -85,4 +85,4 @@ class OwnLinkSubscriptions:
 
     def release(self) -> None:
         self._is_released = True
-        self._held.restore(set())
+        self._held.close()
