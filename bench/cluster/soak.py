@@ -234,8 +234,9 @@ class ClusterSoak:
         for kind in KINDS:
             attempts = [each for each in self.ended if each.kind == kind]
             print(f"{kind}: {len(attempts):,}")
-            for fault in KILL, STOP, OUTAGE:
+            for fault in KILL, STOP, OUTAGE:  # One that met several counts for the first.
                 met = [each for each in attempts if fault in each.faults]
+                attempts = [each for each in attempts if fault not in each.faults]
                 failures = Counter(str(each.failure)[:100] for each in met if each.failure)
                 print(f"  in {fault}: {len(met):,}, of which {failures.total():,} failed")
                 for text, count in failures.most_common(3):
