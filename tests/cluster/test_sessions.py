@@ -295,6 +295,22 @@ async def test_the_old_holder_unsubscribes_before_the_new_one_subscribes(replica
         assert at_old == [[]]
 
 
+async def test_a_subscription_holds_though_a_stream_opens_elsewhere_meanwhile(replica, clock):
+    async with several(replica, 2, librarian) as (old, new):
+        session, streams = await Session.open(old), []
+        old.server.handlers["resources/subscribe"] = lambda asked: None
+        old.server.handlers["resources/unsubscribe"] = lambda asked: asked.answer()
+
+        async def open_stream():
+            await until(lambda: old.server.asked("resources/subscribe"))
+            streams.append(await session.stream(new))
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(open_stream)
+            assert "error" not in await session.ask(old, "resources/subscribe", uri=NOTE)
+        await update(streams[0], new)
+
+
 async def test_a_reconnect_gets_the_subscriptions_of_a_replica_that_has_gone(
     replica, clock, monkeypatch
 ):

@@ -15,6 +15,7 @@ from typing import Final
 import attrs
 import trio
 
+from actors.codes import CANCELLED
 from actors.kernel import Scheduler
 from transports.cluster.interface import StoreUnavailable
 from transports.decoder import decode
@@ -216,10 +217,14 @@ class SessionHolder:
         result = HolderResult()
         match task:
             case AddSubscription(uri):
+                claim = self.claim
                 try:
                     await self._held.add(uri)
                 except RpcError as error:
-                    result.error = bytes(raw(error.fields))
+                    # A holder that took over meanwhile has read this URI from the store.
+                    was_handed_over = self.claim != claim and not self._is_released
+                    if not (was_handed_over and error.code == CANCELLED):
+                        result.error = bytes(raw(error.fields))
             case RemoveSubscription(uri):
                 self._held.remove(uri)
                 self.uris_at_home.discard(uri)
