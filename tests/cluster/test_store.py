@@ -124,3 +124,15 @@ async def test_a_caller_who_gives_up_does_not_take_the_connection_down(valkey):
         valkey.thaw()
         assert scope.cancelled_caught and cluster.valkey.problem is None
         assert await cluster.store.get("k") is None
+
+
+async def test_a_pause_of_this_process_is_not_blamed_on_the_store(valkey, mock_clock):
+    async def pause(client):
+        reply = client.get("k")
+        mock_clock.jump(60)
+        return await reply
+
+    mock_clock.rate = 1
+    async with member(valkey.url) as cluster:
+        assert await cluster.valkey.run(pause) is None
+        assert cluster.valkey.problem is None

@@ -5,7 +5,6 @@ thrown away. So there is one state, up or down, and no pool outlives a fault.
 """
 
 import logging
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Final, NoReturn, TypeVar
@@ -14,6 +13,7 @@ import trio
 from coredis import exceptions
 from coredis.patterns.pubsub import BasePubSub
 
+from ..deadlines import sleep_past
 from .causes import cause_of
 from .cipher import Cipher
 from .clients import ValkeyClient, open_client, publish, subscription
@@ -77,11 +77,11 @@ class Valkey:
     ) -> NoReturn:
         async def connect_and_read() -> None:
             async with (
-                _within(TIMEOUT) as opening,
+                _within(TIMEOUT) as time_limit,
                 open_client(self._url) as client,
                 subscription(client, [own_channel, common_channel]) as messages,
             ):
-                opening.deadline = math.inf
+                time_limit.cancel()
                 self._connected(client)
                 on_connected()
                 try:
@@ -115,16 +115,30 @@ class Valkey:
 
 @asynccontextmanager
 async def _within(seconds: float) -> AsyncIterator[trio.CancelScope]:
-    """Like `fail_after`, for a library that may raise errors of its own when it is cancelled.
+    """Like `fail_after`, and cancelling the scope that it yields lifts the limit.
 
-    Else a caller who hangs up would make the store count as down.
+    Neither a pause of this process nor a caller who hangs up may make the store count as down.
     """
-    with trio.fail_after(seconds) as scope:
+
+    async def expire(deadline: float) -> None:
+        with timer:
+            await sleep_past(deadline)
+            nursery.cancel_scope.cancel()
+
+    timer = trio.CancelScope()
+    failure: BaseException | None = trio.TooSlowError()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(expire, trio.current_time() + seconds)
         try:
-            yield scope
-        except (Exception, BaseExceptionGroup):
+            yield timer
+            failure = None
+        except (Exception, BaseExceptionGroup) as error:
+            # The library may raise errors of its own when it is cancelled.
             await trio.lowlevel.checkpoint_if_cancelled()
-            raise
+            failure = error
+        timer.cancel()
+    if failure:
+        raise failure
 
 
 async def _receive(
