@@ -58,6 +58,13 @@ class SharedBuckets:
 
     async def take(self, limits: Sequence[RateLimit], principal: Principal) -> Exceeded | None:
         """Take a token for each limit, or else take none and return a wait."""
+        with trio.move_on_after(PATIENCE) as for_turn:
+            async with self._valkey.turns.of(f"rate/{holder_of(principal)}"):
+                for_turn.deadline = math.inf
+                return await self._take(limits, principal)
+        return self._own.take(limits, principal)
+
+    async def _take(self, limits: Sequence[RateLimit], principal: Principal) -> Exceeded | None:
         if self._valkey.problem is None and trio.current_time() >= self._resting_until:
             keys = {self._key(limit, principal): limit for limit in limits}
             if exceeded := self._known_empty(keys) or self._own.exceeded(limits, principal):

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from transports.cluster.interface import StoreUnavailable, Undecryptable
+from transports.cluster.turns import MAX_IN_PROGRESS
 
 from .members import SECRET, member, until, until_up
 
@@ -136,3 +137,17 @@ async def test_a_pause_of_this_process_is_not_blamed_on_the_store(valkey, mock_c
     async with member(valkey.url) as cluster:
         assert await cluster.valkey.run(pause) is None
         assert cluster.valkey.problem is None
+
+
+async def test_waiting_behind_other_commands_does_not_count_as_the_stores_time(valkey):
+    in_progress = []
+
+    async def command(client):
+        in_progress.append(None)
+        assert len(in_progress) <= MAX_IN_PROGRESS
+        await client.ping()
+        in_progress.pop()
+
+    async with member(valkey.url) as cluster, trio.open_nursery() as nursery:
+        for _ in range(10 * MAX_IN_PROGRESS):
+            nursery.start_soon(cluster.valkey.run, command)

@@ -18,6 +18,7 @@ from .causes import cause_of
 from .cipher import Cipher
 from .clients import ValkeyClient, open_client, publish, subscription
 from .interface import StoreUnavailable
+from .turns import StoreTurns
 from .url import StoreUrl
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Valkey:
         self.problem: str | None = "it has not been reached yet"
         self.commands = 0  # How many have been sent, without probes.
         self.first_attempt_ended = trio.Event()
+        self.turns = StoreTurns()
         self._url = url
         self._prefix = f"{prefix}:{FORMAT_VERSION}:"
         self._client: ValkeyClient | None = None
@@ -55,8 +57,11 @@ class Valkey:
         self, command: Callable[[ValkeyClient], Awaitable[T]], timeout: float = TIMEOUT
     ) -> T:
         """Run a command once. Raises StoreUnavailable, and at once if the store is down."""
+        async with self.turns.of_all:
+            return await self._run(command, timeout)
+
+    async def _run(self, command: Callable[[ValkeyClient], Awaitable[T]], timeout: float) -> T:
         if (client := self._client) is None:
-            await trio.lowlevel.checkpoint()
             raise StoreUnavailable(self.problem)
         self.commands += 1
         try:

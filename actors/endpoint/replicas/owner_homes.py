@@ -41,6 +41,7 @@ def digest_of(principal: Principal) -> str:
 class OwnerHomes:
     def __init__(self, cluster: Cluster) -> None:
         self._store, self._here = cluster.store, cluster.replica
+        self._turns = cluster.valkey.turns
         self._claims: OrderedDict[str, _Claim] = OrderedDict()  # Latest used last.
         self._restored_by = -math.inf
 
@@ -49,11 +50,12 @@ class OwnerHomes:
 
         With the store down, a replica that was the home goes on as that.
         """
-        session = client.session
-        key = f"homes/{session.key if session else digest_of(client.principal)}"
+        session, person = client.session, digest_of(client.principal)
+        key = f"homes/{session.key if session else person}"
         first = session.home if session else None
         try:
-            return await self._agree(key, first, gone)
+            async with self._turns.of(person):
+                return await self._agree(key, first, gone)
         except StoreUnavailable:
             if self._last_known(key, first) != self._here:
                 raise

@@ -38,6 +38,7 @@ class _OwnEntry(NamedTuple):
 class TaskHomes:
     def __init__(self, cluster: Cluster, passing: Passing) -> None:
         self._store, self._here = cluster.store, cluster.replica
+        self._turns = cluster.valkey.turns
         self._passing = passing
         self._entries: OrderedDict[str, _OwnEntry] = OrderedDict()  # Our own. Oldest first.
 
@@ -53,7 +54,9 @@ class TaskHomes:
         while next(iter(entries.values())).until <= now:
             entries.popitem(last=False)
         with suppress(StoreUnavailable):
-            await self._write(key, now + _LIFETIME)
+            async with self._turns.of(key):
+                if not self.is_entered(principal):  # Else a call just before has done it.
+                    await self._write(key, now + _LIFETIME)
             entries[key] = _OwnEntry(now + _LIFETIME, now)
 
     async def restore(self) -> None:
@@ -65,7 +68,8 @@ class TaskHomes:
         """Answer `tasks/list`, or return False if no other replica has any. Raises RpcError."""
         key = _key_of(request.client.principal)
         try:
-            homes = _holders_in(await self._store.get(key)).keys() | {self._here}
+            async with self._turns.of(key):
+                homes = _holders_in(await self._store.get(key)).keys() | {self._here}
         except StoreUnavailable as cause:
             raise errors.store_unavailable(cause) from None
         if len(homes) == 1:
