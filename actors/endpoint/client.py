@@ -57,6 +57,9 @@ class OtherReplicas(Protocol):
     def became_home(self) -> None:
         """The session's first own link is being opened here."""
 
+    async def restore_own_links(self) -> None:
+        """Give the session's own links here their subscriptions, if that has yet to be done."""
+
     def send_to_holder(self, message: Notification | Request, topic: str | None) -> bool:
         """Send something to the session's stream. Return whether that may be elsewhere."""
 

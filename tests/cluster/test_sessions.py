@@ -393,3 +393,15 @@ async def test_a_subscription_on_an_own_link_stays_at_home_and_finds_a_new_one(
         stays.server.peer.notify("resources/updated", uri=NOTE)
         while (await stream.next())["method"] != UPDATED:
             pass
+
+
+async def test_a_new_home_subscribes_before_its_first_call(replica, clock):
+    async with replica(isolated_librarian) as stays:
+        http_of(stays)
+        async with replica(isolated_librarian) as home:
+            session = await Session.open(home)
+            await session.ask(home, "resources/subscribe", uri=NOTE)
+        server = stays.server
+        server.handlers["tools/call"] = lambda call: call.answer(content=[], seen=server.watched)
+        answer = await session.ask(stays, "tools/call", name="mcp__s__app")
+        assert answer["result"]["seen"] == [NOTE]

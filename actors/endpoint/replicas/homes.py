@@ -129,6 +129,8 @@ class Homes:
 
     async def _pass_to_owner(self, place: OwnersHome, request: ClientRequest) -> bool:
         if (found := await self._reach_owner(place, request)) is None:
+            if (session := request.client.replicas) and not request.home_problem:
+                await session.restore_own_links()  # Else the updates that this causes are lost.
             return False
         try:
             await self._passing.relay(request, *found)

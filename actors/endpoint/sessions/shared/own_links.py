@@ -39,7 +39,8 @@ class OwnLinkSubscriptions:
         self._holder = holder
         self._held = HeldSubscriptions(scheduler, parts.dispatcher, parts.subscriptions, client)
         self._restoring = trio.Lock()
-        self._is_restored = self._is_released = False
+        self._restored: trio.Event | None = None
+        self._is_released = False
         self.stream_headers: dict[str, str] = {}
 
     async def are_for(self, request: ClientRequest, uri: str) -> bool:
@@ -66,12 +67,12 @@ class OwnLinkSubscriptions:
         if uri in self._held.uris:
             self._held.remove(uri)
 
-    async def restore(self) -> None:
+    async def restore(self) -> trio.Event:
+        """The event is set once each subscription has been tried."""
         async with self._restoring:
-            if not self._is_restored:
-                uris = (await self._stored.read_uris())["home"]
-                self._is_restored = True
-                self._held.restore(uris)
+            if self._restored is None:
+                self._restored = self._held.restore((await self._stored.read_uris())["home"])
+            return self._restored
 
     async def store(self) -> None:
         await self._stored.add_uris(self._held.uris, "home")

@@ -36,7 +36,7 @@ from ...request import ClientRequest
 from ...routing import required
 from ...settings import EndpointSettings
 from ..ids import LIFETIME, expiry_of, sortable_time
-from ..own_requests import SUBSCRIBE, UNSUBSCRIBE, HeldSubscriptions
+from ..own_requests import RESTORE_WAIT, SUBSCRIBE, UNSUBSCRIBE, HeldSubscriptions
 from .chores import StoreChores
 from .holder import SessionHolder
 from .holder_requests import AddSubscription, HolderRequests, RemoveSubscription, SendOnStream
@@ -114,6 +114,10 @@ class SharedSession:
 
     def became_home(self) -> None:
         self._services.chores.add(self.own_links.restore)
+
+    async def restore_own_links(self) -> None:
+        with trio.move_on_after(RESTORE_WAIT), suppress(StoreUnavailable):
+            await (await self.own_links.restore()).wait()
 
     def release(self) -> None:
         del self._services.sessions[self.key]
