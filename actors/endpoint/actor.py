@@ -37,6 +37,7 @@ from .messages import (
     LinkEnded,
     ReadRecentCalls,
     Reconfigure,
+    SuspendStreams,
     TurnUnready,
 )
 from .methods.table import method_handlers
@@ -158,6 +159,9 @@ class EndpointActor(Actor[EndpointMessage]):
             case CloseStreams():
                 self._close_streams()
                 message.reply.succeed(bool(parts.requests) or parts.input_requests.are_open)
+            case SuspendStreams():
+                self._http.suspend_streams()
+                message.reply.succeed(None)
             case ReadRecentCalls():
                 message.reply.succeed(parts.history.read())
             case _:

@@ -38,6 +38,7 @@ from .messages import (
     HttpDisconnected,
     LinkClient,
     LinkEnded,
+    SuspendStreams,
     TurnUnready,
 )
 from .sessions.files import SessionFiles
@@ -159,6 +160,7 @@ class Endpoint(Handle[EndpointMessage]):
                     await self._leave_balancer(min(UNREADY_TIME, timeout / 4))
                 else:
                     await self.mailbox.tell(Drain).wait()
+                    await self.mailbox.tell(SuspendStreams).wait()
             await self._http_server.flush()
             if self._streams:
                 await self._streams.flush()

@@ -97,6 +97,13 @@ class CloseStreams:
 
 
 @attrs.frozen
+class SuspendStreams:
+    """Close the sessions' streams, and ask their clients to wait long enough for a restart."""
+
+    reply: Reply[None]
+
+
+@attrs.frozen
 class ReadRecentCalls:
     """The reply is None if no calls are kept."""
 
@@ -117,5 +124,6 @@ EndpointMessage: TypeAlias = (
     | Drain
     | TurnUnready
     | CloseStreams
+    | SuspendStreams
     | ReadRecentCalls
 )

@@ -18,16 +18,16 @@ class Stream:
 
     def __init__(self, answer):
         assert answer.status == 200, answer.body
-        self.connection, self._text = answer.stream, answer.body
+        self.connection, self.unread = answer.stream, answer.body
 
     async def next(self):
         """Returns the next message, or None at the end."""
         with trio.fail_after(60):
-            while not (found := re.search(r"data: (.*)\n\n", self._text)):
-                if self._text.endswith("0\r\n\r\n"):
+            while not (found := re.search(r"data: (.*)\n\n", self.unread)):
+                if self.unread.endswith("0\r\n\r\n"):
                     return None
-                self._text += (await self.connection.receive_some()).decode()
-        self._text = self._text[found.end() :]
+                self.unread += (await self.connection.receive_some()).decode()
+        self.unread = self.unread[found.end() :]
         return json.loads(found[1])
 
     async def methods(self, count):

@@ -159,6 +159,17 @@ async def test_subscriptions_come_back_even_if_their_server_is_late(autojump_clo
             pass
 
 
+@pytest.mark.parametrize(("version", "is_told"), [("2025-11-25", True), ("2025-06-18", False)])
+async def test_a_stop_ends_streams_and_has_clients_wait_for_a_restart(
+    autojump_clock, run, version, is_told
+):
+    async with run() as rig:
+        stream = await (await Session.open(rig, {"protocolVersion": version})).stream(rig)
+        await rig.endpoint.drain(20)
+        assert await stream.next() is None
+        assert ("retry: 5000\n\n" in stream.unread) == is_told
+
+
 async def test_subscriptions_come_back_after_a_crash_with_no_folder(autojump_clock):
     async with open_rig(server := librarian("s"), expected_error="crash") as rig:
         session = await Session.open(rig)

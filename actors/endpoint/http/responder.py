@@ -89,6 +89,11 @@ class HttpResponder:
             self.response.headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
             self.response.start(EVENT_STREAM)
 
+    def set_retry(self, seconds: float) -> None:
+        """Tell the client how long to wait before each attempt to reconnect."""
+        if self.open:
+            self._write(b"retry: %d\n\n" % round(seconds * 1000))
+
     def send_heartbeat_if_due(self, now: float) -> None:
         if now - self._quiet_since >= HEARTBEAT and accepts(self._accept, EVENT_STREAM):
             self._write(b": alive\n\n")

@@ -31,6 +31,10 @@ from .origins import is_from_this_machine
 from .responder import EVENT_STREAM, MODERN_STATUSES, HttpResponder, accepts
 from .sessions import HttpSession, HttpSessions
 
+# The official SDKs try twice to open a stream again. Left to themselves, they give up in 2.5 s.
+RESTART_WAIT: Final = 5.0
+_HAS_RETRY: Final = "2025-11-25"
+
 METHODS: Final = "GET, POST, DELETE"
 _BY_ROOTS: Final = Launch(takes_roots=True)
 
@@ -87,6 +91,14 @@ class StreamableHttp:
             if is_chosen(session.client.principal):
                 self._sessions.end(session)
         self._modern_clients.end(is_chosen)
+
+    def suspend_streams(self) -> None:
+        for session in self._sessions:
+            stream, context = session.client.stream, session.client.context
+            # Clients of older revisions may fail on an event that has no message.
+            if isinstance(stream, HttpResponder) and context and context.version >= _HAS_RETRY:
+                stream.set_retry(RESTART_WAIT)
+            session.client.replace_stream(None)
 
     def tick(self) -> None:
         if self._settings.value.entries:
