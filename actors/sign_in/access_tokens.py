@@ -72,6 +72,9 @@ class AccessTokens:
     def note_revoked(self, grant: str, until: int) -> None:
         self._revoked[grant] = until
 
+    async def is_list_stored(self) -> bool:
+        return await self._stored.get("") is not None
+
     async def sync_revoked(self) -> bool:
         """Take up the revocations that are stored. Return whether we had to store others."""
         while True:

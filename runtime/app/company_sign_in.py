@@ -59,7 +59,10 @@ class CompanySignIn:
             toolsets=tuple(config.toolsets),
         )
         shared = self._shared
-        replicas = SignInReplicas(shared.cluster.keys, self._announce_revoked) if shared else None
+        replicas = None
+        if shared:
+            keys = shared.cluster.keys
+            replicas = SignInReplicas(keys, self._announce_revoked, shared.wait_for_write_back)
         try:
             if not self._store:
                 self._store = (await load_token_store(shared.store if shared else None)).store

@@ -4,7 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Final
 
-from actors.catalog import Catalog, PinsChanged, pins
+import trio
+
+from actors.catalog import Catalog, PinsChanged, pins, shared_pins
 from actors.catalog.shared_pins import SharedPins
 from actors.connection import Connection, EnsureConnected, Idle, Pool
 from actors.kernel import Reply
@@ -48,6 +50,11 @@ class SharedState:
                 ask_others_to_sync=self.changes.ask_others_to_sync,
             )
         return self._pins[server]
+
+    async def wait_for_write_back(self) -> None:
+        """Give the other replicas time to store again what the store has lost."""
+        await self.changes.ask_others_to_sync()
+        await trio.sleep(shared_pins.WRITE_BACK_WAIT)
 
     async def sync_pins(self, pool: Pool, catalog: Catalog) -> None:
         for server, each in list(self._pins.items()):

@@ -11,6 +11,7 @@ import pytest
 import trio
 from cryptography.fernet import Fernet
 
+from actors.catalog import shared_pins
 from actors.sign_in.access_tokens import OwnAccessToken
 from actors.sign_in.clients import ClientRegistration
 from actors.sign_in.grants import ClientGrants, GrantSecret
@@ -43,6 +44,7 @@ def authority(request):
 @pytest.fixture
 async def site(tmp_path, valkey, monkeypatch):
     monkeypatch.setattr(changes, "SYNC_INTERVAL", math.inf)  # It must not hide a lost message.
+    monkeypatch.setattr(shared_pins, "WRITE_BACK_WAIT", 0)
     async with open_site(tmp_path, valkey) as site:
         yield site
 
@@ -202,6 +204,24 @@ async def test_sign_in_fails_closed_in_an_outage_and_agrees_after_an_empty_store
     await eventually(partial(company.statuses, ann), {401}.__eq__)
     await ann.sign_in(browser, "ann")  # With the client id that it has.
     assert await company.statuses(ann) == {200}
+
+
+async def test_a_replica_that_starts_on_an_empty_store_waits_for_revocations(company, monkeypatch):
+    bob, _ = await company.signed_in("bob")
+    await bob.post("revoke", {"token": bob.tokens["access_token"]})
+    await eventually(partial(company.statuses, bob), {401}.__eq__)
+    company.valkey.cli("flushall")  # No replica notices this.
+    ask = changes.ChangeLog.ask_others_to_sync
+    tokens = company.replicas[0].actors.sign_in.server.lasting.access_tokens
+
+    async def ask_and_wait(log):
+        monkeypatch.setattr(changes.ChangeLog, "ask_others_to_sync", ask)
+        await ask(log)
+        await eventually(tokens.is_list_stored, bool)
+
+    monkeypatch.setattr(changes.ChangeLog, "ask_others_to_sync", ask_and_wait)
+    await company.start()
+    assert await company.statuses(bob) == {401}
 
 
 async def test_refreshes_that_race_for_one_grant_all_succeed(company):
