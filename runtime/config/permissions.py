@@ -95,6 +95,11 @@ def _warnings_about_approvers(config: Config) -> Iterator[str]:
     approvers, channels = config.permissions.approvers, config.channels
     if set(approvers) == set(get_args(ApproverKind)):  # As by default.
         return
+    if config.cluster and set(approvers) == {"console"}:
+        yield (
+            "permissions.approvers: a console is asked only about its own replica's calls; "
+            "open one at every replica, or add `client`"
+        )
     if not approvers:
         yield (
             "permissions.approvers: it is empty, so every call that asks is refused; "

@@ -207,6 +207,14 @@ def test_approvers_who_are_never_asked_give_a_warning(tmp_path, approvers, chann
     assert [warning in each for each in warnings] == ([True] if warning else [])
 
 
+@pytest.mark.parametrize(("approvers", "count"), [(["console"], 1), (["console", "client"], 0)])
+def test_a_console_alone_in_a_cluster_gives_a_warning(tmp_path, approvers, count):
+    cluster = {"store": "redis://127.0.0.1", "secret": "s" * 32}
+    table = {"permissions": {"approvers": approvers}, "cluster": cluster}
+    warnings = from_table(table, tmp_path / "config.toml", {}).warnings
+    assert sum("every replica" in each for each in warnings) == count
+
+
 def test_an_unknown_approver_is_an_error(tmp_path):
     with pytest.raises(ConfigError, match=r"approvers\[0\].*console"):
         from_table({"permissions": {"approvers": ["consol"]}}, tmp_path / "config.toml", {})
