@@ -209,3 +209,18 @@ async def test_an_opener_learns_that_the_other_replica_is_stopping(autojump_cloc
         assert not (await a.open("b")).peer_is_stopping
         b.is_stopping = True
         assert (await a.open("b")).peer_is_stopping
+
+
+async def test_a_stream_that_is_opened_during_the_stop_is_refused(autojump_clock, buses):
+    async def open_after(steps):
+        for _ in range(steps):
+            await trio.lowlevel.checkpoint()
+        with pytest.raises(ConnectionError, match="stopped"):
+            await streams.open(str(steps))
+
+    for _ in range(20):  # Tasks that are due together run in any order.
+        async with trio.open_nursery() as nursery, running(buses[0]) as (streams,):
+            buses[0].unread = []
+            await settle()
+            for steps in range(4):
+                nursery.start_soon(open_after, steps)

@@ -53,14 +53,14 @@ class ReplicaStreams(trio.abc.Listener[ReplicaStream]):
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         stops = self._bus.listen(TOPIC, self._received), self._bus.when_connected(self._connected)
-        try:
-            async with trio.open_nursery() as self._nursery:
+        async with trio.open_nursery() as self._nursery:
+            try:
                 task_status.started()
                 await trio.sleep_forever()
-        finally:
-            self._nursery = None
-            for stop in stops:
-                stop()
+            finally:  # The nursery closes a moment before its block is left.
+                self._nursery = None
+                for stop in stops:
+                    stop()
 
     def _received(self, sender: str, payload: bytes) -> None:
         self._pair_with(sender).receive(payload)
