@@ -7,6 +7,7 @@ import pytest
 import trio
 import trio.testing
 
+from actors.endpoint.replicas.opening import MAX_OPENING, StreamOpener
 from actors.kernel import background
 from transports.cluster.interface import StoreUnavailable
 from transports.cluster.pair import GONE_AFTER, MAX_MESSAGE, PAIR_WINDOW, TICK, ReplicaGone
@@ -224,3 +225,31 @@ async def test_a_stream_that_is_opened_during_the_stop_is_refused(autojump_clock
             await settle()
             for steps in range(4):
                 nursery.start_soon(open_after, steps)
+
+
+async def test_a_persons_flood_of_streams_waits_behind_another_persons(autojump_clock, buses):
+    opened = []
+
+    async def open_for(person):
+        await opener.open("b", person)
+        opened.append(person)
+
+    async with running(*buses) as (a, _), trio.open_nursery() as nursery:
+        opener, buses[1].is_subscribed = StreamOpener(a), False
+        for person in ["greedy"] * 10 * MAX_OPENING + ["polite"]:
+            nursery.start_soon(open_for, person)
+            await settle()
+        buses[1].is_subscribed = True
+    assert opened.index("polite") <= MAX_OPENING
+
+
+async def test_all_who_wait_for_a_turn_learn_at_once_that_a_replica_has_gone(autojump_clock, buses):
+    async def fail_to_open():
+        with pytest.raises(ReplicaGone, match="has gone"):
+            await opener.open("b", "greedy")
+
+    async with running(*buses) as (a, _), trio.open_nursery() as nursery:
+        opener, buses[1].is_subscribed = StreamOpener(a), False
+        for _ in range(10 * MAX_OPENING):
+            nursery.start_soon(fail_to_open)
+    assert trio.current_time() == pytest.approx(GONE_AFTER * TICK)

@@ -117,7 +117,7 @@ class Homes:
 
     async def _pass_to(self, home: NamedHome, request: ClientRequest) -> bool:
         try:
-            stream = await self._passing.open(home.replica)
+            stream = await self._passing.open(home.replica, request.client)
         except (ReplicaGone, RpcError) as error:
             if home.if_gone is None:
                 return False
@@ -148,7 +148,7 @@ class Homes:
         try:
             while (home := await self.owners.find(request.client, gone)) != self._here:
                 try:
-                    stream = await self._passing.open(home)
+                    stream = await self._passing.open(home, request.client)
                     if not stream.peer_is_stopping:
                         return stream, home
                     stream.close()
@@ -175,10 +175,10 @@ class Homes:
             return False
 
         async def open_for_rest() -> ReplicaStream:
-            return found[0] if found else await self._passing.open(self._here)
+            return found[0] if found else await self._passing.open(self._here, request.client)
 
         parts = [
-            ListenPart(partial(self._passing.open, home), pack({"taskIds": ids}))
+            ListenPart(partial(self._passing.open, home, request.client), pack({"taskIds": ids}))
             for home, ids in tasks.items()
         ]
         parts += [ListenPart(open_for_rest, rest)] if rest else []

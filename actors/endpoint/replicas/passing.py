@@ -30,6 +30,8 @@ from ..active_requests import memory_for
 from ..client import Client
 from ..request import ClientRequest, size_of_answer
 from .exchange import ReplicaExchange
+from .opening import StreamOpener
+from .owner_homes import digest_of
 
 QUESTION_GONE: Final = "question", "Its call has ended."
 
@@ -37,14 +39,14 @@ QUESTION_GONE: Final = "question", "Its call has ended."
 class Passing:
     def __init__(self, scheduler: Scheduler, streams: ReplicaStreams) -> None:
         self._scheduler = scheduler
-        self._streams = streams
+        self._opener = StreamOpener(streams)
         self._exchanges: dict[ClientRequest, ReplicaExchange] = {}
         self._hung_up = WeakSet[ClientRequest]()
 
-    async def open(self, home: str) -> ReplicaStream:
+    async def open(self, home: str, client: Client) -> ReplicaStream:
         """Raises ReplicaGone or RpcError, and then nothing has been sent."""
         try:
-            return await self._streams.open(home)
+            return await self._opener.open(home, digest_of(client.principal))
         except StoreUnavailable as cause:
             raise errors.store_unavailable(cause) from None
         except ConnectionError as cause:
@@ -86,7 +88,7 @@ class Passing:
         async def send() -> None:
             error: RpcError | None = errors.not_passed("the runtime stopped")
             try:
-                with ReplicaExchange(await self.open(home), client) as exchange:
+                with ReplicaExchange(await self.open(home, client), client) as exchange:
                     await exchange.send(response, headers)
                     refusal = await exchange.receive()
                 error = refusal.error if isinstance(refusal, Failure) else None

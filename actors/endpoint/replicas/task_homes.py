@@ -78,7 +78,8 @@ class TaskHomes:
 
         async def ask(home: str) -> None:
             try:
-                pages.append(await self._passing.ask(request, await self._passing.open(home)))
+                stream = await self._passing.open(home, request.client)
+                pages.append(await self._passing.ask(request, stream))
             except ReplicaGone as gone:  # Its tasks have gone with it.
                 if not gone.is_subscribed:
                     with suppress(StoreUnavailable):
