@@ -132,10 +132,11 @@ async def test_a_legacy_answer_reaches_its_question(running_clock, valkey, in_ba
             assert replicas.commands() == before
             answer = {"jsonrpc": "2.0", "id": id, "result": {"action": action}}
             await (elsewhere := client.at(1)).exchange(
-                "POST", json=[answer] if in_batch else answer
+                "POST", json=[answer] * 5 if in_batch else answer
             )
             assert elsewhere.status == 202
         assert await until(lambda: server.peer.answers) == {"x": YES}
+        assert replicas.commands() == before + 1
         server.held[0].answer(content=[])
         assert "result" in await call.value()
 

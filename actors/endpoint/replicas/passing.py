@@ -16,6 +16,7 @@ from transports.http.mirrors import wrap
 from transports.jsonrpc import (
     Failure,
     Fields,
+    Id,
     Notification,
     Request,
     Response,
@@ -42,6 +43,7 @@ class Passing:
         self._opener = StreamOpener(streams)
         self._exchanges: dict[ClientRequest, ReplicaExchange] = {}
         self._hung_up = WeakSet[ClientRequest]()
+        self._answering: set[Id | None] = set()  # The questions whose answers are on their way.
 
     async def open(self, home: str, client: Client) -> ReplicaStream:
         """Raises ReplicaGone or RpcError, and then nothing has been sent."""
@@ -97,11 +99,15 @@ class Passing:
             except RpcError as failure:
                 error = failure
             finally:
+                self._answering.remove(response.id)
                 memory.give_back(size)
                 report(error)
 
         memory, size = client.shares.memory, memory_for(size_of_answer(answer_of(response)))
-        if memory.take(size):
+        if response.id in self._answering:  # Only the first answer counts.
+            report(None)
+        elif memory.take(size):
+            self._answering.add(response.id)
             self._scheduler.spawn(send)
         else:
             report(errors.share_used(errors.MEMORY))
