@@ -170,6 +170,20 @@ async def test_a_stop_ends_streams_and_has_clients_wait_for_a_restart(
         assert ("retry: 5000\n\n" in stream.unread) == is_told
 
 
+async def test_a_session_has_no_file_while_its_uris_are_too_long(autojump_clock, run, tmp_path):
+    async with run(librarian("s")) as rig:
+        too_long, shortened = [await Session.open(rig) for _ in range(2)]
+        uris = [f"t://{each * (files.MAX_SAVED_URIS // 2)}" for each in "ab"]
+        for session in too_long, shortened:
+            for uri in uris:
+                await session.ask(rig, "resources/subscribe", uri=uri)
+        await shortened.ask(rig, "resources/unsubscribe", uri=uris[0])
+        await trio.sleep(70)
+        assert await too_long.ping(rig) == 200
+    async with run(librarian("s")) as rig:
+        assert [await each.ping(rig) for each in (too_long, shortened)] == [404, 200]
+
+
 async def test_subscriptions_come_back_after_a_crash_with_no_folder(autojump_clock):
     async with open_rig(server := librarian("s"), expected_error="crash") as rig:
         session = await Session.open(rig)

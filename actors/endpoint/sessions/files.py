@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 _KEY_SIZE: Final = 32
 _PAUSE_BETWEEN_WRITES: Final = 0.05
+# Each change writes the whole file. A session whose URIs are longer in all gets none.
+MAX_SAVED_URIS: Final = 1 << 20
 
 
 class _SessionKeyRecord(msgspec.Struct):
@@ -178,12 +180,12 @@ def _write(folder: Path, changes: dict[str, _FileChange]) -> dict[str, OSError]:
     for key, change in changes.items():
         path = folder / f"{key}.json"
         try:
-            if isinstance(change, SessionRecord):
-                storage.save(path, change, durable=False)
-            elif change is None:
-                path.unlink()
-            else:
+            if isinstance(change, float):
                 os.utime(path, (change, change))
+            elif change and sum(map(len, change.subscriptions)) <= MAX_SAVED_URIS:
+                storage.save(path, change, durable=False)
+            else:
+                path.unlink()
         except FileNotFoundError:
             pass
         except OSError as error:
