@@ -50,7 +50,8 @@ if TYPE_CHECKING:
 # A client that closes its input, as a shell pipeline does, still gets answers for this long.
 CLOSING_GRACE: Final = 3.0
 # A replica that is stopping listens for this long, so that a balancer can read its `/readyz`.
-UNREADY_TIME: Final = 2.0
+# It also paces a rolling restart: nginx leaves a replica that has refused out for 10 s by default.
+UNREADY_TIME: Final = 4.5
 # It closes idle connections only after this long with no request, as one may be on its way.
 _QUIET_TIME: Final = 1.0
 _DRAIN_POLL: Final = 0.1
