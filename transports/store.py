@@ -40,7 +40,7 @@ class FileStore:
     """A file for each key. Of two processes that replace one at once, the later wins."""
 
     scope: str = ""  # The folder, within each kind's, of what belongs to one config.
-    root: Path = attrs.field(factory=storage.state_folder)
+    root: Path = attrs.field(factory=lambda: storage.state_folder())
 
     def path(self, key: str) -> Path:
         kind, _, name = key.partition("/")
