@@ -11,7 +11,7 @@ import trio
 import trustme
 from mcp.client.oauth import InMemoryOAuthStore
 
-from actors.sign_in import documents, public_fetch, server
+from actors.sign_in import documents, lasting, public_fetch
 from actors.sign_in.authorization import client_digest
 from actors.sign_in.clients import UnknownClient
 from actors.sign_in.documents import ClientDocuments, is_document_url
@@ -134,7 +134,7 @@ async def test_a_redirect_is_not_followed_and_size_and_time_are_bounded(site, mo
 
 
 async def test_a_client_signs_in_by_its_document(tmp_path, site, monkeypatch):
-    monkeypatch.setattr(server, "ClientDocuments", partial(ClientDocuments, fetch=fetch_loopback))
+    monkeypatch.setattr(lasting, "ClientDocuments", partial(ClientDocuments, fetch=fetch_loopback))
     monkeypatch.setattr(documents, "FETCH_BURST", 1)
     monkeypatch.setattr(documents, "_FETCHES_PER_SECOND", 1e-9)
     monkeypatch.setattr(documents, "_USUAL", 0)
