@@ -130,7 +130,7 @@ async def test_the_log_says_why_a_server_cannot_be_connected_and_attempts_are_li
     browser, _ = await office.person("ann")
     page = await browser.open(office.page)
     assert (await browser.submit(page, action="connect")).status_code == 502
-    assert f"{office.page}/s/callback" in office.gateway.log
+    await until(lambda: f"{office.page}/s/callback" in office.gateway.log)
     statuses = {(await browser.submit(page, action="connect")).status_code for _ in range(40)}
     assert statuses == {502, 429}
 
