@@ -204,7 +204,7 @@ async def test_a_session_that_was_let_go_takes_no_subscription(autojump_clock):
 async def test_the_files_are_private_and_hold_neither_id_nor_token(autojump_clock, run, tmp_path):
     async with run(clients=CLIENTS) as rig:
         session = await Session.open(rig, **A)
-    paths = [*tmp_path.glob("STATE/*/sessions/*/key.json"), *saved(tmp_path)]
+    paths = [*tmp_path.glob("STATE/*/sessions/*/key"), *saved(tmp_path)]
     assert [stat.S_IMODE(each.stat().st_mode) for each in paths] == [0o600, 0o600]
     for text in map(Path.read_text, paths):
         assert '"version":1' in text and session.id not in text and "a" * 16 not in text
@@ -223,7 +223,7 @@ async def test_without_its_key_the_runtime_warns_and_serves(
         (tmp_path / "STATE").write_text("")
     else:
         async with run():
-            next(tmp_path.glob("STATE/*/sessions/*/key.json")).write_text(fault)
+            next(tmp_path.glob("STATE/*/sessions/*/key")).write_text(fault)
     async with run() as rig:
         assert await (await Session.open(rig)).ping(rig) == 200
     assert "Sessions will not survive a restart" in caplog.text
@@ -255,7 +255,7 @@ async def test_a_person_who_comes_back_under_another_entry_ends_the_session(
 
 async def test_a_session_survives_a_sigkill(gateway):
     client = await gateway.serve({})
-    await until(lambda: list(gateway.folder.glob("state/*/sessions/*/open/*.json")))
+    await until(lambda: list(gateway.folder.glob("state/*/sessions/*/open/*.session")))
     gateway.process.kill()
     await gateway.process.wait()
     await gateway.start()

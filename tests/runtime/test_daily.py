@@ -114,8 +114,9 @@ async def test_several_instances_and_dead_ones(gateway):
         first.pid,
         gateway.process.pid,
     ]
-    records = (gateway.folder / "state").rglob("instances/*.json")
-    sockets = [json.loads(each.read_text())["socket"] for each in records]
+    sockets = [
+        json.loads(p.read_text())["socket"] for p in (gateway.folder / "state").rglob("*.json")
+    ]
     assert [os.stat(os.path.dirname(each)).st_mode & 0o777 for each in sockets] == [0o700] * 2
     for process in first, gateway.process:
         process.kill()

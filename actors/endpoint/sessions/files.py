@@ -23,6 +23,8 @@ from transports.signing import SigningKeys
 logger = logging.getLogger(__name__)
 
 _KEY_SIZE: Final = 32
+# Programs may find running instances by reading every .json file in the state folder.
+_SUFFIX: Final = ".session"
 _PAUSE_BETWEEN_WRITES: Final = 0.05
 # Each change writes the whole file. A session whose URIs are longer in all gets none.
 MAX_SAVED_URIS: Final = 1 << 20
@@ -70,7 +72,9 @@ class SessionFiles:
         if self._folder:
             # With the lock, no removal can end between the reading and the check.
             async with self._writing:
-                found = await trio.to_thread.run_sync(_read, self._folder / f"{key}.json", timeout)
+                found = await trio.to_thread.run_sync(
+                    _read, self._folder / f"{key}{_SUFFIX}", timeout
+                )
                 if found and key not in self._removing and key not in self._records:
                     self._records[key], self._used_at[key] = found, trio.current_time()
 
@@ -153,7 +157,7 @@ async def open_session_files(folder: Path | None) -> AsyncIterator[SessionFiles]
 
 def _load_key(folder: Path) -> bytes:
     """Raises OSError if the folder cannot be written, as no session in it could then be ended."""
-    path, draft = folder / "key.json", folder / "open" / f".key-{secrets.token_hex(8)}"
+    path, draft = folder / "key", folder / "open" / f".key-{secrets.token_hex(8)}"
     storage.save(
         draft, _SessionKeyRecord(secrets.token_bytes(_KEY_SIZE)), durable=not path.exists()
     )
@@ -178,7 +182,7 @@ def _read(path: Path, timeout: float) -> SessionRecord | None:
 def _write(folder: Path, changes: dict[str, _FileChange]) -> dict[str, OSError]:
     failed = {}
     for key, change in changes.items():
-        path = folder / f"{key}.json"
+        path = folder / f"{key}{_SUFFIX}"
         try:
             if isinstance(change, float):
                 os.utime(path, (change, change))
@@ -196,7 +200,7 @@ def _write(folder: Path, changes: dict[str, _FileChange]) -> dict[str, OSError]:
 def _sweep(
     folder: Path, known: frozenset[str], timeout: float, is_revoked: Callable[[SessionRecord], bool]
 ) -> None:
-    for path in folder.glob("*.json"):
+    for path in folder.glob(f"*{_SUFFIX}"):
         if path.stem not in known and not ((kept := _read(path, timeout)) and not is_revoked(kept)):
             with suppress(OSError):
                 path.unlink()
