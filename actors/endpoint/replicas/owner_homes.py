@@ -4,17 +4,16 @@ A session's is the replica that opened it. Any other, and one in the place of a 
 is claimed in the store. A replica claims a new one only for itself.
 """
 
-import hashlib
 import math
 from collections import OrderedDict
 from collections.abc import Container
 from contextlib import suppress
 from typing import Final, NamedTuple
 
-import msgspec
 import trio
 
 from actors.principal import Principal
+from transports import storage
 from transports.cluster.cluster import Cluster
 from transports.cluster.interface import StoreUnavailable
 
@@ -34,8 +33,7 @@ class _Claim(NamedTuple):
 
 
 def digest_of(principal: Principal) -> str:
-    identity = msgspec.json.encode([principal.name, principal.issuer, principal.subject])
-    return hashlib.sha256(identity).hexdigest()[:32]
+    return storage.digest(principal.name, principal.issuer, principal.subject)
 
 
 class OwnerHomes:
