@@ -20,6 +20,11 @@ class Principal:
     token: str | None = attrs.field(default=None, eq=False, repr=False)
     lasting: LastingToken | None = attrs.field(default=None, eq=False, repr=False)  # Likewise.
 
+    @property
+    def person(self) -> tuple[str | None, str] | str:
+        """What stays the same when a person's claims lead to another entry."""
+        return (self.issuer, self.subject) if self.subject else self.name
+
     def is_same_person(self, other: "Principal") -> bool:
         """Just after a person's groups change, their clients may be under different entries."""
         is_same_subject = (self.issuer, self.subject) == (other.issuer, other.subject)

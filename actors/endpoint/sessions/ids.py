@@ -102,8 +102,8 @@ def _signed(
     toolset: str | None,
     settings: EndpointSettings,
 ) -> bytes:
-    person = (principal.issuer, principal.subject) if principal.subject else principal.name
-    return msgspec.msgpack.encode([payload, person, toolset, credentials_as_bytes(entry, settings)])
+    credentials = credentials_as_bytes(entry, settings)
+    return msgspec.msgpack.encode([payload, principal.person, toolset, credentials])
 
 
 def _as_text(sealed: bytes) -> str:

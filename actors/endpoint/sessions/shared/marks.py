@@ -20,8 +20,7 @@ MarkKind: TypeAlias = Literal["ended", "level", "floor"]
 
 def person_of(principal: Principal) -> str:
     """Return a name for the store, which stays when a person moves to another entry."""
-    person = (principal.issuer, principal.subject) if principal.subject else principal.name
-    return storage.digest(person)[:16]
+    return storage.digest(principal.person)[:16]
 
 
 def mark_name(key: str, person: str, kind: MarkKind) -> str:
