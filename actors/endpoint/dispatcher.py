@@ -96,7 +96,7 @@ class Dispatcher:
         if self.homes and (pass_on := self.homes.plan(request)):
             self._admit(request)
             return self._pass_on(pass_on, handler, request)
-        if "requestState" in request.params and self._resumes(request):
+        if self._resumes(request):
             return None  # It has its room already.
         self._admit(request)
         return handler(request)
@@ -106,25 +106,26 @@ class Dispatcher:
     ) -> None:
         if await pass_on() or request.status.has_ended:
             return
-        if "requestState" in request.params and self._resumes(request):
+        if self._resumes(request):
             return
         if waiting := handler(request):
             await waiting
 
     def _resumes(self, request: ClientRequest) -> bool:
         """Open a retry's state. Return whether a parked request has taken the retry's place."""
-        if request.method in TARGET_KEYS:
-            # Only a state that we sealed is passed on, and only the server's own part of it.
-            of_server = None
-            is_modern = request.client_context.era is Era.MODERN
-            if is_modern and read(request.params, "requestState", object) is not None:
-                state = self._input_requests.sealer.open(request)
-                if state.parked:
-                    self._input_requests.resume(state.parked, request)
-                    return True
-                of_server = state.of_server
-            without_ours = without(request.params, "requestState")
-            request.params = without_ours | pack({"requestState": of_server})
+        if "requestState" not in request.params or request.method not in TARGET_KEYS:
+            return False
+        # Only a state that we sealed is passed on, and only the server's own part of it.
+        of_server = None
+        is_modern = request.client_context.era is Era.MODERN
+        if is_modern and read(request.params, "requestState", object) is not None:
+            state = self._input_requests.sealer.open(request)
+            if state.parked:
+                self._input_requests.resume(state.parked, request)
+                return True
+            of_server = state.of_server
+        without_ours = without(request.params, "requestState")
+        request.params = without_ours | pack({"requestState": of_server})
         return False
 
     def _admit(self, request: ClientRequest) -> None:
