@@ -1,12 +1,11 @@
 """A real Valkey on loopback, which a test can stop, freeze and start again empty."""
 
 import signal
-import socket
 import subprocess
 import time
 
 from tests.interop import stock
-from tests.support.gateway import free_port
+from tests.support.gateway import free_port, listening
 
 
 class ValkeyServer:
@@ -33,11 +32,8 @@ class ValkeyServer:
         self.folder.mkdir(parents=True, exist_ok=True)
         with open(self.folder / "valkey.log", "ab") as log:
             self.process = subprocess.Popen(list(map(str, self.argv())), stdout=log, stderr=log)
-        while True:
+        while not listening(self.port):
             assert self.process.poll() is None, (self.folder / "valkey.log").read_text()
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return
             time.sleep(0.01)
 
     def stop(self):
