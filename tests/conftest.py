@@ -1,7 +1,10 @@
+import os
+
 import pytest
 import trio
 from hypothesis import settings
 
+from tests.interop import stock
 from tests.support.gateway import Gateway
 from tests.support.replicas import Replicas
 from tests.support.valkey import ValkeyServer
@@ -34,6 +37,14 @@ async def replicas(tmp_path, valkey):
 def valkey(tmp_path):
     with ValkeyServer(tmp_path / "valkey") as server:
         yield server
+
+
+@pytest.fixture
+def bubblewrap(monkeypatch):
+    """Puts bwrap on the PATH. Ask for it before `gateway`, which copies the environment."""
+    monkeypatch.setenv(
+        "PATH", os.environ["PATH"] + os.pathsep + os.path.dirname(stock.bubblewrap())
+    )
 
 
 @pytest.fixture

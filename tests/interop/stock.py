@@ -61,27 +61,30 @@ def node():
     found = shutil.which("node")
     if found and int(subprocess.check_output([found, "-v"], text=True)[1:].split(".")[0]) >= 22:
         return found
-    assert shutil.which("micromamba"), "These tests need Node.js 22, or micromamba to install it."
-    create = "micromamba", "create", "-qy", "-c", "conda-forge", "nodejs=22", "-p"
-    return str(once("node", lambda to: run(*create, to / "env")) / "env/bin/node")
+    return _from_conda_forge("node", "nodejs=22", "node")
+
+
+def _from_conda_forge(name, package, program):
+    assert shutil.which("micromamba"), f"Install {package}, or micromamba, which then fetches it."
+    create = "micromamba", "create", "-qy", "-c", "conda-forge", package, "-p"
+    return str(once(name, lambda to: run(*create, to / "env")) / "env/bin" / program)
 
 
 def nginx():
     """The system's nginx, else conda-forge's."""
-    if found := shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"):
-        return found
-    assert shutil.which("micromamba"), "Install nginx, or micromamba, which then fetches it."
-    create = "micromamba", "create", "-qy", "-c", "conda-forge", "nginx", "-p"
-    return str(once("nginx", lambda to: run(*create, to / "env")) / "env/bin/nginx")
+    found = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+    return found or _from_conda_forge("nginx", "nginx", "nginx")
 
 
 def valkey():
     """The system's valkey-server, else conda-forge's. `valkey-cli` is beside it."""
-    if found := shutil.which("valkey-server"):
-        return found
-    assert shutil.which("micromamba"), "Install Valkey, or micromamba, which then fetches it."
-    create = "micromamba", "create", "-qy", "-c", "conda-forge", "valkey-server", "-p"
-    return str(once("valkey", lambda to: run(*create, to / "env")) / "env/bin/valkey-server")
+    program = "valkey-server"
+    return shutil.which(program) or _from_conda_forge("valkey", program, program)
+
+
+def bubblewrap():
+    """The system's bwrap, else conda-forge's."""
+    return shutil.which("bwrap") or _from_conda_forge("bubblewrap", "bubblewrap", "bwrap")
 
 
 def conformance():
