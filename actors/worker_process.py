@@ -9,7 +9,8 @@ import msgspec
 import trio
 
 from transports.descriptors import RECEIVE_SIZE
-from transports.stdio.launcher import ChildProcess, Command, Launcher, ProcessRole
+from transports.stdio import Command
+from transports.stdio.launcher import ChildProcess, Launcher, ProcessRole
 
 from .frames import LENGTH
 

@@ -16,6 +16,7 @@ from transports import storage
 from transports.stdio import Launcher, server_environment
 
 from .credentials import ServerCredentials
+from .sandboxes import key_files, own_files
 from .servers import Hosted, make_spec
 from .shared_state import SharedState
 
@@ -50,8 +51,9 @@ class ServerSpecs:
             xaa = config.xaa if server.oauth and server.oauth.xaa else None
             people = server.credentials == "user" and (config.auth, config.endpoint.public_url)
             is_channel = server.plugin in config.channels.allow
+            hidden = server.sandbox and own_files(config)
             # The catalog applies overrides to a server that goes on running.
-            origin = attrs.evolve(server, overrides={}), xaa, people, is_channel
+            origin = attrs.evolve(server, overrides={}), xaa, people, is_channel, hidden
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
                 spec = make_spec(server, config, self._launcher, self._credentials, self._shared)
             self._made[server.name] = attrs.evolve(
@@ -65,7 +67,7 @@ class ServerSpecs:
         if not config.builtin:
             return None
         # The folder above ours holds the jobs of the user's other instances.
-        secret = (storage.state_folder(), self.job_folder.parent, *_key_files(config), *_ENVIRON)
+        secret = (storage.state_folder(), self.job_folder.parent, *key_files(config), *_ENVIRON)
         return Workspace(
             root=Path(os.path.abspath(config.builtin.root)),
             config_folder=base_folder(config.path),
@@ -97,12 +99,3 @@ class ServerSpecs:
             root = Path(os.path.abspath(section.root))
             self._builtin = section, BuiltinServer(root, self.job_folder, env, self._launcher)
         return self._builtin[1]
-
-
-def _key_files(config: Config) -> Iterator[Path]:
-    """Returns each file that the config names and that holds a secret."""
-    # With no `tls_key`, the key is in the certificate's file.
-    files = [config.endpoint.tls_key or config.endpoint.tls_cert, config.env_file]
-    for server in config.servers.values():
-        files += server.env_file, server.oauth.private_key_file if server.oauth else None
-    return filter(None, files)

@@ -28,6 +28,7 @@ from transports.table import TRANSPORTS
 
 from .credentials import ServerCredentials
 from .project_servers import ProjectServers
+from .sandboxes import sandbox_for
 from .secrets import server_secrets, token_collector
 from .settings import own_folder, own_name, own_store
 from .shared_state import SharedState
@@ -116,7 +117,7 @@ def _cache_file(server: ServerConfig, config: Config) -> tuple[Path, str]:
     # Stored keys were made without these. A snapshot holds the tools as the server gives them.
     for name in "in_project", "secret_names", "warnings", "overrides":
         del entry[name]
-    for name in "credentials", "forward_headers":
+    for name in "credentials", "forward_headers", "sandbox":
         if entry[name] == attrs.fields_dict(ServerConfig)[name].default:
             del entry[name]
     return snapshot_file(server.name, config.path), storage.digest(identity.VERSION, repr(entry))
@@ -195,8 +196,10 @@ def _dial(
         patient_calls=patient,
         idle=idle or IdleConnections(),
     )
+    sandbox = sandbox_for(server.name, server.sandbox, config, server) if server.sandbox else None
+    argv = [server.command, *server.args]
     settings = DialSettings(
-        command=Command([server.command, *server.args], _environment(server, config), server.cwd),
+        command=Command(argv, _environment(server, config), server.cwd, sandbox),
         launcher=launcher,
         remote=attrs.evolve(remote, credentials=credentials) if credentials else remote,
         factory=server.instance or server.factory,

@@ -70,6 +70,13 @@ class OverrideConfig:
 
 
 @attrs.frozen(kw_only=True)
+class SandboxConfig:
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    hosts: tuple[str, ...] = hidden(tuple)
+
+
+@attrs.frozen(kw_only=True)
 class ServerConfig:
     name: str = derived("")
     type: ServerType | None = None  # Stays None for a `url` that may be http or sse.
@@ -81,6 +88,7 @@ class ServerConfig:
     env_file: Path | None = None
     inherit_env: bool | tuple[str, ...] = False
     cwd: Path | None = None
+    sandbox: SandboxConfig | None = None
 
     url: str = hidden(str)
     headers: Mapping[str, Text] = hidden(dict)
@@ -173,6 +181,7 @@ class BuiltinConfig:
     include_tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()
     inherit_env: bool | tuple[str, ...] = False
+    sandbox: SandboxConfig | None = None
 
 
 @attrs.frozen(kw_only=True)

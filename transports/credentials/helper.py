@@ -11,7 +11,8 @@ import msgspec
 import trio
 
 from ..link import Unreachable
-from ..stdio.launcher import Command, Launcher, ProcessRole
+from ..stdio import Command
+from ..stdio.launcher import Launcher, ProcessRole
 
 TIMEOUT: Final = 10.0
 _MAX_OUTPUT: Final = 64 << 10

@@ -7,7 +7,8 @@ from typing import Final
 import trio
 
 from ..descriptors import RECEIVE_SIZE
-from .launcher import Command, Launcher, ProcessRole
+from .command import Command
+from .launcher import Launcher, ProcessRole
 
 # A descendant that escaped may hold the pipes open, so they are read for only this much longer.
 _OUTPUT_GRACE: Final = 1.0

@@ -8,29 +8,21 @@ import enum
 import os
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import Final
 
 import attrs
 import trio
 
 from ..descriptors import RECEIVE_SIZE
+from ..sandbox.settings import SandboxError
+from .command import Command
 from .process_tree import ProcessTree, find_marked
 from .watchdog import Watchdog
 
 # How long a server gets after its stdin closes, and again after TERM.
 STOP_GRACE: Final = 2.0
-
-
-@attrs.frozen
-class Command:
-    """A program with its arguments, its whole environment and its working folder."""
-
-    argv: Sequence[str] = attrs.field(repr=False)
-    env: Mapping[str, str] = attrs.field(repr=False)
-    cwd: Path | None = None
 
 
 class ProcessRole(enum.Enum):
@@ -156,6 +148,8 @@ class Launcher:
         self, command: Command, role: ProcessRole, *, merge_stderr: bool = False
     ) -> ChildProcess:
         """Starts a process, or raises OSError. `merge_stderr` sends a job's stderr to stdout."""
+        if command.sandbox:
+            raise SandboxError("no sandbox can be made here; remove `sandbox`")
         if role is ProcessRole.HELPER:
             return _HelperProcess(await _spawn(command, subprocess.DEVNULL, subprocess.DEVNULL))
         variable, serial = self._watchdog.new_mark()

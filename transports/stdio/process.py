@@ -15,7 +15,8 @@ from ..faults import run_link_task
 from ..lines import LineLink
 from ..link import Dial, Link, LinkClosed, Unreachable
 from ..outbox import Outbox
-from .launcher import ChildProcess, Command, Launcher, ProcessRole
+from .command import Command
+from .launcher import ChildProcess, Launcher, ProcessRole
 
 STDERR_TAIL: Final = 8192
 # A descendant may hold the pipes open, so a dead server's output is read for only this long.

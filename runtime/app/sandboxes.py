@@ -1,0 +1,55 @@
+"""The sandbox of a server, made from its entry and from what the rest of the config must hide."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from runtime.config import Config, ServerConfig
+from runtime.config.model import SandboxConfig
+from transports import storage
+from transports.sandbox.settings import Sandbox
+
+from .settings import own_folder
+
+
+def sandbox_for(
+    name: str, section: SandboxConfig, config: Config, entry: ServerConfig | None = None
+) -> Sandbox:
+    """`entry` is the server's own, as it is expanded for its project if it has one."""
+    files = [*own_files(config), *([entry.env_file] if entry and entry.env_file else [])]
+    sections = [each.sandbox for each in (config.builtin, *config.servers.values()) if each]
+    untrusted = [path for each in sections if each for path in each.write]
+    return Sandbox(
+        read=section.read,
+        write=section.write,
+        hosts=section.hosts,
+        cache=own_folder("sandboxes", config.path, cache=True) / storage.digest(name),
+        find_hidden=partial(_hidden, files),
+        covered=(storage.default_config().parent,),
+        untrusted=tuple(untrusted),
+    )
+
+
+def own_files(config: Config) -> tuple[Path, ...]:
+    """Returns the files of a config that no sandbox shows."""
+    audit_log = [config.audit.path] if config.audit else []
+    return config.path, *config.side_files, *key_files(config), *audit_log
+
+
+def key_files(config: Config) -> Iterator[Path]:
+    """Returns each file that the config names and that holds a secret."""
+    # With no `tls_key`, the key is in the certificate's file.
+    files = [config.endpoint.tls_key or config.endpoint.tls_cert, config.env_file]
+    for server in config.servers.values():
+        files += server.env_file, server.oauth.private_key_file if server.oauth else None
+    return filter(None, files)
+
+
+def _hidden(files: list[Path]) -> Iterator[Path]:
+    yield from files
+    for folder in storage.state_folder(), storage.cache_folder():
+        storage.make_private(folder)  # Only what exists can be covered.
+        yield folder
+    for temporary in {tempfile.gettempdir(), "/tmp"}:
+        yield from (each.parent for each in Path(temporary).glob("runtime-*/control"))

@@ -1,0 +1,32 @@
+"""What a sandbox lets a process see and reach."""
+
+import errno
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Sandbox:
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    hosts: tuple[str, ...] = attrs.field(default=(), repr=False)
+    # The process's own folder for packages, which lasts between starts.
+    cache: Path
+    # Finds what is never seen, even inside a listed folder. It may block.
+    find_hidden: Callable[[], Iterable[Path]] = tuple
+    # Folders that are hidden but for what is listed inside them.
+    covered: tuple[Path, ...] = ()
+    # Folders besides `write` in which a stranger may have made a symbolic link.
+    untrusted: tuple[Path, ...] = ()
+
+
+class SandboxError(OSError):
+    """The sandbox cannot be enforced, so the process does not run. It names the remedy."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(errno.EPERM, reason)
+
+    def __str__(self) -> str:
+        return str(self.strerror)
