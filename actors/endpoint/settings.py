@@ -1,13 +1,13 @@
 """The settings of the endpoint. Their defaults are in the config."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 import attrs
 
 from actors.client_entries import ClientEntries
-from actors.permissions import Decision, Policy, Rule, ToolSelection
+from actors.permissions import Decision, NamedTool, Policy, Rule, ToolSelection
 from actors.principal import Principal
 from actors.public_url import PublicUrl
 from transports.signing import SigningKeys
@@ -20,6 +20,20 @@ if TYPE_CHECKING:
     from transports.cluster.cluster import Cluster
 
 _SEES_NOTHING: Final = Policy((), Decision.DENY, servers=frozenset())
+
+HookPhase: TypeAlias = Literal["before", "after"]
+# It gets the arguments that a hook's tool would, and returns that tool's structured content.
+HookFunction: TypeAlias = Callable[[dict[str, Any]], Awaitable[object]]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class CallHook:
+    name: str  # For the log and the audit log.
+    phase: HookPhase
+    target: NamedTool | HookFunction
+    tools: tuple[Rule, ...] | None  # It sees the tools that these would deny. None: all.
+    timeout: float
+    allows_on_error: bool
 
 
 @attrs.frozen(kw_only=True)
@@ -77,6 +91,7 @@ class EndpointSettings:
     # What is scrubbed from the history of calls. With None, no history is kept.
     history_secrets: Iterable[str] | None = attrs.field(default=None, eq=False, repr=False)
     rate_limits: tuple[RateLimit, ...] = attrs.field(eq=False)
+    hooks: tuple[CallHook, ...] = attrs.field(default=(), eq=False)  # In the order that they run.
     tracer: RequestTracer | None = attrs.field(default=None, eq=False, repr=False)
     policies: Mapping[str, Policy]  # By the name of the principal.
     toolsets: Mapping[str, Toolset]

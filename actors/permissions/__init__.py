@@ -9,7 +9,7 @@ from .checks import (
     path_checker,
 )
 from .policy import BUILTIN, Policy, RuleMatch, ToolRules, Workspace
-from .selection import ToolSelection
+from .selection import NamedTool, ToolSelection
 from .syntax import Decision, Rule, parse_rule
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "CallerPermissions",
     "ClientLifetime",
     "Decision",
+    "NamedTool",
     "PermissionCheck",
     "Policy",
     "Rule",

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import attrs
 
-from actors.catalog import CatalogServer
+from actors.catalog import CatalogServer, Entry
 from actors.catalog.names import safe
 from actors.wildcard import Wildcard
 
@@ -50,6 +50,22 @@ def _server_part(selector: str) -> str:
     if selector.startswith("mcp__") and (end := selector.find("__", len("mcp__"))) > 0:
         return selector[:end]
     return selector[: selector.index("*") + 1]
+
+
+@attrs.frozen
+class NamedTool:
+    """One tool that the config names, before its server has listed it."""
+
+    text: str  # As it was written.
+    server: str
+    name: str  # What follows the server's part.
+
+    def matches(self, tool: Entry) -> bool:
+        """It may be written with its original name, or as a client would be shown it."""
+        return tool.server == self.server and (
+            self.text in (tool.exposed, tool.former)
+            or self.name.lower() in (tool.original.lower(), safe(tool.original).lower())
+        )
 
 
 @attrs.frozen
