@@ -3,38 +3,22 @@
 import socket
 from collections.abc import Callable
 from functools import partial
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from typing import Final, TypeAlias
+from ipaddress import ip_address
+from typing import Final
 
 import httpx2
 import trio
 from mcp.client.oauth import OAuthError
 
+from transports.addresses import IpAddress, is_public
 from transports.credentials.oauth_http import make_client
-
-IpAddress: TypeAlias = IPv4Address | IPv6Address
 
 MAX_SIZE: Final = 16 << 10
 TIMEOUT: Final = 5.0
-_UNICAST: Final = ip_network("2000::/3")
-_NAT64: Final = ip_network("64:ff9b::/96")
-# Python counts these as global, in some of its releases. The last is Azure's host agent.
-_SPECIAL: Final = [
-    ip_network(each)
-    for each in ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "2002::/16", "168.63.129.16/32")
-]
 
 
 class FetchFailed(Exception):
     """Its text is for the log. It would tell a stranger which names our network has."""
-
-
-def is_public(address: IpAddress) -> bool:
-    if address in _NAT64:
-        return is_public(IPv4Address(int(address) & 0xFFFFFFFF))
-    if address.version == 6 and address not in _UNICAST:
-        return False
-    return address.is_global and not (address.is_multicast or any(address in x for x in _SPECIAL))
 
 
 async def fetch_public(

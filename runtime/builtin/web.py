@@ -14,6 +14,8 @@ from actors.permissions.checks import check_host, names_host
 from actors.permissions.syntax import host_name
 from runtime.errors import ToolError
 from runtime.library.functions import Context
+from transports.addresses import is_public as is_public_address
+from transports.addresses import unmapped
 from transports.identity import USER_AGENT
 from transports.link import Unreachable
 
@@ -36,7 +38,6 @@ _HEADERS: Final = {
 _TEXTUAL: Final = "text/", "json", "xml", "javascript", "yaml"
 # Servers also put such things as a charset in `Content-Encoding`, and those are ignored.
 _CODINGS: Final = "gzip", "x-gzip", "deflate", "br", "zstd", "compress"
-_NAT64: Final = ipaddress.ip_network("64:ff9b::/96")
 _THREADS: Final = Threads("WebFetch")
 
 
@@ -157,11 +158,7 @@ async def _resolve(host: str, caller: CallerPermissions, *, optional: bool) -> l
 
 
 def is_public(text: str) -> bool:
-    address = ipaddress.ip_address(text)
-    if isinstance(address, ipaddress.IPv6Address):
-        translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
-        address = address.ipv4_mapped or address.sixtofour or translated or address
-    return address.is_global and not address.is_multicast
+    return is_public_address(unmapped(ipaddress.ip_address(text)))
 
 
 def _response_text(response: "httpx.Response", body: bytes) -> str:
