@@ -14,6 +14,7 @@ from actors.public_url import PublicUrl
 from transports.credentials import OAuthSettings
 from transports.table import TRANSPORTS
 
+from . import sandbox
 from .address import Address
 from .expansion import Expander
 from .model import AuthConfig, ClientConfig, Config, ServerConfig
@@ -51,6 +52,8 @@ def expanded(section: Any, expand: Expander) -> Any:
             changes[name] = tuple(map(expand.text, value))
         elif name == "secret":
             changes[name] = tuple(expand.text(each).strip() for each in value)
+        elif name == "sandbox" and value:
+            changes[name] = sandbox.expanded(value, expand)
         elif name == "claims":
             changes[name] = _expanded_claims(value, expand)
         elif name == "extra_params":

@@ -17,7 +17,16 @@ from transports.table import TRANSPORTS
 
 from .address import Address, parse_address
 from .mistakes import closest, fold
-from .model import JsonValue, OneOrMore, OverrideConfig, Plugin, ServerType, Text
+from .model import (
+    JsonValue,
+    ListedPath,
+    OneOrMore,
+    OverrideConfig,
+    Plugin,
+    SandboxConfig,
+    ServerType,
+    Text,
+)
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
@@ -146,6 +155,20 @@ def _plugin(value: Any, _: Any) -> Plugin:
     return Plugin(*found.groups())
 
 
+def _listed_path(value: Any, _: Any) -> Path:
+    if not _string(value).strip():
+        raise ValueError('the path is empty; for the folder of this file, write "."')
+    return Path(value)
+
+
+def _sandbox(value: Any, _: Any) -> SandboxConfig | None:
+    if value is None or isinstance(value, bool):
+        return SandboxConfig() if value else None
+    if not isinstance(value, dict):
+        raise ValueError("expected true, false, or a table of `read`, `write` and `hosts`")
+    return _converter.structure(value, SandboxConfig)
+
+
 def _requiring_type(shape: type, expected: str, hook: Hook) -> Hook:
     def checked(value: Any, kind: Any) -> Any:
         if not isinstance(value, shape):
@@ -207,6 +230,8 @@ _HOOKS: dict[Any, Hook] = {
     int: _positive_integer,
     float: _seconds,
     Path: lambda value, _: Path(_string(value)),
+    ListedPath: _listed_path,
+    SandboxConfig | None: _sandbox,
     Address: lambda value, kind: parse_address(_text(value, kind)),
     bool | tuple[str, ...]: _boolean_or_names,
     str | Literal[False] | None: _text_or_false,

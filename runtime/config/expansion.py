@@ -81,6 +81,7 @@ class Expander:
     config_variables: Mapping[str, str] = {}  # From the top-level `env_file`.
     entry_variables: Mapping[str, str] = {}  # From the entry's own.
     reads_secrets: bool = False
+    refuses_empty: bool = False
     # The variables that were put in, which may be secrets.
     used: dict[str, str] = attrs.field(init=False, factory=dict)
     # Each stored secret that was asked for, with its value if it has one.
@@ -89,7 +90,12 @@ class Expander:
     passed_over: set[str] = attrs.field(init=False, factory=set)
 
     def text(self, text: str) -> str:
-        return _REFERENCE.sub(self._value, text)
+        return _REFERENCE.sub(self._filled if self.refuses_empty else self._value, text)
+
+    def learn_from(self, other: "Expander") -> None:
+        self.used.update(other.used)
+        self.secrets.update(other.secrets)
+        self.passed_over.update(other.passed_over)
 
     def url(self, text: str) -> str:
         """The name of a project must not add to a URL's query, or end it."""
@@ -113,6 +119,11 @@ class Expander:
             reason = f"the secret {name} cannot be read: {error}"
             raise Unresolved(reason, secret_store.secrets_file()) from None
         return self.secrets[name]
+
+    def _filled(self, found: re.Match[str]) -> str:
+        if not (value := self._value(found)).strip():
+            raise Unresolved(f"{found[0]} is empty; give it a value, or remove what names it")
+        return value
 
     def _value(self, found: re.Match[str]) -> str:
         name, default = found["name"], found["default"]

@@ -19,6 +19,7 @@ from . import (
     overrides,
     permissions,
     rate_limits,
+    sandbox,
     server_entries,
     toolsets,
     user_credentials,
@@ -100,6 +101,7 @@ def from_table(
     warnings += [*permissions.warnings_about(config), *toolsets.warnings_about(config)]
     warnings += [*overrides.warnings_about(config), *user_credentials.warnings_about(config)]
     warnings += rate_limits.warnings_about(config)
+    warnings += sandbox.warnings_about(config)
     if config.endpoint.search_model and not config.has_search_mode:
         warnings.append(
             'endpoint.search_model is not used; set `mode = "search"` in [endpoint] or in a toolset'
@@ -160,6 +162,8 @@ def _mistakes_in(config: Config) -> Iterator[str]:
             "endpoint.scripts: this needs the extra `scripts`. "
             "Install the runtime again with it: pip install '.[scripts]'"
         )
+    if config.builtin:
+        yield from (f"builtin.{each}" for each in sandbox.mistakes_in(config.builtin.sandbox))
     for name, server in config.servers.items():
         if server.problem:
             continue

@@ -23,6 +23,9 @@ Text = NewType("Text", str)
 # Anything that JSON can hold, or a date or time of TOML.
 JsonValue = NewType("JsonValue", object)
 
+# A path that a sandbox shows. Unlike others, it may not be empty.
+ListedPath = NewType("ListedPath", Path)
+
 # A key of the table of transports.
 ServerType = NewType("ServerType", str)
 
@@ -71,8 +74,8 @@ class OverrideConfig:
 
 @attrs.frozen(kw_only=True)
 class SandboxConfig:
-    read: tuple[Path, ...] = ()
-    write: tuple[Path, ...] = ()
+    read: tuple[ListedPath, ...] = ()
+    write: tuple[ListedPath, ...] = ()
     hosts: tuple[str, ...] = hidden(tuple)
 
 

@@ -12,7 +12,7 @@ import attrs
 from transports.credentials import IdentityProvider
 from transports.table import TRANSPORTS
 
-from . import auth, overrides
+from . import auth, overrides, sandbox
 from .converter import structure
 from .expansion import (
     Expander,
@@ -53,6 +53,12 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
         yield "a name in `env` is empty or holds `=`"
     if not all(map(HEADER_NAME.fullmatch, server.headers)):
         yield 'a name in `headers` is not valid; write them as { Name = "value" }'
+    if server.sandbox and (given not in ([], ["command"]) or server.type not in (None, "stdio")):
+        yield (
+            "a `sandbox` confines only a local process, which `command` starts; "
+            "remove it, and limit this server with [permissions]"
+        )
+    yield from sandbox.mistakes_in(server.sandbox)
     yield from overrides.mistakes_in(server)
 
 
@@ -96,7 +102,8 @@ def resolve(server: ServerConfig, expand: Expander) -> ServerConfig:
         # That file can be read only once the project is known, and may set any of the variables.
         stand_ins = {name: "" for name in variables if name not in expand.config_variables}
         without_file = attrs.evolve(expand, entry_variables=stand_ins)
-        common = _resolved(attrs.evolve(server, env_file=None), without_file)
+        known = server.sandbox and sandbox.without_variables(server.sandbox)
+        common = _resolved(attrs.evolve(server, env_file=None, sandbox=known), without_file)
         common = attrs.evolve(common, warnings=())
     else:
         common = _resolved(server, expand)
@@ -155,6 +162,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
         args=tuple(Text(expand.text(each)) for each in server.args),
         env={name: Text(value) for name, value in {**expand.entry_variables, **env}.items()},
         cwd=expand.path(server.cwd or "."),
+        sandbox=server.sandbox and sandbox.expanded(server.sandbox, expand),
         url=server.url and _checked_url(expand.url(server.url).strip(), server.type),
         headers=_checked_headers(server.headers, expand),
         roots=roots,

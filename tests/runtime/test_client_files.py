@@ -609,7 +609,7 @@ def test_a_clients_settings_may_lose_their_last_server(machine):
 
 def test_our_own_file_stays_strict_and_loads_no_description(machine):
     with pytest.raises(ConfigError, match="unknown key"):
-        machine.load({"own.json": {"servers": {"a": X, "b": X | {"sandbox": {}}}}})
+        machine.load({"own.json": {"servers": {"a": X, "b": X | {"colour": {}}}}})
     machine.save({"own.toml": {"servers": {"a": X}}})
     code = (
         "import sys, pathlib, runtime.config as c; c.load(pathlib.Path('own.toml'));"

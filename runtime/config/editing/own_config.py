@@ -25,7 +25,7 @@ _GROUPS: Final = "servers", "mcpservers"
 _KEPT: Final = (
     *("include_tools", "exclude_tools", "pin", "roots", "prefix", "always_load", "isolation"),
     *("lazy", "idle_timeout", "connect_timeout", "request_timeout", "call_timeout", "overrides"),
-    *("credentials", "forward_headers"),
+    *("credentials", "forward_headers", "sandbox"),
 )
 _LISTS: Final = "allow", "ask", "deny", "servers", "tools"
 
