@@ -9,6 +9,7 @@ from typing import Final
 
 from .expansion import escaped, has_reference, names_project
 from .files import Table
+from .mistakes import fold
 
 PROJECT: Final = "${workspaceFolder}"
 
@@ -64,6 +65,10 @@ def has_dot_for_project(entry: Table) -> bool:
 def has_relative_path(entry: Table) -> bool:
     command, args = _words_of(entry)
     paths = [str(entry[key]) for key in ("cwd", "env_file") if key in entry]
+    if isinstance(sandbox := entry.get("sandbox"), dict):
+        paths += [
+            path for key, listed in sandbox.items() if fold(key) != "hosts" for path in listed
+        ]
     return any(_DOTTED.match(split_word(each)[1]) for each in [command, *args]) or any(
         map(is_relative, paths)
     )

@@ -150,7 +150,7 @@ class Importer:
 
     def _has_in_full(self, name: str, server: ForeignServer) -> bool:
         is_disabled = value_at(self.config["servers"][name], "disabled") is True
-        return not (is_disabled or self._missing_from(name, server.restrictions))
+        return not (is_disabled or self._missing_from(name, server))
 
     def _add(self, server: ForeignServer, file: ClientFile) -> str:
         name = server.name
@@ -171,20 +171,29 @@ class Importer:
     def _merge(self, server: ForeignServer, name: str) -> None:
         note = f"a duplicate of {name}"
         if name in self.added:
-            self.added[name][0].restrictions.add(server.restrictions)
-            if server.restrictions != Restrictions():
+            first, sandbox = self.added[name][0], server.get("sandbox")
+            first.restrictions.add(server.restrictions)
+            if sandbox and not first.get("sandbox"):
+                first.entry["sandbox"] = sandbox
+            elif sandbox and sandbox != first.get("sandbox"):
+                first.restrictions.disable()
+                note += f", which is disabled, as here it has another sandbox: {_inline(sandbox)}"
+                return server.notes.insert(0, note)
+            if sandbox or server.restrictions != Restrictions():
                 note += ", which gets its restrictions"
-        elif missing := self._missing_from(name, server.restrictions):
+        elif missing := self._missing_from(name, server):
             # The config is the user's own word on this server.
             note += f", which is left as it is; to restrict it as here, add {', '.join(missing)}"
         server.notes.insert(0, note)
 
-    def _missing_from(self, name: str, restrictions: Restrictions) -> list[str]:
-        entry = self.config["servers"][name]
+    def _missing_from(self, name: str, server: ForeignServer) -> list[str]:
+        entry, restrictions = self.config["servers"][name], server.restrictions
         if value_at(entry, "disabled") is True:
             return []
         keys = restrictions.as_table().items()
         missing = [f"{k} = {json.dumps(v)}" for k, v in keys if value_at(entry, k) != v]
+        if (sandbox := server.get("sandbox")) and sandbox != _plain(entry).get("sandbox"):
+            missing.append(f"sandbox = {_inline(sandbox)}")
         for decision, rules in rules_for({name: restrictions}, self.config["servers"]).items():
             given = value_at(self.config, "permissions", decision)
             absent = [each for each in rules if not (isinstance(given, list) and each in given)]
@@ -235,13 +244,15 @@ class Importer:
             or (self._is_moving and command_lines.has_relative_path(entry))
         )
         if follows_project and file.runs_in_project and "isolation" not in entry:
+            is_projects_own = not file.is_for_every_project(server.name)
             # Else each project that is opened would supply the program.
-            if file.is_for_every_project(server.name) or not command_lines.runs_projects_code(
-                entry
-            ):
+            if is_projects_own and command_lines.runs_projects_code(entry):
+                server.notes.append(f"its program is in {file.folder}, so it runs only there")
+            elif is_projects_own and entry.get("sandbox"):
+                server.notes.append(f"its sandbox is for {file.folder}, so it runs only there")
+            else:
                 server.notes.append("it names the project, so it runs once for each")
                 return _for_each_project(entry, file.folder)
-            server.notes.append(f"its program is in {file.folder}, so it runs only there")
         return entry if self._is_moving else self._relocated(entry, file)
 
     def _relocated(self, entry: Table, file: ClientFile) -> Table:
@@ -255,12 +266,15 @@ class Importer:
             text = _FOLDER.sub(lambda found: builtin[found[0]], text)
             return _RELATIVE_FILE.sub(lambda found: f"{found[0]}{folder}/", text)
 
-        entry = dict(rewritten(entry, absolute))
+        def anchored(path: str) -> str:
+            return path if path.startswith(("~", "$")) else str(Path(folder, path))
+
+        entry = _with_listed_paths(rewritten(entry, absolute), lambda e: anchored(absolute(e)))
         if "command" in entry or "headers_helper" in entry:
             entry.setdefault("cwd", folder)
         for key in "cwd", "env_file":
-            if isinstance(path := entry.get(key), str) and not path.startswith(("~", "$")):
-                entry[key] = str(Path(folder, path))
+            if isinstance(path := entry.get(key), str):
+                entry[key] = anchored(path)
         return entry
 
 
@@ -268,12 +282,28 @@ def _for_each_project(entry: Table, folder: Path) -> Table:
     def absolute(text: str) -> str:  # A reference cannot hold another.
         return _RELATIVE_FILE.sub(lambda found: f"{found[0]}{folder}/", text)
 
+    def anchored(path: str) -> str:
+        return str(Path(command_lines.PROJECT, path)) if command_lines.is_relative(path) else path
+
     entry = dict(rewritten(entry, absolute), isolation="project")
     for key in "command", "cwd", "env_file":
-        path = entry.get(key, "")
-        if command_lines.is_relative(path) and (key != "command" or os.sep in path):
-            entry[key] = str(Path(command_lines.PROJECT, path))
-    return entry
+        if key in entry and (key != "command" or os.sep in entry[key]):
+            entry[key] = anchored(entry[key])
+    return _with_listed_paths(entry, lambda path: anchored(absolute(path)))
+
+
+def _with_listed_paths(entry: Table, change: Callable[[str], str]) -> Table:
+    """Returns a copy of an entry, with each path of its sandbox changed."""
+    if not isinstance(sandbox := entry.get("sandbox"), dict):
+        return dict(entry)
+    paths = {key: rewritten(each, change) for key, each in sandbox.items() if fold(key) != "hosts"}
+    return entry | {"sandbox": sandbox | paths}
+
+
+def _inline(sandbox: Table | bool) -> str:
+    if not isinstance(sandbox, dict):
+        return json.dumps(sandbox)
+    return f"{{ {', '.join(f'{key} = {json.dumps(each)}' for key, each in sandbox.items())} }}"
 
 
 def _with_secrets(text: str) -> str:
@@ -288,6 +318,8 @@ def _plain(value: Any, depth: int = 0) -> Any:
     """Returns an entry with values that TOML can hold, and without its empty ones."""
     if isinstance(value, dict) and depth < 3:
         values = {key: _plain(each, depth + 1) for key, each in value.items()}
+        if not depth and values.get("sandbox") == {}:  # It confines, though it lists nothing.
+            values["sandbox"] = True
         return {key: each for key, each in values.items() if depth or each not in ({}, [])}
     if isinstance(value, list) and depth < 3:
         return [_plain(each, depth + 1) for each in value]

@@ -134,3 +134,55 @@ def test_a_clients_own_section_stays_its_own(machine):
     settings = {"mcpServers": {"a": X}, "sandbox": {"enabled": True}}
     config = machine.load({".gemini/settings.json": settings})
     assert config.servers["a"].sandbox is None and not config.warnings
+
+
+def foreign(sandbox, **entry):
+    return {"mcpServers": {"a": X | entry | {"sandbox": sandbox}}}
+
+
+@pytest.mark.parametrize("sandbox", [{}, True, {"read": []}])
+def test_import_keeps_a_sandbox_that_lists_nothing(machine, sandbox):
+    assert machine.import_({".mcp.json": foreign(sandbox)}).servers["a"].sandbox == SandboxConfig()
+
+
+def test_import_keeps_a_projects_sandbox_in_that_project(machine):
+    sandbox = {"read": ["in", "~/x"], "write": ["${workspaceFolder}/out"], "hosts": ["a.test"]}
+    server = machine.import_({".mcp.json": foreign(sandbox)}).servers["a"]
+    assert server.isolation == "shared" and server.sandbox == SandboxConfig(
+        read=(machine.project / "in", machine.home / "x"),
+        write=(machine.project / "out",),
+        hosts=("a.test",),
+    )
+
+
+def test_import_lets_a_users_sandbox_follow_the_project(machine):
+    sandbox = {"read": ["in"], "write": ["${workspaceFolder}/out"]}
+    server = machine.import_({"~/.cursor/mcp.json": foreign(sandbox)}).servers["a"]
+    assert server.in_project.expand(Path("/p")).sandbox == SandboxConfig(
+        read=(Path("/p/in"),), write=(Path("/p/out"),)
+    )
+
+
+def test_a_moved_sandbox_does_not_come_to_list_the_configs_folder(machine):
+    machine.save({"~/.cursor/mcp.json": foreign({"write": ["."]})})
+    done = CliRunner().invoke(main, ["setup", str(machine.target), "cursor", "--yes", "--move"])
+    assert done.exit_code == 0, done.output
+    server = load(machine.target).servers["a"]
+    assert server.in_project.expand(Path("/p")).sandbox.write == (Path("/p"),)
+
+
+def test_a_duplicate_brings_its_sandbox(machine):
+    files = {".mcp.json": foreign(False), ".cursor/mcp.json": foreign({"hosts": ["a.test"]})}
+    server = machine.import_(files).servers["a"]
+    assert server.sandbox.hosts == ("a.test",) and not server.disabled
+
+
+def test_of_two_sandboxes_the_user_chooses(machine):
+    files = {".mcp.json": foreign({"hosts": ["*"]}), ".cursor/mcp.json": foreign({})}
+    assert machine.import_(files).servers["a"].disabled and "another sandbox" in machine.said
+
+
+def test_import_says_that_a_known_server_lacks_the_sandbox(machine):
+    machine.import_({".mcp.json": foreign(False)})
+    machine.import_({".mcp.json": foreign({"hosts": ["a.test"]})})
+    assert 'add sandbox = { hosts = ["a.test"] }' in machine.said
