@@ -6,6 +6,7 @@ import resource
 import socket
 from contextlib import suppress
 from typing import Final
+from weakref import WeakSet
 
 import trio
 
@@ -27,6 +28,7 @@ KEEPALIVE_OPTIONS: Final = [
 # Sockets leave these free, for files, imports and the start of a server.
 RESERVED_DESCRIPTORS: Final = 64
 _UNLIMITED: Final = 1 << 20
+_listening: Final[WeakSet[trio.SocketListener]] = WeakSet()
 
 
 def _socket_of(stream: object) -> trio.socket.SocketType | None:
@@ -47,6 +49,17 @@ def local_port(stream: object) -> int | None:
         if (sock := _socket_of(stream)) and sock.family in (socket.AF_INET, socket.AF_INET6):
             return int(sock.getsockname()[1])
     return None
+
+
+async def open_own_listeners(host: str, port: int) -> list[trio.SocketListener]:
+    """Opens listeners whose port is among `own_ports` until they close. Raises OSError."""
+    listeners = await trio.open_tcp_listeners(port, host=host)
+    _listening.update(listeners)
+    return listeners
+
+
+def own_ports() -> set[int]:
+    return {each.socket.getsockname()[1] for each in _listening if each.socket.fileno() >= 0}
 
 
 def descriptor_limit() -> int:

@@ -9,6 +9,7 @@ import trio
 from runtime.config import Address, Config, ConfigError
 from runtime.config.auth import NEEDS_AUTHENTICATION
 from runtime.errors import Error
+from transports.sockets import open_own_listeners
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ async def listen(
     if not (address.is_loopback or tls):
         logger.warning("Tokens cross the network in the clear; set endpoint.tls_cert")
     try:
-        sockets = await trio.open_tcp_listeners(address.port, host=address.host)
+        sockets = await open_own_listeners(address.host, address.port)
     except OSError as error:
         hint = "Is the runtime already running? " if error.errno == errno.EADDRINUSE else ""
         raise Error(

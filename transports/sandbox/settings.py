@@ -3,8 +3,12 @@
 import errno
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
+
+if TYPE_CHECKING:
+    from .refusals import RefusedHost
 
 
 @attrs.frozen(kw_only=True)
@@ -12,6 +16,8 @@ class Sandbox:
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     hosts: tuple[str, ...] = attrs.field(default=(), repr=False)
+    # Is told of each connection that `hosts` does not allow. It must not block or raise.
+    on_refusal: Callable[["RefusedHost"], None] = lambda refused: None
     # The process's own folder for packages, which lasts between starts.
     cache: Path
     # Finds what is never seen, even inside a listed folder. It may block.
