@@ -26,11 +26,15 @@ async def run_job(command: Command, launcher: Launcher, out: Sink, err: Sink | N
         for stream, sink in (process.stdout, out), (process.stderr, err):
             if stream and sink:
                 nursery.start_soon(_copy, stream, sink)
+        if process.confinement:
+            nursery.start_soon(process.confinement.serve)
         try:
             await process.wait()
         finally:
             await process.stop()
         nursery.cancel_scope.relative_deadline = _OUTPUT_GRACE
+    if process.confinement and (reason := process.confinement.end_reason):
+        (err or out)(f"\nThe command was stopped: {reason}.\n".encode())
     assert process.returncode is not None
     return process.returncode
 

@@ -1,25 +1,28 @@
 """The launcher, which starts and stops every child process.
 
 Its whole interface is `Launcher.start` and the `ChildProcess` that this returns. Signals, process
-groups and the watchdog stay behind it, so that a sandbox or another system needs no other change.
+groups, the watchdog and the sandbox stay behind it, so that another system needs no other change.
 """
 
 import enum
 import os
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Final
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Final
 
 import attrs
 import trio
 
 from ..descriptors import RECEIVE_SIZE
-from ..sandbox.settings import SandboxError
 from .command import Command
 from .process_tree import ProcessTree, find_marked
 from .watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from ..sandbox.confinement import Confinement
 
 # How long a server gets after its stdin closes, and again after TERM.
 STOP_GRACE: Final = 2.0
@@ -42,9 +45,13 @@ class ProcessRole(enum.Enum):
 class ChildProcess:
     """A process that the launcher has started. Whoever asked for it must call `stop`."""
 
+    # If it has a sandbox. Whoever asked for it must then start a task for this one's `serve`.
+    confinement: "Confinement | None" = None
+
     def __init__(self, process: trio.Process) -> None:
         assert process.stdout is not None
         self._process = process
+        self.pid = process.pid
         self.stdin, self.stdout, self.stderr = process.stdin, process.stdout, process.stderr
         self.stderr_ended = trio.Event()
 
@@ -65,7 +72,20 @@ class ChildProcess:
     async def stop(self) -> None:
         """Ends the process in the way that its role asks for. This cannot be cancelled."""
         with trio.CancelScope(shield=True):
-            await self._stop()
+            try:
+                await self._stop()
+            finally:
+                if self.confinement:
+                    await self.confinement.aclose()
+
+    async def abandon(self) -> None:
+        """Stops at once a process whose output nobody will read. This cannot be cancelled."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.stderr_ended.set()
+        await self.stop()
+        for stream in filter(None, [self.stdout, self.stderr]):
+            await trio.aclose_forcefully(stream)
 
     async def _stop(self) -> None:
         raise NotImplementedError
@@ -75,7 +95,7 @@ class _HelperProcess(ChildProcess):
     async def _stop(self) -> None:
         if self.returncode is None:
             with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self.pid, signal.SIGKILL)
         await self.wait()
         await self.stdout.aclose()
 
@@ -93,13 +113,13 @@ class _WatchedProcess(ChildProcess):
         try:
             await super().stop()
         finally:
-            self._watchdog.remove_group(self._process.pid)
+            self._watchdog.remove_group(self.pid)
 
 
 class _JobProcess(_WatchedProcess):
     async def _stop(self) -> None:
         def kill() -> None:
-            ProcessTree([self._process.pid], find_marked(self._mark)).signal(signal.SIGKILL)
+            ProcessTree([self.pid], find_marked(self._mark)).signal(signal.SIGKILL)
 
         # A limiter of its own, so that busy worker threads cannot delay this.
         await trio.to_thread.run_sync(kill, limiter=trio.CapacityLimiter(1))
@@ -110,7 +130,7 @@ class _WorkerProcess(_WatchedProcess):
     async def _stop(self) -> None:
         assert self.stdin is not None
         with suppress(ProcessLookupError, PermissionError):  # macOS says the second of a zombie.
-            os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
         await self.wait()
         await self.stdin.aclose()
         await self.stdout.aclose()
@@ -122,7 +142,7 @@ class _ServerProcess(_WatchedProcess):
         # Descendants are noted while the tree is whole. After a crash, only the mark finds them.
         crashed = self.returncode is not None
         orphans = await trio.to_thread.run_sync(find_marked, self._mark) if crashed else []
-        tree = ProcessTree([self._process.pid], orphans)
+        tree = ProcessTree([self.pid], orphans)
         await self.stdin.aclose()
         with trio.move_on_after(STOP_GRACE):
             await self.wait()
@@ -148,21 +168,37 @@ class Launcher:
         self, command: Command, role: ProcessRole, *, merge_stderr: bool = False
     ) -> ChildProcess:
         """Starts a process, or raises OSError. `merge_stderr` sends a job's stderr to stdout."""
-        if command.sandbox:
-            raise SandboxError("no sandbox can be made here; remove `sandbox`")
+        if not command.sandbox:
+            return await self._start(command, role, merge_stderr)
+        from ..sandbox.confinement import Confinement
+
+        confinement = await Confinement.prepare(command.sandbox, command)
+        async with AsyncExitStack() as on_failure:
+            on_failure.push_async_callback(confinement.aclose)
+            child = await self._start(confinement.command, role, merge_stderr, confinement.passed)
+            on_failure.push_async_callback(child.abandon)
+            await confinement.connect(child.pid, child.stderr or child.stdout)
+            on_failure.pop_all()
+        child.confinement = confinement
+        return child
+
+    async def _start(
+        self, command: Command, role: ProcessRole, merge_stderr: bool, passed: Sequence[int] = ()
+    ) -> ChildProcess:
+        spawn = partial(_spawn, passed=passed)
         if role is ProcessRole.HELPER:
-            return _HelperProcess(await _spawn(command, subprocess.DEVNULL, subprocess.DEVNULL))
+            return _HelperProcess(await spawn(command, subprocess.DEVNULL, subprocess.DEVNULL))
         variable, serial = self._watchdog.new_mark()
         command = attrs.evolve(command, env={**command.env, variable: serial})
         mark = f"{variable}={serial}"
         if role is ProcessRole.SERVER:
-            process = await _spawn(command, subprocess.PIPE, subprocess.PIPE)
+            process = await spawn(command, subprocess.PIPE, subprocess.PIPE)
             return _ServerProcess(process, self._watchdog, mark)
         if role is ProcessRole.WORKER:
-            process = await _spawn(command, subprocess.PIPE, subprocess.DEVNULL)
+            process = await spawn(command, subprocess.PIPE, subprocess.DEVNULL)
             return _WorkerProcess(process, self._watchdog, mark)
         stderr = subprocess.STDOUT if merge_stderr else subprocess.PIPE
-        return _JobProcess(await _spawn(command, subprocess.DEVNULL, stderr), self._watchdog, mark)
+        return _JobProcess(await spawn(command, subprocess.DEVNULL, stderr), self._watchdog, mark)
 
     async def aclose(self) -> None:
         """Ends whatever servers and jobs have left running. This cannot be cancelled."""
@@ -170,7 +206,7 @@ class Launcher:
             await self._watchdog.aclose()
 
 
-async def _spawn(command: Command, stdin: int, stderr: int) -> trio.Process:
+async def _spawn(command: Command, stdin: int, stderr: int, passed: Sequence[int]) -> trio.Process:
     return await trio.lowlevel.open_process(
         list(command.argv),
         stdin=stdin,
@@ -178,6 +214,7 @@ async def _spawn(command: Command, stdin: int, stderr: int) -> trio.Process:
         stderr=stderr,
         env=command.env,
         cwd=command.cwd,
+        pass_fds=passed,
         start_new_session=True,
     )
 

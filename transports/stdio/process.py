@@ -15,6 +15,7 @@ from ..faults import run_link_task
 from ..lines import LineLink
 from ..link import Dial, Link, LinkClosed, Unreachable
 from ..outbox import Outbox
+from ..sandbox.settings import SandboxError
 from .command import Command
 from .launcher import ChildProcess, Launcher, ProcessRole
 
@@ -72,13 +73,15 @@ class _ProcessLink(LineLink):
         with trio.move_on_after(_OUTPUT_GRACE):
             await self._process.wait()
             await self._process.stderr_ended.wait()
-        code = self._process.returncode
+        code, confinement = self._process.returncode, self._process.confinement
+        if confinement and confinement.end_reason:
+            return LinkClosed(confinement.end_reason)
         if code is None:
             reason = "it closed its stdin or stdout"
         elif code < 0:
             reason = f"it was ended by signal {-code} ({signal.strsignal(-code)})"
         else:
-            reason = f"it exited with code {code}"
+            reason = f"it exited with code {code}" + (" in its sandbox" if confinement else "")
         return LinkClosed(reason, exit_code=code)
 
     @property
@@ -98,6 +101,8 @@ async def open_process(command: Command, launcher: Launcher) -> AsyncIterator[Li
         # Shielded, because a server that logs while it stops must not block on a full pipe.
         draining = trio.CancelScope(shield=True)
         nursery.start_soon(link.run_task, partial(link.drain_stderr, draining))
+        if process.confinement:
+            nursery.start_soon(link.run_task, process.confinement.serve)
         try:
             async with trio.open_nursery() as link_tasks:
                 link_tasks.start_soon(link.run_task, link.write)
@@ -113,6 +118,8 @@ async def open_process(command: Command, launcher: Launcher) -> AsyncIterator[Li
 
 def _explain(error: OSError, command: Command) -> str:
     program = command.argv[0]
+    if isinstance(error, SandboxError):
+        return str(error)
     if command.cwd and not command.cwd.is_dir():
         return f"its folder {command.cwd} does not exist; correct `cwd`"
     if error.errno != errno.ENOENT:
