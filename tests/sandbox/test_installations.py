@@ -1,10 +1,10 @@
 """A program runs in a sandbox wherever it is installed, and sees nothing else around there."""
 
 import json
-import subprocess
 import sys
 
 import pytest
+import trio
 
 SHOW = "#!/bin/sh\ncat {} 2>&-"
 
@@ -17,7 +17,7 @@ async def test_a_virtual_environment_brings_its_packages_and_interpreter(machine
 @pytest.mark.parametrize("how", ["--symlinks", "--copies"])
 async def test_a_tool_is_followed_through_its_link_and_first_line(machine, how):
     venv = machine.home / ".local/share/pipx/tool"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", how, venv], check=True)
+    await trio.run_process([sys.executable, "-m", "venv", "--without-pip", how, venv])
     (next(venv.glob("lib/*/site-packages")) / "tool.py").write_text("print('it runs')")
     code = "import os, tool; print(os.listdir(os.path.expanduser('~/.local/share')))"
     script = machine.file(venv / "bin/tool", f"#!{venv}/bin/python\n{code}", 0o755)
