@@ -3,11 +3,9 @@
 import math
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Final
 
 from actors import errors
-from actors.catalog import CatalogServer, Entry
-from actors.permissions import Decision, Policy, RuleMatch, Workspace
+from actors.permissions import Decision, RuleMatch, Workspace
 from transports.jsonrpc import RpcError
 
 from .. import eras
@@ -16,10 +14,9 @@ from ..expected_retries import ExpectedRetries
 from ..rate_limits import Exceeded, RateBuckets, RateLimit, holder_of
 from ..request import ClientRequest
 from ..shared_rate_limits import SharedBuckets
+from ..tool_matches import ToolMatches
 from ..views import Views
 from .context import CallContext
-
-_REMEMBERED_TOOLS: Final = 10_000
 
 
 class RateLimitStage:
@@ -32,17 +29,13 @@ class RateLimitStage:
         shared: SharedBuckets | None,
         retries: ExpectedRetries,
     ) -> None:
-        self._policies = {
-            limit: Policy(limit.tools or (), Decision.ALLOW, None, workspace) for limit in limits
-        }
-        self._views = views
+        self._limits = ToolMatches({each: each.tools for each in limits}, workspace, views)
         self._buckets = buckets
         self._shared = shared
         self._retries = retries
-        self._by_tool: dict[tuple[str, str, str], list[RateLimit]] = {}
 
     def run(self, call: CallContext) -> Waiting | None:
-        if not (limits := self._limits_of(call)):
+        if not (limits := self._limits.of(call.tool, call.request)):
             return None
         key = holder_of(call.principal), call.tool.server, call.tool.original
         is_retry = "inputResponses" in call.params or "requestState" in call.params
@@ -55,20 +48,6 @@ class RateLimitStage:
             return _take_shared(self._shared, limits, call)
         _refuse_if(self._buckets.take(limits, call.principal), call)
         return None
-
-    def _limits_of(self, call: CallContext) -> list[RateLimit]:
-        tool = call.tool
-        if (limits := self._by_tool.get(key := (tool.server, tool.original, tool.exposed))) is None:
-            if (record := self._views.seen_by(call.request).snapshot.records.get(key[0])) is None:
-                raise errors.unavailable(tool.server, "it was removed")
-            if len(self._by_tool) >= _REMEMBERED_TOOLS:
-                self._by_tool.clear()
-            limits = [each for each in self._policies if self._counts(each, record.server, tool)]
-            self._by_tool[key] = limits
-        return limits
-
-    def _counts(self, limit: RateLimit, server: CatalogServer, tool: Entry) -> bool:
-        return limit.tools is None or bool(self._policies[limit].tool_rules(server, tool).rules)
 
     def _expect_retry(self, key: Hashable, round_number: int, request: ClientRequest) -> None:
         answer = request.answered_with
