@@ -2,7 +2,7 @@
 
 from .actor import RETRY_PAUSE, AppendRecord, AuditLog, CheckWritable, ConfigureAudit, WithdrawCheck
 from .file import open_log
-from .records import AuditRecord, AuditSettings
+from .records import AuditRecord, AuditSettings, HookRecord
 
 __all__ = [
     "RETRY_PAUSE",
@@ -12,6 +12,7 @@ __all__ = [
     "AuditSettings",
     "CheckWritable",
     "ConfigureAudit",
+    "HookRecord",
     "WithdrawCheck",
     "open_log",
 ]

@@ -20,6 +20,14 @@ class AuditSettings:
     secrets: Iterable[str] = attrs.field(repr=False)
 
 
+class HookRecord(msgspec.Struct, frozen=True):
+    """What one hook made of a call."""
+
+    name: str
+    phase: Literal["before", "after"]
+    action: Literal["allow", "deny", "replace", "error"]
+
+
 class AuditRecord(msgspec.Struct, frozen=True, kw_only=True):
     """All of a line but its `arguments`."""
 
@@ -32,6 +40,7 @@ class AuditRecord(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     outcome: str
     duration_ms: float
+    hooks: tuple[HookRecord, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 def encode_line(

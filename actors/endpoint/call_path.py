@@ -94,6 +94,10 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
             parts.expected_retries,
         )
     yield TaskStage(parts.tasks, parts.views)
+    if settings.hooks:
+        from .stages.hooks import AfterHooksStage, BeforeHooksStage
+
+        yield BeforeHooksStage.of(parts, settings)
     yield PermissionStage(
         parts.views, parts.routing, parts.approvals, parts.input_requests, parts.lifetimes
     )
@@ -104,7 +108,8 @@ def stages(parts: EndpointParts, settings: EndpointSettings) -> Iterator[Stage]:
     if settings.people:
         yield RefusedStage(connect)
     yield StaleToolStage(parts.views, parts.routing, parts.freshness)
-    yield InputRequiredStage(parts.input_rounds)
+    response = InputRequiredStage(parts.input_rounds)
+    yield AfterHooksStage(response) if settings.hooks else response
     yield ResourceLinksStage(parts.views)
     if paging:
         yield paging

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import attrs
 import outcome
 import trio
 
@@ -58,6 +59,7 @@ class ForwardedRequest:
     spec: ServerSpec  # Of the connection that it was last sent to.
     response: Fields | RpcError  # The latest.
     has_hidden_arguments = False  # Whether it holds values that its client must not learn.
+    hides_task_status = False  # A task's status message often quotes its result.
     _progress: CallProgress | None = None
     _span: SpanAtServer | None = None  # Of the latest round.
 
@@ -223,6 +225,8 @@ class ForwardedRequest:
                 request.client.relay(message)
 
     def _task_updated(self, update: TaskUpdate) -> None:
+        if self.hides_task_status:
+            update = attrs.evolve(update, status_message=None)
         if self._task:
             self._task.server_updated(update)
         if not self.request.task:

@@ -39,11 +39,12 @@ class InputRounds:
         await forwarded.wait()
         return await self.finish(forwarded)
 
-    async def finish(self, forwarded: ForwardedRequest, *, approved: bool = False) -> Fields:
+    async def finish(self, forwarded: ForwardedRequest, *, is_one_call: bool = False) -> Fields:
         """Go through rounds until the result is complete. Raises RpcError.
 
-        The result is `input_required` if a modern client can make the next round by itself. An
-        `approved` request never gets that, because its retry would need a second approval.
+        The result is `input_required` if a modern client can make the next round by itself. A
+        request that `is_one_call` never gets that. Its retry would need a second approval, or
+        might be given other arguments by a hook.
         """
         earlier_rounds = 0
         while (result := complete_result(response := forwarded.response)) is None:
@@ -56,7 +57,7 @@ class InputRounds:
             elif read(response, "resultType", str) != "input_required":
                 reason = f"Server {forwarded.server} gave an unknown type of result."
                 raise errors.unanswerable(reason)
-            elif not approved and self._client_can_go_on(forwarded, response):
+            elif not is_one_call and self._client_can_go_on(forwarded, response):
                 return self._with_sealed_state(forwarded, response)
             else:
                 params = await self._params_with_input(forwarded, response, earlier_rounds)

@@ -5,7 +5,7 @@ each reload, of methods and of stages, which hand each handler the parts that it
 """
 
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import attrs
 import trio
@@ -48,9 +48,12 @@ from .views import Views
 if TYPE_CHECKING:
     from transports.cluster.streams import ReplicaStreams
 
+    from .hooks.queue import HookQueue
+
 
 @attrs.frozen(kw_only=True)
 class EndpointParts:
+    scheduler: Scheduler
     requests: ActiveRequests
     clients: Clients
     kept_sessions: dict[Client, KeptSession]
@@ -73,6 +76,7 @@ class EndpointParts:
     history: CallHistory
     dispatcher: Dispatcher
     script_limiters: WeakKeyDictionary[ClientLifetime, trio.CapacityLimiter]
+    hook_queues: "WeakValueDictionary[object, HookQueue]"  # So that they outlast a reload.
     launcher: Launcher
     # The handles of other actors.
     pool: Pool
@@ -114,6 +118,7 @@ def make_parts(
         passing = Passing(scheduler, streams)
         homes = Homes(scheduler, cluster, passing, placement, handles, requests, notifier)
     return EndpointParts(
+        scheduler=scheduler,
         requests=requests,
         clients=Clients(
             scheduler, quotas, catalog, views, input_requests, subscriptions, notifier, projects
@@ -140,6 +145,7 @@ def make_parts(
         history=history,
         dispatcher=Dispatcher(requests, input_requests, history, homes, handlers={}),
         script_limiters=WeakKeyDictionary(),
+        hook_queues=WeakValueDictionary(),
         launcher=launcher,
         pool=pool,
         catalog=catalog,

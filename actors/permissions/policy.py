@@ -12,7 +12,7 @@ from actors.catalog.names import safe
 from actors.wildcard import Wildcard
 
 from .protected import ProtectedFiles
-from .selection import ToolSelection, names_of_server
+from .selection import NamedTool, ToolSelection, names_of_server
 from .syntax import BUILTIN_TOOLS, READERS, Decision, Rule, names_of_builtin
 
 BUILTIN: Final = "builtin"
@@ -129,6 +129,7 @@ class Policy:
     servers: frozenset[str] | None = None  # None: all.
     workspace: Workspace | None = None
     selection: ToolSelection | None = None  # None: all the tools of those servers.
+    hook_tools: tuple[NamedTool, ...] = ()  # No client sees these.
 
     def narrowed(
         self, rules: tuple[Rule, ...], servers: frozenset[str] | None, tools: ToolSelection | None
@@ -136,12 +137,13 @@ class Policy:
         """Returns the policy within a toolset, whose rules are only `ask` and `deny`."""
         if self.servers is not None:
             servers = self.servers if servers is None else self.servers & servers
-        return Policy(self.rules + rules, self.default, servers, self.workspace, tools)
+        return attrs.evolve(self, rules=self.rules + rules, servers=servers, selection=tools)
 
     @cached_property
     def may_hide(self) -> bool:
         decisions = {self.default, *(rule.decision for rule in self.rules)}
-        return self.servers is not None or self.selection is not None or Decision.DENY in decisions
+        is_narrowed = self.servers is not None or self.selection is not None
+        return is_narrowed or bool(self.hook_tools) or Decision.DENY in decisions
 
     def sees(self, source: CatalogServer) -> bool:
         """Tells whether the client may see a server, which it may unless all of it is denied."""
@@ -162,7 +164,7 @@ class Policy:
 
     def tool_rules(self, source: CatalogServer, entry: Entry) -> ToolRules:
         tool, is_builtin = entry.original, self._is_builtin(source)
-        if self._leaves_out(source, tool):
+        if self._leaves_out(source, tool) or any(each.matches(entry) for each in self.hook_tools):
             return ToolRules(tool if is_builtin else _full_name(source, tool), (), Decision.DENY)
         if is_builtin:
             return self.builtin_rules(tool)

@@ -3,6 +3,8 @@
 from functools import lru_cache
 from pathlib import Path
 
+import attrs
+
 from actors.approvals import ApprovalSettings
 from actors.audit import AuditSettings
 from actors.catalog import CatalogSettings
@@ -16,6 +18,7 @@ from actors.public_url import PublicUrl
 from actors.quotas import QuotaSettings
 from actors.search.messages import ModelSource
 from runtime.config import Config
+from runtime.config.call_hooks import hook_tools, hooks_of
 from runtime.config.files import base_folder
 from runtime.config.model import AuthConfig, OverrideConfig, ToolsetConfig
 from runtime.config.permissions import rules_of
@@ -54,10 +57,11 @@ def endpoint_settings(
 ) -> EndpointSettings:
     endpoint, limits, clients = config.endpoint, config.limits, config.clients
     rules, default = rules_of(config.permissions), Decision[config.permissions.default.upper()]
-    policies = {LOCAL.name: Policy(rules, default, None, workspace)}
+    local = Policy(rules, default, None, workspace, hook_tools=hook_tools(config))
+    policies = {LOCAL.name: local}
     for name, client in clients.items():
         servers = None if client.servers is None else frozenset(client.servers)
-        policies[name] = Policy(rules + rules_of(client), default, servers, workspace)
+        policies[name] = attrs.evolve(local, rules=rules + rules_of(client), servers=servers)
     everything = _toolset(ToolsetConfig(), config)
     return EndpointSettings(
         instance=instance,
@@ -86,6 +90,7 @@ def endpoint_settings(
         audit=config.audit is not None,
         audit_required=config.audit is not None and config.audit.required,
         rate_limits=limits_of(config),
+        hooks=hooks_of(config),
         policies=policies,
         toolsets={name: _toolset(each, config) for name, each in config.toolsets.items()},
         bound_toolsets={name: each.toolset for name, each in clients.items() if each.toolset},

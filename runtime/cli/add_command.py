@@ -164,6 +164,7 @@ def _only(name: str, config: Config) -> Config:
         clients={},
         toolsets={},
         rate_limits=(),
+        call_hooks=(),
         auth=None,
         permissions=PermissionsConfig(),
         warnings=(),

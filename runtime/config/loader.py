@@ -13,6 +13,7 @@ import attrs
 
 from . import (
     auth,
+    call_hooks,
     cluster,
     dialects,
     forward_headers,
@@ -94,14 +95,15 @@ def from_table(
         permissions.mistakes_in,
         toolsets.mistakes_in,
         rate_limits.mistakes_in,
+        call_hooks.mistakes_in,
         user_credentials.mistakes_in,
     )
     if mistakes := [mistake for check in checks for mistake in check(config)]:
         raise ConfigError(path, *mistakes)
     warnings += [*permissions.warnings_about(config), *toolsets.warnings_about(config)]
     warnings += [*overrides.warnings_about(config), *user_credentials.warnings_about(config)]
-    warnings += rate_limits.warnings_about(config)
     warnings += sandbox.warnings_about(config)
+    warnings += [*rate_limits.warnings_about(config), *call_hooks.warnings_about(config)]
     if config.endpoint.search_model and not config.has_search_mode:
         warnings.append(
             'endpoint.search_model is not used; set `mode = "search"` in [endpoint] or in a toolset'

@@ -221,6 +221,15 @@ class RateLimitConfig:
 
 
 @attrs.frozen(kw_only=True)
+class CallHookConfig:
+    tool: str
+    when: Literal["before", "after"]
+    tools: tuple[str, ...] | None = None  # None: all.
+    timeout: float = 10.0
+    on_error: Literal["deny", "allow"] = "deny"
+
+
+@attrs.frozen(kw_only=True)
 class ClusterConfig:
     store: str = attrs.field(repr=False)
     secret: OneOrMore = attrs.field(repr=False)  # The first seals, and any opens.
@@ -257,6 +266,7 @@ class Config:
     servers: Mapping[str, ServerConfig] = attrs.field(factory=dict)
     limits: LimitsConfig = LimitsConfig()
     rate_limits: tuple[RateLimitConfig, ...] = ()
+    call_hooks: tuple[CallHookConfig, ...] = ()
     toolsets: Mapping[str, ToolsetConfig] = attrs.field(factory=dict)
     clients: Mapping[str, ClientConfig] = attrs.field(factory=dict)
     auth: AuthConfig | None = None

@@ -10,6 +10,7 @@ from actors.permissions import BUILTIN
 from actors.permissions.selection import ToolSelection, may_select_from, parse_selector
 from actors.permissions.syntax import BUILTIN_TOOLS
 
+from .call_hooks import hook_servers
 from .mistakes import closest
 from .model import Config, ToolsetConfig
 
@@ -45,8 +46,11 @@ def unknown_toolset(name: str, config: Config) -> str | None:
 def with_only_servers_of(name: str, config: Config) -> Config:
     """Disables the servers outside a toolset, for a process that serves nothing else."""
     wanted = servers_of(config.toolsets.get(name, ToolsetConfig(servers=())), config)
+    if wanted is None:
+        return config
+    wanted |= hook_servers(config)
     servers = {
-        key: server if wanted is None or key in wanted else attrs.evolve(server, disabled=True)
+        key: server if key in wanted else attrs.evolve(server, disabled=True)
         for key, server in config.servers.items()
     }
     return attrs.evolve(config, servers=servers)

@@ -5,6 +5,7 @@ from functools import partial
 
 import attrs
 import trio
+from msgspec import UNSET
 
 from actors.audit import AppendRecord, AuditLog, AuditRecord
 from transports.jsonrpc import RpcError, read
@@ -40,8 +41,9 @@ class AuditStage:
             tool=call.rules.name,
             decision="allow" if is_allowed else "deny",
             source="audit.required" if is_unrecordable else decided_by.source,
-            outcome=_outcome(request, is_allowed),
+            outcome="withheld" if call.is_withheld else _outcome(request, is_allowed),
             duration_ms=round((trio.current_time() - began) * 1000, 1),
+            hooks=call.hook_records or UNSET,
         )
         arguments = _arguments(call) if settings.arguments else None
         was_checked = self._is_required and hasattr(call, "forwarded")

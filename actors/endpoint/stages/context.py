@@ -1,10 +1,11 @@
 """The context of one call of a tool, which the stages fill in as the call passes them."""
 
 import re
-from collections.abc import Mapping
-from typing import Final
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Final
 
 from actors.approvals import ApprovalResult
+from actors.audit import HookRecord
 from actors.catalog import Entry
 from actors.permissions import CallerPermissions, RuleMatch, ToolRules
 from transports.jsonrpc import INVALID_PARAMS, Fields, RpcError, members, raw, read
@@ -14,6 +15,9 @@ from transports.protocol import failure
 from ..forwarding import ForwardedRequest
 from ..request import ClientRequest
 from ..tasks.task import Task
+
+if TYPE_CHECKING:
+    from ..hooks.runner import HookRunner
 
 CHECKED_PARAMS: Final = frozenset({"name", "arguments"})
 _USUAL_PARAMS: Final = CHECKED_PARAMS | {"_meta"}
@@ -30,6 +34,10 @@ class CallContext:
     hidden_arguments: Fields | None = None
     # Set by the task stage, if the call may become a task.
     task: Task | None = None
+    # Set by the hooks' stages.
+    is_hooked = has_replaced_arguments = is_withheld = False
+    after_hooks: "Sequence[HookRunner]" = ()
+    hook_records: tuple[HookRecord, ...] = ()
     # Set by the permission stage.
     rule_match: RuleMatch | None = None
     approval: ApprovalResult | None = None

@@ -37,6 +37,8 @@ class ForwardStage:
             task_support=call.tool.task_support,
             has_hidden_arguments=bool(call.hidden_arguments),
         )
+        if call.after_hooks:
+            call.forwarded.hides_task_status = True
         if call.task and call.request.expects_task:  # Whether or not the server makes one.
             call.task.start()
         return call.forwarded

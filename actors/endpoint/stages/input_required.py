@@ -19,6 +19,7 @@ class InputRequiredStage:
         return None
 
     async def _go_through_rounds(self, call: CallContext) -> None:
-        call.result = await self._rounds.finish(call.forwarded, approved=call.approval is not None)
+        is_one_call = call.approval is not None or call.is_hooked
+        call.result = await self._rounds.finish(call.forwarded, is_one_call=is_one_call)
         if not eras.is_complete(call.result):  # The client makes the next round, as a new call.
             call.request.answer(call.result)

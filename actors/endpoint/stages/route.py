@@ -126,7 +126,7 @@ def _set_tool(call: CallContext, tool: Entry, view: View) -> None:
 def param_headers(call: CallContext, tool: Entry) -> dict[str, str] | None:
     """Return the tool's Mcp-Param headers, and any unknown ones, which a proxy must pass on."""
     is_mirrored = call.is_direct and call.request.client_context.era is Era.MODERN
-    given = call.request.headers if is_mirrored else None
+    given = call.request.headers if is_mirrored and not call.has_replaced_arguments else None
     if not (tool.mirrors or given):
         return None
     given = given or {}
