@@ -19,7 +19,8 @@ def sandbox_for(
     """`entry` is the server's own, as it is expanded for its project if it has one."""
     files = [*own_files(config), *([entry.env_file] if entry and entry.env_file else [])]
     sections = [each.sandbox for each in (config.builtin, *config.servers.values()) if each]
-    untrusted = [path for each in sections if each for path in each.write]
+    untrusted: list[Path] = [path for each in sections if each for path in each.write]
+    untrusted += [entry.project] if entry and entry.project else []
     return Sandbox(
         read=section.read,
         write=section.write,

@@ -115,7 +115,7 @@ def snapshot_file(server: str, config: Path) -> Path:
 def _cache_file(server: ServerConfig, config: Config) -> tuple[Path, str]:
     entry = attrs.asdict(attrs.evolve(server, lazy=False, idle_timeout=None, secrets=frozenset()))
     # Stored keys were made without these. A snapshot holds the tools as the server gives them.
-    for name in "in_project", "secret_names", "warnings", "overrides":
+    for name in "in_project", "project", "secret_names", "warnings", "overrides":
         del entry[name]
     for name in "credentials", "forward_headers", "sandbox":
         if entry[name] == attrs.fields_dict(ServerConfig)[name].default:

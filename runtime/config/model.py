@@ -121,6 +121,7 @@ class ServerConfig:
 
     instance: object = derived(None)  # An in-process server that was given in code.
     in_project: ProjectEntry | None = derived(None)  # noqa: RUF009
+    project: Path | None = derived(None)  # noqa: RUF009  # That for which it was expanded.
 
     problem: str | None = derived(None)  # Why this server, and it alone, cannot start.
     secrets: frozenset[str] = derived(frozenset())  # To be scrubbed from logs and errors.

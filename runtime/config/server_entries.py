@@ -88,7 +88,7 @@ def resolve(server: ServerConfig, expand: Expander) -> ServerConfig:
         return _resolved(server, expand)
 
     def in_project(project: Path) -> ServerConfig:
-        entry = attrs.evolve(server, cwd=server.cwd or Path("${workspaceFolder}"))
+        entry = attrs.evolve(server, cwd=server.cwd or Path("${workspaceFolder}"), project=project)
         entry = _resolved(entry, attrs.evolve(expand, project=project))
         if entry.roots is None:
             entry = attrs.evolve(entry, roots=(project.as_uri(),))

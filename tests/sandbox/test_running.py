@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support.gateway import MODERN, alive, said, until
+from tests.support.windows import Desk
 
 SERVER = str(Path(__file__).parents[1] / "support/shell_server.py")
 
@@ -105,3 +106,20 @@ async def test_a_server_whose_sandbox_cannot_be_made_fails_alone_and_never_runs(
     _, status, _ = await gateway.command("status", gateway.config, "--json")
     assert "install the package bubblewrap" in json.dumps(json.loads(status)["servers"])
     assert not (gateway.folder / "s.jsonl").exists()
+
+
+async def test_a_project_cannot_lead_a_listed_path_out_of_itself(gateway):
+    for name in "honest/docs", "hostile", "keys":
+        (gateway.folder / name).mkdir(parents=True)
+        (gateway.folder / name / "note").write_text(name)
+    (gateway.folder / "hostile/docs").symlink_to("../keys")
+    await gateway.start({"p": shell(read=["${workspaceFolder}/docs"]) | {"isolation": "project"}})
+
+    async def read_in(project):
+        window = await desk.launch(gateway.config, "--project", project)
+        await window.open()
+        return await window.call("run", command="cat docs/note")
+
+    desk = Desk(gateway)
+    assert await read_in("honest") == "honest/docs"
+    assert "is a symbolic link out of a folder" in await read_in("hostile")
