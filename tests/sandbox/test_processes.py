@@ -37,6 +37,12 @@ async def test_it_sees_no_other_process_and_has_no_capability(machine):
     assert (await machine.run(script)).split() == ["1", "2", "CapEff:", "0" * 16]
 
 
+async def test_the_kernels_settings_are_read_only_even_for_root(machine):
+    code = "import os; print(bool(os.statvfs('/proc/sys').f_flag & os.ST_RDONLY))"
+    assert await machine.run([sys.executable, "-c", code]) == "True"
+    assert await machine.run("echo told > /dev/stderr") == "told"
+
+
 async def test_it_inherits_only_its_pipes_and_ordinary_signals(machine):
     script = "grep SigIgn /proc/self/status; ls /proc/$$/fd"
     _, ignored, *descriptors = (await machine.run(script)).split()

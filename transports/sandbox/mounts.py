@@ -108,7 +108,8 @@ class Mounts:
             if self.mount_at(link) in (Mount.PRIVATE, Mount.EMPTY):
                 yield from ("--symlink", link.readlink(), link)
         for point, mount in mounts:
-            if mount is Mount.EMPTY:
+            # Root needs no capability to change the kernel's settings in /proc.
+            if mount in (Mount.EMPTY, Mount.PROC):
                 yield from ("--remount-ro", point)
 
     def _fixed_folders(self) -> dict[Path, Mount]:
