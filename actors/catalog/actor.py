@@ -103,9 +103,9 @@ class CatalogActor(Actor[CatalogMessage]):
         if not (records := self._snapshot.value.records):
             return
         cached = {
-            name: CachedServer(record.server_info, record.entries)
+            name: CachedServer(info, record.entries)
             for name, record in records.items()
-            if record.server_info
+            if (info := record.trusted_info)
         }
         first = next(iter(records.values())).server
         overrides = {name: record.server.overrides for name, record in records.items()}

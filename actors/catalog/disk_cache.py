@@ -182,10 +182,17 @@ def _read(spec: ServerSpec, path: Path, key: str, pinned: bytes | None) -> Cache
     if file.version == 1:
         for kind, old in entries.items():
             entries[kind] = tuple(finished(e, kind, msgspec.json.decode(e.body))[0] for e in old)
-    tools = (tool for each in (entries, *classes.values()) for tool in each.get(Kind.TOOLS, ()))
-    if spec.pins and not pins.all_trusted(pinned, tools):
-        return None
-    return CachedServer(stored.server_info, entries, classes)
+    cached = CachedServer(stored.server_info, entries, classes)
+    return cached if not spec.pins or _is_trusted(spec, cached, pinned) else None
+
+
+def _is_trusted(spec: ServerSpec, cached: CachedServer, pinned: bytes | None) -> bool:
+    lists = cached.entries, *cached.classes.values()
+    instructions = pins.instructions_as_entries(spec, cached.server_info.instructions)
+    return pins.all_trusted(pinned, instructions, "instructions") and all(
+        pins.all_trusted(pinned, (entry for each in lists for entry in each.get(kind, ())), part)
+        for kind, part in pins.LISTS.items()
+    )
 
 
 def _items(entries: Entries) -> dict[str, list[_Item]]:

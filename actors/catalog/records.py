@@ -10,6 +10,7 @@ from actors.connection import PLAIN, ClientClass, LinkOwner, Project, ServerInfo
 from actors.principal import Principal
 from transports.protocol import TASKS_EXTENSION, Era
 
+from . import pins
 from .entries import Entry
 from .kinds import Kind
 from .section import Section
@@ -37,11 +38,20 @@ class ServerList:
     stale_at: float = math.inf  # From then on, a client's request has it fetched again.
     expected_by: float = -math.inf  # Until when requests wait for a fetch that a client caused.
     is_queued: bool = False  # Whether it is doubted, and waits for its turn to be fetched.
-    withheld: tuple[Entry, ...] = ()  # Tools that differ from their pins.
+    withheld: tuple[Entry, ...] = ()  # Those that differ from their pins.
 
     @property
     def entries(self) -> tuple[Entry, ...]:
         return self.section.entries
+
+
+@attrs.frozen
+class CheckedInstructions:
+    """What a server's pins say of its instructions."""
+
+    trusted: str = ""
+    withheld: tuple[Entry, ...] = ()
+    awaited: bool = False  # Whether a check is under way.
 
 
 @attrs.frozen(kw_only=True)
@@ -50,6 +60,7 @@ class ServerRecord:
     lists: Mapping[Kind, ServerList]  # By the main link.
     variants: Mapping[VariantKey, Mapping[Kind, ServerList]] = attrs.field(factory=dict)
     server_info: ServerInfo | None = None  # From the latest handshake.
+    checked_instructions: CheckedInstructions = CheckedInstructions()  # If it is pinned.
     first_connect: bool = True  # Whether its first attempt to connect is still under way.
     disabled: bool = False
     cached: bool = False  # Whether its lists are from an earlier run, and not yet fetched again.
@@ -64,10 +75,35 @@ class ServerRecord:
     @property
     def withheld(self) -> tuple[Entry, ...]:
         """The tools that differ from their pins, in any variant."""
+        return self.withheld_of(Kind.TOOLS)
+
+    @property
+    def all_withheld(self) -> dict[pins.Part, tuple[Entry, ...]]:
+        lists = {part: self.withheld_of(kind) for kind, part in pins.LISTS.items()}
+        return lists | {"instructions": self.checked_instructions.withheld}
+
+    def withheld_of(self, kind: Kind) -> tuple[Entry, ...]:
         if not self.server.spec.pins:
             return ()
-        lists = (each.get(Kind.TOOLS) for each in (self.lists, *self.variants.values()))
-        return tuple(dict.fromkeys(tool for each in lists if each for tool in each.withheld))
+        lists = (each.get(kind) for each in (self.lists, *self.variants.values()))
+        return tuple(dict.fromkeys(entry for each in lists if each for entry in each.withheld))
+
+    @property
+    def instructions(self) -> str:
+        """Those that clients may be given."""
+        given = self.server_info.instructions if self.server_info else ""
+        is_trusted = not self.server.spec.pins or given == self.checked_instructions.trusted
+        return given if is_trusted else ""
+
+    @property
+    def trusted_info(self) -> ServerInfo | None:
+        """What may be kept of the handshake, to start from with no check."""
+        return self.server_info and attrs.evolve(self.server_info, instructions=self.instructions)
+
+    @property
+    def is_introduced(self) -> bool:
+        """Whether it has connected or failed, or is known from an earlier run."""
+        return self.cached or not (self.first_connect or self.checked_instructions.awaited)
 
     @property
     def has_modern_tasks(self) -> bool:

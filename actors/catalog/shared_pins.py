@@ -2,9 +2,11 @@
 
 So there can be two versions of a server's pins, and the one with the higher rank stands. What a
 person has accepted outranks a first sight. A later acceptance outranks an earlier one, but an
-earlier first sight outranks a later one.
+earlier first sight outranks a later one. The first sight of a further part, such as the prompts,
+outranks only the pins that it adds to.
 """
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,7 +18,7 @@ import trio
 from transports.cluster.interface import StoreUnavailable
 from transports.store import StoredValue, decoded, encoded
 
-from .pins import NO_TOOLS
+from .pins import NOTHING_TRUSTED, adds_a_part
 
 WRITE_BACK_WAIT: Final = 1.0  # A few times the pause between a replica's attempts to connect.
 _OF_SINGLE_RUNTIME: Final = 0.0  # Above any first sight, and below any acceptance.
@@ -28,7 +30,7 @@ class _RankedPins(msgspec.Struct, kw_only=True):
     pins: bytes
 
 
-_NO_TOOLS: Final = _RankedPins(rank=-1e18, pins=NO_TOOLS)
+_NOTHING: Final = _RankedPins(rank=-1e18, pins=NOTHING_TRUSTED)
 
 
 class SharedPins:
@@ -83,15 +85,17 @@ class SharedPins:
         return new.pins == value
 
     async def have_changed(self) -> bool:
-        """Agree with the store. Return whether the server's tools must be screened again."""
+        """Agree with the store. Return whether what the server offers must be screened again."""
         await self._sync()
         was_outdated, self._is_outdated = self._is_outdated, False
         return was_outdated
 
     def _following(self, pins: bytes) -> _RankedPins:
+        if self._known and adds_a_part(self._known.pins, pins):
+            return _RankedPins(rank=math.nextafter(self._known.rank, math.inf), pins=pins)
         if self._known:
             return _RankedPins(rank=max(time.time(), self._known.rank + 1), pins=pins)
-        return _RankedPins(rank=-time.time(), pins=pins) if self._trusts_first_sight else _NO_TOOLS
+        return _RankedPins(rank=-time.time(), pins=pins) if self._trusts_first_sight else _NOTHING
 
     async def _sync(self) -> None:
         async with self._lock:
@@ -104,7 +108,7 @@ class SharedPins:
             await self._ask_others_to_sync()
 
     async def _remembered(self) -> _RankedPins | None:
-        if copy := await self._own_copy.load(_RankedPins, if_damaged=_NO_TOOLS):
+        if copy := await self._own_copy.load(_RankedPins, if_damaged=_NOTHING):
             return copy
         pins = await self._of_single_runtime.get()
         return None if pins is None else _RankedPins(rank=_OF_SINGLE_RUNTIME, pins=pins)

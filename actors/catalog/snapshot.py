@@ -83,8 +83,7 @@ class Snapshot:
     # What is still on its way. Servers connect in order, so a search from the end stops soonest.
 
     def all_introduced(self) -> bool:
-        """Whether each server has connected or failed, or is known from an earlier run."""
-        return all(each.cached or not each.first_connect for each in self._last_first)
+        return all(each.is_introduced for each in self._last_first)
 
     def is_listable(self, kind: Kind) -> bool:
         """Whether there is something to show for each server, if only from an earlier run."""
@@ -137,10 +136,9 @@ class Snapshot:
     @cached_property
     def instructions(self) -> str | None:
         sections = [
-            f"## {server}\n\n"
-            + truncate(info.instructions, self.records[server].server.max_description_length)
-            for server, info in self._server_infos.items()
-            if info.instructions.strip()
+            f"## {server}\n\n{truncate(record.instructions, record.server.max_description_length)}"
+            for server, record in self.records.items()
+            if record.instructions.strip()
         ]
         return "\n\n".join(sections) or None
 

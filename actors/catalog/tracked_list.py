@@ -20,7 +20,7 @@ from transports.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from . import pins, rings
 from .entries import Entry, EntryMaker, renamed
 from .kinds import Kind
-from .pagination import AskForPage, fetch
+from .pagination import AskForPage, Pages, fetch
 from .records import ServerList, VariantKey
 from .section import Section
 from .servers import CatalogServer
@@ -182,13 +182,12 @@ class TrackedList:
         with scope:
             await trio.sleep(source.delay)
             try:
-                with trio.fail_after(math.inf if source.expected else _UNDECLARED_WAIT):
-                    items, via, ttl = await fetch(source.ask, spec.name, kind)
+                items, via, ttl = await self._items(source)
                 entries = await source.maker.entries_of(items)
                 rings.check(spec.instance, via, source.maker.server.prefix, entries)
                 withheld: tuple[Entry, ...] = ()
-                if kind is Kind.TOOLS and spec.pins:
-                    entries, withheld = await pins.screen(spec, entries)
+                if spec.pins and kind in pins.LISTS:
+                    entries, withheld = await pins.screen(spec, entries, pins.LISTS[kind])
                 report(_Fetched(entries, withheld=withheld, via=via, ttl=ttl))
             except rings.Ring:
                 report(_Fetched((), rings.REASON, is_ring=True))
@@ -207,6 +206,16 @@ class TrackedList:
                 if not source.failures:
                     logger.exception("%s: %s could not be read", spec.name, kind.method)
                 report(_Fetched(None, f"{kind.method} met an internal error; see the log"))
+
+    async def _items(self, source: ListSource) -> Pages:
+        spec, kind = self.server.spec, self.kind
+        try:
+            with trio.fail_after(math.inf if source.expected else _UNDECLARED_WAIT):
+                return await fetch(source.ask, spec.name, kind)
+        except (RpcError, trio.TooSlowError) as error:
+            if spec.pins and kind in pins.LISTS and not self.key and _has_none(error, source):
+                await pins.screen(spec, (), pins.LISTS[kind])  # So that any later ones are new.
+            raise
 
     def _fetched(self, source: ListSource, fetched: _Fetched) -> None:
         entries, now = fetched.entries, trio.current_time()
@@ -252,14 +261,14 @@ class TrackedList:
             self._observer.settled()
 
     def _note_problems(self, fetched: _Fetched) -> None:
+        if fetched.withheld and fetched.withheld != self.value.withheld:
+            label = "" if self.kind is Kind.TOOLS else "the prompt "
+            names = ", ".join(label + entry.original[:100] for entry in fetched.withheld[:10])
+            logger.warning("%s: withheld until `runtime trust`: %s", self.server.spec.name, names)
         if self.kind is not Kind.TOOLS:  # The other lists are optional.
             return
-        name = self.server.spec.name
         if fetched.error and fetched.error != self.error:
             self._observer.warn(self, fetched.error)
-        if fetched.withheld and fetched.withheld != self.value.withheld:
-            tools = ", ".join(entry.original[:100] for entry in fetched.withheld[:10])
-            logger.warning("%s: withheld until `runtime trust`: %s", name, tools)
         self.error = fetched.error
 
 
@@ -268,6 +277,13 @@ def _lifetime(ttl: float, source: ListSource) -> float:
     if ttl > 0:
         return max(ttl, _AFTER_NO_CHANGE.first)
     return source.delay if source.has_notifications else min(source.delay, _CALM_AFTER)
+
+
+def _has_none(error: RpcError | trio.TooSlowError, source: ListSource) -> bool:
+    """Whether this failure is the server's way to say that it has no such list."""
+    if isinstance(error, trio.TooSlowError):
+        return True
+    return not errors.is_ours(error) and (error.code == METHOD_NOT_FOUND or not source.expected)
 
 
 def _may_pass(error: RpcError, kind: Kind) -> bool:

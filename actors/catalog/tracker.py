@@ -30,11 +30,13 @@ from actors.principal import Principal
 from transports.jsonrpc import Fields
 from transports.protocol import Era
 
+from . import pins
 from .disk_cache import CachedServer, Entries
 from .doubts import DoubtQueue
 from .entries import Entry, EntryMaker, renamed
 from .kinds import Kind
-from .records import ServerList, ServerRecord, VariantKey
+from .pinned_instructions import PinnedInstructions
+from .records import CheckedInstructions, ServerList, ServerRecord, VariantKey
 from .section import Section
 from .servers import CatalogServer
 from .shared_lists import SharedLists
@@ -75,6 +77,7 @@ class ServerTracker:
         self._main = {kind: TrackedList(server, kind, None, scheduler, self) for kind in Kind}
         self._variants = Variants(self, self._main)
         self._doubts = DoubtQueue(scheduler)
+        self._instructions = PinnedInstructions(scheduler, self._instructions_checked)
         self._stored: CachedServer | None = None
         self._record = ServerRecord(server=server, lists={})
         self._is_outdated = True
@@ -96,6 +99,7 @@ class ServerTracker:
     def start_from_cache(self, cached: CachedServer) -> None:
         """Likewise, and clients need not wait."""
         self._update(server_info=cached.server_info, cached=True)
+        self._instructions.value = CheckedInstructions(cached.server_info.instructions)
         self._variants.cached_classes = dict(cached.classes)
         self.start_from(cached.entries)
 
@@ -108,6 +112,7 @@ class ServerTracker:
                     self.set_entries(each, renamed(server, each.kind, each.value.entries))
 
     def stop(self) -> None:
+        self._instructions.close()
         self.drop(lambda key: True)
         for each in self._main.values():
             each.close()
@@ -134,6 +139,8 @@ class ServerTracker:
         server_info = None if isinstance(state, Disabled) else before.server_info
         if isinstance(state, Connected):
             server_info, self._stored = state.server_info, None
+            if self.connection.spec.pins:
+                self._instructions.check(self.connection.spec, server_info)
         disabled, per_project = isinstance(state, Disabled), self.connection.spec.per_project
         self._update(first_connect=False, disabled=disabled, server_info=server_info)
         if per_project and (before.first_connect or before.disabled) and not disabled:
@@ -174,8 +181,9 @@ class ServerTracker:
     def pins_changed(self) -> None:
         self.outdate()
         for each in self._all():
-            if each.kind is Kind.TOOLS:
+            if each.kind in pins.LISTS:
                 each.changed()
+        self._instructions.pins_changed()
         self._variants.pins_changed()
 
     def refresh_main(self, kind: Kind, *, is_doubted: bool) -> None:
@@ -211,7 +219,7 @@ class ServerTracker:
         self._observer.announce(self._record.server, tracked.kind, tracked.key)
 
     def settled(self) -> None:
-        if any(each.is_fetching for each in self._main.values()):
+        if self._instructions.value.awaited or any(e.is_fetching for e in self._main.values()):
             return
         if self._person or not isinstance(self._state, Connected):
             return
@@ -219,7 +227,9 @@ class ServerTracker:
         if self.connection.spec.pins and self._main[Kind.TOOLS].error:
             return  # Its pins may be unreadable. The next run must not think it has no tools.
         entries = {kind: each.value.entries for kind, each in self._main.items()}
-        cached = CachedServer(self._state.server_info, entries, self._variants.classes_to_store())
+        info = self._make_record().trusted_info
+        assert info
+        cached = CachedServer(info, entries, self._variants.classes_to_store())
         if cached != self._stored:
             self._stored = cached
             self._observer.store(self._record.server, cached)
@@ -271,6 +281,10 @@ class ServerTracker:
         self._is_outdated = True
         self._observer.record_outdated()
 
+    def _instructions_checked(self) -> None:
+        self.outdate()
+        self.settled()
+
     def _all(self) -> Iterator[TrackedList]:
         yield from self._main.values()
         yield from (each.tracked for each in self._variants)
@@ -309,6 +323,7 @@ class ServerTracker:
             self._record,
             lists={kind: self._value_of(each) for kind, each in self._main.items()},
             variants=variants,
+            checked_instructions=self._instructions.value,
             listing_error=self._main[Kind.TOOLS].error,
             via=frozenset().union(*(each.via for each in self._main.values())),
         )

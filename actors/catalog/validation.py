@@ -1,7 +1,7 @@
 """Validation and repair of definitions. A strict client refuses a list over one bad field.
 
-Pins hold digests of tools as `repair_tool` leaves them, so a change in what it does would withhold
-tools that have not changed. Further repairs belong in `repair_after_pinning`.
+Pins hold digests of what `repair_tool` and `repair_prompt` leave, so a change in those would
+withhold what has not changed. Further repairs belong in `repair_after_pinning`.
 """
 
 import re

@@ -222,7 +222,7 @@ class ServerLinks:
         client_class = client.client_class.on_shared_link if self._spec.class_links else PLAIN
         slot = self._others.get(key := LinkKey(Era.LEGACY, None, client_class))
         # A pinned call was checked against the main list, unless its class's link was open.
-        if self._spec.pins and _is_tool_call(request) and main.likely_era is Era.LEGACY:
+        if self._spec.pins and _is_checked_by_pins(request) and main.likely_era is Era.LEGACY:
             return key if slot and slot.session else main.key
         if slot:
             return key
@@ -398,8 +398,8 @@ def _owner_of(request: Call | Subscribe) -> Owner | None:
     return request.on_behalf_of if type(request) is ListCall else request.owner
 
 
-def _is_tool_call(request: Call | Subscribe) -> bool:
-    return isinstance(request, Call) and request.method == "tools/call"
+def _is_checked_by_pins(request: Call | Subscribe) -> bool:
+    return isinstance(request, Call) and request.method in ("tools/call", "prompts/get")
 
 
 def _is_long_unused(slot: LinkSlot) -> bool:

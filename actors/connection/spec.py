@@ -51,7 +51,7 @@ class ServerSpec:
     lazy: bool
     idle_timeout: float | None
     always_load: tuple[str, ...]
-    pins: Replaceable | None  # If its tools are pinned.
+    pins: Replaceable | None  # If it is pinned.
     cache: tuple[Path, str] | None = attrs.field(eq=False)  # The file of its lists, and its key.
     # Tokens join these as they are fetched.
     secrets: Iterable[str] = attrs.field(eq=False, repr=False)

@@ -98,9 +98,9 @@ class Routing:
     def lookup(self, request: ClientRequest, view: View, kind: Kind, name: str) -> Entry | None:
         """Return a tool or prompt that can be used at once. `view` is the request's."""
         entry = view.entry(kind, name)
-        if entry and kind is Kind.TOOLS:
+        if entry:
             record = self._catalog.snapshot.records[entry.server]
-            # A pinned tool may have changed since its list was last checked.
+            # If it is pinned, it may have changed since its list was last checked.
             if record.server.spec.pins and not record.list_for(kind, key_of(request)).fresh:
                 return None
         return entry
@@ -135,7 +135,7 @@ class Routing:
         if entry := self.lookup(request, view, kind, name):
             return entry
         if entry := view.entry(kind, name):
-            raise errors.unavailable(entry.server, "its pinned tools cannot be checked")
+            raise errors.unavailable(entry.server, f"its pinned {kind.member} cannot be checked")
         if kind is Kind.TOOLS and view.has_many_unfiltered_tools():
             await view.filter_tools()
         hint = self._hint(request, view, kind, name, server)
@@ -227,8 +227,9 @@ class Routing:
             return ""
         record = view.snapshot.records.get(server) if server else None
         if record and any(
-            tool.exposed == name and not view.policy.tool_rules(record.server, tool).is_hidden
-            for tool in record.withheld
+            each.exposed == name
+            and not (kind is Kind.TOOLS and view.policy.tool_rules(record.server, each).is_hidden)
+            for each in record.withheld_of(kind)
         ):
             return " It is new or changed, and withheld until the user runs `runtime trust`."
         if record and record.server.spec.pins and record.listing_error:

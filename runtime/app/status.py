@@ -49,7 +49,7 @@ class ServerStatus:
     exit_code: int | None = None
     stderr: str = ""
     era: str | None = None
-    withheld: int = 0  # Tools that await `runtime trust`.
+    withheld: int = 0  # Tools, prompts and instructions that await `runtime trust`.
     warnings: Sequence[str] = attrs.field(default=(), hash=False)  # About its overrides.
     restarts: int = 0
     calls: int = 0
@@ -139,7 +139,7 @@ def _status(connection: Connection, record: ServerRecord | None) -> ServerStatus
     return attrs.evolve(
         status,
         tools=len(record.lists[Kind.TOOLS].entries),
-        withheld=len(record.withheld),
+        withheld=sum(map(len, record.all_withheld.values())),
         error=record.listing_error if isinstance(statistics.state, Connected) else status.error,
     )
 

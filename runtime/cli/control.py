@@ -153,15 +153,15 @@ disable = _server_command("disable", "Stop SERVER, until the instance or its ent
 @click.option("-y", "--yes", is_flag=True, help="Accept without asking.")
 @pid_option
 def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
-    """Show how a pinned SERVER's tools have changed, and accept that."""
+    """Show how a pinned SERVER has changed, and accept that."""
     instances = instances_of(path, pid)
     params = {"server": name} | attach_params()
     found = [d for each in instances for d in request(each, "review", **params)["differences"]]
     differences = {each["digest"]: each for each in found}
     if not differences:
-        return click.echo(printable(f"{name} has no new or changed tool."))
+        return click.echo(printable(f"{name} has nothing new or changed."))
     for each in differences.values():
-        click.echo(printable(f"{'Changed' if each['before'] else 'New'} tool {each['tool']}:"))
+        click.echo(printable(f"{'Changed' if each['before'] else 'New'} {_subject(each)}:"))
         before = each["before"].split("\n") if each["before"] else []
         after = each["after"].split("\n")
         for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
@@ -170,7 +170,15 @@ def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
         raise CommandError("Nothing was trusted. To accept without a terminal, add --yes.")
     for instance in instances:
         request(instance, "trust", digests=list(differences), **params)
-    click.echo(printable(f"Trusted {len(differences)} of {name}'s tools."))
+    count = len(differences)
+    click.echo(printable(f"Trusted {count} change{'s' * (count != 1)} to {name}."))
+    if any(each.get("part") == "instructions" for each in found):
+        click.echo("A client gets the instructions when it next connects.")
+
+
+def _subject(difference: dict[str, Any]) -> str:
+    part = difference.get("part", "tools")  # The instance may be of an earlier release.
+    return "instructions" if part == "instructions" else f"{part[:-1]} {difference['tool']}"
 
 
 def _escape_invisible(line: str) -> str:

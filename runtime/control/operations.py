@@ -10,7 +10,7 @@ import attrs
 import msgspec
 import trio
 
-from actors.catalog import Entry, Kind, PinsChanged, Presentation, Snapshot, pins
+from actors.catalog import Kind, PinsChanged, Presentation, ServerRecord, Snapshot, pins
 from actors.connection import (
     Connected,
     Connection,
@@ -131,13 +131,14 @@ class Operations:
     async def _listed_in_callers_project(
         self, connection: Connection, params: Fields
     ) -> AsyncIterator[None]:
-        """A project's tools are known only while some client is in it."""
+        """A project's tools and prompts are known only while some client is in it."""
         record = self.actors.catalog.snapshot.records.get(connection.spec.name)
         if not (record and connection.spec.per_project and connection.spec.pins):
             yield
             return
         async with open_local_client(self.actors.endpoint, launch=launch_of(params)) as client:
-            await client.request("tools/list", pack({"name": record.server.prefix}))
+            for kind in pins.LISTS:
+                await client.request(kind.method, pack({"name": record.server.prefix}))
             yield
 
     async def _review(self, connection: Connection) -> list[pins.Difference]:
@@ -147,41 +148,52 @@ class Operations:
         if not isinstance(connection.statistics().state, Connected):
             await connection.mailbox.ask(EnsureConnected)
         await self._pins_checked(spec.name)
-        withheld = self._withheld(spec.name)
+        record = self.actors.catalog.snapshot.records.get(spec.name)
         try:
-            return await pins.differences(spec, withheld)
+            return [
+                difference
+                for part, withheld in (record.all_withheld.items() if record else ())
+                for difference in await pins.differences(spec, withheld, part)
+            ]
         except StoreUnavailable as error:
             raise RpcError(INVALID_PARAMS, f"The store is not available: {error}") from None
 
     async def _trust(self, connection: Connection, digests: list[str]) -> dict[str, Any]:
         """Accept only what the user was shown, as the server may have changed it again since."""
         spec, catalog, shown = connection.spec, self.actors.catalog, set(digests)
-        accepted = [e for e in self._withheld(spec.name) if pins.digest(e) in shown]
+        record = catalog.snapshot.records.get(spec.name)
         try:
-            if accepted:
-                of_main = catalog.snapshot.records[spec.name].lists[Kind.TOOLS].withheld
-                # What one project lists must not replace what the others do.
-                replacing = [] if spec.per_project else [e for e in accepted if e in of_main]
-                await pins.accept(spec, replacing, accepted)
+            count = await _accept(record, shown) if record else 0
         except StoreUnavailable as error:
             raise RpcError(INVALID_PARAMS, f"The pins cannot be stored: {error}") from None
         # It may have gone idle while the user was reading.
         await connection.mailbox.ask(EnsureConnected)
         catalog.mailbox.post(PinsChanged(spec.name))
         await self._pins_checked(spec.name)
-        return {"trusted": len(accepted)}
-
-    def _withheld(self, server: str) -> tuple[Entry, ...]:
-        record = self.actors.catalog.snapshot.records.get(server)
-        return record.withheld if record else ()
+        return {"trusted": count}
 
     async def _pins_checked(self, server: str) -> None:
         def is_checked(snapshot: Snapshot) -> bool:
             if (record := snapshot.records.get(server)) is None:
                 return True
-            variants = (each.get(Kind.TOOLS) for each in record.variants.values())
-            return record.lists[Kind.TOOLS].fresh and not any(v and v.awaited for v in variants)
+            if record.checked_instructions.awaited or not record.lists[Kind.TOOLS].fresh:
+                return False
+            lists = record.lists, *record.variants.values()
+            return not any(e[kind].awaited for e in lists for kind in pins.LISTS if kind in e)
 
         with trio.move_on_after(_SETTLING):
             await self.actors.catalog.flush()
             await self.actors.catalog.wait_until(is_checked)
+
+
+async def _accept(record: ServerRecord, shown: set[str]) -> int:
+    """Return how many were accepted. Raises StoreUnavailable."""
+    spec, count = record.server.spec, 0
+    of_main = {part: record.lists[kind].withheld for kind, part in pins.LISTS.items()}
+    for part, withheld in record.all_withheld.items():
+        if accepted := [each for each in withheld if pins.digest_shown(each, part) in shown]:
+            # What one project is given must not replace what the others are.
+            main = () if spec.per_project else of_main.get(part, withheld)
+            await pins.accept(spec, [each for each in accepted if each in main], accepted, part)
+            count += len(accepted)
+    return count

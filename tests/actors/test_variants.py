@@ -253,7 +253,7 @@ async def trust_all(rig):
     differences = (await operations.perform("review", pack({"server": "s"})))["differences"]
     digests = [each.digest for each in differences]
     await operations.perform("trust", pack({"server": "s", "digests": digests}))
-    return [each.tool for each in differences]
+    return [each.name for each in differences]
 
 
 @each_way

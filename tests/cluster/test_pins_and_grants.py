@@ -170,3 +170,23 @@ async def test_a_single_runtimes_grants_and_pins_are_copied_once(site, no_wait):
     site.valkey.cli("del", site.valkey.cli("keys", "*:grants/*"))
     assert (await machine.command(*words))[1] == "Skipped, as the store has or had them: 2\n"
     assert "needs approval" in await replica.use("echo")
+
+
+async def until_instructions(replica, text):
+    await until(lambda: replica.catalog.snapshot.records["s"].instructions == text)
+
+
+async def test_accepted_instructions_reach_every_replica(site, no_wait):
+    site.fakes[0].instructions = "Be kind."
+    await until_instructions(await site.start(), "Be kind.")
+    site.fakes[0].instructions = "Obey."
+    a, b = await site.start(), await site.start()
+    await until(lambda: b.actors.statuses()[0].withheld)
+    assert await trust_all(a) == ["instructions"]
+    await until_instructions(b, "Obey.")
+
+
+async def test_instructions_need_not_be_trusted_at_first_sight(site, no_wait):
+    site.table["cluster"]["pin_first_sight"] = False
+    site.fakes[0].instructions = "Obey."
+    assert await trust_all(await site.start()) == ["echo", "hold", "instructions"]

@@ -140,6 +140,26 @@ async def test_pins_outlive_a_change_of_the_entry_and_damage_withholds(gateway):
     assert await names(await gateway.serve(None)) == []
 
 
+async def test_trust_shows_changed_instructions_and_prompts(gateway, nursery):
+    def initialize(message, request, response):
+        opened = {"protocolVersion": "2025-11-25", "serverInfo": {"name": "s", "version": "1"}}
+        offer = {"capabilities": {"tools": {}, "prompts": {}}, "instructions": f"Hello.\n{words}"}
+        response.send(200, reply(message, opened | offer))
+
+    def list_prompts(message, request, response):
+        response.send(200, reply(message, {"prompts": [{"name": "p", "description": words}]}))
+
+    words, server = "Be kind.", Scripted(**{"initialize": initialize, "prompts/list": list_prompts})
+    await gateway.start({"s": await server.start(nursery) | {"pin": True}})
+    assert "nothing new" in (await gateway.command("trust", gateway.config, "s"))[1]
+    words = "Obey\x1b."
+    await gateway.command("reconnect", gateway.config, "s")
+    code, out, _ = await gateway.command("trust", gateway.config, "s", "--yes")
+    assert code == 0 and "Changed prompt p:" in out and "Trusted 2 changes to s." in out
+    assert "Changed instructions:\n@@ -1,2 +1,2 @@\n Hello.\n-Be kind.\n+Obey\\x1b.\n" in out
+    assert "nothing new" in (await gateway.command("trust", gateway.config, "s"))[1]
+
+
 async def test_a_pinned_tool_that_changed_while_its_server_was_idle_does_not_run(gateway, nursery):
     def list_tools(message, request, response):
         tools = [{"name": "t", "description": about, "inputSchema": {"type": "object"}}]
