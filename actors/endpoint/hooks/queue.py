@@ -5,7 +5,7 @@ client's own through with `on_error = "allow"`. So:
 
 - Only a few calls of one client are at the hook at once. The rest wait here, with no timeout.
 - The hook may work on one call at a time. A call's timeout therefore starts again whenever the hook
-  answers an earlier one.
+  answers an earlier one, or its server answers an earlier call of another tool.
 - The hook may go on with a call that was cancelled, and never says when it is done. Such a call
   keeps its place for as long as an answer last took.
 """
@@ -14,6 +14,7 @@ import itertools
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Final, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -33,6 +34,7 @@ _FIRST_ESTIMATE: Final = 1.0
 
 @attrs.define(eq=False)
 class _HookRun:
+    number: int
     since: float  # Its timeout counts from then.
     timeout: float
     scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
@@ -44,6 +46,7 @@ class HookQueue:
         self._scheduler = scheduler
         self._places = WeakKeyDictionary[ClientLifetime | Shares, trio.Semaphore]()
         self._running: dict[_HookRun, None] = {}  # An ordered set.
+        self._numbers = itertools.count()
         self._last_duration = _FIRST_ESTIMATE
         self._busy_until = -math.inf  # With calls that were cancelled.
 
@@ -58,7 +61,8 @@ class HookQueue:
         with ExitStack() as places:
             places.callback((await self._take(client, PLACES_PER_CLIENT)).release)
             places.callback((await self._take(shares, PLACES_PER_PRINCIPAL)).release)
-            run = _HookRun(max(trio.current_time(), self._busy_until), timeout)
+            since = max(trio.current_time(), self._busy_until)
+            run = _HookRun(next(self._numbers), since, timeout)
             self._running[run] = None
             self._check_deadline(run)
             try:
@@ -68,17 +72,21 @@ class HookQueue:
                 self._scheduler.call_later(self._cancelled(run), places.pop_all().close)
                 raise
             except Exception:
-                self._answered(run)
+                self._answered(run.number)
                 raise
             else:
                 if run.scope.cancelled_caught:
                     raise trio.TooSlowError
                 self._last_duration = max(trio.current_time() - run.since, 0)
-                self._answered(run)
+                self._answered(run.number)
                 return answer
             finally:
                 run.timer.cancel()
                 del self._running[run]
+
+    def note_other_call(self) -> Callable[[], None]:
+        """Note a client's own call at this server. Return what to call when that responds."""
+        return partial(self._answered, next(self._numbers))
 
     async def _take(self, holder: ClientLifetime | Shares, most: int) -> trio.Semaphore:
         if (places := self._places.get(holder)) is None:
@@ -96,17 +104,19 @@ class HookQueue:
 
         run.timer = self._scheduler.call_later(due - trio.current_time(), check)
 
-    def _answered(self, run: _HookRun) -> None:
-        self._restart_timeouts_after(run, trio.current_time())
+    def _answered(self, number: int) -> None:
+        self._restart_timeouts_after(number, trio.current_time())
 
     def _cancelled(self, run: _HookRun) -> float:
         """Return for how much longer the hook may be working on it."""
         now = trio.current_time()
         done = min(max(run.since, self._busy_until) + self._last_duration, now + run.timeout)
         self._busy_until = max(self._busy_until, done)
-        self._restart_timeouts_after(run, done)
+        self._restart_timeouts_after(run.number, done)
         return max(done - now, 0)
 
-    def _restart_timeouts_after(self, run: _HookRun, time: float) -> None:
-        for later in itertools.takewhile(lambda each: each is not run, reversed(self._running)):
+    def _restart_timeouts_after(self, number: int, time: float) -> None:
+        for later in itertools.takewhile(
+            lambda each: each.number > number, reversed(self._running)
+        ):
             later.since = max(later.since, time)

@@ -1,7 +1,7 @@
 """The context of one call of a tool, which the stages fill in as the call passes them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Final
 
 from actors.approvals import ApprovalResult
@@ -37,6 +37,7 @@ class CallContext:
     # Set by the hooks' stages.
     is_hooked = has_replaced_arguments = is_withheld = False
     after_hooks: "Sequence[HookRunner]" = ()
+    on_response: Callable[[], None] | None = None
     hook_records: tuple[HookRecord, ...] = ()
     # Set by the permission stage.
     rule_match: RuleMatch | None = None

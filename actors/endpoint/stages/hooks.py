@@ -1,6 +1,6 @@
 """The two stages that run call hooks: one on a call's arguments, and one on its result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Final
 
@@ -19,6 +19,7 @@ from transports.protocol import failure
 from ..active_requests import Waiting
 from ..client_lifetimes import client_name
 from ..hooks.contract import HookAnswer, HookBusy, HookFailed, error_as_result, hook_arguments
+from ..hooks.queue import HookQueue
 from ..hooks.runner import HookRunner
 from ..hooks.tool_calls import HookTools
 from ..parts import EndpointParts
@@ -33,27 +34,28 @@ from .route import param_headers
 _BIG_RESULT: Final = 64 << 10  # A smaller one is held whether or not there is room.
 
 
+@attrs.frozen
 class BeforeHooksStage:
     """It also finds the after-hooks, since a reload may remove the tool before those run."""
 
-    def __init__(self, matches: ToolMatches[HookRunner], views: Views, routing: Routing) -> None:
-        self._matches = matches
-        self._views = views
-        self._routing = routing
+    _matches: ToolMatches[HookRunner]
+    _queues: Mapping[object, HookQueue]
+    _views: Views
+    _routing: Routing
 
     @classmethod
     def of(cls, parts: EndpointParts, settings: EndpointSettings) -> "BeforeHooksStage":
-        tools, workspace = (
-            HookTools(parts.catalog, parts.pool),
-            settings.policies[LOCAL.name].workspace,
-        )
+        tools, queues = HookTools(parts.catalog, parts.pool), parts.hook_queues
         rules = {
-            HookRunner(hook, tools, parts.lifetimes, parts.scheduler, parts.hook_queues): hook.tools
+            HookRunner(hook, tools, parts.lifetimes, parts.scheduler, queues): hook.tools
             for hook in settings.hooks
         }
-        return cls(ToolMatches(rules, workspace, parts.views), parts.views, parts.routing)
+        matches = ToolMatches(rules, settings.policies[LOCAL.name].workspace, parts.views)
+        return cls(matches, queues, parts.views, parts.routing)
 
     def run(self, call: CallContext) -> Waiting | None:
+        if queue := self._queues.get(call.tool.server):
+            call.on_response = queue.note_other_call()
         if not (runners := self._matches.of(call.tool, call.request)):
             return None
         # Encoded afresh: of a key given twice, the server must get the value that hooks see.
@@ -94,6 +96,8 @@ class AfterHooksStage:
     _response: InputRequiredStage
 
     def run(self, call: CallContext) -> Waiting | None:
+        if call.on_response:
+            call.on_response()
         return self._take_response(call) if call.after_hooks else self._response.run(call)
 
     async def _take_response(self, call: CallContext) -> None:
