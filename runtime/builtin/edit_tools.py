@@ -17,6 +17,7 @@ from . import notebooks
 from .environment import ToolEnvironment, in_thread
 from .read_history import FileVersion, ReadHistory
 from .read_tool import FilePath, open_regular
+from .real_paths import held
 
 MAX_SIZE: Final = 64 << 20
 _BOM: Final = "\ufeff"
@@ -114,9 +115,9 @@ def _rewrite(path: Path, history: ReadHistory, change: Change) -> tuple[FileVers
     bom = _BOM if old and old.startswith(_BOM) else ""
     new, summary = change(old and old.removeprefix(bom))
     data = (bom + new.removeprefix(bom)).encode(errors="surrogateescape")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, data, mode)
-    return FileVersion.of(path.stat(), data), summary
+    with held(path, create=True) as place:
+        write_atomically(place, data, mode)
+        return FileVersion.of(place.stat(), data), summary
 
 
 def _read_unchanged(path: Path, history: ReadHistory) -> tuple[str, int]:

@@ -18,6 +18,7 @@ from runtime.library.results import Result
 
 from .environment import ToolEnvironment, in_thread
 from .read_history import MAX_KEPT, FileVersion
+from .real_paths import held
 
 MAX_LINE: Final = 2000
 MAX_TEXT: Final = 99_000
@@ -36,7 +37,8 @@ FilePath = Annotated[str, Meta(min_length=1), "Absolute, or relative to the root
 
 def open_regular(path: Path) -> BinaryIO:
     try:  # Without O_NONBLOCK, opening a pipe would wait for a writer.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        with held(path) as place:
+            descriptor = os.open(place, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:
         raise ToolError(f"{path} cannot be read: {error.strerror}.") from None
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):

@@ -9,6 +9,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import tracemalloc
 import zlib
 from contextlib import asynccontextmanager
@@ -21,7 +22,8 @@ import trio
 
 from runtime import RequestError, open_runtime
 from runtime.builtin import edit_tools, environment, search_tools, shell_tools, web
-from runtime.builtin.read_history import MAX_KEPT
+from runtime.builtin.edit_tools import _rewrite
+from runtime.builtin.read_history import MAX_KEPT, ReadHistory
 from runtime.builtin.read_tool import MAX_IMAGE, MAX_TEXT, open_regular
 from runtime.errors import ToolError
 from tests.support.gateway import PATIENCE, until
@@ -611,3 +613,15 @@ async def test_the_tools_take_no_thread_from_the_default_limiter(root, site):
                 assert await fetch(use, site.by_name) == "page"
         finally:
             default.total_tokens = before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only a sandbox needs this.")
+def test_a_folder_that_became_a_link_after_the_check_is_not_followed(tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "key").write_text("the key")
+    (tmp_path / "checked").symlink_to(outside)
+    with pytest.raises(ToolError, match="cannot be read"):
+        open_regular(tmp_path / "checked/key")
+    with pytest.raises(NotADirectoryError):
+        _rewrite(tmp_path / "checked/new/file", ReadHistory(), lambda old: ("text", "Wrote"))
+    assert [each.name for each in outside.iterdir()] == ["key"]
