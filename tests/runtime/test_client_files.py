@@ -329,7 +329,6 @@ DISABLING = [
         policy({"mcpName": "a", "toolName": "t", "argsPattern": "x", "decision": "deny"}),
         "argsPattern",
     ),
-    ({".vscode/mcp.json": {"servers": {"a": X | {"sandboxEnabled": True}}}}, "no sandbox"),
     (
         {
             ".vscode/mcp.json": {"servers": {"a": X}},

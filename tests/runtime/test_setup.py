@@ -98,7 +98,7 @@ def test_only_servers_that_arrive_in_full_leave_the_client(setup, machine):
         "here": X | {"args": ["."]},
         "same": {"command": "same"},
         "unset": X | {"args": ["${input:key}"]},
-        "boxed": {"command": "boxed", "sandboxEnabled": True},
+        "boxed": {"command": "boxed", "sandboxProfile": "strict"},
         "odd": {"args": 1},
         "narrower": {"command": "wide", "tools": ["t"]},
         "off-here": {"command": "off"},

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from ..expansion import Expander
 from ..files import Table, merged_groups
 from .client_file import ClientFile, Scope
 from .folders import Folders
 from .server import ForeignServer
-from .values import table_at, value_at
+from .values import rewritten, table_at, value_at
 
 # Such as those of its other editions, and of profiles.
 _OTHER_PLACES = ".vscode/*", "User/mcp.json", "User/profiles/*/mcp.json"
@@ -57,11 +58,14 @@ class VsCode(ClientFile):
         return merged_groups(found) if found else None
 
     def translate(self, server: ForeignServer) -> None:
-        if server.take("sandboxEnabled"):
-            server.restrictions.disable("it has `sandboxEnabled`, and would run with no sandbox")
-        server.drop("sandbox")  # It applies only with `sandboxEnabled`.
-        server.rewrite(lambda text: _WORKSPACE.sub("${workspaceFolder}", text))
-        server.rewrite(lambda text: _INPUT.sub(self._with_default, text))
+        is_enabled, section = server.take("sandboxEnabled"), server.take("sandbox")
+        server.rewrite(self._with_our_variables)
+        # VS Code's keys apply only with `sandboxEnabled`, and only to a local server.
+        if not is_enabled or server.get("type") in ("http", "sse") or not server.get("command"):
+            if section := _without_vscodes_keys(section):
+                server.entry["sandbox"] = rewritten(section, self._with_our_variables)
+        else:
+            server.entry["sandbox"] = self._sandbox_of(server, section)
 
     def restrict(self, server: ForeignServer) -> None:
         for settings in *self.layers(Scope.USER), *self.layers(Scope.PROJECT):
@@ -75,6 +79,23 @@ class VsCode(ClientFile):
                 if is_eligible is False and owner in ("", server.name):
                     server.restrictions.ask.append(tool)
 
+    def _sandbox_of(self, server: ForeignServer, section: object) -> Table:
+        from .vscode_sandbox import SandboxTranslation
+
+        if not isinstance(section, dict | bool | None):
+            raise ValueError("`sandbox` should be a table")
+        return SandboxTranslation(
+            server,
+            own=section if isinstance(section, dict) else {},
+            common=table_at(self.table, "sandbox") or table_at(self.table, "mcp", "sandbox"),
+            rewrite=self._with_our_variables,
+            expand=Expander(self.folders.environ, self.folder, refuses_empty=True),
+            is_for_one_project=self.scope is Scope.PROJECT,
+        ).as_table()
+
+    def _with_our_variables(self, text: str) -> str:
+        return _INPUT.sub(self._with_default, _WORKSPACE.sub("${workspaceFolder}", text))
+
     def _is_from_gallery(self, server: ForeignServer) -> bool:
         return bool(value_at(self._own_entries, server.name, "gallery"))
 
@@ -87,3 +108,10 @@ class VsCode(ClientFile):
     def _with_default(self, found: re.Match[str]) -> str:
         default = self._defaults.get(found[1])
         return f"${{input:{found[1]}:-{default}}}" if isinstance(default, str) else found[0]
+
+
+def _without_vscodes_keys(section: object) -> object:
+    if not isinstance(section, dict):
+        return section
+    ours = {key: each for key, each in section.items() if key not in ("filesystem", "network")}
+    return ours if section else True
