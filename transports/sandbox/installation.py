@@ -10,6 +10,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Final
 
@@ -34,6 +35,7 @@ _ALSO_RUNS: Final = {"uvx": ("uv",), "uv": ("python3",)}
 _INTERPRETER: Final = re.compile(
     r"(python|pypy|node|bun|deno|ruby|perl|php|java|(ba|z|da)?sh)[\d.]*"
 )
+_CODE_FLAG: Final = re.compile(r"-[A-Za-z]*c")
 _HEAD_SIZE: Final = 4096
 _MAX_MANIFEST_SIZE: Final = 2**20
 
@@ -59,8 +61,10 @@ class Installation:
     def add_command(self, argv: Sequence[str]) -> None:
         self.add_program(argv[0])
         if _INTERPRETER.fullmatch(os.path.basename(argv[0])):
-            operands = (each for each in argv[1:] if not each.startswith("-"))
-            # The argument of `-m` or `-c` is no file, and what follows it is the program's own.
+            # What follows `-c` is code, even if it reads as a path. For `Bash` a model writes it.
+            words = takewhile(lambda word: not _CODE_FLAG.fullmatch(word), argv[1:])
+            operands = (each for each in words if not each.startswith("-"))
+            # The argument of `-m` is no file, and what follows it is the program's own.
             if os.path.isfile(script := self._cwd / next(operands, "")):
                 self.paths |= {script, *self._package_of(script)}
 
