@@ -102,7 +102,7 @@ def from_table(
         raise ConfigError(path, *mistakes)
     warnings += [*permissions.warnings_about(config), *toolsets.warnings_about(config)]
     warnings += [*overrides.warnings_about(config), *user_credentials.warnings_about(config)]
-    warnings += sandbox.warnings_about(config)
+    warnings += sandbox.warnings_about(config, environ)
     warnings += [*rate_limits.warnings_about(config), *call_hooks.warnings_about(config)]
     if config.endpoint.search_model and not config.has_search_mode:
         warnings.append(

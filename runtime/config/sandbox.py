@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import attrs
@@ -61,15 +62,44 @@ def without_variables(section: SandboxConfig) -> SandboxConfig:
     )
 
 
-def warnings_about(config: Config) -> Iterator[str]:
-    if not (config.builtin and (section := config.builtin.sandbox)):
-        return
-    root = Path(os.path.realpath(config.builtin.root))
-    if not any(root.is_relative_to(os.path.realpath(e)) for e in (*section.read, *section.write)):
-        yield (
-            "builtin.sandbox does not list the root, so Bash will not see its files; "
-            f"add `write = [{json.dumps(str(root), ensure_ascii=False)}]`, or the same to `read`"
-        )
+def warnings_about(config: Config, environ: Mapping[str, str]) -> Iterator[str]:
+    sections = {f"servers.{name}": each.sandbox for name, each in config.servers.items()}
+    if config.builtin and (section := config.builtin.sandbox):
+        sections["builtin"] = section
+        if not _depth_of(root := _real(config.builtin.root), [*section.read, *section.write]):
+            yield (
+                "builtin.sandbox does not list the root, so Bash will not see its files; "
+                f"add `write = [{_quoted(root)}]`, or the same to `read`"
+            )
+    for where, section in sections.items():
+        if section and section.write and (folder := _writable_programs(section, environ)):
+            yield (
+                f"{where}.sandbox can write {folder}, whose programs the runtime runs unconfined; "
+                f"add {_quoted(folder)} to `read`, or narrow `write`"
+            )
+
+
+def _writable_programs(section: SandboxConfig, environ: Mapping[str, str]) -> Path | None:
+    """Returns a folder in which the sandbox could replace the runtime's code, or its `bwrap`."""
+    folders = sys.prefix, str(Path(__file__).parents[1]), *os.get_exec_path(environ)
+    for folder in map(_real, folders):
+        if (depth := _depth_of(folder, section.write)) and depth >= _depth_of(folder, section.read):
+            return folder
+    return None
+
+
+def _depth_of(real: Path, listed: Iterable[Path]) -> int:
+    """Returns the depth of the deepest listed folder that holds a path, or 0 if none does."""
+    holders = filter(real.is_relative_to, map(_real, listed))
+    return max((len(each.parts) for each in holders), default=0)
+
+
+def _real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _quoted(path: Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)
 
 
 def _path(path: Path, expand: Expander) -> ListedPath:

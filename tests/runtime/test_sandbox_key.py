@@ -120,6 +120,13 @@ def test_builtin_expands_and_warns_of_a_root_that_is_not_listed(machine):
         load(read=["*"])
 
 
+def test_a_writable_folder_on_the_path_is_warned_of(machine):
+    machine.environ["PATH"] = f"/usr/bin:{machine.project}/.venv/bin"
+    [warning] = machine.load(own({"write": ["."]})).warnings
+    assert f'add "{machine.project}/.venv/bin" to `read`' in warning
+    assert not machine.load(own({"write": ["."], "read": [".venv"]})).warnings
+
+
 @pytest.mark.parametrize("sandbox", [{}, {"write": ["."], "hosts": ["a.test"]}])
 def test_a_replaced_entry_keeps_its_sandbox(machine, sandbox):
     before = machine.load(own(sandbox)).servers["a"]
