@@ -16,7 +16,7 @@ from transports import storage
 from transports.stdio import Launcher, server_environment
 
 from .credentials import ServerCredentials
-from .sandboxes import key_files, own_files
+from .sandboxes import key_files, own_files, sandbox_for
 from .servers import Hosted, make_spec
 from .shared_state import SharedState
 
@@ -80,13 +80,16 @@ class ServerSpecs:
 
     def _entries(self, config: Config) -> Iterator[ServerConfig]:
         if builtin := config.builtin:  # First, so that no other server can take its bare names.
+            server = self._builtin_server(builtin)
+            if builtin.sandbox:  # At each reload, since the rest of the config says what to hide.
+                server.confine(sandbox_for(BUILTIN, builtin.sandbox, config))
             yield ServerConfig(
                 name=BUILTIN,
                 type=ServerType("sdk"),
                 prefix="",
                 include_tools=builtin.include_tools,
                 exclude_tools=builtin.exclude_tools,
-                instance=Hosted(self._builtin_server(builtin).dial),
+                instance=Hosted(server.dial),
             )
         yield from config.servers.values()
 

@@ -12,6 +12,7 @@ from actors.kernel.threads import Threads
 from actors.permissions import CallerPermissions, ClientLifetime
 from runtime.errors import ToolError
 from runtime.library.functions import Context
+from transports.sandbox.settings import Sandbox
 from transports.stdio import Command, Launcher
 from transports.stdio.job import run_job
 
@@ -56,6 +57,7 @@ def caller_of(context: Context) -> CallerPermissions:
 
 class ToolEnvironment:
     nursery: trio.Nursery
+    sandbox: Sandbox | None = None  # That of `Bash`.
 
     def __init__(
         self, root: Path, job_folder: Path, env: Mapping[str, str], launcher: Launcher
@@ -92,7 +94,8 @@ class ToolEnvironment:
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] = {}
     ) -> Captured:
         """Runs a program, with `env` added to its environment, and collects its output."""
-        command, captured = Command(argv, {**self.env, **env}, cwd), Captured()
+        sandbox = self.sandbox and await in_thread(_for_reading, self.sandbox, self.root, cwd)
+        command, captured = Command(argv, {**self.env, **env}, cwd, sandbox), Captured()
 
         def out(data: bytes) -> None:
             captured.out += data
@@ -108,3 +111,18 @@ class ToolEnvironment:
             except OSError as error:
                 raise ToolError(f"{argv[0]} could not be started: {error.strerror}") from None
         return captured
+
+
+def _for_reading(of_bash: Sandbox, root: Path, folder: Path) -> Sandbox | None:
+    """Returns the sandbox for a program that reads a folder, if `Bash` can write in that.
+
+    A command could steer the program, by git's settings or by a link that it makes meanwhile.
+    """
+    real, *writable = (Path(os.path.realpath(each)) for each in (folder, *of_bash.write))
+    if any(map(real.is_relative_to, writable)):
+        more = [root]
+    elif any(each.is_relative_to(real) for each in writable):
+        more = [root, real]
+    else:
+        return None
+    return attrs.evolve(of_bash, read=(*of_bash.read, *of_bash.write, *more), write=(), hosts=())

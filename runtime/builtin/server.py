@@ -9,6 +9,7 @@ from actors.kernel import background
 from runtime.library.functions import InProcessServer, tool
 from transports.in_process import InProcessHandler, constant
 from transports.link import Link, Unreachable
+from transports.sandbox.settings import Sandbox
 from transports.stdio import Launcher
 
 from . import review, web
@@ -42,6 +43,10 @@ class BuiltinServer:
                 read_only_tool(name="WebFetch", open_world=True)(web.fetch),
             ]
         )
+
+    def confine(self, sandbox: Sandbox) -> None:
+        """Sets the sandbox of the commands that start from now on."""
+        self._environment.sandbox = sandbox
 
     def validation_error(self, name: str, arguments: bytes) -> str | None:
         """Says why the arguments do not fit the tool's schema, or returns None if they do."""

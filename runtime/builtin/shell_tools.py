@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Final
 
+import attrs
 import trio
 from msgspec import Meta
 
@@ -24,6 +25,7 @@ MAX_OUTPUT: Final = 30_000
 MAX_JOBS: Final = 16
 MAX_JOB_OUTPUT: Final = 10_000_000
 _KEPT_JOBS: Final = 100
+_MAX_REFUSALS: Final = 5
 _SPOOL_INTERVAL: Final = 0.05
 # Stopping a job waits for its last write, which must not wait for slow reads and searches.
 _JOB_THREADS: Final = Threads("output of background jobs")
@@ -66,7 +68,9 @@ class ShellTools:
         ] = 0,
         description: Annotated[str, "What it does, for whoever approves it."] = "",
         run_in_background: Annotated[bool, "Return at once, with a file to Read."] = False,
-        dangerouslyDisableSandbox: Annotated[bool, "Has no effect: there is no sandbox."] = False,
+        dangerouslyDisableSandbox: Annotated[
+            bool, "Has no effect: only the config decides."
+        ] = False,
     ) -> str:
         """Run a command with bash, in the root. Nothing carries over from one call to the next."""
         if run_in_background:
@@ -98,12 +102,21 @@ class ShellTools:
     async def _run(self, command: str, seconds: float, sink: Callable[[bytes], None]) -> str | None:
         """Runs a command. Returns a description of its failure, or None if it succeeded."""
         environment = self._environment
-        shell = Command(["bash", "-c", "--", command], environment.env, environment.root)
+        refusals: dict[str, None] = {}
+
+        def note(refused: object) -> None:
+            if len(refusals) < _MAX_REFUSALS:
+                refusals[f"\n[The sandbox refused a connection: {refused}]"] = None
+
+        sandbox = environment.sandbox and attrs.evolve(environment.sandbox, on_refusal=note)
+        shell = Command(["bash", "-c", "--", command], environment.env, environment.root, sandbox)
         with trio.move_on_after(seconds):
             try:
                 code = await run_job(shell, environment.launcher, sink)
             except (OSError, ValueError) as error:
                 return f"bash could not be started: {getattr(error, 'strerror', error)}"
+            finally:
+                sink("".join(refusals).encode())
             return f"Exit code {code}" if code else None
         return f"Timed out after {seconds:g} s. Raise `timeout`, or use run_in_background"
 
