@@ -86,7 +86,7 @@ def _problem_with_tool(text: str, config: Config) -> str | None:
         return _HOW_TO_NAME
     if (server := config.servers.get(named.server)) is None:
         guess = closest(named.server, config.servers)
-        hint = f"did you mean `{guess}`?" if guess else "add it under [servers]"
+        hint = f"did you mean `{guess}`?" if guess else "add it under [servers], or remove the hook"
         return f"no server is named `{named.server[:100]}`; {hint}"
     # A client could choose the code that checks it, or stop that by disconnecting.
     if server.credentials == "user":

@@ -126,7 +126,7 @@ async def test_a_hooks_server_is_started_and_waited_for(autojump_clock, keys, pi
 
 
 @pytest.mark.parametrize("state", ["disabled", "switched off", "down", "unlisted", "without it"])
-async def test_a_hook_that_cannot_be_called_denies_at_once(autojump_clock, state):
+async def test_a_hook_that_cannot_be_called_denies_at_once(autojump_clock, caplog, state):
     guard = Guard(disabled=state == "disabled")
     if state == "down":
         guard.dial_error = Unreachable("no such program")
@@ -142,6 +142,8 @@ async def test_a_hook_that_cannot_be_called_denies_at_once(autojump_clock, state
         began = trio.current_time()
         assert words.get(state, "is not available") in said(await call(rig))
         assert trio.current_time() - began < 1 and not got(server)
+    [logged] = [each for each in caplog.messages if each.startswith("The hook")]
+    assert ("no such program" in logged) == (state == "down")
 
 
 @pytest.mark.parametrize("reconnects", [False, True])

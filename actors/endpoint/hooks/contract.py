@@ -12,11 +12,15 @@ MAX_REASON: Final = 2000
 
 
 class HookFailed(Exception):
-    """Its text is for the client. The `detail` may quote the call, so only a debug log has it."""
+    """Its text is for the client, and its `cause` for the log.
 
-    def __init__(self, reason: str, detail: str = "") -> None:
+    What the hook `said` may quote the call, so only a debug log has that.
+    """
+
+    def __init__(self, reason: str, *, cause: str = "", said: str = "") -> None:
         super().__init__(reason)
-        self.detail = detail
+        self.cause = cause or reason
+        self.said = said
 
 
 class HookBusy(HookFailed):

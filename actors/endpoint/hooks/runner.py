@@ -25,7 +25,7 @@ from .tool_calls import HookTools
 logger = logging.getLogger(__name__)
 
 _WHILE_BUSY: Final = Backoff(first=0.05, longest=2.0)
-_MAX_DETAIL: Final = 2000
+_MAX_SAID: Final = 2000
 
 
 class HookRunner:
@@ -50,9 +50,9 @@ class HookRunner:
             return read_answer(await self._answer_in_time(request, arguments), self.hook.phase)
         except HookFailed as failure:
             if self._warnings.take():
-                logger.warning("The hook %s failed: %s", self.hook.name, failure)
-                if failure.detail:
-                    logger.debug("It said: %s", one_line(failure.detail, _MAX_DETAIL))
+                logger.warning("The hook %s failed: %s", self.hook.name, failure.cause)
+                if failure.said:
+                    logger.debug("It said: %s", one_line(failure.said, _MAX_SAID))
             raise
 
     async def _answer_in_time(self, request: ClientRequest, arguments: Fields) -> Fields:

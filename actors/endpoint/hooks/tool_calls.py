@@ -14,6 +14,7 @@ from actors.catalog import Catalog, Entry, Kind, ServerRecord, Snapshot
 from actors.connection import (
     Call,
     Cancel,
+    Connected,
     Connection,
     EnsureConnected,
     InputRequest,
@@ -22,6 +23,7 @@ from actors.connection import (
     ServerMessage,
     TaskUpdate,
 )
+from actors.display import one_line
 from actors.kernel import Reply, Stopped
 from actors.permissions import NamedTool
 from actors.principal import LOCAL
@@ -32,6 +34,7 @@ from .. import eras
 from ..request import ClientRequest
 from .contract import HookBusy, HookFailed
 
+_MAX_CAUSE: Final = 500
 _ASKED_FOR_INPUT: Final = "it asked for input, which a hook cannot"
 _MADE_TASK: Final = "it runs as a task, which a hook cannot"
 _UNAVAILABLE: Final = "its server is not available; see `runtime status`"
@@ -67,12 +70,16 @@ class HookTools:
             if error.code == errors.BUSY:
                 raise HookBusy from None
             reason = _OUR_REASONS.get(error.code, f"it answered with the error {error.code}")
-            raise HookFailed(reason, self._scrub(named, str(error))) from None
+            text = self._scrub(named, str(error))
+            is_down = not isinstance(self._connection(named).statistics().state, Connected)
+            if is_down and error.code == errors.UNAVAILABLE:  # Then these are our own words.
+                raise HookFailed(reason, cause=one_line(text, _MAX_CAUSE)) from None
+            raise HookFailed(reason, said=text) from None
         if not eras.is_complete(result):
             raise HookFailed(_ASKED_FOR_INPUT)
         if read(result, "isError", bool):
             said = bytes(result.get("content", b"")).decode()
-            raise HookFailed("it answered with an error", self._scrub(named, said))
+            raise HookFailed("it answered with an error", said=self._scrub(named, said))
         if (answer := read(result, "structuredContent", Fields)) is None:
             raise HookFailed("its answer must be an object in `structuredContent`")
         return answer
