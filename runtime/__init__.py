@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .library.entry_point import open_runtime
     from .library.functions import Context, InProcessServer, tool
     from .library.handlers import Approval
+    from .library.hooks import ToolCall
     from .library.host import Host, Prompt, Resource
     from .library.results import Result
     from .library.tools import Progress, Tool
@@ -35,6 +36,7 @@ __all__ = [
     "ServerStatus",
     "ServerUnavailable",
     "Tool",
+    "ToolCall",
     "ToolError",
     "open_runtime",
     "tool",
@@ -48,6 +50,7 @@ _HOMES = (
     "config",
     "app.status",
     "app.events",
+    "library.hooks",
     "library.handlers",
     "library.host",
     "library.entry_point",

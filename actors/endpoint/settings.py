@@ -24,6 +24,8 @@ _SEES_NOTHING: Final = Policy((), Decision.DENY, servers=frozenset())
 HookPhase: TypeAlias = Literal["before", "after"]
 # It gets the arguments that a hook's tool would, and returns that tool's structured content.
 HookFunction: TypeAlias = Callable[[dict[str, Any]], Awaitable[object]]
+# In the params of a native client's call, if such a function has made it. It then passes none.
+FROM_HOOK_FUNCTION: Final = "fromHookFunction"
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -39,6 +39,7 @@ from actors.connection import (
 )
 from actors.endpoint import Endpoint, EndpointSettings, Reconfigure, View
 from actors.endpoint.sessions.files import SessionFiles, open_session_files
+from actors.endpoint.settings import CallHook
 from actors.kernel import Stopped, background, supervise
 from actors.principal import LOCAL
 from actors.quotas import Quotas
@@ -103,8 +104,10 @@ class Actors:
         tracer_for: TracerFor,
         cluster: "Cluster | None",
         session_files: SessionFiles,
+        own_hooks: tuple[CallHook, ...],
     ) -> None:
         self.config = config
+        self._own_hooks = own_hooks
         self.cluster = cluster
         self._keys = cluster.keys if cluster else session_files.keys
         self._shared_store = cluster.store if cluster else None
@@ -205,6 +208,7 @@ class Actors:
             sign_in=self.sign_in.server,
             tracer=self._tracer_for(config),
             cluster=self.cluster,
+            hooks=settings.hooks + self._own_hooks,
         )
         if self._keeps_calls and config.endpoint.recent_calls:
             return attrs.evolve(settings, history_secrets=history_secrets(config))
@@ -287,12 +291,13 @@ async def open_actors(
     sole_project: Path | None = None,
     searches: bool = True,
     serves_http: bool = False,
+    own_hooks: tuple[CallHook, ...] = (),
 ) -> AsyncIterator[Actors]:
     """Run the actors under a supervisor. The first config is applied just as a reload is.
 
     With a `sole_project`, servers with project isolation run there, and start like any other.
     A command that never `searches` is spared the search model. Only one that `serves_http` saves
-    its sessions.
+    its sessions. `own_hooks` run after those of any config.
     """
     saves_sessions = serves_http and not config.cluster
     sessions_folder = own_folder("sessions", config.path) if saves_sessions else None
@@ -321,6 +326,7 @@ async def open_actors(
             tracer_for,
             cluster,
             session_files,
+            own_hooks,
         )
         connections = Connections(
             credentials, actors.pool, actors.catalog, actors.endpoint, lambda: actors.config, shared

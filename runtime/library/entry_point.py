@@ -16,6 +16,7 @@ from runtime.errors import Error
 
 from .code_config import Server, make_config
 from .handlers import HandlerOptions, Handlers
+from .hooks import hooks_among
 from .host import Bridge, Host
 from .local_client import open_local_client
 
@@ -47,6 +48,9 @@ async def open_host(
 ) -> AsyncIterator[Host]:
     if unknown := given.keys() - HandlerOptions.__optional_keys__:
         raise TypeError(f"open_runtime() got an unexpected keyword argument {min(unknown)!r}")
+    for name in "before_call", "after_call":
+        if (function := given.get(name)) is not None and not callable(function):
+            raise TypeError(f"{name} must be one function, not a {type(function).__name__}")
     if not trio.lowlevel.in_trio_task():
         raise Error("This open_runtime needs trio. With asyncio, import it from runtime.aio.")
     runner = bridge.outward if bridge else None
@@ -63,6 +67,7 @@ async def open_host(
                     config,
                     roots_from=handlers.receive if "roots" in handlers.given else None,
                     sole_project=Path(),
+                    own_hooks=hooks_among(handlers.given, handlers.run),
                 ) as actors,
                 open_local_client(
                     actors.endpoint, handlers.capabilities, handlers.answer

@@ -1,4 +1,4 @@
-"""The host program's handlers, which answer approvals and servers' requests for input."""
+"""The host program's handlers, which answer approvals and servers' requests, and judge calls."""
 
 import inspect
 import logging
@@ -18,6 +18,7 @@ from actors.kernel.threads import MAX_THREADS
 from transports.jsonrpc import INTERNAL_ERROR, Fields, RpcError, pack, raw
 
 from .functions import Runner
+from .hooks import ToolCall
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ class HandlerOptions(TypedDict, total=False):
     on_elicitation: Callable[[dict[str, Any]], Either[Mapping[str, Any]]]
     on_sampling: Callable[[dict[str, Any]], Either[Mapping[str, Any]]]
     on_roots: Callable[[], Either[Iterable[str | os.PathLike[str]]]]
+    before_call: Callable[[ToolCall], Either[bool | dict[str, Any]]]
+    after_call: Callable[[ToolCall, dict[str, Any]], Either[bool | dict[str, Any]]]
 
 
 _CAPABILITIES: dict[str, object] = {
@@ -52,7 +55,11 @@ class Handlers:
     def __init__(
         self, given: Mapping[str, Any], runner: Runner | None, nursery: trio.Nursery
     ) -> None:
-        self.given = {name.removeprefix("on_"): each for name, each in given.items() if each}
+        self.given = {
+            name.removeprefix("on_"): each
+            for name, each in given.items()
+            if each or callable(each)  # One that is also an empty collection is false.
+        }
         # One each, so that approvals that wait for a person do not hold up a request for roots.
         self._limiters = {name: trio.CapacityLimiter(MAX_THREADS) for name in self.given}
         self._runner = runner

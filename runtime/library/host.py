@@ -16,6 +16,7 @@ from actors import errors
 from actors.catalog import Kind, PersonCatalog
 from actors.connection.pool import HANDOVER
 from actors.endpoint import own_tools
+from actors.endpoint.settings import FROM_HOOK_FUNCTION
 from actors.kernel import Stopped, background
 from actors.principal import LOCAL
 from runtime.app.events import Event, Watcher
@@ -30,6 +31,7 @@ from transports.protocol import RESOURCE_NOT_FOUND
 
 from .code_config import Server, with_server, without_server
 from .functions import Runner
+from .hooks import is_in_hook
 from .local_client import LocalClient
 from .results import Result
 from .signatures import to_plain
@@ -138,6 +140,8 @@ class Host:
             await catalog.wait_until(lambda snapshot: snapshot.has_listed_tool(name))
         encoded = msgspec.Raw(msgspec.json.encode(dict(arguments or {}), enc_hook=to_plain))
         params = {"name": raw(name), "arguments": encoded}
+        if is_in_hook():
+            params[FROM_HOOK_FUNCTION] = raw(True)
         if progress is None:
             return Result._of(await self._caller.request("tools/call", params))
         return Result._of(await self._call_with_progress(params, progress))

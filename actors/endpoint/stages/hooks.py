@@ -12,7 +12,7 @@ from actors.audit import HookRecord
 from actors.catalog import Kind
 from actors.permissions import Decision, RuleMatch
 from actors.principal import LOCAL
-from transports.jsonrpc import Fields, RpcError, pack, raw, size_of
+from transports.jsonrpc import Fields, RpcError, pack, raw, size_of, without
 from transports.members import MAX_MEMBERS
 from transports.protocol import failure
 
@@ -23,8 +23,9 @@ from ..hooks.queue import HookQueue
 from ..hooks.runner import HookRunner
 from ..hooks.tool_calls import HookTools
 from ..parts import EndpointParts
+from ..request import ClientRequest
 from ..routing import Routing
-from ..settings import EndpointSettings
+from ..settings import FROM_HOOK_FUNCTION, EndpointSettings
 from ..tool_matches import ToolMatches
 from ..views import Views
 from .context import CallContext, invalid_arguments, tool_changed
@@ -56,7 +57,11 @@ class BeforeHooksStage:
     def run(self, call: CallContext) -> Waiting | None:
         if queue := self._queues.get(call.tool.server):
             call.on_response = queue.note_other_call()
-        if not (runners := self._matches.of(call.tool, call.request)):
+        runners = self._matches.of(call.tool, call.request)
+        if _is_from_hook_function(call.request.parent or call.request):
+            call.params = without(call.params, FROM_HOOK_FUNCTION)
+            runners = [each for each in runners if not callable(each.hook.target)]
+        if not runners:
             return None
         # Encoded afresh: of a key given twice, the server must get the value that hooks see.
         call.params = call.params | {"arguments": raw(call.checked_arguments())}
@@ -114,6 +119,10 @@ class AfterHooksStage:
                 return
         # The call history keeps the server's response.
         call.result = call.forwarded.response = _valid_for_client(call, result)
+
+
+def _is_from_hook_function(request: ClientRequest) -> bool:
+    return request.client_context.native and FROM_HOOK_FUNCTION in request.params
 
 
 async def _checked(call: CallContext, result: Fields, subject: str) -> Fields:
