@@ -48,7 +48,10 @@ async def gather(environment: ToolEnvironment, invocation: Invocation) -> Fields
 
         def denied() -> set[str]:
             check_path = path_checker(caller.policy, "Read")
-            return {
+            # In a sandbox, git would fail on a file that is hidden from it.
+            unseen = environment.sandbox.find_hidden() if environment.sandbox else ()
+            root, unseen_names = os.path.realpath(environment.root), map(os.path.realpath, unseen)
+            return {os.path.relpath(each, root) for each in unseen_names} | {
                 name
                 for name in changed + new
                 if not caller.covers(check_path(f"./{name}").rule_match)

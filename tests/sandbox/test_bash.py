@@ -24,6 +24,12 @@ async def bash(client, command, **more):
     return said(await client.call("Bash", command=command, **more))
 
 
+async def commit_all(folder):
+    who = "-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"
+    for words in ["init"], ["add", "."], [*who, "commit", "-m", "x"]:
+        await trio.run_process(["git", *words], cwd=folder, capture_stdout=True)
+
+
 async def test_a_command_sees_only_what_is_listed(machine, serve, gateway):
     client = await serve({"write": [str(machine.project)]})
     assert await bash(client, "echo made > new; pwd") == str(machine.project)
@@ -86,10 +92,18 @@ async def test_the_other_tools_work_where_bash_can_write(machine, serve):
 
 async def test_a_command_cannot_point_review_at_another_repository(machine, serve):
     private = machine.file("home/private/diary", "a confidence").parent
-    who = "-c", "user.name=t", "-c", "user.email=t@example.com"
-    for words in ["init"], ["add", "."], [*who, "commit", "-m", "x"]:
-        await trio.run_process(["git", *words], cwd=private, capture_stdout=True)
+    await commit_all(private)
     client = await serve({"write": [str(machine.project)]})
     await bash(client, f"echo 'gitdir: {private}/.git' > .git")
     review = json.dumps(await client.request("prompts/get", {"name": "review"}))
     assert "not a git repository" in review and "a confidence" not in review
+
+
+async def test_review_leaves_out_a_config_that_git_tracks(machine, serve, gateway):
+    gateway.config = machine.project / "mcp.json"
+    client = await serve({"write": ["."]})
+    code = machine.file("home/project/code", "old")
+    await commit_all(machine.project)
+    code.write_text("new")
+    review = json.dumps(await client.request("prompts/get", {"name": "review"}))
+    assert "+new" in review and "mcp.json" not in review
