@@ -9,6 +9,7 @@ from actors.connection import Reconnect
 from runtime.control.operations import Operations
 from transports.cluster.interface import StoreUnavailable
 from transports.jsonrpc import INTERNAL_ERROR, pack
+from transports.link import Unreachable
 from transports.protocol import Era
 from transports.store import StoredValue
 
@@ -109,6 +110,17 @@ async def test_a_prompt_that_only_some_clients_are_listed_is_withheld(autojump_c
         assert [await prompts(each) for each in clients] == [[], ["greet"]]
         await trust_all(rig)
         assert [await prompts(each) for each in clients] == [["greet"]] * 2
+
+
+async def test_a_prompt_is_got_by_the_link_whose_list_was_checked(autojump_clock):
+    async with open_rig(server := Talking(speaks=Era.LEGACY, type="http")) as rig:
+        await rig.listed()
+        server.dial_error = Unreachable("it is busy")
+        assert "result" in await get(asks := await client_with(rig, ASKS))
+        server.dial_error = None
+        await trio.sleep(15)
+        assert "result" in await get(asks)
+    assert [each.peer.number for each in server.asked("prompts/get")] == [0, 0]
 
 
 async def test_a_projects_changed_prompt_is_reviewed_there(autojump_clock, tmp_path):
