@@ -5,6 +5,8 @@ from transports.sandbox.settings import Sandbox
 from transports.stdio import Command, open_launcher
 from transports.stdio.job import run_job
 
+from .network import net  # noqa: F401
+
 
 class Machine:
     """A home folder with a key in it and a project, and a way to run commands in a sandbox."""

@@ -91,8 +91,10 @@ async def _send_body(client: HttpEnd, origin: HttpEnd, exchange: trio.CancelScop
                 await origin.send(event)
             if isinstance(event, h11.EndOfMessage):
                 break
-        # Else a client that has left would be noticed only when the origin next sends.
-        if not await client.read() and not await send_eof(origin.stream):
+        # Else a client that has left would be noticed only when the origin next sends. One that
+        # has sent ahead is not read, or its requests would pile up here.
+        has_left = not (client.http.trailing_data[0] or await client.read())
+        if has_left and not await send_eof(origin.stream):
             exchange.cancel()
     except (h11.ProtocolError, trio.BrokenResourceError):
         exchange.cancel()

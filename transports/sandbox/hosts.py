@@ -17,7 +17,7 @@ _LABEL: Final = re.compile(r"[a-z0-9_-]{1,63}")
 # Resolvers read a name that ends in one, such as `127.1` or `0x7f000001`, as an address.
 _NUMBER: Final = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _AUTHORITY: Final = re.compile(
-    r"(?:\[(?P<bracketed>[^]]*:[^]]*)]|(?P<bare>[^:]*))(?::(?P<port>.*))?"
+    r"(?:\[(?P<bracketed>[^]]*:[^]]*)]|(?P<bare>[^:[]*))(?::(?P<port>.*))?"
 )
 _FORMS: Final = 'write "example.com", "*.example.com", "example.com:443", an IP address or "*"'
 

@@ -32,7 +32,7 @@ async def serve_proxy(
     sandbox: Sandbox, listener: socket.socket, ports: Mapping[int, socket.socket]
 ) -> None:
     """Serves until it is cancelled. The caller closes the listening sockets after that."""
-    policy, report = HostPolicy(sandbox.hosts), sandbox.on_refusal
+    policy, report = HostPolicy(sandbox.hosts, sandbox.closed_ports), sandbox.on_refusal
     async with trio.open_nursery() as nursery:
         accept = _Acceptor(nursery).accept
         nursery.start_soon(accept, listener, partial(serve_requests, policy=policy, report=report))

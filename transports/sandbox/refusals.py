@@ -8,9 +8,9 @@ from .hosts import Host, HostRule
 
 
 class Denial(enum.Enum):
-    UNLISTED = enum.auto()
-    PRIVATE = enum.auto()  # The name is listed, but its address is not.
-    FORBIDDEN = enum.auto()  # No entry allows it.
+    UNLISTED = "is not listed"
+    PRIVATE = "has a private address that is not listed"
+    FORBIDDEN = "could lead to the runtime itself, so no entry allows it"
 
 
 class RefusedHost(NamedTuple):
@@ -18,10 +18,6 @@ class RefusedHost(NamedTuple):
     port: int
     denial: Denial
     address: IpAddress | None = None  # With PRIVATE.
-
-    @property
-    def target(self) -> str:
-        return str(HostRule(self.host, self.port))
 
     @property
     def entry(self) -> str | None:
@@ -33,7 +29,5 @@ class RefusedHost(NamedTuple):
         return str(HostRule(host, self.port if is_private or self.port not in (80, 443) else None))
 
     def __str__(self) -> str:
-        if self.denial is Denial.FORBIDDEN:
-            return f"{self.target} could lead to the runtime itself, which no sandbox may reach"
-        why = "has a private address" if self.denial is Denial.PRIVATE else "is not listed"
-        return f'{self.target} {why}; to allow it, add "{self.entry}" to `sandbox.hosts`'
+        remedy = f'; to allow it, add "{self.entry}" to `sandbox.hosts`' if self.entry else ""
+        return f"{HostRule(self.host, self.port)} {self.denial.value}{remedy}"

@@ -37,6 +37,11 @@ class _ProxyTarget(NamedTuple):
         is_default = self.port == _PORTS.get(self.scheme or "")
         return str(HostRule(self.host, None if is_default else self.port))
 
+    @property
+    def proxy(self) -> str | None:
+        """The one that the runtime itself is behind."""
+        return network.proxy_for(self.scheme or "https", str(HostRule(self.host, self.port)))
+
 
 class _NotForwarded(Exception):
     def __init__(self, status: int, text: str) -> None:
@@ -91,7 +96,8 @@ async def _serve(request: h11.Request, client: HttpEnd, policy: HostPolicy) -> N
         text = f"{target.authority} did not answer in {CONNECT_TIMEOUT:.0f} seconds."
         raise _NotForwarded(HTTPStatus.GATEWAY_TIMEOUT, text) from None
     except (OSError, Unreachable, trio.BrokenResourceError, h11.ProtocolError) as error:
-        text = f"The request to {target.authority} failed: {network.explain(error)}."
+        way = " through the runtime's own proxy" if target.proxy else ""
+        text = f"The request to {target.authority}{way} failed: {network.explain(error)}."
         raise _NotForwarded(HTTPStatus.BAD_GATEWAY, text) from None
 
 
@@ -127,8 +133,7 @@ async def _open(
     target: _ProxyTarget, policy: HostPolicy
 ) -> AsyncIterator[tuple[trio.abc.Stream, Headers | None]]:
     """Yields a stream and, if the runtime's own proxy reads the request, the headers for that."""
-    host, port, for_proxy = target.host, target.port, None
-    proxy = network.proxy_for(target.scheme or "https", str(HostRule(host, port)))
+    host, port, proxy, for_proxy = target.host, target.port, target.proxy, None
     try:
         addresses = await policy.addresses_of(host, port)
     except socket.gaierror:

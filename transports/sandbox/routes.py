@@ -1,8 +1,8 @@
 """Decides which addresses a sandbox may reach, and connects to those."""
 
+import errno
 import socket
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
 from ipaddress import ip_address
 from typing import Final
 
@@ -29,7 +29,8 @@ class HostDenied(Exception):
 class HostPolicy:
     """What one sandbox may reach."""
 
-    def __init__(self, hosts: Iterable[str]) -> None:
+    def __init__(self, hosts: Iterable[str], closed_ports: Collection[int] = ()) -> None:
+        self._closed_ports = closed_ports
         self._rules = [parse_host(each) for each in hosts]
         self._lookups = trio.CapacityLimiter(MAX_LOOKUPS)
 
@@ -44,7 +45,10 @@ class HostPolicy:
         else:  # A look-up would carry the name to whoever runs its domain.
             raise HostDenied(RefusedHost(host, port, Denial.UNLISTED))
 
-        others = [each for each in found if not _is_the_runtime(each, port)]
+        # The runtime's endpoint would give a sandbox every tool of every other server.
+        if port in self._closed_ports or port in own_ports():
+            found = [each for each in found if not _is_this_machine(each)]
+        others = [each for each in found if not each.is_unspecified]
         if not others:
             raise HostDenied(RefusedHost(host, port, Denial.FORBIDDEN))
         allowed = [
@@ -67,20 +71,14 @@ class HostPolicy:
         return list(dict.fromkeys(unmapped(ip_address(each[4][0])) for each in found))
 
 
-def _is_the_runtime(address: IpAddress, port: int) -> bool:
-    """The runtime's endpoint would give a sandbox every tool of every other server."""
-    if address.is_unspecified:  # It leads to this machine, and no entry can name it.
-        return True
-    if port in own_ports():
-        # Only an address of this machine can be bound, and a public one may be among those.
-        with socket.socket(_family(address)) as probe, suppress(OSError):
+def _is_this_machine(address: IpAddress) -> bool:
+    """Only an address of this machine can be bound, and a public one may be among those."""
+    try:
+        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe:
             probe.bind((str(address), 0))
-            return True
-    return False
-
-
-def _family(address: IpAddress) -> socket.AddressFamily:
-    return socket.AF_INET if address.version == 4 else socket.AF_INET6
+    except OSError as error:
+        return address.is_loopback or error.errno != errno.EADDRNOTAVAIL
+    return True
 
 
 async def connect(addresses: Sequence[IpAddress], port: int) -> trio.SocketStream:

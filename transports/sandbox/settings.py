@@ -16,6 +16,8 @@ class Sandbox:
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     hosts: tuple[str, ...] = attrs.field(default=(), repr=False)
+    # Where another process of the runtime may listen. Like our own, they are never reached.
+    closed_ports: tuple[int, ...] = ()
     # Is told of each connection that `hosts` does not allow. It must not block or raise.
     on_refusal: Callable[["RefusedHost"], None] = lambda refused: None
     # The process's own folder for packages, which lasts between starts.

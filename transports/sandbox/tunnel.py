@@ -16,7 +16,8 @@ async def tunnel(
     """Returns once both directions have ended. The bytes are those that were read ahead."""
 
     async def copy(source: trio.abc.Stream, sink: trio.abc.Stream, data: bytes) -> None:
-        with suppress(trio.BrokenResourceError):
+        # A client may have ended its direction before the upgrade.
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             await sink.send_all(data)
             while data := bytes(await source.receive_some(RECEIVE_SIZE)):
                 await sink.send_all(data)
