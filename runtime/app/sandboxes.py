@@ -10,11 +10,16 @@ from runtime.config.model import SandboxConfig
 from transports import storage
 from transports.sandbox.settings import Sandbox
 
+from .refused_hosts import RefusedHostLog
 from .settings import own_folder
 
 
 def sandbox_for(
-    name: str, section: SandboxConfig, config: Config, entry: ServerConfig | None = None
+    name: str,
+    section: SandboxConfig,
+    config: Config,
+    entry: ServerConfig | None = None,
+    refusals: RefusedHostLog | None = None,
 ) -> Sandbox:
     """`entry` is the server's own, as it is expanded for its project if it has one."""
     files = [*own_files(config), *([entry.env_file] if entry and entry.env_file else [])]
@@ -25,6 +30,8 @@ def sandbox_for(
         read=section.read,
         write=section.write,
         hosts=section.hosts,
+        closed_ports=(config.endpoint.http.port,) if config.endpoint.http else (),
+        on_refusal=refusals.note if refusals else lambda refused: None,
         cache=own_folder("sandboxes", config.path, cache=True) / storage.digest(name),
         find_hidden=partial(_hidden, files),
         covered=(storage.default_config().parent,),

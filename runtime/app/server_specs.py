@@ -16,6 +16,7 @@ from transports import storage
 from transports.stdio import Launcher, server_environment
 
 from .credentials import ServerCredentials
+from .refused_hosts import RefusedHostLog, update_logs
 from .sandboxes import key_files, own_files, sandbox_for
 from .servers import Hosted, make_spec
 from .shared_state import SharedState
@@ -41,12 +42,14 @@ class ServerSpecs:
         self._launcher = launcher
         self._credentials = credentials
         self._made: dict[str, ServerSpec] = {}
+        self.refusals: dict[str, RefusedHostLog] = {}  # Of each server that has a sandbox.
         self._builtin: tuple[BuiltinConfig, BuiltinServer] | None = None
         self.instance = os.urandom(8).hex()  # By which the runtime knows itself among its servers.
         self.job_folder = storage.cache_folder().resolve() / "jobs" / os.urandom(8).hex()
 
     def for_config(self, config: Config) -> list[ServerSpec]:
         before, self._made = self._made, {}
+        update_logs(self.refusals, config)
         for server in self._entries(config):
             xaa = config.xaa if server.oauth and server.oauth.xaa else None
             people = server.credentials == "user" and (config.auth, config.endpoint.public_url)
@@ -55,7 +58,10 @@ class ServerSpecs:
             # The catalog applies overrides to a server that goes on running.
             origin = attrs.evolve(server, overrides={}), xaa, people, is_channel, hidden
             if not (spec := before.pop(server.name, None)) or spec.origin != origin:
-                spec = make_spec(server, config, self._launcher, self._credentials, self._shared)
+                refusals = self.refusals.get(server.name)
+                spec = make_spec(
+                    server, config, self._launcher, self._credentials, self._shared, refusals
+                )
             self._made[server.name] = attrs.evolve(
                 spec, origin=origin, roots_from=self._roots_from, instance=self.instance
             )
@@ -82,7 +88,8 @@ class ServerSpecs:
         if builtin := config.builtin:  # First, so that no other server can take its bare names.
             server = self._builtin_server(builtin)
             if builtin.sandbox:  # At each reload, since the rest of the config says what to hide.
-                server.confine(sandbox_for(BUILTIN, builtin.sandbox, config))
+                refusals = self.refusals[BUILTIN]
+                server.confine(sandbox_for(BUILTIN, builtin.sandbox, config, refusals=refusals))
             yield ServerConfig(
                 name=BUILTIN,
                 type=ServerType("sdk"),

@@ -28,6 +28,7 @@ from transports.table import TRANSPORTS
 
 from .credentials import ServerCredentials
 from .project_servers import ProjectServers
+from .refused_hosts import RefusedHostLog
 from .sandboxes import sandbox_for
 from .secrets import server_secrets, token_collector
 from .settings import own_folder, own_name, own_store
@@ -47,6 +48,7 @@ def make_spec(
     launcher: Launcher,
     credentials: ServerCredentials,
     shared: SharedState | None = None,
+    refusals: RefusedHostLog | None = None,
 ) -> ServerSpec:
     secrets = server_secrets(server)
     per_person = server.credentials == "user"
@@ -61,12 +63,15 @@ def make_spec(
     has_snapshot = not (server.instance or server.problem or is_in_one_project or per_person)
     open_link: OpenLink
     projects: ProjectServers | None
+    dial = partial(_dial, config=config, launcher=launcher, refusals=refusals)
     if server.in_project:
-        dial = partial(_dial, config=config, launcher=launcher)
         projects = ProjectServers(server, config, credentials, secrets, dial)
         open_link = projects.open_link
     else:
-        open_link, projects = _link_opener(server, config, launcher, credentials, secrets), None
+        open_link, projects = (
+            _link_opener(server, config, partial(dial, server), credentials, secrets),
+            None,
+        )
     return ServerSpec(
         name=server.name,
         open_link=open_link,
@@ -139,7 +144,7 @@ def _tools(server: ServerConfig) -> tuple[str, ...] | None:
 def _link_opener(
     server: ServerConfig,
     config: Config,
-    launcher: Launcher,
+    make_dial: Callable[..., Dial],
     credentials: ServerCredentials,
     secrets: Secrets,
 ) -> OpenLink:
@@ -147,10 +152,10 @@ def _link_opener(
         return partial(_refuse, server.problem)
     if server.credentials == "user":
         credentials.forget(server.name)
-        dial = partial(_dial, server, config, launcher, idle=IdleConnections())
+        dial = partial(make_dial, idle=IdleConnections())
         return partial(_open_for_person, server, config, dial, credentials, secrets)
     note_secret = token_collector(secrets)
-    shared = _dial(server, config, launcher, credentials.shared(server, config, note_secret))
+    shared = make_dial(credentials.shared(server, config, note_secret))
     of_owner: WeakKeyDictionary[LinkOwner, Dial] = WeakKeyDictionary()
 
     def open_link(owner: LinkOwner | None) -> AbstractAsyncContextManager[Link]:
@@ -158,7 +163,7 @@ def _link_opener(
             return shared()
         if owner not in of_owner:
             own = credentials.for_one_owner(server, token_collector(secrets))
-            of_owner[owner] = _dial(server, config, launcher, own) if own else shared
+            of_owner[owner] = make_dial(own) if own else shared
         return of_owner[owner]()
 
     return open_link
@@ -180,9 +185,11 @@ def _open_for_person(
 
 def _dial(
     server: ServerConfig,
+    credentials: Credentials | None,
+    *,
     config: Config,
     launcher: Launcher,
-    credentials: Credentials | None,
+    refusals: RefusedHostLog | None,
     idle: IdleConnections | None = None,
 ) -> Dial:
     if isinstance(server.instance, Hosted):
@@ -196,7 +203,8 @@ def _dial(
         patient_calls=patient,
         idle=idle or IdleConnections(),
     )
-    sandbox = sandbox_for(server.name, server.sandbox, config, server) if server.sandbox else None
+    section = server.sandbox
+    sandbox = sandbox_for(server.name, section, config, server, refusals) if section else None
     argv = [server.command, *server.args]
     settings = DialSettings(
         command=Command(argv, _environment(server, config), server.cwd, sandbox),

@@ -21,6 +21,8 @@ from actors.connection import (
     cause_of,
 )
 
+from .refused_hosts import HostReport, explain
+
 logger = logging.getLogger(__name__)
 
 _STDERR_LINES: Final = 12
@@ -51,6 +53,7 @@ class ServerStatus:
     era: str | None = None
     withheld: int = 0  # Tools, prompts and instructions that await `runtime trust`.
     warnings: Sequence[str] = attrs.field(default=(), hash=False)  # About its overrides.
+    refused_hosts: Sequence[HostReport] = attrs.field(default=(), hash=False)  # By its sandbox.
     restarts: int = 0
     calls: int = 0
     errors: int = 0  # Calls that got no result.
@@ -83,7 +86,8 @@ class ServerStatus:
     def explanation(self) -> str:
         summary = ": ".join(filter(None, [self.name, self.state, self.detail]))
         last_words = self.stderr.splitlines()[-_STDERR_LINES:]
-        return "\n".join([summary, *(f"  | {line}" for line in last_words)])
+        refusals = (f"  {explain(each)}" for each in self.refused_hosts)
+        return "\n".join([summary, *(f"  | {line}" for line in last_words), *refusals])
 
 
 def describe(name: str, state: LinkState) -> ServerStatus:

@@ -117,6 +117,7 @@ class Actors:
         # Found once, so that a program which changes its folder does not move its servers.
         self._sole_project = sole_project and launched_in(sole_project)
         self._specs = specs
+        self.refusals = specs.refusals
         self._use_cache = use_cache
         self._observe = observe
         self._applying = trio.Lock()
@@ -154,7 +155,11 @@ class Actors:
                 await self._apply(config)
 
     def statuses(self) -> list[ServerStatus]:
-        return statuses(self.pool, self.catalog)
+        kept = self.refusals
+        return [
+            attrs.evolve(each, refused_hosts=kept[each.name].reports) if each.name in kept else each
+            for each in statuses(self.pool, self.catalog)
+        ]
 
     async def local_tools(self, toolset: str | None = None) -> Listing:
         """Wait until each server has listed or failed. Return the tools that a model may see."""

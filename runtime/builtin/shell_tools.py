@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Final
+from typing import TYPE_CHECKING, Annotated, Final
 
 import attrs
 import trio
@@ -19,6 +19,9 @@ from transports.stdio.job import run_job
 from transports.storage import make_private
 
 from .environment import Job, ToolEnvironment
+
+if TYPE_CHECKING:
+    from transports.sandbox.refusals import RefusedHost
 
 DEFAULT_TIMEOUT: Final = 120.0
 MAX_OUTPUT: Final = 30_000
@@ -104,7 +107,9 @@ class ShellTools:
         environment = self._environment
         refusals: dict[str, None] = {}
 
-        def note(refused: object) -> None:
+        def note(refused: "RefusedHost") -> None:
+            assert environment.sandbox
+            environment.sandbox.on_refusal(refused)
             if len(refusals) < _MAX_REFUSALS:
                 refusals[f"\n[The sandbox refused a connection: {refused}]"] = None
 

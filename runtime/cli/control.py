@@ -42,6 +42,8 @@ def _statuses(result: dict[str, Any]) -> list["ServerStatus"]:
 @pid_option
 def status(path: Path, as_json: bool, pid: int | None) -> None:
     """Show each server of the instance that runs CONFIG, and each replica of its cluster."""
+    from runtime.app.refused_hosts import explain
+
     instances, cluster = with_replicas(path, pid)
     reports = [
         _NO_INSTANCE
@@ -64,6 +66,8 @@ def status(path: Path, as_json: bool, pid: int | None) -> None:
         for server in servers:
             for warning in server.warnings:
                 click.echo(one_line(f"{server.name}: {warning}", 500))
+            for refused in server.refused_hosts:
+                click.echo(printable(f"{one_line(server.name, 60)}: {explain(refused)}"))
             for folder, there in server.projects.items():
                 state = ": ".join(filter(None, [there["state"], there["error"]]))
                 click.echo(one_line(f"{server.name} in {folder}: {state}", 500))
@@ -105,10 +109,10 @@ def logs(path: Path, name: str, follow: bool, pid: int | None) -> None:
     """Print SERVER's changes of state, and the end of its stderr."""
     instance = most_useful(instances_of(path, pid))
     assert instance
-    shown: tuple[list[str], list[str]] = [], []
+    shown: tuple[list[str], ...] = [], [], []
     while True:
         report = request(instance, "logs", server=name)
-        now = report["history"], report["stderr"].splitlines()
+        now = report["history"], report.get("refused_hosts", []), report["stderr"].splitlines()
         for old, new in zip(shown, now, strict=True):
             for line in new[_overlap(old, new) :]:
                 click.echo(printable(line))

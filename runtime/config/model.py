@@ -77,6 +77,10 @@ class SandboxConfig:
     read: tuple[ListedPath, ...] = ()
     write: tuple[ListedPath, ...] = ()
     hosts: tuple[str, ...] = hidden(tuple)
+    # Before expansion, and so fit to be shown.
+    written_hosts: tuple[str, ...] = attrs.field(
+        default=(), eq=False, repr=False, metadata={"derived": True}
+    )
 
 
 @attrs.frozen(kw_only=True)

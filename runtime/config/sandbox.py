@@ -42,6 +42,7 @@ def expanded(section: SandboxConfig, expand: Expander) -> SandboxConfig:
             read=tuple(_path(each, strict) for each in section.read),
             write=tuple(_path(each, strict) for each in section.write),
             hosts=tuple(strict.text(each).strip() for each in section.hosts),
+            written_hosts=section.written_hosts or section.hosts,
         )
     except Unresolved as problem:
         raise Unresolved(f"in its sandbox, {problem}", problem.awaited) from None
@@ -59,6 +60,7 @@ def without_variables(section: SandboxConfig) -> SandboxConfig:
         read=tuple(each for each in section.read if not _names_variable(str(each))),
         write=tuple(each for each in section.write if not _names_variable(str(each))),
         hosts=tuple(each for each in section.hosts if not _names_variable(each)),
+        written_hosts=section.hosts,
     )
 
 

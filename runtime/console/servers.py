@@ -57,8 +57,12 @@ class Servers(Vertical):
                 self._show(servers)
             if name := self._selected:
                 log = await self._control.request("logs", {"server": name})
-                lines = [*log["history"], *log["stderr"].splitlines()][-_LOG_LINES:]
-                self._show_log("\n".join(lines))
+                lines = [
+                    *log["history"],
+                    *log["stderr"].splitlines(),
+                    *log.get("refused_hosts", ()),
+                ]
+                self._show_log("\n".join(lines[-_LOG_LINES:]))
 
     def _show_log(self, text: str) -> None:
         """Follows the end of the log, unless the user has scrolled up."""

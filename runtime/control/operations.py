@@ -83,7 +83,9 @@ class Operations:
             history = list(self.log.history.get(connection.spec.name, ()))
             is_given_up = connection.mailbox.closed
             stderr = "" if is_given_up else await connection.mailbox.ask(ReadStderr)
-            return {"history": history, "stderr": stderr}
+            refusals = self.actors.refusals.get(connection.spec.name)
+            refused = refusals.lines if refusals else []
+            return {"history": history, "refused_hosts": refused, "stderr": stderr}
         if method == "review":
             async with self._listed_in_callers_project(connection, params):
                 return {"differences": await self._review(connection)}

@@ -150,3 +150,15 @@ async def test_the_servers_fit_the_width_and_the_log_shows_its_end():
     async with showing(Servers(Control())) as after:
         seen = await after()
     assert "Restarts" in seen and "The last line" in seen
+
+
+@on_asyncio
+async def test_a_refused_host_shows_after_a_long_stderr():
+    class Control:
+        async def request(self, method, params=None):
+            if method == "logs":
+                return {"history": [], "refused_hosts": ['hosts = ["a.test"]'], "stderr": LONG_TEXT}
+            return {"servers": [attrs.asdict(ServerStatus(name="s", state="failed"))]}
+
+    async with showing(Servers(Control())) as after:
+        assert 'hosts = ["a.test"]' in await after()
