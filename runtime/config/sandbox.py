@@ -82,7 +82,7 @@ def warnings_about(config: Config, environ: Mapping[str, str]) -> Iterator[str]:
 
 
 def _writable_programs(section: SandboxConfig, environ: Mapping[str, str]) -> Path | None:
-    """Returns a folder in which the sandbox could replace the runtime's code, or its `bwrap`."""
+    """Returns a folder in which the sandbox could replace the runtime's code, or a server."""
     folders = sys.prefix, str(Path(__file__).parents[1]), *os.get_exec_path(environ)
     for folder in map(_real, folders):
         if (depth := _depth_of(folder, section.write)) and depth >= _depth_of(folder, section.read):

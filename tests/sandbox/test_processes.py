@@ -168,6 +168,12 @@ async def test_without_bubblewrap_nothing_runs(machine, monkeypatch):
     assert not (machine.project / "ran").exists()
 
 
+async def test_a_bwrap_that_a_sandbox_has_written_is_not_run(machine, monkeypatch):
+    planted = machine.file("home/project/bin/bwrap", "#!/bin/sh\necho unconfined", 0o755)
+    monkeypatch.setenv("PATH", f"{planted.parent}:{os.environ['PATH']}")
+    assert await machine.run("echo confined", write=[machine.project]) == "confined"
+
+
 async def test_a_system_that_refuses_namespaces_is_quoted(machine, monkeypatch):
     # The real bwrap, inside another that allows no more of them.
     real = shutil.which("bwrap")

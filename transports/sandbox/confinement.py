@@ -6,8 +6,9 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Final, Self
 
 import trio
@@ -17,6 +18,7 @@ from ..stdio.command import Command
 from . import first_process, seccomp
 from .hosts import loopback_ports
 from .layout import lay_out
+from .paths import is_inside, resolve
 from .proxy import serve_proxy
 from .replacements import ReplacementWatch
 from .settings import Sandbox, SandboxError
@@ -57,7 +59,7 @@ class Confinement:
         return confinement
 
     def _prepare(self, command: Command) -> None:
-        bubblewrap = _find_bubblewrap()
+        bubblewrap = _find_bubblewrap(self._sandbox)
         layout = lay_out(self._sandbox, command)
         if layout.watched:
             self._watch = ReplacementWatch(layout.watched, layout.mounts.shows)
@@ -138,14 +140,23 @@ class Confinement:
             await trio.to_thread.run_sync(self._resources.close, limiter=trio.CapacityLimiter(1))
 
 
-def _find_bubblewrap() -> str:
+def _find_bubblewrap(sandbox: Sandbox) -> str:
     if sys.platform != "linux":
         raise SandboxError("a sandbox needs Linux; run it in a container, or remove `sandbox`")
-    if not (found := shutil.which("bwrap")):
+    # It runs unconfined, so it must not come from a folder such as a project's `.venv/bin`.
+    untrusted = [resolve(each).real for each in (*sandbox.write, *sandbox.untrusted)]
+    folders = [each for each in os.get_exec_path() if not _passes_through(Path(each), untrusted)]
+    if not (found := shutil.which("bwrap", path=os.pathsep.join(folders))):
         raise SandboxError(
-            "its sandbox needs bwrap, which was not found; install the package bubblewrap"
+            "its sandbox needs bwrap, which is in no folder on the PATH that sandboxes cannot "
+            "write; install the package bubblewrap"
         )
     return os.path.abspath(found)
+
+
+def _passes_through(path: Path, folders: Collection[Path]) -> bool:
+    real, links = resolve(path)
+    return any(is_inside(each, folders) for each in (real, *links))
 
 
 async def _failure_from(errors: trio.abc.ReceiveStream) -> SandboxError:
