@@ -23,9 +23,7 @@ def sandbox_for(
 ) -> Sandbox:
     """`entry` is the server's own, as it is expanded for its project if it has one."""
     files = [*own_files(config), *([entry.env_file] if entry and entry.env_file else [])]
-    sections = [each.sandbox for each in (config.builtin, *config.servers.values()) if each]
-    untrusted: list[Path] = [path for each in sections if each for path in each.write]
-    untrusted += [entry.project] if entry and entry.project else []
+    untrusted = [*_writable(config), *([entry.project] if entry and entry.project else [])]
     return Sandbox(
         read=section.read,
         write=section.write,
@@ -37,6 +35,13 @@ def sandbox_for(
         covered=(storage.default_config().parent,),
         untrusted=tuple(untrusted),
     )
+
+
+def bearing_on(section: SandboxConfig, config: Config) -> object:
+    """Returns what the rest of a config decides about a sandbox. If that changes, it restarts."""
+    listed = *section.read, *section.write
+    around = {each for each in _writable(config) if any(each in path.parents for path in listed)}
+    return own_files(config), around
 
 
 def own_files(config: Config) -> tuple[Path, ...]:
@@ -52,6 +57,11 @@ def key_files(config: Config) -> Iterator[Path]:
     for server in config.servers.values():
         files += server.env_file, server.oauth.private_key_file if server.oauth else None
     return filter(None, files)
+
+
+def _writable(config: Config) -> list[Path]:
+    sections = [each.sandbox for each in (config.builtin, *config.servers.values()) if each]
+    return [path for each in sections if each for path in each.write]
 
 
 def _hidden(files: list[Path]) -> Iterator[Path]:

@@ -89,6 +89,19 @@ async def test_a_reload_applies_a_changed_sandbox(gateway):
     assert "No such file" in await run(client, "cat data/note")
 
 
+async def test_a_reload_restarts_a_server_whose_folder_another_can_now_write(gateway):
+    for name in "work/docs", "elsewhere":
+        (gateway.folder / name).mkdir(parents=True)
+    servers = {"s": shell(read=["work/docs"]), "t": shell(read=["elsewhere"])}
+    client = await gateway.serve(servers)
+    for name in servers:
+        await run(client, "touch /tmp/mark", name)
+    gateway.write(servers | {"writer": shell(write=["work"])})
+    await until(lambda: "Reloaded" in gateway.log)
+    marks = [await run(client, "test -e /tmp/mark && echo kept", name) for name in servers]
+    assert marks == ["", "kept"]
+
+
 async def test_a_config_that_an_editor_saves_is_hidden_again(gateway):
     client = await gateway.serve({"s": shell(read=["."])})
     await run(client, "true")
