@@ -14,10 +14,11 @@ import click
 from actors.catalog import tool_definition
 from actors.display import one_line, printable
 from runtime.app.credentials import protected, uses_oauth
+from runtime.app.sandboxes import own_files
 from runtime.app.status import ServerStatus
 from runtime.app.wiring import open_actors
 from runtime.config import Config
-from runtime.config.command_lines import typed_entry
+from runtime.config.command_lines import typed_entry, typed_sandbox
 from runtime.config.editing.document import locked
 from runtime.config.editing.own_config import OwnConfig
 from runtime.config.expansion import has_reference, names_project, secrets_named
@@ -56,6 +57,10 @@ _FIRST_START: Final = {"connect_timeout": 180}
     type=click.Choice(["shared", "project", "client", "none"]),
     help="By default project if it names the project, as with `.`, and else shared.",
 )
+@click.option("--sandbox", is_flag=True, help="Confine the command. The next three imply this.")
+@click.option("--read", multiple=True, metavar="PATH", help="A path that it may read.")
+@click.option("--write", multiple=True, metavar="PATH", help="A path that it may write.")
+@click.option("--host", multiple=True, metavar="HOST", help="A host that it may reach.")
 @click.option("--replace", is_flag=True, help="Replace this server, keeping its restrictions.")
 @click.option("--no-check", is_flag=True, help="Add it without trying it.")
 @store_keys_option
@@ -69,6 +74,10 @@ def add(
     header: tuple[str, ...],
     cwd: str | None,
     isolation: str | None,
+    sandbox: bool,
+    read: tuple[str, ...],
+    write: tuple[str, ...],
+    host: tuple[str, ...],
     replace: bool,
     no_check: bool,
     store_keys: bool | None,
@@ -79,7 +88,12 @@ def add(
     """Try a server, show its tools, and add it to CONFIG."""
     path, name, target = _split(words)
     entry = _entry(target, env, header, cwd, isolation)
-    if re.search(r"[\ud800-\udfff]", "".join([*target, *env, *header, cwd or ""])):
+    if sandbox or read or write or host:
+        if "url" in entry:
+            raise click.UsageError("A sandbox is for a command. A URL's server runs elsewhere.")
+        entry["sandbox"] = typed_sandbox(entry, {"read": read, "write": write, "hosts": host})
+    typed = *target, *env, *header, *read, *write, *host, cwd or ""
+    if re.search(r"[\ud800-\udfff]", "".join(typed)):
         raise click.UsageError("An argument is not UTF-8 text.")
     draft = _open_for(path, name, replace)
     draft.add(name, entry | _FIRST_START if "command" in entry else entry)
@@ -159,6 +173,7 @@ def _only(name: str, config: Config) -> Config:
     return attrs.evolve(
         config,
         servers={name: config.servers[name]},
+        side_files=own_files(config),  # A sandbox hides the other servers' keys too.
         builtin=None,
         audit=None,
         clients={},

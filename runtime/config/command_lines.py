@@ -58,6 +58,19 @@ def typed_entry(
     return {key: value for key, value in entry.items() if value}
 
 
+def typed_sandbox(entry: Table, listed: Mapping[str, Sequence[str]]) -> Table:
+    """Returns the `sandbox` for an entry from `typed_entry`. `.` means the same in both."""
+    dot = PROJECT if entry.get("isolation") == "project" else _absolute(".")
+    return {
+        key: [
+            each if key == "hosts" else dot if each in (".", "./") else _absolute(each)
+            for each in values
+        ]
+        for key, values in listed.items()
+        if values
+    }
+
+
 def has_dot_for_project(entry: Table) -> bool:
     return any(True for _ in _dots(*_words_of(entry)))
 
