@@ -6,7 +6,11 @@ import pytest
 import trio
 
 from actors.connection import Disable
-from actors.endpoint.hooks.queue import PLACES_PER_CLIENT, PLACES_PER_PRINCIPAL
+from actors.endpoint.hooks.queue import (
+    PLACES_PER_CLIENT,
+    PLACES_PER_PRINCIPAL,
+    TIMEOUT_IF_CANCELLED,
+)
 from actors.errors import BUSY
 from tests.support.gateway import said
 from transports.jsonrpc import Failure, Request, RpcError, pack
@@ -100,16 +104,16 @@ async def test_a_hook_that_is_a_task_fails_and_is_cancelled(autojump_clock, spea
 
 @pytest.mark.parametrize("hook", [BEFORE, AFTER], ids=["before", "after"])
 async def test_cancellation_and_a_timeout_reach_the_hook(autojump_clock, hook):
-    hooks = [hook | {"timeout": 3}]
+    hooks = [hook | {"timeout": 30}]
     async with open_rig(server := FakeServer(), guard := Guard(None), call_hooks=hooks) as rig:
         id = (client := rig.client()).send("tools/call", name=ECHO)
         await trio.sleep(2)
         client.cancel(id)
-        await settle()
+        await trio.sleep(TIMEOUT_IF_CANCELLED - 1)
         assert guard.peer.cancelled == [guard.held[0].id]
         began = trio.current_time()
-        assert "no answer in 3 s" in said(await call(rig))
-        assert trio.current_time() - began == pytest.approx(3, abs=0.1)
+        assert "no answer in 30 s" in said(await call(rig))
+        assert trio.current_time() - began == pytest.approx(30, abs=0.1)
         assert guard.peer.cancelled == [each.id for each in guard.held]
     assert len(got(server)) == 2 * (hook is AFTER) and not client.responses(id)
 
@@ -212,11 +216,13 @@ async def test_many_sessions_of_one_principal_have_a_limit_too(autojump_clock):
         assert len(guard.held) == PLACES_PER_PRINCIPAL
 
 
-async def test_cancelling_calls_builds_no_backlog_to_slip_through(autojump_clock):
-    server, guard = FakeServer(), Guard(None)
+@pytest.mark.parametrize("first_answer", [None, ALLOW], ids=["slow", "quick at first"])
+async def test_cancelling_calls_builds_no_backlog_to_slip_through(autojump_clock, first_answer):
+    server, guard = FakeServer(), Guard(first_answer)
     async with open_rig(server, guard, call_hooks=[BEFORE | LENIENT]) as rig:
         rig.nursery.start_soon(guard.work_through, 2, deny_bad)
         await (greedy := rig.client()).ask("tools/call", name=ECHO)
+        guard.answer = None
         for _ in range(100):
             id = greedy.send("tools/call", name=ECHO)
             await trio.sleep(0.01)

@@ -68,16 +68,13 @@ class HookRunner:
                     was_busy = True
                 await trio.sleep(next(pauses))
 
-        memory, size = request.shares.memory, size_of(arguments)
-        memory.add(size)
+        client, size = self._lifetimes.of(request), size_of(arguments)
         try:
-            return await self._queue.run(self._lifetimes.of(request), request.shares, timeout, work)
+            return await self._queue.run(client, request.shares, size, timeout, work)
         except trio.TooSlowError:
             if was_busy:
                 raise HookBusy from None
             raise HookFailed(f"it gave no answer in {timeout:g} s") from None
-        finally:
-            memory.give_back(size)
 
     async def _call(self, request: ClientRequest, arguments: Fields) -> Fields:
         if isinstance(target := self.hook.target, NamedTool):
