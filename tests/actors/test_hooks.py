@@ -7,6 +7,7 @@ from unittest import mock
 import attrs
 import pytest
 import trio
+from mcp.types import CallToolResult
 from msgspec import Raw
 
 from actors.approvals import AddApprover, ApprovalAnswer, Approver
@@ -298,6 +299,20 @@ async def test_a_typed_tools_replaced_result_is_one_that_clients_take(autojump_c
     async with open_rig(server, guard, call_hooks=[AFTER]) as rig:
         response = await (await join(rig, Era.LEGACY)).ask("tools/call", name=ECHO)
     assert response["result"] == text("x") | (structure or {"isError": True})
+
+
+async def test_a_replacement_from_the_sdks_models_loses_their_nulls(autojump_clock):
+    blocks = [
+        {"type": "text", "text": "x", "annotations": {"priority": 1.0}},
+        {"type": "resource", "resource": {"uri": "a:b", "text": "x"}},
+        {"type": "resource_link", "uri": "a:b", "name": "x", "icons": [{"src": "a:c"}]},
+    ]
+    meant = {"content": blocks, "structuredContent": {"n": None}, "isError": False}
+    given = CallToolResult.model_validate(meant).model_dump(by_alias=True)
+    guard = Guard({"action": "replace", "result": given})
+    async with open_rig(FakeServer(), guard, call_hooks=[AFTER]) as rig:
+        response = await (await join(rig, Era.LEGACY)).ask("tools/call", name=ECHO)
+    assert response["result"] == meant
 
 
 async def test_a_hooks_tool_is_hidden_everywhere_until_a_reload_frees_it(autojump_clock):

@@ -9,6 +9,7 @@ from .. import eras
 from ..settings import HookPhase
 
 MAX_REASON: Final = 2000
+_NULL: Final = raw(None)
 
 
 class HookFailed(Exception):
@@ -80,12 +81,26 @@ def _checked_result(result: Fields) -> Fields:
         raise HookFailed("its `result` must have `content`, a list of content blocks")
     if not eras.is_complete(result):
         raise HookFailed("its `result` is not a complete one")
-    # A typed model gives null for what it leaves out, and strict clients refuse that.
-    result = {key: value for key, value in result.items() if value != raw(None)}
+    result = _without_nulls(result) | {"content": raw(list(map(_block_without_nulls, blocks)))}
     for key, kind, what in ("isError", bool, "true or false"), ("_meta", Fields, "an object"):
         if key in result and read(result, key, kind) is None:
             raise HookFailed(f"`{key}` in its `result` must be {what}")
     return without(result, "resultType")
+
+
+def _without_nulls(fields: Fields) -> Fields:
+    """A typed model gives null for what it leaves out, and strict clients refuse that."""
+    return {key: value for key, value in fields.items() if value != _NULL}
+
+
+def _block_without_nulls(block: Fields) -> Fields:
+    block = _without_nulls(block)
+    for key in "resource", "annotations":
+        if inner := read(block, key, Fields):
+            block[key] = raw(_without_nulls(inner))
+    if icons := read(block, "icons", list[Fields]):
+        block["icons"] = raw(list(map(_without_nulls, icons)))
+    return block
 
 
 def _is_block(block: Fields) -> bool:
