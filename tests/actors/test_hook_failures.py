@@ -38,6 +38,8 @@ FAULTS = {
     "isError": (lambda a: a.answer(isError=True, structuredContent=ALLOW, **text(SECRET)), "error"),
     "text": (lambda asked: asked.answer(**text('{"action": "allow"}')), "`structuredContent`"),
     "list": (structured([ALLOW]), "`structuredContent`"),
+    "no return type": (lambda asked: asked.answer(**text("{}")), "`dict[str, Any]`"),
+    "union": (structured({"result": ALLOW}), "`dict[str, Any]`"),
     "no action": (structured({}), "`action`"),
     "odd action": (structured({"action": ["allow"]}), "`action`"),
     "nothing to replace with": (structured({"action": "replace"}), "an object"),
@@ -69,6 +71,13 @@ async def test_a_fault_denies_unless_the_config_allows(autojump_clock, caplog, f
         assert [each["hooks"][0]["action"] for each in records(rig)] == ["error"] * 2
     assert f"The hook {CHECK} failed" in caplog.text
     assert SECRET not in caplog.text + said(response)  # A hook's error may quote the result.
+
+
+async def test_a_failure_names_the_size_of_a_big_call(autojump_clock):
+    guard = Guard()
+    guard.handlers["tools/call"], _ = FAULTS["crash"]
+    async with open_rig(FakeServer(), guard, call_hooks=[BEFORE]) as rig:
+        assert "a call of 5 MiB" in said(await call(rig, arguments={"text": "x" * (5 << 20)}))
 
 
 async def test_a_denial_needs_no_reason_and_a_long_one_is_cut(autojump_clock):

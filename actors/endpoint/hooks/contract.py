@@ -9,6 +9,7 @@ from .. import eras
 from ..settings import HookPhase
 
 MAX_REASON: Final = 2000
+HOW_TO_ANSWER: Final = "in Python, give its tool the return type `dict[str, Any]`"
 _NULL: Final = raw(None)
 
 
@@ -65,6 +66,8 @@ def read_answer(answer: Fields, phase: HookPhase) -> HookAnswer:
             return HookAnswer("replace", replacement=_object(answer, "arguments"))
         case "replace":
             return HookAnswer("replace", replacement=_checked_result(_object(answer, "result")))
+        case None if answer.keys() == {"result"}:
+            raise HookFailed(f"its answer is wrapped in `result`, as for a union; {HOW_TO_ANSWER}")
         case _:
             raise HookFailed("its answer has no `action` of allow, deny or replace")
 

@@ -28,13 +28,14 @@ from actors.kernel import Reply, Stopped
 from actors.permissions import NamedTool
 from actors.principal import LOCAL
 from transports.http.mirrors import mirrored, wrap
-from transports.jsonrpc import Fields, RpcError, pack, read
+from transports.jsonrpc import Fields, RpcError, pack, read, size_of
 
 from .. import eras
 from ..request import ClientRequest
-from .contract import HookBusy, HookFailed
+from .contract import HOW_TO_ANSWER, HookBusy, HookFailed
 
 _MAX_CAUSE: Final = 500
+_SDK_BODY_LIMIT: Final = 4 << 20  # By default, the official SDKs take no more over HTTP.
 _ASKED_FOR_INPUT: Final = "it asked for input, which a hook cannot"
 _MADE_TASK: Final = "it runs as a task, which a hook cannot"
 _UNAVAILABLE: Final = "its server is not available; see `runtime status`"
@@ -70,6 +71,8 @@ class HookTools:
             if error.code == errors.BUSY:
                 raise HookBusy from None
             reason = _OUR_REASONS.get(error.code, f"it answered with the error {error.code}")
+            if error.code == errors.INTERRUPTED and (size := size_of(arguments)) > _SDK_BODY_LIMIT:
+                reason = f"its server did not answer, and may not take a call of {size >> 20} MiB"
             text = self._scrub(named, str(error))
             is_down = not isinstance(self._connection(named).statistics().state, Connected)
             if is_down and error.code == errors.UNAVAILABLE:  # Then these are our own words.
@@ -81,7 +84,7 @@ class HookTools:
             said = bytes(result.get("content", b"")).decode()
             raise HookFailed("it answered with an error", said=self._scrub(named, said))
         if (answer := read(result, "structuredContent", Fields)) is None:
-            raise HookFailed("its answer must be an object in `structuredContent`")
+            raise HookFailed(f"its answer has no object in `structuredContent`; {HOW_TO_ANSWER}")
         return answer
 
     def _connection(self, named: NamedTool) -> Connection:
