@@ -203,13 +203,15 @@ def _class_hook(kind: type) -> Hook:
     return _requiring_type(dict, "a table of keys and values", respell)
 
 
+def _tuple_hook(kind: Any) -> Hook:
+    expected = 'a list, such as ["a", "b"]'
+    if attrs.has(get_args(kind)[0]):
+        expected = "a list of tables; in TOML, put each one's heading in double brackets"
+    return _requiring_type(list, expected, homogenous_tuple_structure_factory(kind, _converter))
+
+
 _converter.register_structure_hook_factory(attrs.has, _class_hook)
-_converter.register_structure_hook_factory(
-    _has_origin(tuple),
-    lambda kind: _requiring_type(
-        list, 'a list, such as ["a", "b"]', homogenous_tuple_structure_factory(kind, _converter)
-    ),
-)
+_converter.register_structure_hook_factory(_has_origin(tuple), _tuple_hook)
 _converter.register_structure_hook_factory(
     is_mapping,
     lambda kind: _requiring_type(

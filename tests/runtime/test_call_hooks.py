@@ -57,6 +57,11 @@ def test_a_mistake_is_named_with_its_remedy(hook, guard, words):
     assert "call_hooks[0]" in str(caught.value) and words in str(caught.value)
 
 
+def test_a_heading_in_single_brackets_is_named_with_its_remedy():
+    with pytest.raises(ConfigError, match="double brackets"):
+        load(call_hooks=HOOKS[0])
+
+
 def test_a_hook_that_can_do_nothing_is_warned_of():
     assert not load().warnings
     assert "names no configured server" in load({"tools": ["mcp__nobody"]}).warnings[0]
