@@ -18,6 +18,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import anyio.to_process
 from detect_secrets.plugins import keyword
 from detect_secrets.plugins.aws import AWSKeyDetector
 from detect_secrets.plugins.azure_storage_key import AzureStorageKeyDetector
@@ -35,12 +36,14 @@ from detect_secrets.plugins.stripe import StripeDetector
 from mcp.server import MCPServer
 
 MASK = "[masked]"
+MAX_SECONDS = 8  # Some patterns take hours on a long line, and no other result is masked meanwhile.
 
 AWS_KEY_ID, AWS_SECRET = AWSKeyDetector.denylist
 TOKENS = [
     AWS_KEY_ID,
     *AzureStorageKeyDetector.denylist,
     *GitHubTokenDetector.denylist,
+    re.compile(r"github_pat_\w{22}"),  # The detector predates these.
     *GitLabTokenDetector.denylist,
     *JwtTokenDetector.denylist,
     *OpenAIDetector.denylist,
@@ -63,11 +66,19 @@ PRIVATE_KEY = re.compile(rf"(?:{KEY_START}).*?(?:END [A-Z0-9 ]*PRIVATE KEY|\Z)",
 SECRET_NAME = re.compile("|".join(keyword.DENYLIST), re.IGNORECASE)
 
 server = MCPServer("secrets", log_level="WARNING")
+one_at_a_time = anyio.Lock()
 
 
 @server.tool()
-def mask(phase: str, client: str, tool: str, arguments: dict, result: dict) -> dict[str, Any]:
+async def mask(phase: str, client: str, tool: str, arguments: dict, result: dict) -> dict[str, Any]:
     """Mask the secrets in a tool's result."""
+    async with one_at_a_time:
+        with anyio.move_on_after(MAX_SECONDS):  # A process can be stopped, and a thread cannot.
+            return await anyio.to_process.run_sync(mask_result, result, cancellable=True)
+    return {"action": "deny", "reason": "It is too long to check for secrets. Ask for less."}
+
+
+def mask_result(result: dict[str, Any]) -> dict[str, Any]:
     masked = {
         key: list(map(mask_block, value)) if key == "content" else mask_value(value)
         for key, value in result.items()
@@ -108,11 +119,20 @@ def mask_value(value: Any, name: str = "") -> Any:
 
 def mask_text(text: str) -> str:
     # A tool often repeats its structured content as text, where escapes would hide a secret.
-    with suppress(json.JSONDecodeError):
+    with suppress(ValueError, RecursionError):
         if text.lstrip().startswith(("{", "[")):
-            masked = mask_value(value := json.loads(text))
-            return text if masked == value else json.dumps(masked, ensure_ascii=False)
-    return "\n".join(map(mask_line, PRIVATE_KEY.sub(MASK, text).split("\n")))
+            masked = mask_value(value := json.loads(text, object_pairs_hook=with_no_key_twice))
+            if masked == value:
+                return text
+            # Half of a surrogate pair must stay an escape, or the SDK cannot send it.
+            return json.dumps(masked, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return re.sub(r"[^\r\n]+", lambda line: mask_line(line[0]), PRIVATE_KEY.sub(MASK, text))
+
+
+def with_no_key_twice(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("The earlier value would not be checked.")
+    return members
 
 
 def mask_line(line: str) -> str:

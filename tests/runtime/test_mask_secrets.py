@@ -38,6 +38,11 @@ TEXTS = {
     KEY[:100]: "-----[masked]",
     json.dumps({"file": f'password = "{FILLER}"'}): json.dumps({"file": 'password = "[masked]"'}),
     '{ "has_secret":  false }': '{ "has_secret":  false }',
+    "github" + f"_pat_{FILLER}_{FILLER}": "[masked]",
+    f"PASSWORD={FILLER}\r\nPORT=1\r\n": "PASSWORD=[masked]\r\nPORT=1\r\n",
+    f'{{"a": "{GITHUB}", "a": 1}}': '{"a": "[masked]", "a": 1}',
+    json.dumps({"a": f"\ud83d {GITHUB}"}): json.dumps({"a": "\ud83d [masked]"}),
+    "[" * 2000 + GITHUB: "[" * 2000 + "[masked]",
     "[1] The password is in the vault.": "[1] The password is in the vault.",
 }
 
@@ -77,6 +82,8 @@ async def test_it_masks_text_resources_and_structured_content():
     servers["secrets"] |= {"command": sys.executable, "cwd": ROOT}
     async with open_runtime(servers=servers, settings=settings) as host:
         assert {each.server for each in await host.tools()} == {"s"}
+        stalling = await host.call("mcp__s__say", {"text": "password" * 100_000})
+        assert stalling.is_error and "too long to check" in stalling.text
         for text, masked in TEXTS.items():
             assert (await host.call("mcp__s__say", {"text": text})).text == masked
         failed = await host.call("mcp__s__fail")
