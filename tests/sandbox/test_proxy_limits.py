@@ -1,7 +1,10 @@
 """What one sandbox can take of the runtime's descriptors, memory and time."""
 
+import os
+
 import psutil
 import pytest
+import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tests.support.gateway import until
@@ -111,3 +114,26 @@ async def test_no_descriptor_outlasts_its_connection(net):
         await stream.aclose()
     await (await net.tunnel("site.test:80")).aclose()
     await until(lambda: psutil.Process().num_fds() <= before)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [CONNECT, "POST http://site.test/ HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n"],
+)
+async def test_many_busy_connections_do_no_more_in_a_turn_than_one(net, monkeypatch, head):
+    async def send_all(stream, data):
+        sent.append(data)
+        await real(stream, data)
+
+    await net.serve(read_all)
+    net.sandbox("site.test")
+    streams = [await net.open(head) for _ in range(20)]
+    await settled()
+    sent, real, most = [], trio.SocketStream.send_all, 0
+    monkeypatch.setattr(trio.SocketStream, "send_all", send_all)
+    for stream in streams:
+        os.write(stream.socket.fileno(), b"1\r\nx\r\n")
+    while (before := len(sent)) < len(streams):
+        await trio.lowlevel.checkpoint()
+        most = max(most, len(sent) - before)
+    assert most <= 2  # The order of tasks within a turn is random.

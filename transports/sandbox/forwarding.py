@@ -8,6 +8,7 @@ import h11
 import trio
 
 from .tunnel import send_eof, tunnel
+from .turns import SandboxTurns
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 
@@ -24,18 +25,21 @@ _HOP_BY_HOP: Final = {
 class HttpEnd:
     """One end of a connection. Its methods raise h11.ProtocolError or BrokenResourceError."""
 
-    def __init__(self, role: type[h11.CLIENT | h11.SERVER], stream: trio.abc.Stream) -> None:
-        self.stream = stream
+    def __init__(
+        self, role: type[h11.CLIENT | h11.SERVER], stream: trio.abc.Stream, turns: SandboxTurns
+    ) -> None:
+        self.stream, self.turns = stream, turns
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD)
 
     async def receive(self) -> object:
         """Returns h11's next event."""
-        await trio.lowlevel.checkpoint()
+        await self.turns.take()
         lines = 0
         while (event := self.http.next_event()) is h11.NEED_DATA:
             if lines > MAX_HEAD_LINES:
                 raise h11.RemoteProtocolError("too many header lines", error_status_hint=431)
             lines += (await self.read()).count(b"\n")
+            await self.turns.take()
         return event
 
     async def read(self) -> bytes:
@@ -80,7 +84,7 @@ async def forward(request: h11.Request, client: HttpEnd, origin: HttpEnd) -> Non
         raise failure
     if client.http.our_state is h11.SWITCHED_PROTOCOL:
         ahead = client.http.trailing_data[0], origin.http.trailing_data[0]
-        await tunnel(client.stream, origin.stream, *ahead)
+        await tunnel(client.stream, origin.stream, client.turns, *ahead)
 
 
 async def _send_body(client: HttpEnd, origin: HttpEnd, exchange: trio.CancelScope) -> None:

@@ -16,6 +16,7 @@ from .requests import CONNECT_TIMEOUT, serve_requests
 from .routes import HostDenied, HostPolicy, connect
 from .settings import Sandbox
 from .tunnel import tunnel
+from .turns import SandboxTurns
 
 logger = logging.getLogger(__name__)
 
@@ -34,21 +35,26 @@ async def serve_proxy(
     """Serves until it is cancelled. The caller closes the listening sockets after that."""
     policy, report = HostPolicy(sandbox.hosts, sandbox.closed_ports), sandbox.on_refusal
     async with trio.open_nursery() as nursery:
-        accept = _Acceptor(nursery).accept
-        nursery.start_soon(accept, listener, partial(serve_requests, policy=policy, report=report))
+        accept, turns = _Acceptor(nursery).accept, SandboxTurns()
+        serve = partial(serve_requests, policy=policy, report=report, turns=turns)
+        nursery.start_soon(accept, listener, serve)
         for port, forwarded in ports.items():
-            nursery.start_soon(accept, forwarded, partial(_forward_port, port, policy, report))
+            nursery.start_soon(accept, forwarded, partial(_forward_port, port, policy, report, turns))
 
 
 async def _forward_port(
-    port: int, policy: HostPolicy, report: Callable[[RefusedHost], None], inside: trio.SocketStream
+    port: int,
+    policy: HostPolicy,
+    report: Callable[[RefusedHost], None],
+    turns: SandboxTurns,
+    inside: trio.SocketStream,
 ) -> None:
     try:
         with suppress(OSError, trio.TooSlowError):
             with trio.fail_after(CONNECT_TIMEOUT):
                 outside = await connect(await policy.addresses_of("localhost", port), port)
             async with outside:
-                await tunnel(inside, outside)
+                await tunnel(inside, outside, turns)
     except HostDenied as error:
         report(error.refused)
 

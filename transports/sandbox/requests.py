@@ -18,6 +18,7 @@ from .hosts import Host, HostRule, normalize, split_port
 from .refusals import RefusedHost
 from .routes import HostDenied, HostPolicy, connect
 from .tunnel import send_eof, tunnel
+from .turns import SandboxTurns
 
 HEAD_TIMEOUT: Final = 30.0
 CONNECT_TIMEOUT: Final = 30.0
@@ -50,9 +51,12 @@ class _NotForwarded(Exception):
 
 
 async def serve_requests(
-    stream: trio.abc.Stream, policy: HostPolicy, report: Callable[[RefusedHost], None]
+    stream: trio.abc.Stream,
+    policy: HostPolicy,
+    report: Callable[[RefusedHost], None],
+    turns: SandboxTurns,
 ) -> None:
-    client = HttpEnd(h11.SERVER, stream)
+    client = HttpEnd(h11.SERVER, stream, turns)
     try:
         while request := await _next_request(client):
             await _serve(request, client, policy)
@@ -68,7 +72,7 @@ async def serve_requests(
     await send_eof(stream)
     with trio.move_on_after(_LINGER), suppress(trio.BrokenResourceError):
         while await stream.receive_some():
-            pass
+            await turns.take()
 
 
 async def _next_request(client: HttpEnd) -> h11.Request | None:
@@ -88,10 +92,10 @@ async def _serve(request: h11.Request, client: HttpEnd, policy: HostPolicy) -> N
         async with _open(target, policy) as (outside, for_proxy):
             if target.scheme:
                 onward = _rewritten(request, target, for_proxy)
-                await forward(onward, client, HttpEnd(h11.CLIENT, outside))
+                await forward(onward, client, HttpEnd(h11.CLIENT, outside, client.turns))
             else:
                 await client.send(h11.Response(status_code=200, reason="OK", headers=[]))
-                await tunnel(client.stream, outside, client.http.trailing_data[0])
+                await tunnel(client.stream, outside, client.turns, client.http.trailing_data[0])
     except trio.TooSlowError:
         text = f"{target.authority} did not answer in {CONNECT_TIMEOUT:.0f} seconds."
         raise _NotForwarded(HTTPStatus.GATEWAY_TIMEOUT, text) from None

@@ -5,11 +5,13 @@ from contextlib import suppress
 import trio
 
 from ..descriptors import RECEIVE_SIZE
+from .turns import SandboxTurns
 
 
 async def tunnel(
     inside: trio.abc.Stream,
     outside: trio.abc.Stream,
+    turns: SandboxTurns,
     to_outside: bytes = b"",
     to_inside: bytes = b"",
 ) -> None:
@@ -20,6 +22,7 @@ async def tunnel(
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             await sink.send_all(data)
             while data := bytes(await source.receive_some(RECEIVE_SIZE)):
+                await turns.take()
                 await sink.send_all(data)
         if not await send_eof(sink):
             nursery.cancel_scope.cancel()
