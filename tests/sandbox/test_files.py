@@ -124,3 +124,12 @@ async def test_a_loop_of_links_does_not_exist(machine):
     (loop := machine.folder / "loop").symlink_to("loop")
     with pytest.raises(SandboxError, match="does not exist"):
         await machine.run("true", read=[loop])
+
+
+@pytest.mark.parametrize("path", ["app/../data", "link"])
+async def test_a_path_may_leave_a_folder_that_is_not_listed(machine, path):
+    machine.file("home/app/beside", "beside")
+    machine.file("home/data/a", "data")
+    (machine.home / "link").symlink_to("app/../data")
+    script = f"cat ~/{path}/a ~/app/beside 2>&-"
+    assert await machine.run(script, read=[machine.home / path]) == "data"

@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from .paths import Resolved, is_inside, resolve
+from .paths import Resolved, folders_left, is_inside, resolve
 from .settings import SandboxError
 
 
@@ -30,6 +30,7 @@ class Mounts:
         self._untrusted = [resolve(each).real for each in untrusted]
         self._mounts = {Path("/"): Mount.EMPTY, Path("/proc"): Mount.PROC, Path("/dev"): Mount.DEV}
         self._links: set[Path] = set()
+        self._left: set[Path] = set()  # The kernel enters a folder before it takes a `..`.
 
     def mount_at(self, real: Path) -> Mount:
         return self._mounts[self._point_above(real)]
@@ -38,9 +39,7 @@ class Mounts:
         return self.mount_at(real) in (Mount.READ, Mount.WRITE)
 
     def add(self, path: Path, mount: Mount) -> None:
-        real, links = resolve(path)
-        self._mounts[real] = mount
-        self._links.update(links)
+        self._mounts[self._lead_to(path)] = mount
 
     def add_listed(self, path: Path, mount: Mount, hidden: Collection[Path]) -> None:
         resolved = resolve(path)
@@ -63,7 +62,7 @@ class Mounts:
         if is_inside(resolved.real, hidden) or (not is_program and self._link_out(resolved)):
             return
         if os.path.exists(resolved.real):
-            self._links.update(resolved.links)
+            self._lead_to(path)
             if not self.shows(resolved.real):
                 self._mounts[resolved.real] = Mount.READ
 
@@ -82,8 +81,7 @@ class Mounts:
 
     def enter(self, cwd: Path) -> None:
         """Makes sure that the working folder exists. What is written there would be lost."""
-        real, links = resolve(cwd)
-        self._links.update(links)
+        real = self._lead_to(cwd)
         if real not in self._mounts and not self.shows(real):
             self._mounts[real] = Mount.EMPTY
 
@@ -104,6 +102,9 @@ class Mounts:
                     yield from ("--proc", point)
                 case Mount.DEV:
                     yield from ("--dev", point)
+        for folder in sorted(self._left):
+            if self.mount_at(folder) in (Mount.PRIVATE, Mount.EMPTY) and os.path.isdir(folder):
+                yield from ("--dir", folder)
         for link in sorted(self._links):
             if self.mount_at(link) in (Mount.PRIVATE, Mount.EMPTY):
                 yield from ("--symlink", link.readlink(), link)
@@ -111,6 +112,13 @@ class Mounts:
             # Root needs no capability to change the kernel's settings in /proc.
             if mount in (Mount.EMPTY, Mount.PROC):
                 yield from ("--remount-ro", point)
+
+    def _lead_to(self, path: Path) -> Path:
+        """Makes a path lead where it does outside, and returns that real path."""
+        real, links = resolve(path)
+        self._links.update(links)
+        self._left.update(folders_left(path))
+        return real
 
     def _fixed_folders(self) -> dict[Path, Mount]:
         """Returns a mount for each folder that could be renamed with another mount inside it.

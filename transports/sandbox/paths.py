@@ -1,7 +1,7 @@
 """Paths as the kernel follows them, with each symbolic link on the way."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -26,6 +26,13 @@ def resolve(path: Path) -> Resolved:
         else:
             real = step
     return Resolved(real, tuple(links))
+
+
+def folders_left(path: Path) -> Iterator[Path]:
+    """Yields each real folder that a path, or a link on its way, leaves by `..`."""
+    for each in path.absolute(), *(link.parent / link.readlink() for link in resolve(path).links):
+        steps = (step for step in (each, *each.parents) if step.name == "..")
+        yield from (resolve(step.parent).real for step in steps)
 
 
 def is_inside(path: Path, folders: Iterable[Path]) -> bool:

@@ -39,7 +39,9 @@ async def serve_proxy(
         serve = partial(serve_requests, policy=policy, report=report, turns=turns)
         nursery.start_soon(accept, listener, serve)
         for port, forwarded in ports.items():
-            nursery.start_soon(accept, forwarded, partial(_forward_port, port, policy, report, turns))
+            nursery.start_soon(
+                accept, forwarded, partial(_forward_port, port, policy, report, turns)
+            )
 
 
 async def _forward_port(
