@@ -89,3 +89,15 @@ async def test_the_authorities_that_show_are_the_runtimes_own(machine, monkeypat
     monkeypatch.setenv("SSL_CERT_FILE", str(machine.file("home/company.pem", "authority")))
     machine.env["NODE_EXTRA_CA_CERTS"] = str(machine.key)
     assert await machine.run("cat ~/company.pem ~/.ssh/key 2>&-") == "authority"
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["python -X utf8 -W ignore", "node --env-file keys", "uv run --with a", "deno run -A", "bun"],
+)
+async def test_a_script_is_found_behind_options_and_run(machine, line):
+    name, *words = line.split()
+    program = machine.file(f"home/{name}", SHOW.format("script keys"), 0o755)
+    machine.file("home/project/script", "script")
+    machine.file("home/project/keys", "keys")
+    assert await machine.run([program, *words, "script"]) == "script"

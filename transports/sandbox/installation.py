@@ -10,7 +10,6 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Final
 
@@ -36,6 +35,8 @@ _INTERPRETER: Final = re.compile(
     r"(python|pypy|node|bun|deno|ruby|perl|php|java|(ba|z|da)?sh)[\d.]*"
 )
 _CODE_FLAG: Final = re.compile(r"-[A-Za-z]*c")
+# Options of Python, Node and uv whose value is the next word.
+_TAKES_VALUE: Final = "-X -W -r --require --import --loader --env-file --with --python"
 _HEAD_SIZE: Final = 4096
 _MAX_MANIFEST_SIZE: Final = 2**20
 
@@ -60,13 +61,9 @@ class Installation:
 
     def add_command(self, argv: Sequence[str]) -> None:
         self.add_program(argv[0])
-        if _INTERPRETER.fullmatch(os.path.basename(argv[0])):
-            # What follows `-c` is code, even if it reads as a path. For `Bash` a model writes it.
-            words = takewhile(lambda word: not _CODE_FLAG.fullmatch(word), argv[1:])
-            operands = (each for each in words if not each.startswith("-"))
-            # The argument of `-m` is no file, and what follows it is the program's own.
-            if os.path.isfile(script := self._cwd / next(operands, "")):
-                self.paths |= {script, *self._package_of(script)}
+        # The argument of `-m` is no file, and what follows it is the program's own.
+        if os.path.isfile(script := self._cwd / _script_of(argv)):
+            self.paths |= {script, *self._package_of(script)}
 
     def add_program(self, name: str) -> None:
         found = shutil.which(self._cwd / name if os.sep in name else name, path=self._search_path)
@@ -108,6 +105,24 @@ class Installation:
         for folder in script.parents:
             if folder not in self._shared and script in _entry_points(folder):
                 yield folder
+
+
+def _script_of(argv: Sequence[str]) -> str:
+    """Returns the first operand of an interpreter, or nothing."""
+    name, words = os.path.basename(argv[0]), iter(argv[1:])
+    if name in ("uv", "deno", "bun") and "run" in argv[1:2]:
+        next(words)
+    elif not _INTERPRETER.fullmatch(name):
+        return ""
+    for word in words:
+        # What follows `-c` is code, even if it reads as a path. For `Bash` a model writes it.
+        if _CODE_FLAG.fullmatch(word):
+            break
+        if word in _TAKES_VALUE.split():
+            next(words, None)
+        elif not word.startswith("-"):
+            return word
+    return ""
 
 
 def _read(file: Path, size: int) -> str:
