@@ -115,7 +115,7 @@ async def test_a_server_gets_term_and_time_to_end_and_its_daemon_goes_too(machin
 async def test_a_servers_end_is_told_with_its_stderr(machine):
     command = machine.command("echo no such module >&2; exit 3")
     async with open_launcher() as launcher, open_process(command, launcher) as link:
-        with pytest.raises(LinkClosed, match="exited with code 3 in its sandbox"):
+        with pytest.raises(LinkClosed, match=r"code 3 in its sandbox; .*`sandbox.read`"):
             await link.receive()
         assert link.stderr == "no such module"
 
@@ -196,6 +196,17 @@ async def test_other_systems_and_processors_are_refused(machine, monkeypatch):
 
 async def test_a_missing_program_is_told_as_for_any_server(machine):
     assert "absent was not found" in await refusal(machine.command(["absent"]))
+
+
+@pytest.mark.parametrize(("text", "mode"), [("#!/bin/sh", 0o644), ("#!/absent", 0o755)])
+async def test_a_program_that_cannot_be_run_is_not_called_missing(machine, text, mode):
+    machine.file("home/project/my tool", text, mode)
+    assert "make it executable, or correct" in await refusal(machine.command(["./my tool"]))
+
+
+async def test_too_many_paths_are_not_blamed_on_the_system(machine):
+    paths = [machine.file(f"many/{number}") for number in range(3000)]
+    assert "list a folder that holds them" in await refusal(machine.command("true", read=paths))
 
 
 async def test_a_start_that_is_cancelled_or_fails_leaves_nothing_open(machine, monkeypatch):

@@ -26,6 +26,7 @@ from .settings import Sandbox, SandboxError
 # Not --die-with-parent, which ends the sandbox with the thread that started it, and with no TERM.
 # Not --new-session either: the launcher's has no terminal, and its signals go to that group.
 _ISOLATION: Final = "--unshare-all", "--unshare-user", "--cap-drop", "ALL"
+_MAX_ARGUMENTS: Final = 9000  # As in bwrap.
 _NAMESPACES_REMEDY: Final = (
     "The system must allow user namespaces. On Ubuntu, give bwrap an AppArmor profile that allows "
     "`userns`. In a container, run the runtime outside it, or remove `sandbox`"
@@ -79,6 +80,10 @@ class Confinement:
             *("--chdir", layout.cwd, "--", layout.python, "-I", "-S", "-X", "utf8"),
             *(first_process.__file__, theirs.fileno()),
         ]
+        if len(argv) > _MAX_ARGUMENTS:
+            raise SandboxError(
+                "its sandbox lists more paths than bwrap takes; list a folder that holds them"
+            )
         # bwrap itself runs unconfined, so it gets none of the server's variables, as LD_PRELOAD.
         self.command = Command(list(map(str, argv)), {}, command.cwd)
         self._ports = sorted(loopback_ports(self._sandbox.hosts))

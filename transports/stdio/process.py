@@ -1,6 +1,7 @@
 """The stdio transport: a link to a server that runs as a child process."""
 
 import errno
+import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -82,6 +83,8 @@ class _ProcessLink(LineLink):
             reason = f"it was ended by signal {-code} ({signal.strsignal(-code)})"
         else:
             reason = f"it exited with code {code}" + (" in its sandbox" if confinement else "")
+            if confinement and 0 < code < 128:  # From there up, a signal has ended it.
+                reason += "; if it lacks a file, list that folder in `sandbox.read` or `write`"
         return LinkClosed(reason, exit_code=code)
 
     @property
@@ -124,6 +127,8 @@ def _explain(error: OSError, command: Command) -> str:
         return f"its folder {command.cwd} does not exist; correct `cwd`"
     if error.errno != errno.ENOENT:
         return f"{program} could not be started: {error.strerror}"
+    if os.sep in program and os.path.exists(os.path.join(command.cwd or "", program)):
+        return f"{program} cannot be run; make it executable, or correct its `#!` line"
     if " " in program:
         return f"no program is named {program!r}; put its arguments in `args`"
     return f"{program} was not found; install it, or give its full path as `command`"
