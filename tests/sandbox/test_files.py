@@ -133,3 +133,10 @@ async def test_a_path_may_leave_a_folder_that_is_not_listed(machine, path):
     (machine.home / "link").symlink_to("app/../data")
     script = f"cat ~/{path}/a ~/app/beside 2>&-"
     assert await machine.run(script, read=[machine.home / path]) == "data"
+
+
+async def test_a_hidden_file_may_be_listed_to_protect_it_from_writes(machine):
+    machine.hidden = [keys := machine.file("home/project/.env", "secret")]
+    script = "exec 2>&-; cat .env; echo x > .env; echo ran"
+    assert await machine.run(script, read=[keys], write=[machine.project]) == "ran"
+    assert keys.read_text() == "secret"

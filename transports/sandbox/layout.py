@@ -57,7 +57,11 @@ def lay_out(sandbox: Sandbox, command: Command) -> SandboxLayout:
         mounts.add(folder, Mount.PRIVATE)
     if not is_inside(home, listed):
         mounts.add(Path.home(), Mount.PRIVATE)
-    for paths, mount in (sandbox.read, Mount.READ), (sandbox.write, Mount.WRITE):
+    # In a writable folder `read` is there to protect, and a hidden file is protected already.
+    writable = [resolve(each).real for each in sandbox.write]
+    protected = [e for e in really_hidden if is_inside(e, writable) and os.path.exists(e)]
+    read = tuple(each for each in sandbox.read if resolve(each).real not in protected)
+    for paths, mount in (read, Mount.READ), (sandbox.write, Mount.WRITE):
         for path in paths:
             mounts.add_listed(path, mount, really_hidden)
     for folder in (resolve(each).real for each in sandbox.covered):
