@@ -140,3 +140,10 @@ async def test_a_hidden_file_may_be_listed_to_protect_it_from_writes(machine):
     script = "exec 2>&-; cat .env; echo x > .env; echo ran"
     assert await machine.run(script, read=[keys], write=[machine.project]) == "ran"
     assert keys.read_text() == "secret"
+
+
+async def test_a_covered_folder_that_does_not_exist_yet_is_covered_too(machine):
+    config = machine.home / "own/config"
+    script = f"mkdir -p ~/own; echo planted > {config}"
+    await machine.run(script, write=[machine.home], covered=[config.parent])
+    assert not config.exists()

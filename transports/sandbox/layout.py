@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -65,7 +66,9 @@ def lay_out(sandbox: Sandbox, command: Command) -> SandboxLayout:
         for path in paths:
             mounts.add_listed(path, mount, really_hidden)
     for folder in (resolve(each).real for each in sandbox.covered):
-        if folder not in listed:
+        if folder not in listed and mounts.shows(folder):
+            with suppress(OSError):
+                storage.make_private(folder)  # Else it would show once it is made.
             mounts.hide(folder)
 
     installation = Installation(command.env.get("PATH", os.defpath), cwd, home)
