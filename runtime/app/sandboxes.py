@@ -47,7 +47,7 @@ def bearing_on(section: SandboxConfig, config: Config) -> object:
 def own_files(config: Config) -> tuple[Path, ...]:
     """Returns the files of a config that no sandbox shows."""
     audit_log = [config.audit.path] if config.audit else []
-    return config.path, *config.side_files, *key_files(config), *audit_log
+    return config.path, *config.side_files, *config.named_files, *key_files(config), *audit_log
 
 
 def key_files(config: Config) -> Iterator[Path]:

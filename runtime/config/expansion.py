@@ -82,6 +82,8 @@ class Expander:
     entry_variables: Mapping[str, str] = {}  # From the entry's own.
     reads_secrets: bool = False
     refuses_empty: bool = False
+    # Each file that a reference has read. The copies of an expander share this.
+    files: set[Path] = attrs.field(factory=set)
     # The variables that were put in, which may be secrets.
     used: dict[str, str] = attrs.field(init=False, factory=dict)
     # Each stored secret that was asked for, with its value if it has one.
@@ -130,9 +132,9 @@ class Expander:
         if found["escaped"]:
             return found[0][1:]
         if found["file"]:
-            return self._content(self.path(found["file"]))
+            return self._content(self._file(found["file"]))
         if key := found["key"]:
-            self.used[key] = read_env_file(self.path(found["dotenv"])).get(key, "")
+            self.used[key] = read_env_file(self._file(found["dotenv"])).get(key, "")
             return self.used[key]
         if found["secret"]:
             return self._secret_or(found["secret"], default)
@@ -141,6 +143,10 @@ class Expander:
         if found["source"] == "input":  # VS Code would prompt for it. We never prompt.
             name = re.sub(r"\W", "_", name).upper()
         return self._variable_or(name, default)
+
+    def _file(self, name: str) -> Path:
+        self.files.add(path := self.path(name))
+        return path
 
     def _builtin(self, name: str) -> str | None:
         return {

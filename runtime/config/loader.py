@@ -86,6 +86,7 @@ def from_table(
         path=path,
         servers=servers,
         side_files=found.side_files,
+        named_files=tuple(sorted(expand.files)),
     )
     config = auth.with_default_audience(config)
     checks = (

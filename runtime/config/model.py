@@ -285,6 +285,7 @@ class Config:
     read_at: float = derived(0.0)
     warnings: tuple[str, ...] = derived(())
     side_files: tuple[Path, ...] = derived(())  # Another client's settings that bear on its file.
+    named_files: tuple[Path, ...] = derived(())  # Those of `${file:…}` and `${dotenv:…}`.
     # Those that the sections other than `[servers]` name, each with its value if it has one.
     stored_secrets: Mapping[str, str | None] = derived({})
 

@@ -47,6 +47,14 @@ async def test_the_runtimes_own_files_are_hidden_in_a_listed_folder(gateway):
     assert await run(client, "find tmp state -mindepth 2") == ""
 
 
+async def test_files_that_references_read_are_hidden(gateway):
+    for name, text in {"token": "marker", "keys": "B=marker", "note": "plain"}.items():
+        (gateway.folder / name).write_text(text)
+    other = gateway.puppet(env={"A": "${file:token}", "B": "${dotenv:B:keys}"})
+    client = await gateway.serve({"s": shell(read=["."]), "other": other})
+    assert await run(client, "cat note token keys 2>&-") == "plain"
+
+
 async def test_each_server_has_a_cache_of_its_own_that_lasts(gateway):
     servers = {"s": shell(), "t": shell(read=["."])}
     client = await gateway.serve(servers)
