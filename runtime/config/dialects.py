@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .clients import ClientFile
 
 _SECTIONS: Final = frozenset(map(fold, (*keys_of(Config), "$schema")))
+_SANDBOX_KEYS: Final = {"read", "write", "hosts", "filesystem", "network"}
 
 
 class Translation(NamedTuple):
@@ -69,6 +70,10 @@ def _from_client(file: "ClientFile") -> Translation:
     for decision, rules in rules_for({each.name: each.restrictions for each in servers}).items():
         _add_rules(table, decision, rules)
     notes = [f"servers.{each.name}: {note}" for each in servers for note in each.notes]
+    common = file.table.get("sandbox")  # With other keys it is the client's own, as in Gemini CLI.
+    is_for_servers = isinstance(common, dict) and common.keys() <= _SANDBOX_KEYS
+    if is_for_servers and not any("sandbox" in map(fold, e) for e in table["servers"].values()):
+        notes.append("the file's `sandbox` confines no server; give each server one of its own")
     if not servers:
         notes += [
             f"its servers for {each} load only in that folder" for each in file.other_projects()

@@ -66,6 +66,13 @@ def without_variables(section: SandboxConfig) -> SandboxConfig:
 
 def warnings_about(config: Config, environ: Mapping[str, str]) -> Iterator[str]:
     sections = {f"servers.{name}": each.sandbox for name, each in config.servers.items()}
+    for name, server in config.servers.items():
+        # In TOML, a line that is added at the end of an entry falls into its last table.
+        if "sandbox" in server.env and not server.sandbox:
+            yield (
+                f"servers.{name} is not confined, as its `sandbox` is a variable in `env`; "
+                "to confine it, move that line above `env`"
+            )
     if config.builtin and (section := config.builtin.sandbox):
         sections["builtin"] = section
         if not _depth_of(root := _real(config.builtin.root), [*section.read, *section.write]):

@@ -193,3 +193,20 @@ def test_import_says_that_a_known_server_lacks_the_sandbox(machine):
     machine.import_({".mcp.json": foreign(False)})
     machine.import_({".mcp.json": foreign({"hosts": ["a.test"]})})
     assert 'add sandbox = { hosts = ["a.test"] }' in machine.said
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "warning"),
+    [
+        ("c.toml", {"servers": {"a": X | {"env": {"sandbox": True}}}}, "a variable in `env`"),
+        (".mcp.json", {"mcpServers": {"a": X}, "sandbox": {}}, "confines no server"),
+        (
+            ".vscode/mcp.json",
+            {"servers": {"a": X | {"sandbox": {"network": {"allowedDomains": ["a.test"]}}}}},
+            'add `"sandboxEnabled": true`',
+        ),
+    ],
+)
+def test_a_sandbox_that_confines_nothing_gives_a_warning(machine, name, table, warning):
+    [said] = machine.load({name: table}).warnings
+    assert warning in said

@@ -62,8 +62,12 @@ class VsCode(ClientFile):
         server.rewrite(self._with_our_variables)
         # VS Code's keys apply only with `sandboxEnabled`, and only to a local server.
         if not is_enabled or server.get("type") in ("http", "sse") or not server.get("command"):
-            if section := _without_vscodes_keys(section):
-                server.entry["sandbox"] = rewritten(section, self._with_our_variables)
+            if ours := _without_vscodes_keys(section):
+                server.entry["sandbox"] = rewritten(ours, self._with_our_variables)
+            elif section and is_enabled is None:
+                server.notes.append(
+                    'its `sandbox` has no effect; add `"sandboxEnabled": true` to confine it'
+                )
         else:
             server.entry["sandbox"] = self._sandbox_of(server, section)
 
