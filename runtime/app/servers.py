@@ -68,10 +68,8 @@ def make_spec(
         projects = ProjectServers(server, config, credentials, secrets, dial)
         open_link = projects.open_link
     else:
-        open_link, projects = (
-            _link_opener(server, config, partial(dial, server), credentials, secrets),
-            None,
-        )
+        projects = None
+        open_link = _link_opener(server, config, partial(dial, server), credentials, secrets)
     return ServerSpec(
         name=server.name,
         open_link=open_link,

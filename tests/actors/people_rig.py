@@ -104,7 +104,7 @@ def _token(name):
     return name.ljust(32, "-")
 
 
-def _dial_for(rig, entry, config, launcher, credentials, idle=None):
+def _dial_for(rig, entry, credentials, **others):
     server = rig.servers[entry.name]
     is_personal = isinstance(server, PersonalServer)
     return partial((server.of[credentials().name] if is_personal else server).dial, entry)
