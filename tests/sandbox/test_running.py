@@ -33,8 +33,6 @@ def confined_processes(gateway):
 
 async def test_the_runtimes_own_files_are_hidden_in_a_listed_folder(gateway):
     folder = gateway.folder
-    (folder / "tmp").mkdir()
-    gateway.env["TMPDIR"] = str(folder / "tmp")
     for name, text in {"all.env": "A=marker", "other.env": "B=marker", "note": "plain"}.items():
         (folder / name).write_text(text)
     servers = {"s": shell(write=["."]), "other": gateway.puppet(env_file="other.env")}
@@ -43,8 +41,16 @@ async def test_the_runtimes_own_files_are_hidden_in_a_listed_folder(gateway):
     for name in "mcp.json", "all.env", "other.env", "audit.jsonl":
         assert "Permission denied" in await run(client, f"cat {name}")
         assert "busy" in await run(client, f"mv note {name}")
-    assert list(folder.glob("tmp/runtime-*/control")) and list(folder.glob("state/*/instances/*"))
-    assert await run(client, "find tmp state -mindepth 2") == ""
+    assert list(folder.glob("state/*/instances/*"))
+    assert await run(client, "find state -mindepth 2") == ""
+
+
+async def test_the_control_socket_is_hidden_in_a_listed_temporary_folder(gateway):
+    gateway.env["TMPDIR"] = "/tmp"
+    client = await gateway.serve({"s": shell(read=["/tmp"])})
+    [record] = gateway.folder.glob("state/*/instances/*.json")
+    control = Path(json.loads(record.read_text())["socket"])
+    assert control.exists() and await run(client, f"ls -A {control.parent}") == ""
 
 
 async def test_files_that_references_read_are_hidden(gateway):
