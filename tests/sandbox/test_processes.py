@@ -1,5 +1,6 @@
 """A sandboxed process: what it can ask of the kernel, how it stops, and when it does not start."""
 
+import errno
 import os
 import shutil
 import socket
@@ -221,3 +222,11 @@ async def test_a_start_that_is_cancelled_or_fails_leaves_nothing_open(machine, m
         [sleeper] = await until(descendants)
         nursery.cancel_scope.cancel()
     assert not alive(sleeper.pid) and psutil.Process().num_fds() == before
+
+
+async def test_a_lack_of_descriptors_names_the_remedy(machine, monkeypatch):
+    def exhausted():
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    monkeypatch.setattr(os, "pipe", exhausted)
+    assert "raise `ulimit -Hn`" in await refusal(machine.command("true"))

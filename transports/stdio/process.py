@@ -125,6 +125,8 @@ def _explain(error: OSError, command: Command) -> str:
         return str(error)
     if command.cwd and not command.cwd.is_dir():
         return f"its folder {command.cwd} does not exist; correct `cwd`"
+    if error.errno == errno.EMFILE:
+        return f"{program} could not be started: {error.strerror}; raise `ulimit -Hn`"
     if error.errno != errno.ENOENT:
         return f"{program} could not be started: {error.strerror}"
     if os.sep in program and os.path.exists(os.path.join(command.cwd or "", program)):
