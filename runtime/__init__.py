@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from .library.entry_point import open_runtime
     from .library.functions import Context, InProcessServer, tool
     from .library.handlers import Approval
-    from .library.hooks import ToolCall
     from .library.host import Host, Prompt, Resource
     from .library.results import Result
     from .library.tools import Progress, Tool
@@ -36,7 +35,6 @@ __all__ = [
     "ServerStatus",
     "ServerUnavailable",
     "Tool",
-    "ToolCall",
     "ToolError",
     "open_runtime",
     "tool",
@@ -50,7 +48,6 @@ _HOMES = (
     "config",
     "app.status",
     "app.events",
-    "library.hooks",
     "library.handlers",
     "library.host",
     "library.entry_point",

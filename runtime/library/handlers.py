@@ -18,7 +18,6 @@ from actors.kernel.threads import MAX_THREADS
 from transports.jsonrpc import INTERNAL_ERROR, Fields, RpcError, pack, raw
 
 from .functions import Runner
-from .hooks import ToolCall
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +39,8 @@ class HandlerOptions(TypedDict, total=False):
     on_elicitation: Callable[[dict[str, Any]], Either[Mapping[str, Any]]]
     on_sampling: Callable[[dict[str, Any]], Either[Mapping[str, Any]]]
     on_roots: Callable[[], Either[Iterable[str | os.PathLike[str]]]]
-    before_call: Callable[[ToolCall], Either[bool | dict[str, Any]]]
-    after_call: Callable[[ToolCall, dict[str, Any]], Either[bool | dict[str, Any]]]
+    before_call: Callable[[dict[str, Any]], Either[bool | dict[str, Any]]]
+    after_call: Callable[[dict[str, Any]], Either[bool | dict[str, Any]]]
 
 
 _CAPABILITIES: dict[str, object] = {

@@ -5,7 +5,6 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Final, get_args
 
-import attrs
 import trio
 
 from actors.endpoint.settings import CallHook, HookPhase
@@ -14,15 +13,6 @@ TIMEOUT: Final = 10.0
 
 # Tasks that a function starts inherit this, and may outlive it. So it says when the function ends.
 _ended: Final = ContextVar[trio.Event | None]("ended", default=None)
-
-
-@attrs.frozen
-class ToolCall:
-    """A call, as `before_call` and `after_call` see it. Each gets a copy of its own."""
-
-    client: str
-    tool: str
-    arguments: dict[str, Any]
 
 
 def hooks_among(given: Container[str], run: Callable[..., Awaitable[Any]]) -> tuple[CallHook, ...]:
@@ -45,12 +35,10 @@ def is_in_hook() -> bool:
     return (ended := _ended.get()) is not None and not ended.is_set()
 
 
-async def _ask(function: Callable[..., Awaitable[Any]], given: dict[str, Any]) -> object:
-    call = ToolCall(given["client"], given["tool"], given["arguments"])
-    result = [given["result"]] if given["phase"] == "after" else []
+async def _ask(function: Callable[..., Awaitable[Any]], call: dict[str, Any]) -> object:
     token = _ended.set(ended := trio.Event())
     try:
-        answer = await function(call, *result)
+        answer = await function(call)
     except SystemExit as error:  # It would end the endpoint, and every other call.
         raise RuntimeError("The function tried to exit.") from error
     finally:

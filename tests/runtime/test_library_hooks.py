@@ -46,19 +46,19 @@ async def echo(host, text, name=ECHO):
 
 async def test_they_allow_deny_and_replace(servers, ran, tmp_path):
     def before(call):
-        assert call.tool == ECHO and call.client.startswith("local:")
+        assert call["tool"] == ECHO and call["client"].startswith("local:")
         return {
             "no": False,
             "why": {"action": "deny", "reason": "Ask first."},
             "old": {"action": "replace", "arguments": {"text": "new"}},
-        }.get(call.arguments["text"], True)
+        }.get(call["arguments"]["text"], True)
 
-    async def after(call, result):
-        assert result["content"][0]["text"] == call.arguments["text"]
+    async def after(call):
+        assert call["result"]["content"][0]["text"] == call["arguments"]["text"]
         return {
             "secret": {"action": "replace", "result": text_result("***")},
             "private": {"action": "deny", "reason": "Not for you."},
-        }.get(call.arguments["text"], {"action": "allow"})
+        }.get(call["arguments"]["text"], {"action": "allow"})
 
     log = tmp_path / "audit.log"
     async with open_runtime(
@@ -104,7 +104,7 @@ async def test_what_is_no_function_is_refused():
 async def test_an_empty_collection_that_can_be_called_is_a_hook(servers):
     class AllowList(set):
         def __call__(self, call):
-            return call.tool in self
+            return call["tool"] in self
 
     async with open_runtime(servers=servers, before_call=AllowList()) as host:
         assert "denied" in await echo(host, "hi")
@@ -112,12 +112,12 @@ async def test_an_empty_collection_that_can_be_called_is_a_hook(servers):
 
 async def test_changing_what_was_given_changes_nothing(servers):
     def before(call):
-        call.arguments["text"] = "changed"
+        call["arguments"]["text"] = "changed"
         return True
 
-    def after(call, result):
-        result["content"][0]["text"] = "changed"
-        return call.arguments == {"text": "hi"}
+    def after(call):
+        call["result"]["content"][0]["text"] = "changed"
+        return call["arguments"] == {"text": "hi"}
 
     async with open_runtime(servers=servers, before_call=before, after_call=after) as host:
         assert await echo(host, "hi") == "hi"
@@ -134,8 +134,8 @@ async def test_they_follow_the_configs_hooks_and_outlast_a_change_of_servers(ser
     ):
         return marked(" config", arguments, result)
 
-    def own(call, result=None):
-        return marked(" own", call.arguments, result)
+    def own(call):
+        return marked(" own", call["arguments"], call.get("result"))
 
     entries = [{"tool": "mcp__g__guard", "when": each} for each in ("before", "after")]
     async with open_runtime(
@@ -150,7 +150,7 @@ async def test_they_follow_the_configs_hooks_and_outlast_a_change_of_servers(ser
 
 @pytest.mark.parametrize("is_plain", [False, True])
 async def test_a_functions_own_calls_pass_neither_function(servers, ran, is_plain):
-    async def check(call, result=None):
+    async def check(call):
         return await echo(host, "own") == "own"
 
     def plain(*given):
@@ -189,12 +189,12 @@ def test_asyncio(servers, ran):
 
         async def before(call):
             assert asyncio.get_running_loop() is loop
-            if call.arguments["text"] != "hi":
+            if call["arguments"]["text"] != "hi":
                 return False
             tasks.append(asyncio.create_task(call_later()))
             return await echo(host, "own") == "own"
 
-        def after(call, result):
+        def after(call):
             return {"action": "replace", "result": text_result("***")}
 
         loop, returned, tasks = asyncio.get_running_loop(), asyncio.Event(), []
