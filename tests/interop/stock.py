@@ -61,13 +61,13 @@ def node():
     found = shutil.which("node")
     if found and int(subprocess.check_output([found, "-v"], text=True)[1:].split(".")[0]) >= 22:
         return found
-    return _from_conda_forge("node", "nodejs=22", "node")
+    return _from_conda_forge("Node.js 22", "nodejs=22", "node")
 
 
 def _from_conda_forge(name, package, program):
-    assert shutil.which("micromamba"), f"Install {package}, or micromamba, which then fetches it."
+    assert shutil.which("micromamba"), f"Install {name}, or micromamba, which then fetches it."
     create = "micromamba", "create", "-qy", "-c", "conda-forge", package, "-p"
-    return str(once(name, lambda to: run(*create, to / "env")) / "env/bin" / program)
+    return str(once(program, lambda to: run(*create, to / "env")) / "env/bin" / program)
 
 
 def nginx():
@@ -79,7 +79,7 @@ def nginx():
 def valkey():
     """The system's valkey-server, else conda-forge's. `valkey-cli` is beside it."""
     program = "valkey-server"
-    return shutil.which(program) or _from_conda_forge("valkey", program, program)
+    return shutil.which(program) or _from_conda_forge("Valkey", program, program)
 
 
 def bubblewrap():
