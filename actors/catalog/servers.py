@@ -50,13 +50,14 @@ class CatalogServer:
         return self.expose(Kind.TOOLS, new_name, 1) if exposed in names.OWN_TOOLS else exposed
 
     def wants(self, tool: str) -> bool:
-        included = self.spec.include_tools
-        return (included is None or _matches(tool, included)) and not _matches(
-            tool, self.spec.exclude_tools
-        )
+        return is_wanted(tool, self.spec.include_tools, self.spec.exclude_tools)
 
     def always_loads(self, tool: str) -> bool:
         return _matches(tool, self.spec.always_load)
+
+
+def is_wanted(tool: str, included: Iterable[str] | None, excluded: Iterable[str]) -> bool:
+    return (included is None or _matches(tool, included)) and not _matches(tool, excluded)
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

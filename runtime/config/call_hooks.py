@@ -1,10 +1,10 @@
 """`[[call_hooks]]`: its validation, and the hooks that it gives."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Final
 
 from actors.catalog.names import slugs
+from actors.catalog.servers import is_wanted
 from actors.endpoint.settings import CallHook
 from actors.permissions import Decision, NamedTool, Rule, parse_rule
 
@@ -105,13 +105,7 @@ def _problem_with_tool(text: str, config: Config) -> str | None:
 
 def _leaves_out(server: ServerConfig, name: str) -> bool:
     original = next((tool for tool, each in server.overrides.items() if each.name == name), name)
-
-    def has(patterns: tuple[str, ...]) -> bool:
-        return any(original == each or fnmatchcase(original, each) for each in patterns)
-
-    return has(server.exclude_tools) or not (
-        server.include_tools is None or has(server.include_tools)
-    )
+    return not is_wanted(original, server.include_tools, server.exclude_tools)
 
 
 def _problem_with_rule(text: str) -> str | None:
