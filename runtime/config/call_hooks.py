@@ -10,10 +10,11 @@ from actors.permissions import Decision, NamedTool, Rule, parse_rule
 
 from .mistakes import closest
 from .model import CallHookConfig, Config, ServerConfig
-from .permissions import unknown_tools
+from .permissions import mistakes_in_tools, unknown_tools
 
 _MIN_TIMEOUT, _MAX_TIMEOUT = 0.001, 3600
 _HOW_TO_NAME: Final = "name one tool of a server, as in mcp__server__tool"
+_WHY_NO_SCOPE: Final = "a hook sees every call of a tool, and judges its arguments"
 
 
 def hooks_of(config: Config) -> tuple[CallHook, ...]:
@@ -63,9 +64,8 @@ def mistakes_in(config: Config) -> Iterator[str]:
             yield f"{where}.timeout: expected from {_MIN_TIMEOUT} to {_MAX_TIMEOUT:,} seconds"
         if entry.tools == ():
             yield f"{where}.tools: this is empty; name some tools, or remove it to match all"
-        for index, text in enumerate(entry.tools or ()):
-            if problem := _problem_with_rule(text):
-                yield f"{where}.tools[{index}]: `{text[:200]}` cannot be used: {problem}"
+        for mistake in mistakes_in_tools(entry.tools or (), _WHY_NO_SCOPE):
+            yield f"{where}.{mistake}"
 
 
 def warnings_about(config: Config) -> Iterator[str]:
@@ -106,13 +106,3 @@ def _problem_with_tool(text: str, config: Config) -> str | None:
 def _leaves_out(server: ServerConfig, name: str) -> bool:
     original = next((tool for tool, each in server.overrides.items() if each.name == name), name)
     return not is_wanted(original, server.include_tools, server.exclude_tools)
-
-
-def _problem_with_rule(text: str) -> str | None:
-    try:
-        rule = parse_rule(text, Decision.DENY)
-    except ValueError as error:
-        return str(error)
-    if rule.scope:
-        return "a hook sees every call of a tool, and judges its arguments; remove the parentheses"
-    return None

@@ -53,6 +53,17 @@ def mistakes_in(config: Config) -> Iterator[str]:
                 yield f"builtin.{key}: `{tool}` is none of {', '.join(BUILTIN_TOOLS)}"
 
 
+def mistakes_in_tools(tools: Iterable[str], why_no_scope: str) -> Iterator[str]:
+    """Checks the `tools` of a rate limit or a hook, which are rules with no parentheses."""
+    for index, text in enumerate(tools):
+        unusable = f"tools[{index}]: `{text[:200]}` cannot be used"
+        try:
+            if parse_rule(text, Decision.DENY).scope:
+                yield f"{unusable}: {why_no_scope}; remove the parentheses"
+        except ValueError as error:
+            yield f"{unusable}: {error}"
+
+
 def names_server(tool: str, name: str, slug: str, prefix: str | None) -> bool:
     """Tells whether the tool in a rule is this server, or one of its tools."""
     starts = [f"mcp__{name}__", f"mcp__{slug}__"]

@@ -7,7 +7,7 @@ from actors.endpoint.rate_limits import RateLimit
 from actors.permissions import Decision, parse_rule
 
 from .model import Config, RateLimitConfig
-from .permissions import unknown_tools
+from .permissions import mistakes_in_tools, unknown_tools
 
 _MAX_CALLS: Final = 10**9
 _MIN_SECONDS, _MAX_SECONDS = 0.001, 366 * 86400
@@ -34,20 +34,11 @@ def mistakes_in(config: Config) -> Iterator[str]:
             yield f"{where}.seconds: expected from {_MIN_SECONDS} to {_MAX_SECONDS:,}, a year"
         if entry.tools == ():
             yield f"{where}.tools: this is empty; name some tools, or remove it to count all"
-        for index, text in enumerate(entry.tools or ()):
-            if problem := _problem_with(text):
-                yield f"{where}.tools[{index}]: `{text[:200]}` cannot be used: {problem}"
+        for mistake in mistakes_in_tools(entry.tools or (), "a limit counts every call of a tool"):
+            yield f"{where}.{mistake}"
 
 
 def warnings_about(config: Config) -> Iterator[str]:
     for number, limit in enumerate(limits_of(config)):
         for warning in unknown_tools(limit.tools or (), config):
             yield f"rate_limits[{number}].tools: {warning}"
-
-
-def _problem_with(text: str) -> str | None:
-    try:
-        rule = parse_rule(text, Decision.DENY)
-    except ValueError as error:
-        return str(error)
-    return "a limit counts every call of a tool; remove the parentheses" if rule.scope else None
