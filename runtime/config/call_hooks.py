@@ -35,11 +35,6 @@ def hook_tools(config: Config) -> tuple[NamedTool, ...]:
     return tuple(dict.fromkeys(_named_tool(each.tool, config) for each in config.call_hooks))
 
 
-def hook_servers(config: Config) -> set[str]:
-    """Returns those that must run, however few servers a command needs for itself."""
-    return {each.server for each in hook_tools(config)}
-
-
 def _rules(entry: CallHookConfig) -> tuple[Rule, ...] | None:
     return tuple(parse_rule(text, Decision.DENY) for text in entry.tools or ()) or None
 

@@ -1,6 +1,6 @@
 """`[toolsets]`: its validation, the servers that each has, and the choice of one by name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
@@ -10,7 +10,7 @@ from actors.permissions import BUILTIN
 from actors.permissions.selection import ToolSelection, may_select_from, parse_selector
 from actors.permissions.syntax import BUILTIN_TOOLS
 
-from .call_hooks import hook_servers
+from .call_hooks import hook_tools
 from .mistakes import closest
 from .model import Config, ToolsetConfig
 
@@ -46,9 +46,12 @@ def unknown_toolset(name: str, config: Config) -> str | None:
 def with_only_servers_of(name: str, config: Config) -> Config:
     """Disables the servers outside a toolset, for a process that serves nothing else."""
     wanted = servers_of(config.toolsets.get(name, ToolsetConfig(servers=())), config)
-    if wanted is None:
-        return config
-    wanted |= hook_servers(config)
+    return config if wanted is None else with_only_servers(wanted, config)
+
+
+def with_only_servers(needed: Iterable[str], config: Config) -> Config:
+    """Disables the others, except those of hooks, which every call may need."""
+    wanted = {*needed, *(each.server for each in hook_tools(config))}
     servers = {
         key: server if key in wanted else attrs.evolve(server, disabled=True)
         for key, server in config.servers.items()

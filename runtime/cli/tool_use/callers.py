@@ -15,7 +15,7 @@ from actors.permissions.syntax import BUILTIN_TOOLS
 from runtime.app.status import ServerStatus
 from runtime.app.wiring import open_actors
 from runtime.config import Config
-from runtime.config.call_hooks import hook_servers
+from runtime.config.toolsets import with_only_servers
 from runtime.control.attaching import attach_params, check_toolset
 from runtime.control.instances import Instance, connect
 from runtime.library.local_client import open_local_client
@@ -106,9 +106,4 @@ def _with_only_servers_for(tool: str, config: Config) -> Config:
     owners = [name for name, prefix in prefixes.items() if prefix and tool.startswith(prefix)]
     if not (owners or (config.builtin and tool in BUILTIN_TOOLS)):
         return config
-    wanted = {*owners, *hook_servers(config)}
-    servers = {
-        name: server if name in wanted else attrs.evolve(server, disabled=True)
-        for name, server in config.servers.items()
-    }
-    return attrs.evolve(config, servers=servers)
+    return with_only_servers(owners, config)
