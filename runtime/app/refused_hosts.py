@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Final, TypedDict
 
 import trio
 
-from actors.permissions import BUILTIN
 from actors.scrubbing import REDACTED, scrub
 from runtime.config import Config
 from runtime.config.model import SandboxConfig
+from runtime.config.sandbox import sandboxes_of
 
 from .secrets import all_secrets
 
@@ -92,9 +92,7 @@ class RefusedHostLog:
 
 def update_logs(logs: dict[str, RefusedHostLog], config: Config) -> None:
     """Leaves one log for each sandbox of a config, by its server's name."""
-    sections = {name: each.sandbox for name, each in config.servers.items() if each.sandbox}
-    if config.builtin and config.builtin.sandbox:
-        sections[BUILTIN] = config.builtin.sandbox
+    sections = sandboxes_of(config)
     for name in logs.keys() - sections.keys():
         del logs[name]
     for name, section in sections.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runtime.config import Config, ServerConfig
 from runtime.config.model import SandboxConfig
+from runtime.config.sandbox import sandboxes_of
 from transports import storage
 from transports.sandbox.settings import Sandbox
 
@@ -60,8 +61,7 @@ def key_files(config: Config) -> Iterator[Path]:
 
 
 def _writable(config: Config) -> list[Path]:
-    sections = [each.sandbox for each in (config.builtin, *config.servers.values()) if each]
-    return [path for each in sections if each for path in each.write]
+    return [path for each in sandboxes_of(config).values() for path in each.write]
 
 
 def _hidden(files: list[Path]) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 
+from actors.permissions import BUILTIN
 from transports.sandbox.hosts import parse_host
 
 from .expansion import Expander, Unresolved, has_reference, variables_named
@@ -16,6 +17,14 @@ from .model import Config, ListedPath, SandboxConfig
 
 # Not `[`, which many real folders have in their names.
 _GLOB = re.compile(r"[*?]")
+
+
+def sandboxes_of(config: Config) -> dict[str, SandboxConfig]:
+    """Returns each by its server's name."""
+    sections = {name: each.sandbox for name, each in config.servers.items() if each.sandbox}
+    if config.builtin and config.builtin.sandbox:
+        sections[BUILTIN] = config.builtin.sandbox
+    return sections
 
 
 def mistakes_in(section: SandboxConfig | None) -> Iterator[str]:
