@@ -10,7 +10,6 @@ from pathlib import Path
 import attrs
 
 from actors.permissions import BUILTIN
-from transports.sandbox.hosts import parse_host
 
 from .expansion import Expander, Unresolved, has_reference, variables_named
 from .model import Config, ListedPath, SandboxConfig
@@ -132,6 +131,8 @@ def _names_variable(text: str) -> bool:
 
 
 def _mistake_in_host(host: str) -> str | None:
+    from transports.sandbox.hosts import parse_host
+
     try:
         parse_host(host.strip())
     except ValueError as error:
