@@ -6,9 +6,9 @@ import pytest
 import trio
 
 from tests.support.client_files import Machine
+from tests.support.desk import Desk
 from tests.support.gateway import free_port, listening
 from tests.support.sign_in import AUTHORITY, User
-from tests.support.windows import Desk
 from transports.credentials.store_key import KEY_VARIABLE
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from runtime.config import ConfigError, from_table
 from runtime.control.attaching import check_toolset
+from tests.support.desk import Window
 from tests.support.gateway import HttpClient, until
-from tests.support.windows import Window
 from transports.jsonrpc import RpcError
 
 SMALL = {"small": {"tools": ["mcp__p__echo"]}}

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.desk import Desk
 from tests.support.gateway import MODERN, alive, said, until
-from tests.support.windows import Desk
 
 SERVER = str(Path(__file__).parents[1] / "support/shell_server.py")
 
