@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Final, TypeVar
 
 import msgspec
-import platformdirs
+
+from . import files
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -18,16 +19,16 @@ class Damaged(Exception):
 
 
 def state_folder() -> Path:
-    return platformdirs.user_state_path(_APP)
+    return files.user_folder("state", _APP)
 
 
 def default_config() -> Path:
     """Returns the config that a command means when it is given none."""
-    return platformdirs.user_config_path(_APP) / "config.toml"
+    return files.user_folder("config", _APP) / "config.toml"
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path(_APP)
+    return files.user_folder("cache", _APP)
 
 
 def digest(*parts: object) -> str:
@@ -39,9 +40,15 @@ def digest(*parts: object) -> str:
 
 def make_private(folder: Path) -> None:
     """Creates a folder and any missing parents, for the owner only."""
-    if not folder.is_dir():
+    if folder.is_dir():
+        return
+    if folder.parent != folder:  # Else it is a drive that is not there.
         make_private(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
+    try:
+        files.create_private_folder(folder)
+    except FileExistsError:
+        if not folder.is_dir():
+            raise
 
 
 def write_atomically(
@@ -53,17 +60,13 @@ def write_atomically(
     file.
     """
     draft = path.with_name(f".draft-{os.urandom(8).hex()}")
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    descriptor = os.open(draft, flags, 0o666 if mode is None else 0o600)
     try:
-        with open(descriptor, "wb") as file:
+        with open(files.create_draft(draft, path, mode), "wb") as file:
             file.write(data)
             file.flush()
-            if mode is not None:
-                os.fchmod(descriptor, mode)
             if durable:
-                os.fsync(descriptor)
-        os.replace(draft, path)
+                os.fsync(file.fileno())
+        files.replace(draft, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(draft)
@@ -78,7 +81,7 @@ def save(path: Path, record: msgspec.Struct, *, durable: bool = True) -> None:
 def load(path: Path, kind: type[T]) -> T | None:
     """Returns the record in a file, or None if there is no such file. Raises Damaged."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(files.read_bytes(path), type=kind)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:

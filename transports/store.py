@@ -8,7 +8,7 @@ import attrs
 import msgspec
 import trio
 
-from . import storage
+from . import files, storage
 from .cluster.interface import StoreUnavailable
 
 T = TypeVar("T", bound=msgspec.Struct)
@@ -64,7 +64,7 @@ class FileStore:
 
 def _read(path: Path) -> bytes | None:
     try:
-        return path.read_bytes()
+        return files.read_bytes(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError:
@@ -74,7 +74,7 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, value: bytes | None) -> None:
     try:
         if value is None:
-            return path.unlink(missing_ok=True)
+            return files.remove(path)
         storage.make_private(path.parent)
         storage.write_atomically(path, value)
     except OSError as error:

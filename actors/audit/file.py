@@ -4,9 +4,7 @@ Other processes may append to it, rename it or truncate it at any time.
 """
 
 import errno
-import fcntl
 import os
-import resource
 import stat
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final, TypeAlias
 
+from transports import files
 from transports.sockets import lacks_descriptors
 
 Line: TypeAlias = bytes | bytearray
@@ -24,7 +23,7 @@ _LOCK_PAUSE: Final = 0.001
 
 
 def open_log(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+    return files.open_private(path, os.O_RDWR | os.O_APPEND | os.O_CREAT)
 
 
 class AuditFile:
@@ -42,7 +41,7 @@ class AuditFile:
         written = 0
         try:
             descriptor = self._open(path)
-            _check_room(descriptor, len(lines[0]) if lines else _USUAL_LINE)
+            _check_room(descriptor, path, len(lines[0]) if lines else _USUAL_LINE)
             if lines:
                 with _locked(descriptor):
                     _end_torn_line(descriptor)
@@ -82,22 +81,12 @@ class AuditFile:
         return descriptor
 
 
-def _check_room(descriptor: int, size: int) -> None:
+def _check_room(descriptor: int, path: Path, size: int) -> None:
     """Raise the error that writing this much would, as far as that is known without trying."""
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        files.check_room(descriptor, path, size)
+    else:
         os.write(descriptor, b"")
-        return
-    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-    if limit != resource.RLIM_INFINITY and status.st_size + size > limit:
-        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
-    try:
-        disk = os.fstatvfs(descriptor)
-    except OSError:  # Not every file system can tell, and some say that they have no blocks.
-        return
-    free = disk.f_bavail if os.geteuid() else disk.f_bfree
-    if disk.f_blocks and free * disk.f_frsize < size:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @contextmanager
@@ -112,12 +101,12 @@ def _locked(descriptor: int) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            files.unlock(descriptor)
 
 
 def _try_to_lock(descriptor: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        files.lock(descriptor, wait=False)
     except OSError as error:  # A file system that has no locks is written without.
         return not isinstance(error, BlockingIOError)
     return True
@@ -126,9 +115,10 @@ def _try_to_lock(descriptor: int) -> bool:
 def _end_torn_line(descriptor: int) -> None:
     """Begin a new line if a process was killed in the middle of one."""
     status = os.fstat(descriptor)
-    has_text = stat.S_ISREG(status.st_mode) and status.st_size
-    if has_text and os.pread(descriptor, 1, status.st_size - 1) not in (b"\n", b""):
-        os.write(descriptor, b"\n")
+    if stat.S_ISREG(status.st_mode) and status.st_size:
+        os.lseek(descriptor, status.st_size - 1, os.SEEK_SET)
+        if os.read(descriptor, 1) not in (b"\n", b""):
+            os.write(descriptor, b"\n")
 
 
 def _take_back(descriptor: int, size: int) -> None:
