@@ -1,30 +1,16 @@
 """Reads and writes of pipes and sockets that take fewer turns of the event loop than trio's."""
 
-import fcntl
 import os
-import stat
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Final
 
 import trio
 
+from .streams import fileno_of, widen_pipe
+
 RECEIVE_SIZE: Final = 1 << 16
 # While a big message flows. Asking for this much costs a small read more than it saves.
 BULK_SIZE: Final = 1 << 20
-
-
-def fileno_of(stream: object) -> Callable[[], int] | None:
-    """Returns the `fileno` method of a plain pipe or socket, or None for any other stream.
-
-    The method gives -1 once the stream is closed.
-    """
-    if isinstance(stream, trio.SocketStream):
-        return stream.socket.fileno
-    if isinstance(stream, trio.lowlevel.FdStream):
-        mode = os.fstat(stream.fileno()).st_mode
-        return stream.fileno if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else None
-    return None
 
 
 def try_to_send(fileno: Callable[[], int] | None, data: bytes | memoryview) -> int:
@@ -63,8 +49,7 @@ class StreamReader:
 
     def _widen(self, last_read: int) -> int:
         # Only a pipe that needs it, since a user's pipes share one quota.
-        if not self._widened and self._fileno and hasattr(fcntl, "F_SETPIPE_SZ"):
+        if not self._widened and self._fileno:
             self._widened = True
-            with suppress(OSError):
-                fcntl.fcntl(self._fileno(), fcntl.F_SETPIPE_SZ, BULK_SIZE)
+            widen_pipe(self._fileno(), BULK_SIZE)
         return min(2 * last_read, BULK_SIZE)

@@ -6,8 +6,9 @@ from typing import Final
 
 import trio
 
-from .descriptors import fileno_of, try_to_send
+from .descriptors import try_to_send
 from .quota import Share
+from .streams import fileno_of
 
 # A stall is measured per slice, so a slow reader of a big message does not count as stalled.
 _SLICE: Final = 1 << 20

@@ -11,6 +11,7 @@ from .decoder import decode
 from .lines import LineLink
 from .link import Link
 from .outbox import Outbox
+from .streams import stdio_streams
 
 FLUSH_TIMEOUT: Final = 2.0
 
@@ -25,7 +26,7 @@ class ClientLink(LineLink):
 @asynccontextmanager
 async def open_own_stdio() -> AsyncIterator[Link]:
     """Take over stdin and stdout permanently. Whatever is printed afterwards goes to stderr."""
-    stdin, stdout = trio.lowlevel.FdStream(os.dup(0)), trio.lowlevel.FdStream(os.dup(1))
+    stdin, stdout = stdio_streams(os.dup(0), os.dup(1))
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)
@@ -34,7 +35,7 @@ async def open_own_stdio() -> AsyncIterator[Link]:
 
     async def write() -> None:
         await outbox.run()
-        stdin.close()  # Our stdout has closed, so the client has left.
+        await stdin.aclose()  # Our stdout has closed, so the client has left.
 
     # Closed in reverse: if both are one terminal, stdin knows the blocking mode to restore.
     async with stdin, stdout, trio.open_nursery() as nursery:

@@ -2,13 +2,14 @@
 
 import errno
 import os
-import resource
 import socket
 from contextlib import suppress
 from typing import Final
 from weakref import WeakSet
 
 import trio
+
+from . import streams
 
 # A peer that has vanished is noticed after about a minute: 30 s of silence, then three probes.
 _KEEPALIVE_TIMES: Final = {
@@ -63,8 +64,7 @@ def own_ports() -> set[int]:
 
 
 def descriptor_limit() -> int:
-    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return _UNLIMITED if soft == resource.RLIM_INFINITY else soft
+    return streams.descriptor_limit() or _UNLIMITED
 
 
 def descriptors_are_short() -> bool:

@@ -3,7 +3,6 @@
 Such a server is usually near, so httpx's overhead would be most of a call's time.
 """
 
-import select
 from collections.abc import Mapping
 from typing import Final
 
@@ -13,6 +12,7 @@ import trio
 from ..descriptors import BULK_SIZE, RECEIVE_SIZE, StreamReader, try_to_send
 from ..http.parser import MAX_HEAD_SIZE
 from ..sockets import enable_keepalive
+from ..streams import fileno_of
 from .connection import ConnectionFailed, HttpConnection, Url
 from .network import explain
 
@@ -36,7 +36,9 @@ class PlainConnection(HttpConnection):
             fields["content-length"] = str(len(body))
         lines = [f"{method} {url.target} HTTP/1.1", *map(": ".join, fields.items())]
         head = "\r\n".join(lines)
-        if not (self._stream and self.finished and self._reusable and not self._poll.poll(0)):
+        # An idle connection that is readable has been closed.
+        idle = self._stream if self.finished and self._reusable else None
+        if not idle or idle.socket.is_readable():
             await self._connect(url)
         self.finished = self._has_head = False
         self._pieces.clear()
@@ -74,13 +76,11 @@ class PlainConnection(HttpConnection):
             raise ConnectionFailed.cannot_reach(self._address, error) from None
         enable_keepalive(self._stream)
         self._reader, self._parser = StreamReader(self._stream), httptools.HttpResponseParser(self)
-        self._poll = select.poll()  # An idle connection that is readable has been closed.
-        self._poll.register(self._stream.socket, select.POLLIN)
 
     async def _send(self, data: bytes) -> None:
         assert self._stream
         await trio.lowlevel.checkpoint_if_cancelled()  # A cancelled request must not run.
-        if (sent := try_to_send(self._stream.socket.fileno, data)) < len(data):
+        if (sent := try_to_send(fileno_of(self._stream), data)) < len(data):
             try:
                 await self._stream.send_all(memoryview(data)[sent:])
             except trio.BrokenResourceError as error:
