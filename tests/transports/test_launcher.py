@@ -14,7 +14,7 @@ from transports.link import Unreachable
 from transports.stdio import Command, open_launcher
 from transports.stdio.job import run_job
 from transports.stdio.process import open_process
-from transports.stdio.process_tree import find_marked
+from transports.stdio.system.process_tree import find_marked
 
 
 def shell(script, folder):
@@ -74,7 +74,7 @@ def test_a_process_is_found_while_it_is_in_exec():
 def test_an_environment_that_may_not_be_read_is_not_waited_for():
     script = """if True:
         import ctypes, math, os, time
-        from transports.stdio.process_tree import _environment
+        from transports.stdio.system.process_tree import _environment
         if os.getuid() == 0:
             os.setuid(65534)
         ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE: now only root may read our environment.

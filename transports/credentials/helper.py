@@ -13,6 +13,7 @@ import trio
 from ..link import Unreachable
 from ..stdio import Command
 from ..stdio.launcher import Launcher, ProcessRole
+from ..stdio.system import SHELL
 
 TIMEOUT: Final = 10.0
 _MAX_OUTPUT: Final = 64 << 10
@@ -29,7 +30,7 @@ async def run_helper(
     """
     # In variables, so that no text of the server's entry is ever read by the shell.
     names = {"CLAUDE_CODE_MCP_SERVER_NAME": server, "CLAUDE_CODE_MCP_SERVER_URL": url}
-    shell = Command(["/bin/sh", "-c", command], os.environ | names, cwd)
+    shell = Command([*SHELL, command], os.environ | names, cwd)
     try:
         process = await launcher.start(shell, ProcessRole.HELPER)
     except OSError as error:

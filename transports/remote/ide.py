@@ -14,6 +14,7 @@ import trio
 
 from ..dial_settings import DialSettings
 from ..link import Dial, Link, Unreachable
+from ..stdio.system import is_running
 from .sse import SseLink
 from .target import Remote
 from .websocket import open_websocket
@@ -67,9 +68,8 @@ def _live_locks(home: Path) -> Iterator[tuple[int, _Lock]]:
     for path in home.glob("*.lock"):
         with suppress(OSError, ValueError, OverflowError, msgspec.DecodeError):
             lock = msgspec.json.decode(path.read_text("utf-8-sig"), type=_Lock)
-            if lock.pid:
-                os.kill(lock.pid, 0)  # An IDE that crashed leaves its file behind.
-            yield int(path.stem), lock
+            if not lock.pid or is_running(lock.pid):  # An IDE that crashed leaves its file behind.
+                yield int(path.stem), lock
 
 
 def _choose(locks: dict[int, _Lock], folder: Path) -> int | None:

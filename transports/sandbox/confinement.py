@@ -1,11 +1,13 @@
 """One process's sandbox, made with bubblewrap, from before it starts until after it has ended."""
 
+import sys
+
+assert sys.platform == "linux"
+
 import marshal
 import os
 import shutil
-import signal
 import socket
-import sys
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -15,6 +17,7 @@ import trio
 
 from ..descriptors import RECEIVE_SIZE
 from ..stdio.command import Command
+from ..stdio.system.process_tree import kill_group
 from . import first_process, seccomp
 from .hosts import loopback_ports
 from .layout import lay_out
@@ -133,8 +136,7 @@ class Confinement:
             if self._watch:
                 path = await self._watch.wait()
                 self.end_reason = f"{path} was saved, and only a new sandbox can hide it"
-                with suppress(ProcessLookupError):
-                    os.killpg(self._group, signal.SIGKILL)
+                kill_group(self._group)
 
     async def aclose(self) -> None:
         """This cannot be cancelled."""
@@ -146,8 +148,6 @@ class Confinement:
 
 
 def _find_bubblewrap(sandbox: Sandbox) -> str:
-    if sys.platform != "linux":
-        raise SandboxError("a sandbox needs Linux; run it in a container, or remove `sandbox`")
     # It runs unconfined, so it must not come from a folder such as a project's `.venv/bin`.
     untrusted = [resolve(each).real for each in (*sandbox.write, *sandbox.untrusted)]
     folders = [each for each in os.get_exec_path() if not _passes_through(Path(each), untrusted)]

@@ -10,11 +10,14 @@ It runs as a script, so it imports nothing of ours. Its argument is the descript
 3. The socket closes as the command starts. If that cannot start, the error's number comes first.
 """
 
+import sys
+
+assert sys.platform == "linux"
+
 import marshal
 import os
 import signal
 import socket
-import sys
 from contextlib import suppress
 
 _PROXY_VARIABLES = "http_proxy", "https_proxy", "all_proxy"

@@ -4,6 +4,10 @@ A mount covers a file, not its name. An editor saves by renaming a new file to t
 sandbox would then see the new one. No mount prevents this, so the sandbox has to end at once.
 """
 
+import sys
+
+assert sys.platform == "linux"
+
 import ctypes
 import os
 from collections.abc import Callable, Iterable

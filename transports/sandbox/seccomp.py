@@ -1,5 +1,9 @@
 """The seccomp filter of a sandbox. It refuses the system calls that reach past namespaces."""
 
+import sys
+
+assert sys.platform == "linux"
+
 import errno
 import os
 import socket

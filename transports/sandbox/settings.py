@@ -36,5 +36,9 @@ class SandboxError(OSError):
     def __init__(self, reason: str) -> None:
         super().__init__(errno.EPERM, reason)
 
+    @classmethod
+    def needs_linux(cls) -> "SandboxError":
+        return cls("a sandbox needs Linux; run it in a container, or remove `sandbox`")
+
     def __str__(self) -> str:
         return str(self.strerror)

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Final
 
+from .system import SYSTEM_VARIABLES, variable_name
+
 _BASICS = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG LANGUAGE"
 _PROXIES = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY"
 _AUTHORITIES = "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS"
@@ -21,7 +23,7 @@ _TOOLCHAINS = (
     "ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR PLAYWRIGHT_BROWSERS_PATH"
 )
 _GROUPS = _BASICS, _PROXIES, _PROXIES.lower(), _AUTHORITIES, _DESKTOP, _CONTAINERS, _TOOLCHAINS
-_SAFE_NAMES: Final = frozenset(" ".join(_GROUPS).split())
+_SAFE_NAMES: Final = frozenset(" ".join([*_GROUPS, SYSTEM_VARIABLES]).split())
 _SAFE_PREFIXES: Final = ("LC_", "XDG_")
 
 
@@ -32,10 +34,16 @@ def server_environment(
 
     `inherit` is True for every variable, or else the names to pass on beside the safe ones.
     """
-    names = _SAFE_NAMES if isinstance(inherit, bool) else _SAFE_NAMES.union(inherit)
+    names = (
+        _SAFE_NAMES if isinstance(inherit, bool) else _SAFE_NAMES.union(map(variable_name, inherit))
+    )
     inherited = {
         name: value
-        for name, value in ours.items()
+        for name, value in _by_name(ours).items()
         if inherit is True or name in names or name.startswith(_SAFE_PREFIXES)
     }
-    return inherited | dict(given)
+    return inherited | _by_name(given)
+
+
+def _by_name(variables: Mapping[str, str]) -> dict[str, str]:
+    return {variable_name(name): value for name, value in variables.items()}

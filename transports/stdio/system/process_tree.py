@@ -4,9 +4,12 @@ The watchdog runs this file as a script once the runtime is gone, so it imports 
 Without /proc, only the process group can be reached.
 """
 
+import sys
+
+assert sys.platform != "win32"
+
 import os
 import signal
-import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -63,6 +66,11 @@ def _environment(pid: int, deadline: float) -> bytes:
         if _is_whole(environment, _stat(pid)) or time.monotonic() > deadline:
             return environment
         time.sleep(0.001)
+
+
+def kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS says the second of a zombie.
+        os.killpg(group, signal.SIGKILL)
 
 
 def find_marked(mark: str) -> list[int]:
