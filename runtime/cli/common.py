@@ -1,7 +1,6 @@
 """What the commands share: loading the config, setting up logging, and handling signals."""
 
 import logging
-import resource
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,12 +10,13 @@ from typing import Final, NoReturn, TypeVar
 import trio
 
 from actors.kernel import GaveUp, leaves
-from runtime import logs
+from runtime import logs, terminal
 from runtime.config import Config, ConfigError, ServerConfig, load
 from runtime.config.mistakes import closest
 from runtime.config.toolsets import unknown_toolset, with_only_servers_of
 from runtime.errors import Error
 from transports.storage import default_config
+from transports.streams import raise_descriptor_limit
 
 from .errors import FAILED, WRONG_USAGE, CommandError, require_file
 
@@ -27,6 +27,7 @@ SERVE_CONFIG: Final = "runtime serve"
 
 # Each server and client holds a few descriptors, and the usual soft limit is 256 or 1,024.
 _DESCRIPTORS: Final = 65_536
+_SIGNALS: Final = tuple(filter(None, [signal.SIGINT, terminal.TERMINATE, terminal.HANG_UP]))
 
 
 def prepare(
@@ -88,7 +89,7 @@ def run_to_exit(
 
     async def main() -> None:
         nonlocal status
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        with trio.open_signal_receiver(*_SIGNALS) as signals:
             async with trio.open_nursery() as nursery:
 
                 async def stop_on_signal() -> None:
@@ -101,7 +102,7 @@ def run_to_exit(
                 status = await work()
                 nursery.cancel_scope.cancel()
 
-    _raise_descriptor_limit()
+    raise_descriptor_limit(_DESCRIPTORS)
     try:
         trio.run(main)
     except* (CommandError, Error, GaveUp, BrokenPipeError) as group:
@@ -130,11 +131,3 @@ def run_until_done(work: Callable[[], Awaitable[T]]) -> T:
     if not results:
         raise SystemExit(FAILED)
     return results[0]
-
-
-def _raise_descriptor_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import signal
 import stat
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,6 +16,7 @@ import click
 import trio
 
 from actors.kernel import background
+from runtime import terminal
 from runtime.app.listeners import listen
 from runtime.app.project_servers import launched_in
 from runtime.app.reloader import Reloader
@@ -138,14 +138,14 @@ class Serving:
         self._is_terminated = False
 
     def takes_signal(self, number: int) -> bool:
-        if number == signal.SIGTERM and not self._is_terminated:
+        if number == terminal.TERMINATE and not self._is_terminated:
             self._is_terminated = True
             self._lifetime.stopping.set()
             return True
         terminal_closed = self._on_terminal and not os.isatty(2)
-        if number == signal.SIGHUP and self._reloader:
+        if number == terminal.HANG_UP and self._reloader:
             self._reloader.request()
-        return number == signal.SIGHUP and not terminal_closed
+        return number == terminal.HANG_UP and not terminal_closed
 
     async def serve_stdio(self) -> int:
         async with open_own_stdio() as link, self._open("stdio", StateLog()) as actors:

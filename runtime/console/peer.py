@@ -34,7 +34,7 @@ class ControlClient:
     @classmethod
     async def open(cls, instance: Instance) -> Self:
         return cls(
-            *await asyncio.open_unix_connection(sock=connect(instance), limit=3 * MAX_MESSAGE_SIZE)
+            *await asyncio.open_connection(sock=connect(instance), limit=3 * MAX_MESSAGE_SIZE)
         )
 
     async def request(

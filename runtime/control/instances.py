@@ -1,24 +1,23 @@
 """The running instances. Each leaves a record that leads to its control socket."""
 
-import fcntl
 import os
 import socket
-import tempfile
 import time
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Final, Literal, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from transports import storage
+from transports import files, storage
 from transports.decoder import decode
 from transports.jsonrpc import Failure, Fields, Request, Success, encode, pack
 
-# A socket's path holds about 100 bytes, which rules out the state folder.
-_MAX_FOLDER_LENGTH: Final = 70
+from . import channel
+
+_CONNECT_TIMEOUT: Final = 5.0
 _ANSWER_TIMEOUT: Final = 15.0
 # The version of a window's `attach` request. It rises only if older instances would misread it.
 WINDOW_PROTOCOL: Final = 1
@@ -38,6 +37,12 @@ class Instance(msgspec.Struct, kw_only=True):
     replica: str = ""  # Its id, if it is in a cluster.
 
 
+class ControlSocket(NamedTuple):
+    listener: socket.socket
+    token: bytes  # What each connection must begin with.
+    path: str
+
+
 @contextmanager
 def open_instance(
     config: Path,
@@ -45,37 +50,32 @@ def open_instance(
     started_by: Starter = "user",
     log: Path | None = None,
     replica: str = "",
-) -> Iterator[socket.socket]:
+) -> Iterator[ControlSocket]:
     """Listen on a control socket, and record it for the length of the block. Raises OSError."""
     running(config)  # Clears away what crashes have left.
-    usable = len(parent := tempfile.gettempdir()) <= _MAX_FOLDER_LENGTH and os.path.isdir(parent)
-    folder = tempfile.mkdtemp(prefix="runtime-", dir=parent if usable else "/tmp")  # Owner only.
     instance = Instance(
         pid=os.getpid(),
         config=bytes(config.absolute()),
         started_at=time.time(),
         serving=serving,
-        socket=f"{folder}/control",
+        socket=os.path.join(channel.make_folder(), "control"),
         started_by=started_by,
         log=bytes(log) if log else b"",
         replica=replica,
     )
     record = _record_of(instance.socket)
-    with socket.socket(socket.AF_UNIX) as listener:
+    with ExitStack() as listening:
         try:
-            listener.bind(instance.socket)
-            os.chmod(instance.socket, 0o600)
-            listener.listen(socket.SOMAXCONN)
+            listener, token = listening.enter_context(channel.listen(instance.socket))
             storage.save(record, instance, durable=False)
-            yield listener
+            yield ControlSocket(listener, token, instance.socket)
         finally:
             _remove(record, instance)
 
 
-def is_recorded(listener: socket.socket) -> bool:
-    """Returns whether others can still find a listener of `open_instance`."""
-    path = listener.getsockname()
-    return os.path.exists(path) and os.path.exists(_record_of(path))
+def is_recorded(control: ControlSocket) -> bool:
+    """Returns whether others can still find it."""
+    return os.path.exists(control.path) and os.path.exists(_record_of(control.path))
 
 
 def running(config: Path) -> list[Instance]:
@@ -109,17 +109,7 @@ def most_useful(instances: list[Instance]) -> Instance | None:
 
 
 def connect(instance: Instance) -> socket.socket:
-    # After a reboot, another user could have made a folder of the same name.
-    if os.lstat(os.path.dirname(instance.socket)).st_uid != os.getuid():
-        raise PermissionError(f"{instance.socket} is another user's")
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.settimeout(5)
-        connection.connect(instance.socket)
-    except OSError:
-        connection.close()
-        raise
-    return connection
+    return channel.connect(instance.socket, _CONNECT_TIMEOUT)
 
 
 def ask(connection: socket.socket, method: str, params: Mapping[str, object]) -> Fields:
@@ -142,9 +132,11 @@ def start_lock(config: Path) -> Iterator[int]:
     The lock lasts until every copy of its descriptor is closed.
     """
     storage.make_private(_folder())
-    descriptor = os.open(_folder() / f"{short_name(config)}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = files.open_private(
+        _folder() / f"{short_name(config)}.lock", os.O_RDWR | os.O_CREAT
+    )
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        files.lock(descriptor, wait=True)
         yield descriptor
     finally:
         os.close(descriptor)
@@ -171,7 +163,7 @@ def log_file(config: Path) -> Path:
 
 def open_log(path: Path) -> int:
     storage.make_private(path.parent)
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    return files.open_private(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 
 def _folder() -> Path:
@@ -184,6 +176,6 @@ def _record_of(socket_path: str) -> Path:
 
 def _remove(record: Path, instance: Instance) -> None:
     with suppress(OSError):
-        record.unlink(missing_ok=True)
-        Path(instance.socket).unlink(missing_ok=True)
+        files.remove(record)
+        files.remove(Path(instance.socket))
         os.rmdir(os.path.dirname(instance.socket))

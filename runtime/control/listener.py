@@ -1,7 +1,7 @@
 """The control socket of this instance, which is made again if something deletes it."""
 
+import hmac
 import logging
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -13,11 +13,12 @@ import trio
 from actors.kernel import background
 from runtime.errors import Error
 
-from .instances import Starter, is_recorded, open_instance
+from .instances import ControlSocket, Starter, is_recorded, open_instance
 
 logger = logging.getLogger(__name__)
 
 _POLL: Final = 1.0
+_TOKEN_TIMEOUT: Final = 5.0
 
 
 class ControlListener:
@@ -27,7 +28,7 @@ class ControlListener:
         self._open_instance = partial(open_instance, config, serving, started_by, log, replica)
         self._is_needed = started_by != "user"
         self._stack = ExitStack()
-        self._socket: socket.socket | None = None
+        self._socket: ControlSocket | None = None
 
     def open(self) -> None:
         """Raises Error if that fails, and windows were to be our only clients."""
@@ -45,13 +46,14 @@ class ControlListener:
         """Systems clean their temporary folder, and nobody could then join or stop us."""
         async with trio.open_nursery() as handlers:
             while self._socket:
-                listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._socket.dup()))
+                copy = trio.socket.from_stdlib_socket(self._socket.listener.dup())
+                admit = partial(_admit, self._socket.token, handler)
                 async with background() as nursery:
                     serve = partial(trio.serve_listeners, handler_nursery=handlers)
-                    nursery.start_soon(serve, handler, [listener])
+                    nursery.start_soon(serve, admit, [trio.SocketListener(copy)])
                     await self._replace_when_lost(self._socket)
 
-    async def _replace_when_lost(self, present: socket.socket) -> None:
+    async def _replace_when_lost(self, present: ControlSocket) -> None:
         while present is self._socket:
             await trio.sleep(_POLL)
             if not is_recorded(present):
@@ -64,3 +66,16 @@ class ControlListener:
             self._socket = stack.enter_context(self._open_instance())
             self._stack.close()
             self._stack = stack.pop_all()
+
+
+async def _admit(
+    token: bytes, handler: Callable[[trio.SocketStream], Awaitable[None]], stream: trio.SocketStream
+) -> None:
+    shown = b""
+    with trio.move_on_after(_TOKEN_TIMEOUT), suppress(trio.BrokenResourceError):
+        while len(shown) < len(token) and (
+            more := await stream.receive_some(len(token) - len(shown))
+        ):
+            shown += more
+    if hmac.compare_digest(shown, token):
+        await handler(stream)

@@ -6,7 +6,6 @@ the console or, with `window`, for `runtime attach`. After `stop`, it closes whe
 """
 
 import logging
-import os
 from typing import Final
 
 import msgspec
@@ -85,7 +84,7 @@ class _ControlSession:
                     case Request(method="attach"):
                         return await self._serve_client(message)
                     case Request(method="stop"):
-                        os.dup(stream.socket.fileno())  # Never closed, so our exit closes it.
+                        stream.socket.dup().detach()  # Never closed, so our exit closes it.
                         timeout = self._actors.config.limits.drain_timeout
                         self._peer.send(Success(message.id, pack({"drain_timeout": timeout})))
                         await self._link.flush()

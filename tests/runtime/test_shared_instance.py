@@ -204,7 +204,7 @@ async def test_window_names_its_folders_and_passes_over_an_older_release(
             result = b"{}" if is_older else b'{"window":1}'
             connection.sendall(b'{"jsonrpc":"2.0","id":0,"result":%b}\n' % result)
 
-    with instances.open_instance(config, "attach") as listener:
+    with instances.open_instance(config, "attach") as (listener, _, _):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.to_thread.run_sync, answer, listener)
             joined = await trio.to_thread.run_sync(joiner.join_running)
@@ -223,7 +223,7 @@ async def test_stop_says_when_an_instance_is_too_old_for_it(gateway, monkeypatch
                     error = b'{"code":-32602,"message":"No server is named ``"}'
                     return connection.sendall(b'{"jsonrpc":"2.0","id":0,"error":%b}\n' % error)
 
-    with instances.open_instance(gateway.config, "stdio") as listener:
+    with instances.open_instance(gateway.config, "stdio") as (listener, _, _):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.to_thread.run_sync, refuse, listener)
             status, _, complaint = await gateway.command("stop", gateway.config)
