@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := setup
-.PHONY: run setup test lint interop clients bench soak fuzz cluster cluster-soak cluster-bench
+.PHONY: run setup test lint interop windows clients bench soak fuzz cluster cluster-soak cluster-bench
 
 # Set-up speaks on stderr, because `make run` may be serving MCP on stdout.
 .venv/installed: pyproject.toml constraints.txt
@@ -32,6 +32,9 @@ lint: setup
 
 interop: setup
 	$(BIN)/python -m pytest -m interop $(ARGS)
+
+windows: setup
+	$(BIN)/python -m tests.wine $(ARGS)
 
 clients: setup
 	$(BIN)/python -m pytest -m clients tests/clients $(ARGS)

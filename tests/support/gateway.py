@@ -17,6 +17,8 @@ import trio
 
 from transports.lines import LineSplitter
 
+from .system import OWN_GROUP, WINDOWS, kill_group
+
 PUPPET = str(Path(__file__).with_name("puppet.py"))
 RUNTIME = [sys.executable, "-m", "runtime"]
 MODERN = "2026-07-28"
@@ -82,11 +84,11 @@ class Gateway:
 
     @property
     def log(self):
-        return (self.folder / "log").read_text()
+        return (self.folder / "log").read_text("utf-8", "replace")
 
     async def launch(self, argv, **options):
         process = await trio.lowlevel.open_process(
-            list(map(str, argv)), env=self.env, cwd=self.folder, start_new_session=True, **options
+            list(map(str, argv)), env=self.env, cwd=self.folder, **OWN_GROUP | options
         )
         self.processes.append(process)
         return process
@@ -133,13 +135,12 @@ class Gateway:
         runtimes = [each for each in self.processes if each.args[: len(RUNTIME)] == RUNTIME]
         with trio.move_on_after(EXIT_TIMEOUT):
             for process in runtimes:
-                process.send_signal(signal.SIGINT)
+                process.send_signal(signal.SIGTERM if WINDOWS else signal.SIGINT)
             for process in runtimes:
                 await process.wait()
         for process in self.processes:
             if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_group(process.pid)
             await process.wait()
             for stream in filter(None, [process.stdin, process.stdout, process.stderr]):
                 await stream.aclose()

@@ -1,0 +1,46 @@
+"""What tests do differently on Windows."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and "WINEPREFIX" in os.environ
+# Options of `Popen` that put a child in a process group of its own.
+OWN_GROUP = (
+    {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    if WINDOWS
+    else {"start_new_session": True}
+)
+
+
+def not_on_windows(reason):
+    return pytest.mark.skipif(WINDOWS, reason=f"not on Windows: {reason}")
+
+
+def not_under_wine(reason):
+    """For what Windows itself could run."""
+    return pytest.mark.skipif(WINE, reason=f"not under Wine: {reason}")
+
+
+only_on_windows = pytest.mark.skipif(not WINDOWS, reason="`make windows` runs this")
+
+
+def kill(pid):
+    """Ends one process at once, with no clean-up."""
+    psutil.Process(pid).kill()
+
+
+def kill_group(pid):
+    """Ends a process that was started with OWN_GROUP, and its children."""
+    with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
+        if not WINDOWS:
+            return os.killpg(pid, signal.SIGKILL)
+        for each in [process := psutil.Process(pid), *process.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                each.kill()
