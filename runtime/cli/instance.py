@@ -19,7 +19,7 @@ from runtime import logs
 from runtime.attach import command, failed_start
 from runtime.attach.starting import READY, naming_log
 from runtime.config import Config, from_table, load
-from runtime.control.environment import login_environment
+from runtime.control.environment import adopt_environment, login_environment
 from runtime.control.instances import Instance, ask, connect, log_file, running, start_lock
 from runtime.control.lifetime import InstanceLifetime
 from transports.jsonrpc import RpcError, read
@@ -115,10 +115,7 @@ def _run(path: Path, lifetime: InstanceLifetime, ready: Callable[[], None]) -> N
     warnings: list[str] = []
     # A service's PATH was chosen when it was installed, and a window's is mere chance.
     more_path = os.environ.get("PATH", "") if lifetime.started_by == "service" else ""
-    environment = login_environment(os.environ, warnings.append, more_path)
-    os.environ.clear()
-    os.environ.update(environment)
-    time.tzset()
+    adopt_environment(login_environment(os.environ, warnings.append, more_path))
     config = prepare(path, level=logging.INFO, read=load_or_empty)
     for warning in warnings:
         logger.warning("%s", warning)

@@ -1,4 +1,8 @@
-"""The environment of the shared instance: that of the user's login shell, not of some window."""
+"""The user's environment on Linux and macOS: that of the login shell."""
+
+import sys
+
+assert sys.platform != "win32"
 
 import marshal
 import os
@@ -8,31 +12,23 @@ import select
 import shlex
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-# These decide which files and which key are meant, so the instance must agree with its windows.
-LOCATIONS: Final = (
-    *("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"),
-    "PYTHON_KEYRING_BACKEND",
-)
+from .names import KEPT, LOCATIONS, PROXIES
+
 # These come from the desktop session or the machine, and a login shell would not set them again.
 _SESSION = (
     "USER LOGNAME SHELL TZ LANG LANGUAGE DISPLAY WAYLAND_DISPLAY XAUTHORITY SSH_AUTH_SOCK "
     "DBUS_SESSION_BUS_ADDRESS XDG_RUNTIME_DIR XDG_CURRENT_DESKTOP XDG_SESSION_TYPE XDG_DATA_DIRS "
-    "XDG_CONFIG_DIRS WSL_DISTRO_NAME WSL_INTEROP __CF_USER_TEXT_ENCODING ZDOTDIR RUNTIME_TOKEN_KEY "
-    "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS"
+    "XDG_CONFIG_DIRS WSL_DISTRO_NAME WSL_INTEROP __CF_USER_TEXT_ENCODING ZDOTDIR"
 )
-_PROXIES = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY"
 # Elsewhere it is often one shell's own, and goes with that.
 _ON_MACOS = "TMPDIR" if sys.platform == "darwin" else ""
-_KEPT: Final = frozenset(
-    " ".join([*LOCATIONS, _SESSION, _PROXIES, _PROXIES.lower(), _ON_MACOS]).split()
-)
+_KEPT: Final = KEPT.union(" ".join([_SESSION, PROXIES.lower(), _ON_MACOS]).split())
 
 _SYSTEM_PATH: Final = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 # Where installers put `npx` and `uvx`. Relative ones are in the home folder.
@@ -77,6 +73,13 @@ def login_environment(
     found = {k: v for k, v in found.items() if k not in (*_OF_THE_SHELL, *LOCATIONS)}
     found |= {name: session[name] for name in LOCATIONS if name in session}
     return found | {"PATH": _completed_path(found, more_path)}
+
+
+def adopt_environment(environment: Mapping[str, str]) -> None:
+    """Makes it this process's own."""
+    os.environ.clear()
+    os.environ.update(environment)
+    time.tzset()
 
 
 def _ask_shell(shell: list[str], environment: dict[str, str], timeout: float) -> dict[str, str]:
