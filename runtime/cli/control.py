@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Final
 import click
 
 from actors.display import one_line, printable
+from runtime import terminal
 from runtime.control.attaching import attach_params
 from runtime.control.instances import most_useful
 
@@ -170,7 +171,7 @@ def trust(path: Path, name: str, yes: bool, pid: int | None) -> None:
         after = each["after"].split("\n")
         for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
             click.secho(_escape_invisible(line), fg={"+": "green", "-": "red"}.get(line[0]))
-    if not (yes or (sys.stdin.isatty() and click.confirm("Trust these?"))):
+    if not (yes or (terminal.is_terminal(sys.stdin) and click.confirm("Trust these?"))):
         raise CommandError("Nothing was trusted. To accept without a terminal, add --yes.")
     for instance in instances:
         request(instance, "trust", digests=list(differences), **params)

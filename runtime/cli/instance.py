@@ -1,6 +1,5 @@
 """The commands for the instance that windows share: `attach`, `stop`, and the instance itself."""
 
-import fcntl
 import logging
 import os
 import signal
@@ -15,13 +14,14 @@ from typing import Final, NoReturn
 import attrs
 import click
 
-from runtime import logs
+from runtime import logs, terminal
 from runtime.attach import command, failed_start
 from runtime.attach.starting import READY, naming_log
 from runtime.config import Config, from_table, load
 from runtime.control.environment import adopt_environment, login_environment
 from runtime.control.instances import Instance, ask, connect, log_file, running, start_lock
 from runtime.control.lifetime import InstanceLifetime
+from transports import files
 from transports.jsonrpc import RpcError, read
 from transports.storage import default_config
 
@@ -69,6 +69,7 @@ def stop_all(instances: list[Instance], report: Callable[[Instance], None]) -> N
     """Returns when they and their servers have gone. Raises CommandError for those that stay."""
     problems = []
     for each in instances:
+        kill = terminal.kill_command(each.pid)
         try:
             # An instance keeps this connection until its process ends.
             with suppress(ConnectionError, FileNotFoundError), connect(each) as connection:
@@ -76,9 +77,9 @@ def stop_all(instances: list[Instance], report: Callable[[Instance], None]) -> N
                 connection.settimeout(drain_timeout + EXIT_TIMEOUT)
                 connection.recv(1)
         except RpcError:
-            problems.append(f"The instance is older than this command. Run `kill {each.pid}`.")
+            problems.append(f"The instance is older than this command. Run `{kill}`.")
         except OSError:
-            problems.append(f"The instance does not stop. End it with `kill {each.pid}`.")
+            problems.append(f"The instance does not stop. End it with `{kill}`.")
         else:
             report(each)
     if problems:
@@ -154,7 +155,7 @@ def _tell_window(text: bytes) -> None:
     with suppress(OSError):  # The window has gone.
         os.write(1, text)
     with suppress(OSError):  # For the window's copy too, in case it is suspended.
-        fcntl.flock(0, fcntl.LOCK_UN)
+        files.unlock(0)
     with open(os.devnull, "r+b") as nothing:
         for descriptor in 0, 1:
             os.dup2(nothing.fileno(), descriptor)

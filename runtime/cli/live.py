@@ -1,7 +1,6 @@
 """What `runtime run` shows on a terminal: how to connect, and each server as it changes."""
 
 import json
-import shlex
 import sys
 from pathlib import Path
 from typing import Final
@@ -13,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from actors.display import printable
+from runtime import terminal
 from runtime.app.status import COLOURS, ServerStatus, removed_statuses
 from runtime.app.wiring import Actors
 
@@ -35,7 +35,7 @@ async def show_live(actors: Actors, url: str, config: Path) -> None:
 
 def _welcome(url: str, config: Path) -> Text:
     snippet = json.dumps({"mcpServers": {"runtime": {"type": "http", "url": url}}})
-    command = shlex.join(
+    command = terminal.join_command(
         [sys.executable, "-m", "runtime", "run", str(config.absolute()), "--stdio"]
     )
     return Text.assemble(

@@ -15,6 +15,7 @@ import trio
 
 from actors.display import one_line, printable
 from actors.scrubbing import scrub
+from runtime import terminal
 from runtime.app.credentials import has_local_login, protected, uses_oauth
 from runtime.app.shared_state import LOGINS, open_shared_state
 from runtime.config import Config, ServerConfig
@@ -43,7 +44,7 @@ def login(path: Path, name: str, no_browser: bool, verbose: bool) -> None:
     if server.type == "claudeai-proxy":
         token = (
             click.prompt("Account token", hide_input=True)
-            if sys.stdin.isatty()
+            if terminal.is_terminal(sys.stdin)
             else sys.stdin.read()
         )
         if not re.fullmatch(r"[!-~]+", token := token.strip()):
@@ -178,5 +179,4 @@ def _read_stdin() -> bytes:
 def _has_browser() -> bool:
     if os.environ.get("BROWSER"):
         return True
-    has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
-    return bool(has_screen) and "SSH_CONNECTION" not in os.environ
+    return terminal.has_screen() and "SSH_CONNECTION" not in os.environ

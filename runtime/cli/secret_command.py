@@ -1,16 +1,14 @@
 """The commands `runtime secret set`, `list` and `remove`."""
 
-import os
-import select
 import sys
-import termios
-import tty
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Final
 
 import click
 
+from runtime import terminal
 from runtime.config.mistakes import closest
 from runtime.config.secrets import mistake_in_secret
 from transports.credentials import secret_store
@@ -22,7 +20,6 @@ from .errors import WRONG_USAGE, CommandError
 _TAKES_SURPLUS: Final = {"allow_extra_args": True, "ignore_unknown_options": True}
 _MAX_NAME_LENGTH: Final = 200
 _MAX_LINE: Final = 4096  # A terminal drops the rest.
-_PASTE_PAUSE: Final = 0.1
 
 
 @contextmanager
@@ -68,7 +65,7 @@ def set_(context: click.Context, name: str) -> None:
 
 
 def _read_value(name: str) -> str:
-    if sys.stdin.isatty():
+    if terminal.is_terminal(sys.stdin):
         data = _read_hidden_line(name)
     else:
         data = sys.stdin.buffer.read(secret_store.MAX_SIZE + 1)
@@ -81,25 +78,15 @@ def _read_value(name: str) -> str:
 
 def _read_hidden_line(name: str) -> bytes:
     """Refuses what `getpass` would cut short without a word."""
-    terminal = sys.stdin.fileno()
-    before, hidden = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
-    hidden[tty.LFLAG] &= ~termios.ECHO
-    termios.tcsetattr(terminal, termios.TCSAFLUSH, hidden)
+    ask = partial(click.echo, f"Value of {name}: ", nl=False, err=True)
     try:
-        click.echo(f"Value of {name}: ", nl=False, err=True)
-        line, rest = os.read(terminal, secret_store.MAX_SIZE), b""
-        tty.setcbreak(terminal, termios.TCSANOW)  # So that an unfinished line is seen too.
-        while select.select([terminal], [], [], _PASTE_PAUSE)[0]:
-            if not (more := os.read(terminal, secret_store.MAX_SIZE)):
-                break
-            rest += more
+        line, has_more = terminal.read_hidden_line(ask, secret_store.MAX_SIZE)
     finally:
-        termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
         click.echo(err=True)
-    if rest.strip() or len(line) >= _MAX_LINE:
+    if has_more or len(line) >= _MAX_LINE:
         raise CommandError(
             "Nothing was stored: the prompt takes one line of under 4 KiB. "
-            f"Give this value on stdin: runtime secret set {name} < FILE",
+            f"Give this value on stdin: {terminal.with_input(f'runtime secret set {name}')}",
             WRONG_USAGE,
         )
     return line

@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import os
-import shlex
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Static
 
+from runtime import terminal
 from runtime.errors import RequestError
 from runtime.library.results import Result
 
@@ -90,7 +90,7 @@ class Chat(Vertical):
 
         Raises ValueError or RequestError.
         """
-        command, *words = shlex.split(line)
+        command, *words = terminal.split_command(line)
         if not (prompt := self._prompts.get(command)):
             usages = map(_usage, self._prompts.values())
             raise ValueError(

@@ -12,3 +12,10 @@ else:
 
 TERMINATE = _system.TERMINATE
 HANG_UP = _system.HANG_UP
+is_terminal = _system.is_terminal
+has_screen = _system.has_screen
+read_hidden_line = _system.read_hidden_line
+join_command = _system.join_command
+split_command = _system.split_command
+with_input = _system.with_input
+kill_command = _system.kill_command
