@@ -1,0 +1,35 @@
+"""Commands as people type them on Windows, where a backslash is a part of a path."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import re
+from collections.abc import Iterable
+from typing import Final
+
+import win32api
+
+# PowerShell would split `-a.b` or `-a:b` in two.
+_PLAIN: Final = re.compile(r"[\w./\\][\w./\\:+-]*|-[\w-]*")
+# PowerShell obeys these inside double quotes. It takes the curly quotes for straight ones.
+_ACTIVE: Final = re.compile("[$`\u201c-\u201e]")
+_BACKSLASHES_BEFORE_QUOTE: Final = re.compile(r'(?<!\\)(\\+)(?="|\Z)')
+
+
+def join(words: Iterable[str]) -> str:
+    """It is for PowerShell. cmd.exe reads the usual words alike, and runs nothing in the others."""
+    line = " ".join(map(_quoted, words))
+    return f"& {line}" if line.startswith('"') else line
+
+
+def split(line: str) -> list[str]:
+    # Windows has other rules for the first word.
+    return list(win32api.CommandLineToArgv(f"first {line}")[1:])
+
+
+def _quoted(word: str) -> str:
+    if _PLAIN.fullmatch(word):
+        return word
+    word = _ACTIVE.sub(r"`\g<0>", _BACKSLASHES_BEFORE_QUOTE.sub(r"\1\1", word))
+    return '"' + word.replace('"', '""').replace("\n", "`n").replace("\r", "`r") + '"'
