@@ -18,3 +18,4 @@ SHELL = _system.SHELL
 SYSTEM_VARIABLES = _system.SYSTEM_VARIABLES
 variable_name = _system.variable_name
 is_running = _system.is_running
+find_program = _system.find_program

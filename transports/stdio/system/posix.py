@@ -5,9 +5,10 @@ import sys
 assert sys.platform != "win32"
 
 import os
+import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Final
@@ -39,6 +40,11 @@ def is_running(pid: int) -> bool:
         os.kill(pid, 0)
         return True
     return False
+
+
+def find_program(name: str, env: Mapping[str, str]) -> str | None:
+    """Returns the file that a command of this name would run, with these variables."""
+    return shutil.which(name, path=env.get("PATH"))
 
 
 class _HelperProcess(ChildProcess):
