@@ -132,11 +132,8 @@ def start_lock(config: Path) -> Iterator[int]:
     The lock lasts until every copy of its descriptor is closed.
     """
     storage.make_private(_folder())
-    descriptor = files.open_private(
-        _folder() / f"{short_name(config)}.lock", os.O_RDWR | os.O_CREAT
-    )
+    descriptor = files.open_locked(_folder() / f"{short_name(config)}.lock")
     try:
-        files.lock(descriptor, wait=True)
         yield descriptor
     finally:
         os.close(descriptor)

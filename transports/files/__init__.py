@@ -17,6 +17,7 @@ create_draft = _system.create_draft
 replace = _system.replace
 remove = _system.remove
 read_bytes = _system.read_bytes
+open_locked = _system.open_locked
 lock = _system.lock
 unlock = _system.unlock
 check_room = _system.check_room

@@ -57,6 +57,17 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def open_locked(path: Path) -> int:
+    """Waits for a private file's lock. It lasts while any process has a copy of the descriptor."""
+    descriptor = open_private(path, os.O_RDWR | os.O_CREAT)
+    try:
+        lock(descriptor, wait=True)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 def lock(descriptor: int, *, wait: bool) -> None:
     """Takes the file's one advisory lock. Raises BlockingIOError if it may not wait for that."""
     fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -78,6 +78,19 @@ def read_bytes(path: Path) -> bytes:
         return file.read()
 
 
+def open_locked(path: Path) -> int:
+    """A `lock` ends with its process, so this one consists in being the file's only writer."""
+    sharing = _SHARE_ALL & ~win32file.FILE_SHARE_WRITE
+    while True:
+        try:
+            with os_errors(str(path)):
+                return _open(path, os.O_RDWR | os.O_CREAT, _owner_only(), sharing)
+        except OSError as error:
+            if error.winerror != winerror.ERROR_SHARING_VIOLATION:
+                raise
+        time.sleep(_PAUSE)
+
+
 def lock(descriptor: int, *, wait: bool) -> None:
     flags = win32con.LOCKFILE_EXCLUSIVE_LOCK | (0 if wait else win32con.LOCKFILE_FAIL_IMMEDIATELY)
     try:
@@ -110,7 +123,7 @@ def _far_byte() -> object:
     return place
 
 
-def _open(path: Path, flags: int, security: object) -> int:
+def _open(path: Path, flags: int, security: object, sharing: int = _SHARE_ALL) -> int:
     """The descriptor is binary, and is not inherited."""
     access = 0 if flags & os.O_WRONLY else win32file.GENERIC_READ
     access |= win32file.GENERIC_WRITE if flags & (os.O_WRONLY | os.O_RDWR) else 0
@@ -119,7 +132,7 @@ def _open(path: Path, flags: int, security: object) -> int:
     else:
         creation = win32file.OPEN_EXISTING
     attributes = _attributes(security) if security else None
-    handle = win32file.CreateFileW(str(path), access, _SHARE_ALL, attributes, creation, 0, None)
+    handle = win32file.CreateFileW(str(path), access, sharing, attributes, creation, 0, None)
     return msvcrt.open_osfhandle(handle.Detach(), flags & os.O_APPEND | os.O_NOINHERIT)
 
 
