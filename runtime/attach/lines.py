@@ -2,16 +2,19 @@
 
 import mmap
 import os
+from collections.abc import Callable
 from typing import Final
 
 from transports.decoder import EDGE, MAX_MESSAGE_SIZE, Unreadable, oversized
+
+from .system import new_buffer
 
 _READ_SIZE: Final = 1 << 16
 
 
 class LineReader:
-    def __init__(self, descriptor: int, *, is_limited: bool) -> None:
-        self._descriptor = descriptor
+    def __init__(self, receive: Callable[[int], bytes], *, is_limited: bool) -> None:
+        self._receive = receive
         self._is_limited = is_limited
         self._data = b""
         self._start = 0  # Of what is left of the data.
@@ -22,7 +25,7 @@ class LineReader:
         if _is_last(piece):
             return piece
         # Pages are taken only as they are written. The heap would keep them afterwards.
-        buffer = mmap.mmap(-1, MAX_MESSAGE_SIZE + 1, mmap.MAP_PRIVATE)
+        buffer = new_buffer(MAX_MESSAGE_SIZE + 1)
         while True:
             if buffer.tell() + len(piece) > len(buffer):
                 if self._is_limited:
@@ -42,7 +45,7 @@ class LineReader:
     def _next_piece(self) -> memoryview:
         if self._start == len(self._data):
             try:
-                self._data = os.read(self._descriptor, _READ_SIZE)
+                self._data = self._receive(_READ_SIZE)
             except OSError:
                 self._data = b""
             self._start = 0
@@ -67,6 +70,6 @@ def _is_last(piece: memoryview) -> bool:
 
 
 def _doubled(buffer: mmap.mmap) -> mmap.mmap:
-    bigger = mmap.mmap(-1, 2 * len(buffer), mmap.MAP_PRIVATE)
+    bigger = new_buffer(2 * len(buffer))
     bigger.write(memoryview(buffer)[: buffer.tell()])
     return bigger

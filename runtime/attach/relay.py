@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from actors.codes import INTERRUPTED, UNAVAILABLE
@@ -22,6 +23,7 @@ from transports.jsonrpc import Failure, Message, Request, Response, RpcError, Su
 from .joining import Joiner
 from .lines import LineReader, is_whole, write_all
 from .session import Outgoing, WindowSession
+from .system import set_up_stdio
 
 # How often a window with no instance looks for one that somebody else has started.
 _POLL: Final = 0.5
@@ -54,8 +56,7 @@ class WindowRelay:
 
     def run(self) -> int:
         """Relays until the client leaves, and returns the exit status."""
-        for descriptor in 0, 1:
-            os.set_blocking(descriptor, True)
+        set_up_stdio()
         self._join(start=True)
         for work in self._read_client, self._read_instances:
             threading.Thread(target=self._run_thread, args=[work], daemon=True).start()
@@ -70,7 +71,7 @@ class WindowRelay:
             self._done.set()
 
     def _read_client(self) -> None:
-        lines = LineReader(0, is_limited=True)
+        lines = LineReader(partial(os.read, 0), is_limited=True)
         while self._take_from_client(lines.read()):
             pass
         with self._instance_lock, suppress(OSError):
@@ -141,7 +142,7 @@ class WindowRelay:
                 self._rejoin(start=False)
             assert self._joined
             instance, connection = self._joined
-            lines = LineReader(connection.fileno(), is_limited=False)
+            lines = LineReader(connection.recv, is_limited=False)
             while self._take_from_instance(lines.read()):
                 pass
             self._leave(instance, connection)

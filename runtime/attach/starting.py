@@ -6,10 +6,7 @@ lock as its stdin and the log as its stderr. It closes its stdout when it serves
 """
 
 import os
-import signal
-import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -17,6 +14,8 @@ from runtime.control.environment import session_environment
 from runtime.control.instances import log_file, open_log
 from runtime.errors import Error
 from transports.identity import LINEAGE
+
+from .system import start_detached
 
 READY: Final = b"ready"
 _TIMEOUT: Final = 60.0
@@ -32,24 +31,11 @@ def instance_command(config: Path) -> list[str]:
 def start_instance(config: Path, lock: int) -> None:
     """Returns once it serves. Raises Error or OSError."""
     needed = {name: os.environ[name] for name in (*FOR_PYTHON, LINEAGE) if name in os.environ}
-    with (
-        open(open_log(log_file(config)), "wb") as stderr,
-        subprocess.Popen(
-            instance_command(config),
-            stdin=lock,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            cwd="/",
-            env=session_environment(os.environ) | needed,
-            start_new_session=True,
-        ) as process,
-    ):
-        try:
-            said, _ = process.communicate(timeout=_TIMEOUT)
-        except subprocess.TimeoutExpired:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            said = f"it was not ready after {_TIMEOUT:g} s.".encode()
+    environment = session_environment(os.environ) | needed
+    with open(open_log(log_file(config)), "wb") as log:
+        said = start_detached(instance_command(config), environment, lock, log.fileno(), _TIMEOUT)
+    if said is None:
+        said = f"it was not ready after {_TIMEOUT:g} s.".encode()
     if said != READY:
         reason = said.decode(errors="replace") or "it ended without a reason."
         raise Error(naming_log(reason, config))

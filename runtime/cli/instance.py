@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ import click
 from runtime import logs, terminal
 from runtime.attach import command, failed_start
 from runtime.attach.starting import READY, naming_log
+from runtime.attach.system import finish_detaching
 from runtime.config import Config, from_table, load
 from runtime.control.environment import adopt_environment, login_environment
 from runtime.control.instances import Instance, ask, connect, log_file, running, start_lock
@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 # Beyond the drain: the time in which servers are asked, told and then made to end.
 EXIT_TIMEOUT: Final = 30.0
+_TEMPORARY_FAILURE: Final = 75  # EX_TEMPFAIL.
 
 
 @click.command()
@@ -92,16 +93,14 @@ def stop_all(instances: list[Instance], report: Callable[[Instance], None]) -> N
 def instance(path: Path, service: bool) -> None:
     """Run the shared instance. `runtime attach` and the service launch this."""
     stamp = failed_start.stamp_of(path)
+    warnings: list[str] = []
     try:
         if service:
             with ExitStack() as starting:
                 starting.enter_context(start_lock(path))
-                _run(path, InstanceLifetime("service"), starting.close)
-        # A client may end all of its descendants, so we cease to be one.
-        if os.fork():
-            os._exit(0)
-        _reset_signals()
-        _run(path, InstanceLifetime("attach"), partial(_tell_window, READY))
+                _run(path, InstanceLifetime("service"), starting.close, warnings)
+        finish_detaching(warnings.append)
+        _run(path, InstanceLifetime("attach"), partial(_tell_window, READY), warnings)
     except (CommandError, OSError) as error:
         if not service:
             # The next window may get the lock before ours has heard the reason.
@@ -110,10 +109,11 @@ def instance(path: Path, service: bool) -> None:
         raise error if isinstance(error, CommandError) else CommandError(str(error)) from None
 
 
-def _run(path: Path, lifetime: InstanceLifetime, ready: Callable[[], None]) -> NoReturn:
+def _run(
+    path: Path, lifetime: InstanceLifetime, ready: Callable[[], None], warnings: list[str]
+) -> NoReturn:
     logs.keep_in(log := log_file(path))
     refuse_own_config(path)
-    warnings: list[str] = []
     # A service's PATH was chosen when it was installed, and a window's is mere chance.
     more_path = os.environ.get("PATH", "") if lifetime.started_by == "service" else ""
     adopt_environment(login_environment(os.environ, warnings.append, more_path))
@@ -129,7 +129,7 @@ def _run(path: Path, lifetime: InstanceLifetime, ready: Callable[[], None]) -> N
         address = config.endpoint.http
         await (serving.serve_http(address) if address else serving.serve_windows())
         # A service manager starts again what has failed.
-        return os.EX_TEMPFAIL if lifetime.is_upgraded else 0
+        return _TEMPORARY_FAILURE if lifetime.is_upgraded else 0
 
     run_to_exit(work, if_stopped=0, takes_signal=serving.takes_signal)
 
@@ -140,14 +140,6 @@ def load_or_empty(path: Path, environ: Mapping[str, str] = os.environ) -> Config
     if path == default_config() and not os.path.lexists(path):
         return attrs.evolve(from_table({"servers": {}}, path, environ), read_at=now)
     return load(path, environ)
-
-
-def _reset_signals() -> None:
-    """What a window ignores or blocks is inherited, by us and by every server."""
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
-        if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _tell_window(text: bytes) -> None:
