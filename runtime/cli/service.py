@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 from typing import Final
 
@@ -15,9 +14,8 @@ from actors.display import printable
 from runtime.attach.starting import FOR_PYTHON, instance_command
 from runtime.control.environment import LOCATIONS, login_environment
 from runtime.control.instances import lasting_path, log_file, running, short_name
+from runtime.service import SystemService
 from runtime.service.definition import Commands, ServiceDefinition, ServiceManager
-from runtime.service.launchd import LaunchdAgent
-from runtime.service.systemd import SystemdUnit
 from transports import storage
 from transports.credentials.store_key import KEY_VARIABLE
 
@@ -80,9 +78,15 @@ def uninstall(path: Path) -> None:
 
 
 def _manager(path: Path) -> ServiceManager:
+    if SystemService is None:
+        raise CommandError(
+            "`runtime service` needs systemd or launchd, so it has no form on Windows. Nothing "
+            "was changed. `runtime attach` starts the instance whenever a client needs it. To "
+            "have one from sign-in on, let Task Scheduler start `runtime run`."
+        )
     is_default = short_name(path) == short_name(storage.default_config())
     name = _NAME if is_default else f"{_NAME}-{short_name(path)}"
-    return LaunchdAgent(name) if sys.platform == "darwin" else SystemdUnit(name)
+    return SystemService(name)
 
 
 def _definition(path: Path) -> ServiceDefinition:

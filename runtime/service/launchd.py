@@ -1,6 +1,5 @@
 """A launchd agent. Its keys are in launchd.plist(5)."""
 
-import os
 import plistlib
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from .definition import Commands, ServiceDefinition
 @attrs.frozen
 class LaunchdAgent:
     name: str
+    user_id: int
 
     @property
     def files(self) -> list[Path]:
@@ -19,11 +19,11 @@ class LaunchdAgent:
 
     @property
     def enable(self) -> Commands:
-        return [("launchctl", "bootstrap", f"gui/{os.getuid()}", str(self.files[0]))]
+        return [("launchctl", "bootstrap", f"gui/{self.user_id}", str(self.files[0]))]
 
     @property
     def disable(self) -> Commands:
-        return [("launchctl", "bootout", f"gui/{os.getuid()}/{self.name}")]
+        return [("launchctl", "bootout", f"gui/{self.user_id}/{self.name}")]
 
     def render(self, definition: ServiceDefinition) -> bytes:
         return plistlib.dumps(

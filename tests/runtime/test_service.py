@@ -62,7 +62,7 @@ def test_systemd_reads_odd_paths_as_they_were_meant(tmp_path, folder):
 
 def test_launchd_agent_keeps_odd_paths_and_restarts_only_after_a_failure():
     definition = ServiceDefinition(["/python", f"/{ODD}"], {"PATH": f"/{ODD}"}, 50)
-    agent = plistlib.loads(LaunchdAgent("name").render(definition))
+    agent = plistlib.loads(LaunchdAgent("name", 501).render(definition))
     assert agent["Label"] == "name"
     assert agent["ProgramArguments"] == definition.command
     assert agent["EnvironmentVariables"] == definition.environment
