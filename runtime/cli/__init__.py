@@ -34,6 +34,9 @@ class _EntryPoint:
             del sys.modules["typing_extensions"]
             if arguments := command.parse(sys.argv[2:]):
                 sys.exit(command.attach(*arguments))
+        from runtime import terminal
+
+        terminal.set_up_text()
         return self.main(*args, **options)
 
     def __getattr__(self, name: str) -> Any:

@@ -102,6 +102,7 @@ def run_to_exit(
                 status = await work()
                 nursery.cancel_scope.cancel()
 
+    terminal.interrupt_on_close()
     raise_descriptor_limit(_DESCRIPTORS)
     try:
         trio.run(main)

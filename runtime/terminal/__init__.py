@@ -19,3 +19,5 @@ join_command = _system.join_command
 split_command = _system.split_command
 with_input = _system.with_input
 kill_command = _system.kill_command
+set_up_text = _system.set_up_text
+interrupt_on_close = _system.interrupt_on_close

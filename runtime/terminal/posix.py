@@ -19,6 +19,14 @@ HANG_UP: int | None = signal.SIGHUP
 _PASTE_PAUSE: Final = 0.1
 
 
+def set_up_text() -> None:
+    """Has stdin, stdout and stderr carry any text. Here the locale sees to that."""
+
+
+def interrupt_on_close() -> None:
+    """Has a terminal that closes leave us time to clean up. Here HANG_UP does that."""
+
+
 def is_terminal(stream: TextIO) -> bool:
     return stream.isatty()
 

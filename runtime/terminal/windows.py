@@ -4,13 +4,17 @@ import sys
 
 assert sys.platform == "win32"
 
+import io
 import msvcrt
 import signal
 import time
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, Final, TextIO
 
 import pywintypes
+import win32api
+import win32con
 import win32console
 
 from . import powershell
@@ -19,7 +23,31 @@ TERMINATE: int = signal.SIGBREAK  # Ctrl-Break. No process can send another a SI
 HANG_UP: int | None = None
 
 _PASTE_PAUSE: Final = 0.1
+_CLOSE_TIMEOUT: Final = 5.0  # All that Windows allows.
 _MAX_EVENTS: Final = 1024
+
+
+def set_up_text() -> None:
+    """A pipe or a file would get the ANSI code page, and a carriage return before each newline."""
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8", errors="surrogateescape")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+@cache  # Once is enough.
+def interrupt_on_close() -> None:
+    win32api.SetConsoleCtrlHandler(_on_console_event, True)
+
+
+def _on_console_event(event: int) -> bool:
+    """Runs in a thread of its own. Once it returns from a close, Windows ends the process."""
+    if event != win32con.CTRL_CLOSE_EVENT:
+        return False
+    signal.raise_signal(signal.SIGINT)
+    time.sleep(_CLOSE_TIMEOUT)
+    return True
 
 
 def is_terminal(stream: TextIO) -> bool:
