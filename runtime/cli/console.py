@@ -1,6 +1,7 @@
 """The command `runtime console`."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,12 @@ from typing import Final
 
 import click
 
+from runtime.attach.system import without_launcher
 from runtime.control.instances import Instance, most_useful, running
 
 from .common import prepare
 from .errors import WRONG_USAGE, CommandError
+from .instance import stop_all
 from .parameters import config_argument
 
 DEFAULT_MODEL: Final = "claude-sonnet-5-6"
@@ -49,12 +52,12 @@ def _instance(path: Path) -> Iterator[Instance]:
         yield instance
         return
     # Without `endpoint.http` it serves our pipe, so it exits with us even if we are killed.
-    argv = [sys.executable, "-m", "runtime", "run", str(path)]
+    argv, needed = without_launcher([sys.executable, "-m", "runtime", "run", str(path)])
     on_http = prepare(path).endpoint.http is not None
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=os.environ | needed
         ) as process,
     ):
         try:
@@ -67,6 +70,8 @@ def _instance(path: Path) -> Iterator[Instance]:
                     )
                 time.sleep(0.05)
             yield started[0]
+            if on_http:  # On Windows, `terminate` would give its servers no time.
+                stop_all(started, lambda each: None)
         finally:
             if on_http:
                 process.terminate()
