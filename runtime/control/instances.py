@@ -65,6 +65,8 @@ def open_instance(
     )
     record = _record_of(instance.socket)
     with ExitStack() as listening:
+        # Windows may keep a deleted file, and so its folder, until the file is closed.
+        listening.callback(_remove, record, instance)
         try:
             listener, token = listening.enter_context(channel.listen(instance.socket))
             storage.save(record, instance, durable=False)
@@ -86,7 +88,7 @@ def running(config: Path) -> list[Instance]:
             if instance := storage.load(record, Instance):
                 try:
                     connect(instance).close()
-                    if os.path.realpath(instance.config) == os.path.realpath(bytes(config)):
+                    if _real_name(instance.config) == _real_name(bytes(config)):
                         found.append(instance)
                 except (ConnectionRefusedError, FileNotFoundError):
                     _remove(record, instance)
@@ -151,7 +153,7 @@ def lasting_path(config: Path) -> Path:
 
 
 def short_name(config: Path) -> str:
-    return f"{zlib.crc32(os.path.realpath(bytes(config))):08x}"
+    return f"{zlib.crc32(_real_name(bytes(config))):08x}"
 
 
 def log_file(config: Path) -> Path:
@@ -161,6 +163,10 @@ def log_file(config: Path) -> Path:
 def open_log(path: Path) -> int:
     storage.make_private(path.parent)
     return files.open_private(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+
+def _real_name(path: bytes) -> bytes:
+    return os.path.normcase(os.path.realpath(path))
 
 
 def _folder() -> Path:
