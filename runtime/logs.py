@@ -82,7 +82,7 @@ class _ThreadHandler(logging.Handler):
             with suppress(OSError, ValueError):
                 if sys.stderr is sys.__stderr__:
                     # Bypasses the buffer: a stuck write would hold its lock and block our exit.
-                    os.write(2, line.encode())
+                    _write_unbuffered(line.encode())
                     if _file and os.fstat(2).st_size > MAX_FILE_SIZE:
                         keep_in(_file)
                 else:
@@ -90,11 +90,19 @@ class _ThreadHandler(logging.Handler):
             self._lines.task_done()
 
 
+def _write_unbuffered(data: bytes) -> None:
+    """Unlike `os.write`, this gives a console of Windows text and not bytes in its code page."""
+    with open(2, "wb", buffering=0, closefd=False) as stderr:
+        while data and (written := stderr.write(data)):
+            data = data[written:]
+
+
 def keep_in(path: Path) -> None:
     """Makes this file our stderr. When it is full, it replaces the one before it."""
     global _file
     _file = path
-    with suppress(FileNotFoundError):
+    # On Windows, a program that has either file open puts that off until it closes the file.
+    with suppress(FileNotFoundError, PermissionError):
         if path.stat().st_size > MAX_FILE_SIZE:
             path.replace(f"{path}.1")
     descriptor = open_log(path)
