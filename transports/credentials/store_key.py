@@ -76,7 +76,8 @@ def _create_key(path: Path) -> _KeyRecord:
     import keyring
 
     key, entry = secrets.token_hex(32), f"token-store-{secrets.token_hex(4)}"
-    with suppress(keyring.errors.KeyringError, RuntimeError, OSError):
+    # Backends raise errors of their own. That of Windows does in a session without a logon.
+    with suppress(Exception):
         keyring.set_password(_SERVICE, entry, key)
     kept = _from_keychain(entry) == key  # Some backends accept a password and drop it.
     storage.save(path, record := _KeyRecord(keychain_entry=entry) if kept else _KeyRecord(key=key))
@@ -86,6 +87,6 @@ def _create_key(path: Path) -> _KeyRecord:
 def _from_keychain(entry: str) -> str | None:
     import keyring
 
-    with suppress(keyring.errors.KeyringError, RuntimeError, OSError):
+    with suppress(Exception):
         return keyring.get_password(_SERVICE, entry)
     return None
