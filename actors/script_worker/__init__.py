@@ -1,5 +1,5 @@
-"""The program that runs one script, in a process of its own. Of ours it imports only frames.
+"""The program that runs one script, in a process of its own. It imports little of ours.
 
 Monty's bindings block, start a process by themselves, and hold the GIL while they convert a value.
-Here none of that reaches the event loop, and killing one process group ends it all.
+Here none of that reaches the event loop, and the launcher ends it all at once.
 """

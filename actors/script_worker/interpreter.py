@@ -6,9 +6,8 @@ The endpoint keeps the script's time, and kills this process when that is up.
 """
 
 import re
-import resource
+import threading
 import time
-from contextlib import suppress
 from typing import Any, Final
 
 import msgspec
@@ -29,7 +28,8 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
-from . import advice, pipes, priority, values
+from . import advice, pipes, values
+from .limits import WorkerLimits
 from .messages import (
     Blocked,
     CallEnded,
@@ -52,6 +52,7 @@ _LONGEST_SLEEP: Final = 1e6
 # What this process may take to convert values: a base, and a multiple of the script's memory.
 _OWN_MEMORY: Final = 128 << 20
 _MEMORY_FACTOR: Final = 4
+_LOWER_PRIORITY_AFTER: Final = 0.5  # A short script is over before that.
 # Markdown around the whole script. Its first line is left empty, so that lines keep their numbers.
 _FENCED: Final = re.compile(r"```\w*[ \t\r]*(\n.*\n)```", re.DOTALL)
 
@@ -67,7 +68,7 @@ def main() -> None:
 
 def _outcome(source: ScriptSource) -> ScriptReturned | ScriptFailed:
     limits = ResourceLimits(max_memory=source.memory, max_suspensions=1 << 31)
-    interpreter = Interpreter(source)
+    interpreter, own_limits = Interpreter(source), WorkerLimits()
     try:
         with (
             Monty(min_processes=0, max_processes=1) as pool,
@@ -76,10 +77,8 @@ def _outcome(source: ScriptSource) -> ScriptReturned | ScriptFailed:
                 limits=limits, os_policy={"sleep": "call_host"}, print_flush_interval=0
             ) as session,
         ):
-            most = _OWN_MEMORY + _MEMORY_FACTOR * source.memory
-            with suppress(ValueError, OverflowError):  # A lower limit is in force.
-                resource.setrlimit(resource.RLIMIT_DATA, (most, most))
-            return interpreter.run(session)
+            own_limits.limit_memory(_OWN_MEMORY + _MEMORY_FACTOR * source.memory)
+            return interpreter.run(session, own_limits)
     except (MontyRuntimeError, MontySyntaxError) as error:
         return ScriptFailed(_traceback(error, interpreter.shapes))
     except TooManyCalls as error:
@@ -125,10 +124,12 @@ class Interpreter:
         self._names: dict[int, str] = {}
         self._wake_times: dict[int, float] = {}
 
-    def run(self, session: MontySession) -> ScriptReturned:
+    def run(self, session: MontySession, limits: WorkerLimits) -> ScriptReturned:
         session.feed_run("import asyncio, json")  # Models often leave these out.
         pipes.send(ScriptStarted())
-        priority.lower_soon()
+        timer = threading.Timer(_LOWER_PRIORITY_AFTER, limits.lower_priority)
+        timer.daemon = True
+        timer.start()
         step = session.feed_start(self._code, print_callback=self._print)
         while not isinstance(step, MontyComplete):
             step = self._resume(step)

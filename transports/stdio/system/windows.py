@@ -18,13 +18,13 @@ import win32api
 import win32con
 import win32event
 
+from ...job_object import JobObject
 from ...sandbox.settings import SandboxError
 from ...win32 import os_errors
 from .. import launcher
 from ..command import Command
 from ..launcher import ChildProcess, Launcher, ProcessRole
 from .command_line import BATCH_SUFFIXES, command_line
-from .job_object import JobObject
 
 _CMD: Final = os.path.join(win32api.GetSystemDirectory(), "cmd.exe")
 SHELL: Final = _CMD, "/d", "/s", "/c"

@@ -16,7 +16,7 @@ import win32con
 import win32job
 import win32process
 
-from ...win32 import os_errors
+from .win32 import os_errors
 
 _TH32CS_SNAPTHREAD: Final = 4
 _KILLED: Final = 1  # The exit code, as `taskkill /f` gives.
@@ -39,30 +39,41 @@ class _ThreadEntry32(ctypes.Structure):
 
 
 class JobObject:
-    """Only the runtime has its handle, so it is closed even if the runtime is killed.
+    """Only its maker has its handle, so it is closed even if that process is killed.
 
     Each method raises OSError.
     """
 
     def __init__(self, *, kill_on_close: bool) -> None:
-        kind = win32job.JobObjectExtendedLimitInformation
         with os_errors():
             self._handle = win32job.CreateJobObject(None, "")
-            if kill_on_close:
-                limits = win32job.QueryInformationJobObject(self._handle, kind)
-                flag = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-                limits["BasicLimitInformation"]["LimitFlags"] = flag
-                win32job.SetInformationJobObject(self._handle, kind, limits)
+        if kill_on_close:
+            self._add_limit(win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)
+
+    def assign(self, pid: int) -> None:
+        """Takes in a process, and the children that it has from now on."""
+        access = win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE
+        with os_errors(), closing(win32api.OpenProcess(access, False, pid)) as process:
+            win32job.AssignProcessToJobObject(self._handle, process)
 
     def assign_and_resume(self, pid: int) -> None:
-        """Takes in a process that was created suspended, so that no child of it can be missed."""
-        access = win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE
+        """Takes in a process that was created suspended, so that no child of it is missed."""
+        self.assign(pid)
+        access = win32con.THREAD_SUSPEND_RESUME
+        for id in _threads_of(pid):  # `subprocess` has closed the handle of its thread.
+            with os_errors(), closing(win32api.OpenThread(access, False, id)) as thread:
+                win32process.ResumeThread(thread)
+
+    def limit_process_memory(self, most: int) -> None:
+        self._add_limit(win32job.JOB_OBJECT_LIMIT_PROCESS_MEMORY, ProcessMemoryLimit=most)
+
+    def lower_priority(self) -> None:
+        """Does so for each process, because a job's limit on priority needs a privilege."""
+        kind, access = win32job.JobObjectBasicProcessIdList, win32con.PROCESS_SET_INFORMATION
         with os_errors():
-            with closing(win32api.OpenProcess(access, False, pid)) as process:
-                win32job.AssignProcessToJobObject(self._handle, process)
-            for id in _threads_of(pid):  # `subprocess` has closed the handle of its thread.
-                with closing(win32api.OpenThread(win32con.THREAD_SUSPEND_RESUME, 0, id)) as thread:
-                    win32process.ResumeThread(thread)
+            for pid in win32job.QueryInformationJobObject(self._handle, kind):
+                with closing(win32api.OpenProcess(access, False, pid)) as process:
+                    win32process.SetPriorityClass(process, win32process.BELOW_NORMAL_PRIORITY_CLASS)
 
     def is_empty(self) -> bool:
         kind = win32job.JobObjectBasicAccountingInformation
@@ -75,6 +86,13 @@ class JobObject:
 
     def close(self) -> None:
         self._handle.close()
+
+    def _add_limit(self, flag: int, **values: int) -> None:
+        kind = win32job.JobObjectExtendedLimitInformation
+        with os_errors():
+            limits = win32job.QueryInformationJobObject(self._handle, kind)
+            limits["BasicLimitInformation"]["LimitFlags"] |= flag
+            win32job.SetInformationJobObject(self._handle, kind, limits | values)
 
 
 def _threads_of(pid: int) -> Iterator[int]:
