@@ -18,6 +18,7 @@ import trio
 
 from actors.kernel import background
 from transports import storage
+from transports.files import remove
 from transports.signing import SigningKeys
 
 logger = logging.getLogger(__name__)
@@ -189,7 +190,7 @@ def _write(folder: Path, changes: dict[str, _FileChange]) -> dict[str, OSError]:
             elif change and sum(map(len, change.subscriptions)) <= MAX_SAVED_URIS:
                 storage.save(path, change, durable=False)
             else:
-                path.unlink()
+                remove(path)  # Else a session that has ended would be back after a restart.
         except FileNotFoundError:
             pass
         except OSError as error:

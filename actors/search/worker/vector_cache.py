@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from transports import storage
+from transports import files, storage
 
 MAX_BYTES: Final = 64 << 20
 _VERSION: Final = 1  # It is in the file's name, so that two releases do not rebuild each other's.
@@ -63,7 +63,7 @@ class VectorCache:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """Open the file anew each time, since another instance may have replaced it."""
         storage.make_private(self._path.parent)
-        os.close(os.open(self._path, os.O_CREAT, 0o600))
+        os.close(files.open_private(self._path, os.O_CREAT))
         try:
             with closing(sqlite3.connect(self._path, _LOCK_TIMEOUT)) as database, database:
                 database.execute("PRAGMA synchronous = OFF")
