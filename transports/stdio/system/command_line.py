@@ -3,6 +3,8 @@
 cmd.exe replaces `%NAME%` everywhere, and then obeys `& | < > ^ ( )` outside double quotes. It
 knows no backslash, so `\\"` would end its quotes. A doubled quote keeps it inside them, and the C
 runtime of the program that the batch file starts reads that as one quote.
+
+No escape keeps a percent sign: a batch file that passes it on with `call` has it read again.
 """
 
 import errno
@@ -17,10 +19,12 @@ BATCH_SUFFIXES: Final = ".bat", ".cmd"
 _MAX_LENGTH: Final = 8191
 _PLAIN: Final = re.compile(r"[\w#$*+\-./:?@\\]+", re.ASCII)
 _BACKSLASHES_BEFORE_QUOTE: Final = re.compile(r'(?<!\\)(\\+)(?="|\Z)')
-# A percent sign, and then none of the variable CD. So no name stands between two percent signs.
-_PERCENT: Final = "%%cd:~,%"
 _OPERATOR: Final = re.compile(r"&&?|\|\|?|\d?[<>].*")
 _ALREADY_ESCAPED: Final = re.compile(r'(?:\^[&|<>^()]|[^\s"&|<>^()])+')
+_HAS_PERCENT: Final = (
+    "it is a batch file, for which cmd.exe would read a `%` in its path or arguments. For a "
+    'variable, write ${NAME}. Else use `env`, or run it through `command = "cmd"` and `/c`'
+)
 
 
 def command_line(
@@ -32,7 +36,9 @@ def command_line(
     """
     path = PureWindowsPath(program)
     if path.suffix.lower() in BATCH_SUFFIXES:
-        words = [_quoted(each).replace("%", _PERCENT) for each in (program, *arguments)]
+        words = [_quoted(each) for each in (program, *arguments)]
+        if any("%" in each for each in words):
+            raise OSError(errno.EINVAL, _HAS_PERCENT)
         # No AutoRun commands, and no `!NAME!`. With /s, only the outer quotes are removed.
         return cmd, _checked(f'"{cmd}" /d /e:on /v:off /s /c "{" ".join(words)}"')
     flags = [each.lower() for each in arguments]
