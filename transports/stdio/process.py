@@ -23,6 +23,8 @@ from .launcher import ChildProcess, Launcher, ProcessRole
 STDERR_TAIL: Final = 8192
 # A descendant may hold the pipes open, so a dead server's output is read for only this long.
 _OUTPUT_GRACE: Final = 0.2
+# From here up, codes are those of Windows, which are looked up in hexadecimal.
+_FIRST_NTSTATUS_ERROR: Final = 0xC000_0000
 
 
 def make_dial(settings: DialSettings) -> Dial:
@@ -81,6 +83,8 @@ class _ProcessLink(LineLink):
             reason = "it closed its stdin or stdout"
         elif code < 0:
             reason = f"it was ended by signal {-code} ({signal.strsignal(-code)})"
+        elif code >= _FIRST_NTSTATUS_ERROR:
+            reason = f"it exited with code 0x{code:X}"
         else:
             reason = f"it exited with code {code}" + (" in its sandbox" if confinement else "")
             if confinement and 0 < code < 128:  # From there up, a signal has ended it.
@@ -89,7 +93,7 @@ class _ProcessLink(LineLink):
 
     @property
     def stderr(self) -> str:
-        return self._tail.decode(errors="replace").strip()
+        return self._tail.decode(errors="replace").replace("\r\n", "\n").strip()
 
 
 @asynccontextmanager
@@ -131,6 +135,6 @@ def _explain(error: OSError, command: Command) -> str:
         return f"{program} could not be started: {error.strerror}"
     if os.sep in program and os.path.exists(os.path.join(command.cwd or "", program)):
         return f"{program} cannot be run; make it executable, or correct its `#!` line"
-    if " " in program:
+    if " " in program and not os.path.splitdrive(program)[0]:  # As in C:\Program Files.
         return f"no program is named {program!r}; put its arguments in `args`"
     return f"{program} was not found; install it, or give its full path as `command`"
