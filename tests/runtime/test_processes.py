@@ -23,14 +23,14 @@ async def daemon(gateway):
 
 
 @needs_proc
-@pytest.mark.parametrize("how", [None, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [None, "SIGTERM", "SIGKILL"])
 async def test_no_descendant_outlives_the_runtime(gateway, how):
     await gateway.start({"p": wrapped(gateway.puppet("--quirk", "stubborn"), DAEMON)}, http=False)
     await until(lambda: gateway.events("tools/list"))
     (child,) = gateway.events("grandchild")
     pids = [child["pid"], child["child"], await daemon(gateway)]
     assert all(map(alive, pids))
-    if how:
+    if how := how and signal.Signals[how]:
         gateway.process.send_signal(how)
     else:
         await gateway.process.stdin.aclose()

@@ -44,3 +44,19 @@ def kill_group(pid):
         for each in [process := psutil.Process(pid), *process.children(recursive=True)]:
             with contextlib.suppress(psutil.Error):
                 each.kill()
+
+
+def access_list(path):
+    """Those whom a file's access list names, on Windows."""
+    import win32security
+
+    security = win32security.GetFileSecurity(str(path), win32security.DACL_SECURITY_INFORMATION)
+    entries = security.GetSecurityDescriptorDacl()
+    trustees = (entries.GetAce(index)[2] for index in range(entries.GetAceCount()))
+    return {win32security.LookupAccountSid(None, each)[0] for each in trustees}
+
+
+def owner_only(path):
+    if WINDOWS:
+        return access_list(path) <= {os.environ["USERNAME"], "SYSTEM"}
+    return not os.stat(path).st_mode & 0o077

@@ -9,12 +9,14 @@ import pytest
 import trio
 
 from tests.support.gateway import alive, until
+from tests.support.system import not_on_windows
 from transports.credentials import helper
 from transports.link import Unreachable
 from transports.stdio import Command, open_launcher
 from transports.stdio.job import run_job
 from transports.stdio.process import open_process
-from transports.stdio.system.process_tree import find_marked
+
+pytestmark = not_on_windows("these use sh; tests/windows/test_launcher.py does the same there")
 
 
 def shell(script, folder):
@@ -60,6 +62,8 @@ async def test_a_job_takes_its_daemon_with_it(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="orphans are found through /proc")
 def test_a_process_is_found_while_it_is_in_exec():
+    from transports.stdio.system.process_tree import find_marked
+
     script = 'exec /bin/sh -c "$0" "$0"'  # It replaces itself for ever.
     mark = os.urandom(8).hex()
     with subprocess.Popen(["/bin/sh", "-c", script, script], env={"MARK": mark}) as process:

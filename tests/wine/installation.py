@@ -48,9 +48,9 @@ def make_venv(prefix):
 
 def install(prefix):
     """Returns the environment's python.exe, and the variables that lead tests to other programs."""
-    stock.reference_servers()
     return make_venv(prefix) / "Scripts/python.exe", {
         "WINEPATH": windows_path(from_conda_forge("node", "nodejs=22")),
+        "TESTS_NODE_MODULES": windows_path(stock.reference_servers().parent),
         "TESTS_BASH": windows_path(
             from_conda_forge("bash", "m2-bash") / "Library/usr/bin/bash.exe"
         ),
