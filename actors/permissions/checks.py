@@ -1,6 +1,7 @@
 """Checks one call's arguments against the rules. For a built-in tool this blocks on file I/O."""
 
 import os
+import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ import trio
 from actors.kernel.threads import Threads
 from transports.jsonrpc import Fields, read
 
+from . import system
 from .paths import PathPattern
 from .policy import Policy, RuleMatch, ToolRules
 from .syntax import (
@@ -25,6 +27,7 @@ from .syntax import (
     Rule,
     host_name,
 )
+from .system.refusal import RefusedPath
 
 if TYPE_CHECKING:
     from .shell import Script, SimpleCommand
@@ -149,27 +152,35 @@ def path_checker(
         for rule in reversed(tool_rules.rules)
         if isinstance(rule.scope, PathPattern)
     }
-    readable = [workspace.root, workspace.root.resolve(), workspace.job_folder] if reading else []
+    root = workspace.root
+    folders = [system.long_path(root), system.real_path(root), str(workspace.job_folder)]
+    readable = list(map(system.comparable, folders)) if reading else []
     protected = workspace.protected(reading=reading)
 
     def match_path(path: str) -> RuleMatch:
-        inside = any(os.path.commonpath([path, each]) == str(each) for each in readable)
+        inside = any(posixpath.commonpath([path, each]) == each for each in readable)
         return tool_rules.first_match(
             lambda rule: rule.text in path_tests and path_tests[rule.text](path),
             Decision.ALLOW if inside else None,
         )
 
     def check(given: str) -> PermissionCheck:
-        joined = os.path.join(workspace.root, os.path.expanduser(given))
-        real = os.path.realpath(joined)
+        try:
+            joined, real = system.resolve(root, given)
+        except RefusedPath as refusal:
+            return PermissionCheck(
+                RuleMatch(Decision.DENY, denied_by=f"check of its path, which {refusal}")
+            )
         below = _ANY_FILE if os.path.isdir(real) else "."
         paths = {os.path.normpath(os.path.join(each, below)) for each in (real, joined)}
-        matches = sorted(map(match_path, paths), key=lambda match: match.rule or "")
+        matches = sorted(
+            map(match_path, map(system.comparable, paths)), key=lambda match: match.rule or ""
+        )
         if protected.includes(real) and not (
             checks_job_owner and Path(real).is_relative_to(workspace.job_folder)
         ):
             matches.append(_ask("it is one of the runtime's own files"))
-        suggested_rule = f"{'Read' if reading else 'Edit'}(/{real})"
+        suggested_rule = f"{'Read' if reading else 'Edit'}({system.pattern_for(root, real)})"
         return PermissionCheck(
             attrs.evolve(_strictest(matches), suggested_rule=suggested_rule), real
         )
@@ -196,9 +207,14 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
     for tool, files in ("Read", script.reads), ("Edit", script.writes):
         rules, check_path = policy.builtin_rules(tool), path_checker(policy, tool)
         for file in dict.fromkeys(files):
-            rule_match = _check_unknown(rules) if file is None else check_path(file).rule_match
+            rule_match = (
+                _check_unknown(rules)
+                if file is None
+                else _check_redirection(policy, file, check_path)
+            )
             # A client that may run any command may also redirect, unless a rule restricts the file.
-            if rule_match.rule or rule_match.ask_reason or not allows_any_command:
+            is_restricted = rule_match.rule or rule_match.ask_reason or rule_match.denied_by
+            if is_restricted or not allows_any_command:
                 matches.append(rule_match)
         if None in files and not allows_any_command:
             matches.append(_ask("it redirects to a file that is known only when it runs"))
@@ -207,6 +223,15 @@ def _check_command(policy: Policy, tool_rules: ToolRules, command: str) -> RuleM
     if script.over_limit:
         matches.append(_ask("it is too long or too deeply nested to check"))
     return _strictest([*matches, *_check_operands(policy, script)])
+
+
+def _check_redirection(
+    policy: Policy, file: str, check_path: Callable[[str], PermissionCheck]
+) -> RuleMatch:
+    assert policy.workspace
+    paths = system.redirection_paths(policy.workspace.root, file)
+    matches = [check_path(each).rule_match for each in paths]
+    return _strictest(matches or [_ask("it redirects to a file that is on no known drive")])
 
 
 def _check_operands(policy: Policy, script: "Script") -> Iterator[RuleMatch]:
@@ -219,6 +244,8 @@ def _check_operands(policy: Policy, script: "Script") -> Iterator[RuleMatch]:
             yield _ask("it may read one of the runtime's own files")
     except shell.TooManyPaths:
         yield _ask("it names too many files to check")
+    except RefusedPath:
+        yield _ask("it may name a network or device path, or another that cannot be checked")
 
 
 def _ask(reason: str) -> RuleMatch:

@@ -2,19 +2,23 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 import attrs
 
-_ANCHOR = re.compile(r"//|~(?:/|$)|/|")
+from . import system
+from .system.refusal import RefusedPath
+
+_ANCHOR = re.compile(rf"//|~(?:/|$)|/|{system.DRIVE_ANCHOR}|")
 _MAGIC = re.compile(r"[*?\[\\]")
 
 
 @attrs.frozen
 class PathPattern:
-    anchor: str  # "//", "~/", "/" or "".
+    anchor: str  # "//", "~/", "/", "", or a drive such as "C:/".
     folder: str  # The part before any wildcard.
     matches_below: Callable[[str], bool] = attrs.field(eq=False)
     restricts: bool  # Whether it belongs to an ask or deny rule.
@@ -26,13 +30,14 @@ class PathPattern:
 
         if pattern.startswith("!"):
             raise ValueError("a pattern cannot be negated; use a rule in another list")
+        pattern = system.rule_pattern(pattern)
         rest = _ANCHOR.sub("", pattern, count=1)
         anchor = pattern[: len(pattern) - len(rest)]
         parts = rest.rstrip("/").split("/")
         if not anchor and len(parts) == 1 and parts[0] not in (".", ".."):
             parts.insert(0, "**")  # A bare name is found at any depth.
         fixed = next((n for n, part in enumerate(parts) if _MAGIC.search(part)), len(parts))
-        below = "/".join(parts[fixed:]) or "**"
+        below = system.fold_case("/".join(parts[fixed:])) or "**"
         try:
             spec = GitIgnoreSpec.from_lines([f"/{below.lower() if restricts else below}"])
         except re.error as error:
@@ -44,11 +49,9 @@ class PathPattern:
         return cls(anchor.replace("~/", "~"), "/".join(parts[:fixed]), matches_below, restricts)
 
     def locate(self, anchors: Mapping[str, Path]) -> Callable[[str], bool]:
-        """Returns a test for absolute paths, with symlinks resolved as they are now. Blocks."""
-        anchor = anchors[self.anchor]
-        bases = {os.path.normpath(each / self.folder) for each in (anchor, anchor.resolve())}
-        if self.restricts:  # Not for allow rules, which a planted symlink would widen.
-            bases |= set(map(os.path.realpath, bases))
+        """Returns a test for comparable paths, with symlinks resolved as they are now. Blocks."""
+        bases = set(map(system.comparable, self._folders(anchors)))
+        if self.restricts:
             bases = {base.lower() for base in bases}
 
         def contains(path: str) -> bool:
@@ -59,3 +62,15 @@ class PathPattern:
             )
 
         return contains
+
+    def _folders(self, anchors: Mapping[str, Path]) -> Iterator[str]:
+        if self.anchor == "//" and not self.folder:  # Above every drive, where there are drives.
+            yield "/"
+            return
+        anchor = anchors.get(self.anchor) or Path(self.anchor)
+        for each in {system.long_path(anchor), system.real_path(anchor)}:
+            folder = os.path.normpath(os.path.join(each, self.folder))
+            yield folder
+            if self.restricts:  # Not for allow rules, which a planted symlink would widen.
+                with suppress(RefusedPath):
+                    yield from system.resolve(anchors[""], folder)

@@ -27,7 +27,7 @@ class RuleMatch:
     suggested_rule: str = attrs.field(default="", eq=False)  # The rule that would allow it.
     # Why the call asks although no rule says so. No allow rule or grant overrides this.
     ask_reason: str | None = None
-    denied_by: str | None = None  # The section of the config, if it was not the rules.
+    denied_by: str | None = None  # What denied it, if it was not the rules.
 
     @property
     def source(self) -> str:

@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+from . import system
 
 
 class ProtectedFiles:
@@ -15,17 +17,19 @@ class ProtectedFiles:
 
     def __init__(self, paths: Iterable[Path], audit_log: Path | None) -> None:
         logs = [] if audit_log is None else [audit_log]
-        real = {os.path.realpath(each) for each in (*paths, *logs)}
+        real = {system.real_path(each) for each in (*paths, *logs)}
         self._present = [Path(each) for each in real if os.path.exists(each)]
         self._identities = set(map(_identity, real)) - {None}
-        patterns = [f"{re.escape(each)}(?:/.*)?" for each in real]
+        patterns = [f"{re.escape(system.comparable(each))}(?:/.*)?" for each in real]
         # If the log is a link, it may be rotated beside either name.
         for log in logs:
-            patterns += map(_rotated, (log.parent.resolve() / log.name, log.resolve()))
+            names = os.path.join(system.real_path(log.parent), log.name), system.real_path(log)
+            patterns += (_rotated(PurePosixPath(system.comparable(each))) for each in names)
         self._pattern = re.compile("|".join(patterns) or "(?!)", re.IGNORECASE | re.DOTALL)
 
     def includes(self, real_path: str) -> bool:
-        return bool(self._pattern.fullmatch(real_path)) or _identity(real_path) in self._identities
+        is_named = self._pattern.fullmatch(system.comparable(real_path))
+        return bool(is_named) or _identity(real_path) in self._identities
 
     @property
     def folders_above(self) -> set[str]:
@@ -41,7 +45,7 @@ def _identity(path: str) -> tuple[int, int] | None:
     return None
 
 
-def _rotated(log: Path) -> str:
+def _rotated(log: PurePosixPath) -> str:
     """Returns a pattern for such names as `a.log.1`, `a.log.gz` and `a-2026-01-31.log`."""
     stem, suffix = re.escape(str(log.with_suffix(""))), re.escape(log.suffix)
     numbered = rf"{stem}[-._]?\d[-._:T\d]*{suffix}(?:\.\w+)?"

@@ -4,7 +4,6 @@ No list of wrappers is complete. So a program is suspected of running its argume
 known not to.
 """
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
@@ -12,6 +11,7 @@ from typing import Final, Self
 
 import attrs
 
+from .. import system
 from .builtins import without_prefixes
 from .words import UNKNOWN, Word
 
@@ -69,15 +69,15 @@ class SimpleCommand:
     def spellings(self) -> Iterator[tuple[str, ...]]:
         """Yields the words as written, and then without the program's folder."""
         yield self.words
-        if self.words and "/" in self.words[0]:
-            yield os.path.basename(self.words[0]), *self.words[1:]
+        for name in system.program_spellings(self.words[0]) if self.words else ():
+            yield name, *self.words[1:]
 
 
 ANY_COMMAND: Final = SimpleCommand("", (), complete=False)
 
 
 def program(word: Word) -> str:
-    return os.path.basename(word.value or "")
+    return system.program_name(word.value or "")
 
 
 def is_plain(words: Sequence[Word]) -> bool:
@@ -97,6 +97,12 @@ def is_plain(words: Sequence[Word]) -> bool:
 
 def is_wrapper(words: Sequence[Word]) -> bool:
     return program(words[0]) in _WRAPPERS
+
+
+def is_opaque(words: Sequence[Word]) -> bool:
+    """Tells whether a command starts a program that may run any other, unseen."""
+    started = words if is_wrapper(words) else words[:1]
+    return any(map(system.is_opaque, map(program, started)))
 
 
 def inner_commands(words: Sequence[Word]) -> Iterator[SimpleCommand]:

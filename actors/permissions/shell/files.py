@@ -2,12 +2,13 @@
 
 import fnmatch
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from .. import system
 from ..protected import ProtectedFiles
 from . import operands
 from .script import Script
@@ -28,7 +29,7 @@ class TooManyPaths(Exception):
 def names_protected_file(script: Script, root: Path, protected: ProtectedFiles) -> bool:
     """Tells whether a command line names a protected file, or reads a folder that holds one.
 
-    Raises TooManyPaths.
+    Raises TooManyPaths or RefusedPath.
     """
     above = protected.folders_above
     expansion = _Expansion(root, above)
@@ -43,21 +44,27 @@ class _Expansion:
     """Expands words to the real paths that they may stand for. In doubt, it gives too many."""
 
     def __init__(self, root: Path, unknown_folders: set[str]) -> None:
-        self._working_folders = {str(root)}
-        self._unknown_folders = unknown_folders  # Where an unknown folder would matter.
+        self._root = root
+        self._working_folders = self._in_shell([str(root)])
+        # Where an unknown folder would matter.
+        self._unknown_folders = self._in_shell(unknown_folders)
         self._paths_left = MAX_PATHS
 
     def add_working_folder(self, word: Word) -> None:
         if UNKNOWN in word.pattern:
             self._working_folders |= self._unknown_folders
-        self._working_folders |= set(filter(os.path.isdir, self.paths([word])))
+        self._working_folders |= self._in_shell(filter(os.path.isdir, self.paths([word])))
 
     def paths(self, words: Iterable[Word]) -> Iterator[str]:
         for word in words:
             if len(word.pattern) <= _MAX_PATH_LENGTH or "{" in word.pattern:
                 patterns = [word.pattern] if word.is_literal else self._without_braces(word.pattern)
                 for pattern in patterns:
-                    yield from map(os.path.realpath, self._matches(pattern, word.is_literal))
+                    for path in self._matches(pattern, word.is_literal):
+                        yield from system.operand_paths(self._root, path)
+
+    def _in_shell(self, folders: Iterable[str]) -> set[str]:
+        return {system.shell_path(self._root, each) for each in folders}
 
     def _without_braces(self, pattern: str) -> Iterator[str]:
         pending = [pattern]
@@ -81,20 +88,22 @@ class _Expansion:
             folders, pattern = folders | self._unknown_folders, pattern[found.end() :]
         elif pattern.startswith(UNKNOWN):
             folders = folders | self._unknown_folders
-        with suppress(ValueError):  # An expansion in the user's name.
-            pattern = os.path.expanduser(pattern)
-        paths = ["/"] if pattern.startswith("/") else list(folders)
+        pattern = system.shell_path(self._root, pattern)
+        start = "//" if re.match(r"//[^/]", pattern) else "/"  # Two may begin a share.
+        paths = [start] if pattern.startswith("/") else list(folders)
         for name in [pattern] if is_literal else pattern.split("/"):
             self._spend(len(paths))
             if is_literal or not _MAGIC.search(name):
-                paths = [os.path.join(each, name) for each in paths]
+                paths = [posixpath.join(each, name) for each in paths]
             else:
                 paths = [path for each in paths for path in self._glob(each, name)]
         return paths
 
     def _glob(self, folder: str, name: str) -> list[str]:
         try:
-            names = os.listdir(folder)
+            names = [
+                n for each in system.operand_paths(self._root, folder) for n in os.listdir(each)
+            ]
         except OSError:
             return []
         if not name.startswith((".", UNKNOWN)):
@@ -102,7 +111,7 @@ class _Expansion:
         # Bash's brackets are not quite fnmatch's, so they are taken to match anything.
         matching = fnmatch.filter(names, re.sub(r"\[.*\]|\0", "*", name))
         self._spend(len(matching) + len(names) // 100)
-        return [os.path.join(folder, each) for each in matching]
+        return [posixpath.join(folder, each) for each in matching]
 
     def _spend(self, paths: int) -> None:
         self._paths_left -= paths

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Final
 
+from .. import system
 from . import commands
 from .script import Invoked, Script
 from .words import UNKNOWN, Word
@@ -23,7 +24,6 @@ _RECURSIVE = re.compile(r"-[a-zA-Z]*[rRd]|--(?:rec|der|dir)")
 _TAKES_VALUE = re.compile(
     r"-[a-zA-Z]*[ABCDMTdefgjmt]|--(?!recursive|hidden|ignore-case|line-number|files-with)[\w-]+"
 )
-_BEFORE_A_FILE = re.compile(r"[=@:<,]")
 _MAX_OPTION_LETTERS: Final = 8
 
 
@@ -35,7 +35,7 @@ def files(script: Script) -> Iterator[Word]:
     if any(UNKNOWN in word.pattern for word in words) or None in script.reads or _has_xargs(script):
         words = [word for each in script.invoked for word in each.words[1:]]
     for word in dict.fromkeys([*words, *script.values]):
-        parts = {word.pattern, *_BEFORE_A_FILE.split(word.pattern)}
+        parts = {word.pattern, *system.BEFORE_A_FILE.split(word.pattern)}
         if not word.is_literal and "{" in word.pattern:  # Its commas separate alternatives.
             parts = {word.pattern, word.pattern.partition("=")[2]}
         if option := re.match(r"-[a-zA-Z]+", word.pattern[:_MAX_OPTION_LETTERS]):

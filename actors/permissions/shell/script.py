@@ -8,6 +8,7 @@ import attrs
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from .. import system
 from . import builtins, commands
 from .commands import ANY_COMMAND, SimpleCommand
 from .grammar import AMBIGUOUS, REDIRECTS, is_understood
@@ -153,6 +154,8 @@ class _Parse:
                 script.nested.append(ANY_COMMAND)
         elif self._is_code:
             script.possible += commands.inner_commands(words)
+        if commands.is_opaque(words):
+            script.nested.append(ANY_COMMAND)
         code = dict.fromkeys(commands.shell_code(words))
         for text in code:
             if text is None or not self._add_code(text):
@@ -212,9 +215,8 @@ class _Parse:
                 # Bash expands this word twice.
                 script.understood &= bool(re.fullmatch(r"[\w./-]+", text))
             # A tilde expands only when it is unquoted.
-            if ("~" in text and not text.startswith("~/")) or _DEPENDS_ON_PROCESS.search(
-                file or ""
-            ):
+            has_tilde = system.EXPANDING_TILDE.search(text) and not text.startswith("~/")
+            if has_tilde or _DEPENDS_ON_PROCESS.search(file or ""):
                 file = None
             if file not in _HARMLESS_FILES:
                 (script.reads if operator == "<" else script.writes).append(file)
