@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final, TypeVar
 
@@ -10,6 +11,8 @@ import trio
 
 from actors.kernel.threads import Threads
 from actors.permissions import CallerPermissions, ClientLifetime
+from actors.permissions.system import resolve
+from actors.permissions.system.refusal import RefusedPath
 from runtime.errors import ToolError
 from runtime.library.functions import Context
 from transports.sandbox.settings import Sandbox
@@ -81,14 +84,16 @@ class ToolEnvironment:
         finally:
             for job in self._clients.pop(lifetime).jobs.values():
                 job.scope.cancel()
-                job.output.unlink(missing_ok=True)
+                with suppress(OSError):  # On Windows, another program may hold it open.
+                    job.output.unlink()
 
     def locate(self, context: Context, given: str) -> Path:
         """Resolves a path, and refuses it unless it still leads to the checked file. Blocks."""
-        real = os.path.realpath(os.path.join(self.root, os.path.expanduser(given or ".")))
-        if real != caller_of(context).check.target:
-            raise ToolError(f"{given} has come to lead somewhere else. Try again.")
-        return Path(real)
+        with suppress(RefusedPath):
+            _, real = resolve(self.root, given or ".")
+            if real == caller_of(context).check.target:
+                return Path(real)
+        raise ToolError(f"{given} has come to lead somewhere else. Try again.")
 
     async def capture(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] = {}

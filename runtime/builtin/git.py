@@ -7,7 +7,8 @@ import attrs
 
 from runtime.errors import ToolError
 
-from .environment import ToolEnvironment
+from . import system
+from .environment import ToolEnvironment, in_thread
 
 DIFF: Final = (
     *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "--relative"),
@@ -23,21 +24,26 @@ _NO_FETCHING: Final = {"GIT_ALLOW_PROTOCOL": ""}
 @attrs.frozen
 class Git:
     _environment: ToolEnvironment
+    _program: str
     _settings: tuple[str, ...]
 
     @classmethod
     async def without_programs(cls, environment: ToolEnvironment) -> Self:
         """Turns off each filter by its name, since git has no switch for them all."""
-        keys = await cls(environment, _SETTINGS).names("config", "--list", "--name-only", "-z")
+        if not (program := await in_thread(system.find_helper, "git", environment.env)):
+            raise ToolError("git is not on the PATH. Install it, or add its folder.")
+        keys = await cls(environment, program, _SETTINGS).names(
+            "config", "--list", "--name-only", "-z"
+        )
         filters = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
         if any("=" in each for each in filters):  # `-c` would end the key there.
             raise ToolError("git has a filter with `=` in its name, which cannot be turned off.")
         off = (f"{each}.{setting}" for each in filters for setting in _FILTER_OFF)
-        return cls(environment, (*_SETTINGS, *off))
+        return cls(environment, program, (*_SETTINGS, *off))
 
     async def run(self, *words: str) -> bytes:
         options = (word for setting in self._settings for word in ("-c", setting))
-        argv = ["git", *options, "--no-optional-locks", *words]
+        argv = [self._program, *options, "--no-optional-locks", *words]
         done = await self._environment.capture(argv, self._environment.root, _NO_FETCHING)
         if done.code != 0:
             raise ToolError(f"git failed: {done.err.strip() or 'the change is too big'}")

@@ -16,6 +16,7 @@ from runtime.errors import ToolError
 from runtime.library.functions import Context
 from runtime.library.results import Result
 
+from . import system
 from .environment import ToolEnvironment, in_thread
 from .read_history import MAX_KEPT, FileVersion
 from .real_paths import held
@@ -36,9 +37,9 @@ FilePath = Annotated[str, Meta(min_length=1), "Absolute, or relative to the root
 
 
 def open_regular(path: Path) -> BinaryIO:
-    try:  # Without O_NONBLOCK, opening a pipe would wait for a writer.
+    try:
         with held(path) as place:
-            descriptor = os.open(place, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            descriptor = system.open_for_reading(place)
     except OSError as error:
         raise ToolError(f"{path} cannot be read: {error.strerror}.") from None
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):

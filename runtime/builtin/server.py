@@ -1,9 +1,11 @@
 """The in-process server that offers the built-in tools."""
 
+import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 from actors.kernel import background
 from runtime.library.functions import InProcessServer, tool
@@ -12,12 +14,19 @@ from transports.link import Link, Unreachable
 from transports.sandbox.settings import Sandbox
 from transports.stdio import Launcher
 
-from . import review, web
+from . import review, system, web
 from .edit_tools import EditTools
 from .environment import ToolEnvironment
 from .read_tool import ReadTool
 from .search_tools import SearchTools
 from .shell_tools import ShellTools
+
+logger = logging.getLogger(__name__)
+
+_NO_BASH: Final = (
+    "The tool Bash is not offered, since Git's bash was not found. "
+    "Install Git for Windows, or put its git.exe on the PATH, and restart."
+)
 
 
 class BuiltinServer:
@@ -27,9 +36,17 @@ class BuiltinServer:
         self._environment = environment = ToolEnvironment(root, job_folder, env, launcher)
         edit_tools = EditTools(environment)
         search_tools = SearchTools(environment)
-        shell_tools = ShellTools(environment)
         read_only_tool = partial(tool, read_only=True, open_world=False)
         destructive_tool = partial(tool, destructive=True, open_world=False)
+        commands = []
+        if bash := system.find_bash(env):
+            shell_tools = ShellTools(environment, bash)
+            commands = [
+                destructive_tool(name="Bash", open_world=True)(shell_tools.bash),
+                destructive_tool(name="TaskStop")(shell_tools.stop),
+            ]
+        else:
+            logger.warning(_NO_BASH)
         self._server = InProcessServer(
             [
                 read_only_tool(name="Read")(ReadTool(environment).read),
@@ -38,8 +55,7 @@ class BuiltinServer:
                 destructive_tool(name="Write")(edit_tools.write),
                 destructive_tool(name="Edit")(edit_tools.edit),
                 destructive_tool(name="NotebookEdit")(edit_tools.edit_notebook),
-                destructive_tool(name="Bash", open_world=True)(shell_tools.bash),
-                destructive_tool(name="TaskStop")(shell_tools.stop),
+                *commands,
                 read_only_tool(name="WebFetch", open_world=True)(web.fetch),
             ]
         )

@@ -14,10 +14,11 @@ from msgspec import Meta
 from actors.kernel.threads import Threads
 from runtime.errors import ToolError
 from runtime.library.functions import Context
-from transports.stdio import Command
+from transports import files
 from transports.stdio.job import run_job
 from transports.storage import make_private
 
+from . import system
 from .environment import Job, ToolEnvironment
 
 if TYPE_CHECKING:
@@ -59,8 +60,9 @@ class _HeadAndTail:
 
 
 class ShellTools:
-    def __init__(self, environment: ToolEnvironment) -> None:
+    def __init__(self, environment: ToolEnvironment, bash: str) -> None:
         self._environment = environment
+        self._bash = bash
 
     async def bash(
         self,
@@ -114,9 +116,10 @@ class ShellTools:
                 refusals[f"\n[The sandbox refused a connection: {refused}]"] = None
 
         sandbox = environment.sandbox and attrs.evolve(environment.sandbox, on_refusal=note)
-        shell = Command(["bash", "-c", "--", command], environment.env, environment.root, sandbox)
         with trio.move_on_after(seconds):
             try:
+                shell = system.bash_command(self._bash, command, environment.env)
+                shell = attrs.evolve(shell, cwd=environment.root, sandbox=sandbox)
                 code = await run_job(shell, environment.launcher, sink)
             except (OSError, ValueError) as error:
                 return f"bash could not be started: {getattr(error, 'strerror', error)}"
@@ -138,7 +141,8 @@ class ShellTools:
             make_private(job.output.parent)
             job.output.touch(0o600)
             for path in stale:
-                path.unlink(missing_ok=True)
+                with suppress(OSError):  # On Windows, another program may hold it open.
+                    path.unlink()
 
         try:
             await trio.to_thread.run_sync(prepare, limiter=_JOB_THREADS.limiter)
@@ -174,5 +178,8 @@ class ShellTools:
 
 def _append(job: Job, data: bytes) -> None:
     # Not mode "a", which would bring back the file of a client that has left.
-    with suppress(OSError), open(os.open(job.output, os.O_WRONLY | os.O_APPEND), "ab") as file:
+    with (
+        suppress(OSError),
+        open(files.open_private(job.output, os.O_WRONLY | os.O_APPEND), "ab") as file,
+    ):
         file.write(data)
