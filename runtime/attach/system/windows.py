@@ -9,6 +9,7 @@ import msvcrt
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -25,9 +26,16 @@ _LAUNCHER: Final = "__PYVENV_LAUNCHER__"
 # A client may end all of its descendants, so the instance's parent is this, which exits at once.
 # Its exit code is the instance's pid. Python removes the launcher's variable as it starts.
 _PARENT: Final = f"""
-import os, subprocess, sys
-os.environ["{_LAUNCHER}"] = sys.argv[1]
-os._exit(subprocess.Popen(sys.argv[2:], stdin=0, stdout=1, stderr=2).pid)
+import msvcrt, os, subprocess, sys
+from _winapi import DUPLICATE_SAME_ACCESS, PROCESS_DUP_HANDLE
+from _winapi import DuplicateHandle, GetCurrentProcess, OpenProcess
+window, *handles = map(int, sys.argv[1:5])
+source, target = OpenProcess(PROCESS_DUP_HANDLE, False, window), GetCurrentProcess()
+for descriptor, handle in enumerate(handles):
+    copy = DuplicateHandle(source, handle, target, 0, False, DUPLICATE_SAME_ACCESS)
+    os.dup2(msvcrt.open_osfhandle(copy, 0), descriptor)
+os.environ["{_LAUNCHER}"] = sys.argv[5]
+os._exit(subprocess.Popen(sys.argv[6:], stdin=0, stdout=1, stderr=2).pid)
 """
 
 
@@ -51,30 +59,46 @@ def without_launcher(command: Sequence[str]) -> tuple[list[str], dict[str, str]]
 def start_detached(
     command: Sequence[str], environment: Mapping[str, str], stdin: int, stderr: int, timeout: float
 ) -> bytes | None:
+    def kill() -> None:
+        is_late.set()
+        with suppress(OSError):  # It still has the pipe, so the pid is still its own.
+            os.kill(parent.returncode or parent.pid, signal.SIGTERM)
+
+    is_late, timer = threading.Event(), threading.Timer(timeout, kill)
+    ours, theirs = os.pipe()
+    with open(ours, "rb") as pipe:
+        with open(theirs, "wb"):
+            parent = _start_parent(command, environment, [stdin, theirs, stderr])
+            timer.start()
+            parent.wait()
+        said = pipe.read()
+    timer.cancel()
+    return None if is_late.is_set() else said
+
+
+def _start_parent(
+    command: Sequence[str], environment: Mapping[str, str], stdio: Sequence[int]
+) -> subprocess.Popen[bytes]:
+    """It copies `stdio` from us. Under Wine, its console would keep open whatever it inherited."""
+    numbers = os.getpid(), *map(msvcrt.get_osfhandle, stdio)
     direct, _ = without_launcher(command)
     start = partial(
         subprocess.Popen[bytes],
-        [direct[0], "-ISc", _PARENT, command[0], *direct],
-        stdin=stdin,
-        stdout=subprocess.PIPE,
-        stderr=stderr,
+        [direct[0], "-ISc", _PARENT, *map(str, numbers), command[0], *direct],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
         cwd=Path(win32api.GetWindowsDirectory()).anchor,  # A current folder cannot be deleted.
         env=environment,
     )
     # A console of its own, with no window. With no console, its children would each open one.
     flags = subprocess.CREATE_NO_WINDOW
     try:
-        parent = start(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+        return start(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
     except OSError as error:
         if error.winerror != winerror.ERROR_ACCESS_DENIED:
             raise
-        parent = start(creationflags=flags)  # The client's job lets no process leave.
-    try:
-        return parent.communicate(timeout=timeout)[0]
-    except subprocess.TimeoutExpired:
-        with suppress(OSError):  # It still has the pipe, so the pid is still its own.
-            os.kill(parent.poll() or parent.pid, signal.SIGTERM)
-        return None
+        return start(creationflags=flags)  # The client's job lets no process leave.
 
 
 def finish_detaching(warn: Callable[[str], None]) -> None:
