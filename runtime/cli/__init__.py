@@ -37,7 +37,8 @@ class _EntryPoint:
         from runtime import terminal
 
         terminal.set_up_text()
-        return self.main(*args, **options)
+        # Else click would put the value of `${TOKEN}` or the matches of `*` in an argument.
+        return self.main(*args, windows_expand_args=False, **options)
 
     def __getattr__(self, name: str) -> Any:
         from .group import make_group
