@@ -156,7 +156,8 @@ async def _prompt_for_authorization(url: str, *, no_browser: bool) -> str | None
     click.echo(
         "If the browser ends on a page that does not load, paste its address here.", err=True
     )
-    if not no_browser and _has_browser():
+    # Windows would give any other address to whichever program claims it.
+    if not no_browser and _has_browser() and url.lower().startswith(("https://", "http://")):
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     typed = b""
