@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import signal
 import subprocess
 
@@ -13,6 +12,7 @@ import trio
 from transports.lines import LineSplitter
 
 from .gateway import META, MODERN, PATIENCE, RUNTIME, alive, said, until
+from .system import WINDOWS, kill
 
 
 class Desk:
@@ -26,9 +26,8 @@ class Desk:
     async def launch(self, *words, env=None, version="2025-11-25", runtime=RUNTIME):
         with open(self.gateway.folder / "log", "a") as log:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-            settings = [f"{name}={value}" for name, value in (env or {}).items()]
-            argv = ["/usr/bin/env", *settings, *runtime, "attach", *words]
-            return Window(await self.gateway.launch(argv, **pipes), version)
+            argv, env = [*runtime, "attach", *words], self.gateway.env | (env or {})
+            return Window(await self.gateway.launch(argv, env=env, **pipes), version)
 
     async def window(self, capabilities=None, **options):
         window = await self.launch(self.gateway.config, **options)
@@ -36,11 +35,7 @@ class Desk:
         return window
 
     def instances(self):
-        records = []
-        for path in self.state.glob("instances/*.json"):
-            with contextlib.suppress(FileNotFoundError):
-                records.append(json.loads(path.read_text()))
-        return [each for each in records if alive(each["pid"])]
+        return self.gateway.instances()
 
     @property
     def pid(self):
@@ -50,7 +45,7 @@ class Desk:
     @property
     def log(self):
         [path] = self.state.glob("logs/*.log")
-        return path.read_text()
+        return path.read_text("utf-8")
 
     async def stop(self):
         status, printed, _ = await self.gateway.command("stop", self.gateway.config)
@@ -58,7 +53,7 @@ class Desk:
         return printed
 
     async def crash(self):
-        os.kill(pid := self.pid, signal.SIGKILL)
+        kill(pid := self.pid)
         await until(lambda: not alive(pid))
 
     async def aclose(self):
@@ -68,7 +63,7 @@ class Desk:
                 await process.wait()
         for pid in [each["pid"] for each in self.instances()]:
             with contextlib.suppress(psutil.NoSuchProcess):
-                psutil.Process(pid).send_signal(signal.SIGINT)
+                psutil.Process(pid).send_signal(signal.SIGTERM if WINDOWS else signal.SIGINT)
             await until(lambda pid=pid: not alive(pid))
 
 

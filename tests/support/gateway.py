@@ -15,9 +15,11 @@ import httpx
 import psutil
 import trio
 
+from runtime.control import channel
+from runtime.control.instances import ask
 from transports.lines import LineSplitter
 
-from .system import OWN_GROUP, WINDOWS, kill_group
+from .system import OWN_GROUP, WINDOWS, kill_group, python_pid
 
 PUPPET = str(Path(__file__).with_name("puppet.py"))
 RUNTIME = [sys.executable, "-m", "runtime"]
@@ -87,9 +89,8 @@ class Gateway:
         return (self.folder / "log").read_text("utf-8", "replace")
 
     async def launch(self, argv, **options):
-        process = await trio.lowlevel.open_process(
-            list(map(str, argv)), env=self.env, cwd=self.folder, **OWN_GROUP | options
-        )
+        options = {"env": self.env, "cwd": self.folder} | OWN_GROUP | options
+        process = await trio.lowlevel.open_process(list(map(str, argv)), **options)
         self.processes.append(process)
         return process
 
@@ -105,6 +106,22 @@ class Gateway:
             found = re.search(r"Serving on (https?://\S+:(\d+)/mcp)", self.log)
             assert found, self.log
             self.url, self.port = found[1], int(found[2])
+
+    def instances(self):
+        records = []
+        for path in self.folder.glob("state/*/instances/*.json"):
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # It is being removed.
+                records.append(json.loads(path.read_bytes()))
+        return [each for each in records if alive(each["pid"])]
+
+    def terminate(self, pid=None):
+        """Sends a runtime SIGTERM. Windows has none, so there it is asked to stop."""
+        pid = pid or python_pid(self.process)
+        if not WINDOWS:
+            return os.kill(pid, signal.SIGTERM)
+        [path] = [each["socket"] for each in self.instances() if each["pid"] == pid]
+        with channel.connect(path, PATIENCE) as connection:
+            ask(connection, "stop", {})
 
     async def client(self, version="2025-11-25", **options):
         self.clients.append(client := HttpClient(self.url, version, **options))

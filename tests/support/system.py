@@ -31,6 +31,12 @@ def not_under_wine(reason):
 only_on_windows = pytest.mark.skipif(not WINDOWS, reason="`make windows` runs this")
 
 
+def python_pid(process):
+    """On Windows, a venv's python.exe is a launcher, and Python is its child."""
+    children = psutil.Process(process.pid).children() if WINDOWS else []
+    return (children or [process])[-1].pid  # The host of its console may come before.
+
+
 def kill(pid):
     """Ends one process at once, with no clean-up."""
     psutil.Process(pid).kill()
