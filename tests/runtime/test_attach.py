@@ -11,10 +11,12 @@ import trio
 
 from runtime.attach.command import parse
 from tests.support.gateway import META, MODERN, RUNTIME, alive, free_port, said, until
+from tests.support.system import WINDOWS, not_on_windows, python_pid
 from transports.storage import default_config
 
 UPDATED = "notifications/resources/updated"
 TOOLS_CHANGED = "notifications/tools/list_changed"
+with_profile = not_on_windows("a shell's profile holds up the start")
 
 
 def calls(gateway):
@@ -35,9 +37,11 @@ async def test_ten_windows_at_once_start_one_instance_apart_from_them(gateway, d
 
     instance = psutil.Process(desk.pid)
     pids = {window.process.pid for window in windows}
-    assert pids.isdisjoint([instance.ppid(), os.getsid(instance.pid), os.getpgid(instance.pid)])
-    assert instance.cwd() == "/"
-    assert not instance.net_connections("inet")
+    assert instance.ppid() not in pids
+    if not WINDOWS:
+        assert pids.isdisjoint([os.getsid(instance.pid), os.getpgid(instance.pid)])
+        assert instance.cwd() == "/"
+        assert not instance.net_connections("inet")
 
     for window in windows[1:]:
         await window.process.stdin.aclose()
@@ -62,6 +66,7 @@ async def test_stop_lets_calls_finish_and_only_a_request_starts_it_again(gateway
     assert int(await window.call("pid")) != server
 
 
+@with_profile
 async def test_stop_waits_for_an_instance_that_is_starting(gateway, desk):
     gateway.write({})
     (desk.home / ".profile").write_text("touch began; until [ -e go ]; do sleep 0.1; done")
@@ -80,13 +85,14 @@ async def test_window_that_comes_during_a_drain_gets_the_next_instance(gateway, 
     server = await first.call("pid")
     await first.begin_call("sleep", seconds=2)
     await until(lambda: calls(gateway) == 2)
-    psutil.Process(desk.pid).terminate()
+    gateway.terminate(desk.pid)
     second = await desk.window()
     assert (await second.call("pid")).isdigit()
     await first.hear(TOOLS_CHANGED)  # It joins the one that another window has started.
     assert await first.call("pid") == await second.call("pid") != server
 
 
+@not_on_windows("its server is a shell script that ignores SIGTERM")
 async def test_next_instance_starts_no_server_beside_one_that_is_ending(gateway, desk):
     puppet, events = gateway.puppet(), gateway.folder / "events"
     slow = 'echo start >> events; trap "" TERM; "$@"; echo ending >> events; exec sleep 100'
@@ -172,7 +178,7 @@ async def test_big_and_bad_messages_leave_it_small(gateway, desk):
     gateway.write({"p": gateway.puppet()})
     window = await desk.window()
     await window.call("pid")
-    relay = psutil.Process(window.process.pid)
+    relay = psutil.Process(python_pid(window.process))
     before = relay.memory_info().rss
     for size in 64 << 20, 8 << 20, 8 << 20:
         assert len(await window.call("echo", text="x" * size)) == size
@@ -188,7 +194,7 @@ async def test_big_and_bad_messages_leave_it_small(gateway, desk):
 async def test_window_that_does_not_read_holds_up_no_other(gateway, desk):
     gateway.write({"p": gateway.puppet()})
     deaf, other = await desk.window(), await desk.window()
-    relay = psutil.Process(deaf.process.pid)
+    relay = psutil.Process(python_pid(deaf.process))
     before = relay.memory_info().rss
     ids = [await deaf.begin_call("blob", size=1 << 20) for _ in range(30)]
     await until(lambda: calls(gateway) == 30)
@@ -217,6 +223,7 @@ async def test_broken_config_is_the_answer_until_it_is_mended(gateway, desk):
     assert "result" in await window.open()
 
 
+@with_profile
 async def test_windows_that_open_together_share_one_failed_start(gateway, desk):
     gateway.config.write_text("{nonsense")
     (desk.home / ".profile").write_text("until [ -e go ]; do sleep 0.1; done")
@@ -262,7 +269,7 @@ async def test_instance_of_run_is_joined_unless_it_serves_stdio(gateway, desk, h
     await until(desk.instances)
     window = await desk.window()
     server = psutil.Process(int(await window.call("pid")))
-    assert (server.ppid() == gateway.process.pid) == http
+    assert (gateway.process.pid in [each.pid for each in server.parents()]) == http
     await desk.stop()
     assert await gateway.process.wait() == 0
 
@@ -277,7 +284,7 @@ async def test_config_that_attaches_to_itself_is_refused(gateway, desk, shared):
 
 
 def test_usual_arguments_are_read_without_click(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", folder := str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", folder := str(tmp_path))
     in_project = default_config(), tmp_path, None
     assert parse([f"--project={folder}"]) == parse(["--project", "~"]) == in_project
     assert parse([]) == (default_config(), None, None)
