@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TypeAlias, get_args
 
 from actors.approvals.settings import ApproverKind
@@ -10,6 +11,7 @@ from actors.catalog.names import safe, slugs
 from actors.permissions import BUILTIN, Decision, Rule, parse_rule
 from actors.permissions.paths import PathPattern
 from actors.permissions.syntax import BUILTIN_TOOLS
+from actors.permissions.system import rule_pattern
 
 from .files import base_folder
 from .mistakes import closest
@@ -129,4 +131,7 @@ def _is_meant_as_absolute(rule: Rule, config: Config) -> bool:
     if not (isinstance(pattern := rule.scope, PathPattern) and pattern.anchor == "/"):
         return False
     first = pattern.folder.partition("/")[0]
-    return os.path.exists(f"/{first}") and not os.path.exists(base_folder(config.path) / first)
+    places = [f"/{first}"]
+    with suppress(ValueError):  # On Windows, `/c/a` is likely meant as a path on drive C.
+        places.append(rule_pattern(f"//{first}"))
+    return any(map(os.path.exists, places)) and not os.path.exists(base_folder(config.path) / first)

@@ -53,15 +53,21 @@ class _Expansion:
     def add_working_folder(self, word: Word) -> None:
         if UNKNOWN in word.pattern:
             self._working_folders |= self._unknown_folders
-        self._working_folders |= self._in_shell(filter(os.path.isdir, self.paths([word])))
+        for path in list(self._shell_paths([word])):
+            real = system.operand_paths(self._root, path)
+            # From a folder that only bash has, such as `/` on Windows, a path may reach a real one.
+            self._working_folders |= self._in_shell(filter(os.path.isdir, real) if real else [path])
 
     def paths(self, words: Iterable[Word]) -> Iterator[str]:
+        for path in self._shell_paths(words):
+            yield from system.operand_paths(self._root, path)
+
+    def _shell_paths(self, words: Iterable[Word]) -> Iterator[str]:
         for word in words:
             if len(word.pattern) <= _MAX_PATH_LENGTH or "{" in word.pattern:
                 patterns = [word.pattern] if word.is_literal else self._without_braces(word.pattern)
                 for pattern in patterns:
-                    for path in self._matches(pattern, word.is_literal):
-                        yield from system.operand_paths(self._root, path)
+                    yield from self._matches(pattern, word.is_literal)
 
     def _in_shell(self, folders: Iterable[str]) -> set[str]:
         return {system.shell_path(self._root, each) for each in folders}

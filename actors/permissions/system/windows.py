@@ -69,8 +69,7 @@ def pattern_for(root: Path, real: str) -> str:
 
 
 def shell_path(root: Path, text: str) -> str:
-    if git_bash.SHARE.match(text) and not _is_in_root(root, os.path.normpath(text)):
-        raise RefusedPath("is a network or device path")
+    _refuse_share(root, text)
     return _bash_folders(root).shell_path(text)
 
 
@@ -79,6 +78,7 @@ def redirection_paths(root: Path, text: str) -> Sequence[str]:
 
 
 def operand_paths(root: Path, path: str) -> Sequence[str]:
+    _refuse_share(root, path)
     found = []
     for each in filter(None, _bash_folders(root).windows_paths(path)):
         try:
@@ -98,6 +98,11 @@ def bash_home() -> str:
 
 def _bash_folders(root: Path) -> git_bash.BashFolders:
     return git_bash.BashFolders(str(root), bash_home, win32api.GetTempPath().rstrip("\\"))
+
+
+def _refuse_share(root: Path, text: str) -> None:
+    if git_bash.SHARE.match(text) and not _is_in_root(root, os.path.normpath(text)):
+        raise RefusedPath("is a network or device path")
 
 
 def _is_in_root(root: Path, path: str) -> bool:
