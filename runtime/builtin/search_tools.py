@@ -95,7 +95,7 @@ class SearchTools:
         around = around or context
         content = output_mode == "content"
         options = {
-            f"--glob={glob}": glob,
+            f"--glob={system.portable_glob(glob)}": glob,
             f"--type={type}": type,
             "--ignore-case": ignore_case,
             "--multiline": multiline,

@@ -12,6 +12,7 @@ else:
 
 RIPGREP_OPTIONS = _system.RIPGREP_OPTIONS
 open_for_reading = _system.open_for_reading
+portable_glob = _system.portable_glob
 relative_glob = _system.relative_glob
 find_helper = _system.find_helper
 find_bash = _system.find_bash

@@ -21,6 +21,11 @@ def open_for_reading(path: Path) -> int:
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
 
 
+def portable_glob(pattern: str) -> str:
+    """Returns a glob in ripgrep's syntax."""
+    return pattern
+
+
 def relative_glob(pattern: str, folder: Path) -> str:
     """Returns a glob without the folder, if it begins with that. Another full one begins with /."""
     return pattern.removeprefix(f"{folder}/")

@@ -22,6 +22,7 @@ RIPGREP_OPTIONS: Final[tuple[str, ...]] = ("--glob-case-insensitive",)
 
 # Where git.exe may be within its installation.
 _GIT_FOLDERS: Final = "cmd bin usr/bin mingw64/bin mingw32/bin ucrt64/bin clangarm64/bin"
+_REGISTRY_KEY: Final = r"Software\GitForWindows"
 _USUAL_FOLDERS: Final = {
     "PROGRAMW6432": "Git",
     "PROGRAMFILES": "Git",
@@ -46,9 +47,12 @@ def open_for_reading(path: Path) -> int:
     return files.open_private(path, os.O_RDONLY)
 
 
+def portable_glob(pattern: str) -> str:
+    return pattern.replace("\\", "/")
+
+
 def relative_glob(pattern: str, folder: Path) -> str:
-    """A backslash is a slash."""
-    pattern, start = pattern.replace("\\", "/"), f"{folder.as_posix().rstrip('/')}/"
+    pattern, start = portable_glob(pattern), f"{folder.as_posix().rstrip('/')}/"
     if fold_case(pattern).startswith(fold_case(start)):
         return pattern[len(start) :]
     return f"/{pattern}" if pattern[1:2] == ":" else pattern
@@ -88,7 +92,7 @@ def _installations(env: Mapping[str, str]) -> Iterator[Path]:
             if Path(git).parent.match(str(place)):
                 yield Path(git).parents[len(place.parts)]
     for hive in winreg.HKEY_CURRENT_USER, winreg.HKEY_LOCAL_MACHINE:
-        with suppress(OSError), winreg.OpenKey(hive, r"Software\GitForWindows") as key:
+        with suppress(OSError), winreg.OpenKey(hive, _REGISTRY_KEY) as key:
             if _is_full(folder := str(winreg.QueryValueEx(key, "InstallPath")[0])):
                 yield Path(folder)
     for name, below in _USUAL_FOLDERS.items():
