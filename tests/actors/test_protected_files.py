@@ -8,6 +8,7 @@ import pytest
 from actors.permissions.shell import files
 from tests.actors.test_rules import ALLOW, ASK, on_builtin, policy_of
 from tests.actors.test_shell_rules import EVERYDAY
+from tests.support.system import not_on_windows
 
 
 @pytest.fixture
@@ -77,6 +78,7 @@ def protecting(root, allow=("Bash", "Read", "Edit"), log="audit.jsonl"):
         "cp -r keys copy; cat copy/tls.pem",
     ],
 )
+@not_on_windows("it starts `bash` by name")
 def test_a_command_that_reads_a_protected_file_asks(root, command):
     assert on_builtin(protecting(root), "Bash", command=command) is ASK
     done = subprocess.run(["bash", "-c", command], cwd=root, capture_output=True, input=b"")

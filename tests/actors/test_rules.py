@@ -13,6 +13,7 @@ from actors.catalog import CatalogSettings, Entry, Kind, catalog_servers
 from actors.permissions import Decision, Policy, Workspace, check_call, parse_rule
 from actors.wildcard import Wildcard
 from tests.support.specs import spec_of
+from tests.support.system import not_on_windows, not_under_wine
 from transports.jsonrpc import pack
 
 ALLOW, ASK, DENY = Decision
@@ -214,6 +215,7 @@ FRAGMENTS = [
 
 @settings(max_examples=1500, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(*[st.lists(st.sampled_from(FRAGMENTS), max_size=4).map("".join)] * 2)
+@not_on_windows("it starts `bash` by name")
 def test_bash_itself_agrees_with_what_is_allowed(tmp_path, before, after):
     command = f"echo {before}touch made{after}"
     if on_builtin(policy_of(tmp_path, allow=["Bash(echo *)"]), "Bash", command=command) is ALLOW:
@@ -221,6 +223,7 @@ def test_bash_itself_agrees_with_what_is_allowed(tmp_path, before, after):
         assert not list(tmp_path.iterdir()), command
 
 
+@not_under_wine("it cannot make links")
 def test_paths_are_judged_where_they_lead(tmp_path):
     root, outside = tmp_path / "root", tmp_path / "outside"
     for folder in root / "src", root / "keys", outside:
@@ -291,6 +294,7 @@ def test_a_path_pattern_cannot_be_negated():
         parse_rule("Read(!public)", DENY)
 
 
+@not_under_wine("it cannot make links")
 def test_a_link_widens_a_deny_rule_but_no_allow_rule(tmp_path):
     root, outside = tmp_path / "root", tmp_path / "outside"
     root.mkdir()
@@ -333,6 +337,7 @@ def test_redirections_are_checked_in_a_nested_shell_and_behind_a_tilde(tmp_path)
     assert on_builtin(policy, "Bash", command="echo > '~/a'") is ASK
 
 
+@not_under_wine("it cannot make links")
 def test_a_link_can_be_denied_though_its_target_is_allowed(tmp_path):
     (tmp_path / "a.pem").symlink_to(tmp_path / "plain")
     policy = policy_of(tmp_path, deny=["Read(*.pem)"])

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import trio
@@ -13,7 +14,9 @@ from mcp import Client, StdioServerParameters
 from runtime.builtin.read_history import FileVersion, ReadHistory
 from runtime.builtin.web import is_public
 from tests.support.gateway import MODERN, PATIENCE, RUNTIME, alive, said, until
+from tests.support.git_bash import git_bash, needs_fork, needs_git  # noqa: F401
 from tests.support.remotes import Scripted
+from tests.support.system import WINDOWS, not_on_windows
 
 
 @pytest.fixture
@@ -34,10 +37,11 @@ async def serve(gateway, root, version="2025-11-25", **rules):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
+@needs_fork
 async def test_the_official_client_searches_edits_and_runs_a_test(gateway, root, mode):
     (root / "sums.py").write_text("def add(a, b):\n    return a - b\n")
     (root / "check.py").write_text("import sums\nassert sums.add(2, 2) == 4\nprint('passed')\n")
-    test = f"{sys.executable} -B check.py"
+    test = f"{Path(sys.executable).as_posix()} -B check.py"
     args = [
         *RUNTIME[1:],
         "serve",
@@ -65,7 +69,8 @@ async def test_read(gateway, root):
     (root / "wide").write_text("x" * 3_000_000 + "\nnext")
     (root / "pic").write_bytes(b"\x89PNG\r\n\x1a\n\0")
     (root / "binary").write_bytes(b"\0\1")
-    os.mkfifo(root / "pipe")
+    if not WINDOWS:
+        os.mkfifo(root / "pipe")
     use = await serve(gateway, root)
     assert await use("Read", file_path="long", offset=250_000, limit=1) == (
         "250000\tline 250000\n[The file goes on. Read on with offset=250001.]"
@@ -82,6 +87,7 @@ async def test_edits_keep_what_they_do_not_touch(gateway, root, version):
     note = root / "note"
     note.write_bytes(b"\xef\xbb\xbfone\r\ntwo \xff\r\none\r\n")
     note.chmod(0o750)
+    mode = note.stat().st_mode
     use = await serve(gateway, root, version, allow=["Edit"])
     assert "not read" in await use("Write", file_path="note", content="")
     await use("Read", file_path="note")
@@ -90,7 +96,7 @@ async def test_edits_keep_what_they_do_not_touch(gateway, root, version):
     await use("Edit", file_path="note", old_string="one\ntwo", new_string="1\n\\2")
     assert note.read_bytes() == b"\xef\xbb\xbf1\r\n\\2 \xff\r\none\r\n"
     await use("Write", file_path="note", content="a\nb\n")
-    assert note.read_bytes() == b"\xef\xbb\xbfa\r\nb\r\n" and note.stat().st_mode & 0o777 == 0o750
+    assert note.read_bytes() == b"\xef\xbb\xbfa\r\nb\r\n" and note.stat().st_mode == mode
     other_client = await gateway.client()
     assert "not read" in said(await other_client.call("Write", file_path="note", content=""))
     note.write_bytes(b"\xef\xbb\xbfa\r\nc\r\n")
@@ -126,13 +132,14 @@ async def test_notebook_edit(gateway, root):
 
 async def test_searches_honour_ignore_files_and_deny_rules(gateway, root):
     (root / "sub").mkdir()
-    for name in "a.py", "sub/b.py", "ignored.py", "sub/.env", "sub/odd\nname.pem":
+    odd = "sub/odd name.pem" if WINDOWS else "sub/odd\nname.pem"
+    for name in "a.py", "sub/b.py", "ignored.py", "sub/.env", odd:
         (root / name).write_text("before\nNeedle\n")
     (root / "sub/+.log").write_text("Late\n" + "filler\n" * 50_000 + "\0")
     (root / "sub/.env").write_text("Late\nNeedle\n")
     (root / ".gitignore").write_text("ignored.py\n")
     use = await serve(gateway, root, deny=["Read(.env)"], ask=["Read(*.pem)"])
-    both = [f"{root}/a.py", f"{root}/sub/b.py"]
+    both = [str(root / "a.py"), str(root / "sub/b.py")]
     assert await use("Glob", pattern="*.py") == both[0]
     assert sorted((await use("Glob", pattern="**/*.{py,pem}")).split("\n")) == both
     for extra in {}, {"glob": "*"}, {"type": "py"}:
@@ -146,10 +153,13 @@ async def test_searches_honour_ignore_files_and_deny_rules(gateway, root):
     ]
     assert await use("Grep", pattern="e", path="a.py", output_mode="count") == f"{both[0]}:2"
     assert await use("Grep", pattern="--files") == "Nothing was found."
-    assert await use("Grep", pattern="Late", output_mode="content") == f"{root}/sub/+.log:1:Late"
+    assert (
+        await use("Grep", pattern="Late", output_mode="content") == f"{root / 'sub/+.log'}:1:Late"
+    )
     assert "regex parse error" in await use("Grep", pattern="(")
 
 
+@not_on_windows("bash numbers its processes in its own way")
 async def test_bash_is_bounded_in_time_and_output(gateway, root):
     gateway.env["SOME_TOKEN"] = "not for commands"
     use = await serve(gateway, root, allow=["Bash"])
@@ -166,6 +176,7 @@ async def test_bash_is_bounded_in_time_and_output(gateway, root):
     await until(lambda: not alive(int(pid.split()[1])))
 
 
+@not_on_windows("bash numbers its processes in its own way")
 async def test_a_background_job_is_its_clients_alone(gateway, root):
     use = await serve(gateway, root, allow=["Bash"])
 
@@ -221,6 +232,7 @@ def test_which_addresses_are_private():
     assert not any(map(is_public, private)) and is_public("1.2.3.4")
 
 
+@needs_git
 async def test_the_review_prompt(gateway, root):
     def git(*words):
         who = "-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"

@@ -4,6 +4,7 @@ The runtime is in this process, so a test can lower a limit or move the clock.
 """
 
 import gzip
+import importlib.metadata
 import json
 import os
 import re
@@ -27,7 +28,9 @@ from runtime.builtin.read_history import MAX_KEPT, ReadHistory
 from runtime.builtin.read_tool import MAX_IMAGE, MAX_TEXT, open_regular
 from runtime.errors import ToolError
 from tests.support.gateway import PATIENCE, until
+from tests.support.git_bash import git_bash, needs_fork, needs_git  # noqa: F401
 from tests.support.remotes import Scripted
+from tests.support.system import not_on_windows, not_under_wine
 from transports.remote import network
 
 LOOPBACK = "WebFetch(domain:127.0.0.1)"
@@ -75,6 +78,7 @@ async def test_a_root_that_is_no_folder_offers_no_tools(root):
         assert await use.host.tools() == []
 
 
+@not_under_wine("it cannot make links")
 async def test_a_link_that_changes_during_the_approval_is_refused(root, tmp_path):
     for name in "approved", "other":
         (tmp_path / name).write_text(name)
@@ -89,6 +93,7 @@ async def test_a_link_that_changes_during_the_approval_is_refused(root, tmp_path
         assert "lead somewhere else" in await use("Read", file_path="link")
 
 
+@not_under_wine("it cannot make links")
 def test_a_link_in_place_of_the_checked_file_is_not_opened(root):
     (root / "file").touch()
     (root / "link").symlink_to(root / "file")
@@ -96,6 +101,7 @@ def test_a_link_in_place_of_the_checked_file_is_not_opened(root):
         open_regular(root / "link").close()
 
 
+@not_on_windows("no folder holds a pipe")
 def test_only_a_regular_file_is_opened(root):
     os.mkfifo(root / "pipe")
     with pytest.raises(ToolError, match="not a regular file"):
@@ -203,6 +209,7 @@ async def test_a_search_is_bounded(root, monkeypatch):
         assert "was cut short" in await use("Grep", **everything, offset=3000)
 
 
+@not_on_windows("its ripgrep is a shell script")
 async def test_a_search_that_never_ends_is_cut_short(root, tmp_path, monkeypatch, clock):
     (stuck := tmp_path / "rg").write_text("#!/bin/sh\necho >> started\nexec sleep 999\n")
     stuck.chmod(0o700)
@@ -220,6 +227,24 @@ async def test_a_search_that_never_ends_is_cut_short(root, tmp_path, monkeypatch
             assert "was cut short" in await use("Glob", pattern="*")
 
 
+async def test_without_ripgrep_a_search_says_what_to_install(root, monkeypatch):
+    def files(name):
+        raise importlib.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(search_tools, "_ripgrep", search_tools._ripgrep.__wrapped__)
+    monkeypatch.setattr(importlib.metadata, "files", files)
+    monkeypatch.setenv("PATH", str(root))
+    async with open_tools(root) as use:
+        assert "need ripgrep. Install it" in await use("Grep", pattern="x")
+
+
+async def test_without_git_a_review_says_so(root, monkeypatch):
+    monkeypatch.setenv("PATH", str(root))
+    async with open_tools(root) as use:
+        with pytest.raises(RequestError, match="git is not on the PATH"):
+            await review(use)
+
+
 async def test_a_program_that_cannot_start_is_reported(root, monkeypatch):
     monkeypatch.setattr(search_tools, "_ripgrep", lambda: str(root / "absent"))
     async with open_tools(root, allow=["Bash"]) as use:
@@ -227,6 +252,7 @@ async def test_a_program_that_cannot_start_is_reported(root, monkeypatch):
         assert "bash could not be started" in await use("Bash", command="echo \0")
 
 
+@needs_fork
 async def test_a_command_has_a_timeout_by_default(root, clock):
     async def let_it_time_out():
         await until((root / "started").exists)
@@ -245,6 +271,7 @@ async def start_job(use, command):
     return id, Path(output)
 
 
+@needs_fork
 async def test_background_jobs_are_bounded_in_number(root, monkeypatch):
     monkeypatch.setattr(shell_tools, "MAX_JOBS", 1)
     monkeypatch.setattr(shell_tools, "_KEPT_JOBS", 1)
@@ -272,6 +299,7 @@ async def test_a_job_that_could_not_start_takes_no_place(root, monkeypatch):
         assert "Started" in await use("Bash", command="true", run_in_background=True)
 
 
+@not_on_windows("it checks modes")
 async def test_a_jobs_output_is_bounded_private_and_never_searched(root, monkeypatch):
     monkeypatch.setattr(shell_tools, "MAX_JOB_OUTPUT", 1000)
     async with open_tools(root, allow=["Bash"]) as use:
@@ -290,15 +318,16 @@ async def test_only_read_gives_out_a_jobs_output(root):
         for tool, arguments in [
             ("Read", {"file_path": f"{elsewhere}/job.output"}),
             ("Write", {"file_path": str(output), "content": ""}),
-            ("Bash", {"command": f"cat {output}"}),
-            ("Bash", {"command": f"cat < {output}"}),
-            ("Bash", {"command": f"cat {output.parent.parent}/*/*"}),
+            ("Bash", {"command": f"cat {output.as_posix()}"}),
+            ("Bash", {"command": f"cat < {output.as_posix()}"}),
+            ("Bash", {"command": f"cat {output.parents[1].as_posix()}/*/*"}),
         ]:
             assert "own files" in await use(tool, **arguments)
         above = str(output.parents[2])
         assert await use("Grep", pattern="private", path=above) == "Nothing was found."
 
 
+@not_on_windows("it reads /proc")
 async def test_no_tool_gives_out_a_file_that_holds_a_secret(root):
     names = "tls.pem", "oauth.pem", "vars", "audit.jsonl", "audit.jsonl.1", "shared-vars"
     for name in names:
@@ -340,6 +369,7 @@ async def test_a_certificate_with_no_key_file_is_taken_to_hold_its_key(root):
         assert "own files" in (await host.call("Read", {"file_path": "both.pem"})).text
 
 
+@needs_fork
 async def test_a_removed_output_file_is_not_made_again(root):
     async with open_tools(root, allow=["Bash"]) as use:
         id, output = await start_job(use, "sleep 999")
@@ -364,6 +394,7 @@ async def review(use):
     return json.dumps(await use.host.get_prompt("review"))
 
 
+@needs_git
 async def test_a_review_is_bounded_and_names_no_denied_file(root):
     async with open_tools(root, deny=["Read(.env)"]) as use:
         (root / ".git").write_text("broken")
@@ -387,6 +418,7 @@ async def test_a_review_is_bounded_and_names_no_denied_file(root):
         "filter.A.b.process",
     ],
 )
+@needs_git
 async def test_a_review_runs_no_program_that_the_repository_names(root, tmp_path, setting):
     commit_one_file(root)
     (root / "code").write_text("changed\n")
@@ -398,6 +430,7 @@ async def test_a_review_runs_no_program_that_the_repository_names(root, tmp_path
     assert not (tmp_path / "ran").exists()
 
 
+@needs_git
 async def test_a_review_runs_no_hook(root, tmp_path):
     commit_one_file(root)
     os.utime(root / "code", (1, 1))  # So that git refreshes its index.
@@ -408,6 +441,7 @@ async def test_a_review_runs_no_hook(root, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@needs_git
 async def test_a_review_does_not_look_inside_a_submodule(root, tmp_path):
     (inner := root / "inner").mkdir()
     commit_one_file(inner)
@@ -423,6 +457,7 @@ async def test_a_review_does_not_look_inside_a_submodule(root, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@needs_git
 async def test_a_review_fetches_nothing(root, tmp_path):
     commit_one_file(root)
     (root / "code").write_text("first\n")
@@ -443,6 +478,7 @@ async def test_a_review_fetches_nothing(root, tmp_path):
     ("setting", "complaint"),
     [("filter.a=b.clean", "cannot be turned off"), ("core.worktree", "not in the repository's")],
 )
+@needs_git
 async def test_a_review_refuses_settings_that_it_cannot_undo(root, tmp_path, setting, complaint):
     commit_one_file(root)
     (tmp_path / "other").mkdir()
@@ -599,6 +635,7 @@ def test_multicast_and_wrapped_private_addresses_are_not_public(address):
     assert not web.is_public(address)
 
 
+@needs_git
 async def test_the_tools_take_no_thread_from_the_default_limiter(root, site):
     commit_one_file(root)
     allow = ["Edit", "Bash", "WebFetch(domain:site.test)"]
