@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
 from weakref import WeakSet
@@ -18,18 +19,22 @@ _KEEPALIVE_TIMES: Final = {
     "TCP_KEEPINTVL": 10,
     "TCP_KEEPCNT": 3,
 }
-KEEPALIVE_OPTIONS: Final = [
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *(
-        (socket.IPPROTO_TCP, getattr(socket, name), value)
-        for name, value in _KEEPALIVE_TIMES.items()
-        if hasattr(socket, name)
-    ),
-]
 # Sockets leave these free, for files, imports and the start of a server.
 RESERVED_DESCRIPTORS: Final = 64
 _UNLIMITED: Final = 1 << 20
 _listening: Final[WeakSet[trio.SocketListener]] = WeakSet()
+
+
+def _keepalive_options() -> Iterator[tuple[int, int, int]]:
+    """Leaves out those that the system refuses, since httpx would not connect with them."""
+    yield socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1
+    for name, value in _KEEPALIVE_TIMES.items():
+        with suppress(AttributeError, OSError), socket.socket() as probe:
+            probe.setsockopt(*(option := (socket.IPPROTO_TCP, getattr(socket, name), value)))
+            yield option
+
+
+KEEPALIVE_OPTIONS: Final = list(_keepalive_options())
 
 
 def _socket_of(stream: object) -> trio.socket.SocketType | None:
