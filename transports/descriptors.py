@@ -34,7 +34,7 @@ class StreamReader:
         """Returns the next bytes. They are empty once the stream has ended, closed or broken."""
         try:
             if self._fileno is None:
-                return bytes(await self._stream.receive_some(RECEIVE_SIZE))
+                return bytes(await self._stream.receive_some(min(RECEIVE_SIZE, most)))
             while self._fileno() >= 0:
                 await trio.lowlevel.wait_readable(self._fileno())
                 try:
