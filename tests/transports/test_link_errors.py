@@ -13,6 +13,7 @@ import trio.testing
 
 from tests.support.gateway import PATIENCE, until
 from tests.support.remotes import Scripted, reply, sse_opener
+from tests.support.system import not_on_windows
 from transports.jsonrpc import Notification, Request, Success, pack
 from transports.link import Delivery, LinkClosed
 from transports.remote import Remote, base, inbox
@@ -191,6 +192,7 @@ async def test_many_cancellations_take_few_connections(nursery):
         assert 0 < server.count("notifications/cancelled") <= 16
 
 
+@not_on_windows("psutil does not tell a connection's socket there")
 async def test_both_ends_of_our_connections_have_tcp_keepalive(nursery):
     async with open_server(nursery) as server:
         port = int(server.origin.rpartition(":")[2])

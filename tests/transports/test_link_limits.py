@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 import trio
@@ -132,8 +133,8 @@ def test_an_ides_token_is_only_for_this_machine(tmp_path, monkeypatch, host, giv
 
 
 async def test_only_the_end_of_stderr_is_kept_and_in_whole_words():
-    script = "yes planted-secret | head -n 2000 >&2; cat"
-    command = Command(["sh", "-c", script], dict(os.environ))
+    script = "import sys; sys.stderr.write('planted-secret\\n' * 2000); sys.stdin.read()"
+    command = Command([sys.executable, "-c", script], dict(os.environ))
     async with open_launcher() as launcher, open_process(command, launcher) as link:
         pass
     assert len(link.stderr) <= STDERR_TAIL and set(link.stderr.split()) == {"planted-secret"}
