@@ -1,10 +1,10 @@
 """Ways to make a call, to read the audit log, and to keep it from being written."""
 
 import json
-import resource
 from contextlib import contextmanager
 from unittest import mock
 
+import pytest
 import trio
 
 from .rig import settle
@@ -26,7 +26,8 @@ async def call(rig, name=ECHO, **params):
 
 @contextmanager
 def limited(what, limit):
-    before = resource.getrlimit(what)
+    resource = pytest.importorskip("resource", reason="not on Windows: it has no resource limits")
+    before = resource.getrlimit(what := getattr(resource, f"RLIMIT_{what}"))
     resource.setrlimit(what, (limit, before[1]))
     try:
         yield

@@ -4,6 +4,7 @@ import psutil
 import trio
 
 from tests.support.gateway import alive, said
+from tests.support.system import WINDOWS, is_venv_launcher
 from transports.jsonrpc import Success, pack
 from transports.protocol import Era
 
@@ -74,9 +75,9 @@ async def answer_all(client, id, code, answer, count=1):
 def script_processes(parent=None):
     """Each worker of this process or of another, followed by its interpreter if it has one yet."""
     found = []
-    for child in psutil.Process(parent).children():
+    for child in psutil.Process(parent).children(recursive=WINDOWS):
         try:
-            if "actors.script_worker" in child.cmdline():
+            if "actors.script_worker" in child.cmdline() and not is_venv_launcher(child):
                 found += [child, *child.children()]
         except psutil.Error:
             pass

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import resource
 
 import pytest
 import trio
@@ -11,6 +10,7 @@ from msgspec import Raw
 
 from actors.audit import actor, backlog
 from runtime.config import ConfigError
+from tests.support.system import not_on_windows, owner_only
 
 from .audit_rig import AUDIT, ECHO, HOLD, LARGE, broken, call, limited, records, stalled
 from .rig import FakeServer, open_rig, settle
@@ -68,7 +68,7 @@ async def test_a_rotated_log_begins_again_and_is_private(autojump_clock):
         await call(rig)
         (rig.folder / "audit").rename(rig.folder / "audit.1")
         await call(rig)
-        assert len(records(rig)) == 1 and (rig.folder / "audit").stat().st_mode & 0o077 == 0
+        assert len(records(rig)) == 1 and owner_only(rig.folder / "audit")
 
 
 async def test_a_record_never_continues_a_torn_line(autojump_clock):
@@ -89,7 +89,7 @@ async def test_a_log_that_was_copied_and_truncated_begins_again(autojump_clock):
 async def test_even_the_first_call_is_recorded_with_no_descriptor_to_spare(autojump_clock):
     async with open_rig(FakeServer(), audit=AUDIT) as rig:
         await trio.sleep(1)
-        with limited(resource.RLIMIT_NOFILE, 0):
+        with limited("NOFILE", 0):
             await call(rig)
         assert len(records(rig)) == 1
 
@@ -103,12 +103,14 @@ async def test_records_wait_for_a_log_that_cannot_be_written(autojump_clock):
         assert len(records(rig)) == 1
 
 
+@not_on_windows("it has no /dev/full")
 async def test_records_that_are_unwritten_at_the_end_are_reported(autojump_clock, caplog):
     async with open_rig(FakeServer(), audit={"path": "/dev/full"}, expected_error="space") as rig:
         await call(rig)
     assert "1 records were lost" in caplog.text
 
 
+@not_on_windows("it has no /dev/full")
 async def test_a_reload_sends_unwritten_records_to_the_new_path(autojump_clock):
     async with open_rig(FakeServer(), audit={"path": "/dev/full"}, expected_error="space") as rig:
         await call(rig)

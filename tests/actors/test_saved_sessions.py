@@ -2,7 +2,6 @@
 
 import os
 import random
-import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import trio
 from actors.endpoint.sessions import files
 from actors.endpoint.sessions.own_requests import HeldSubscriptions
 from tests.support.gateway import until
+from tests.support.system import owner_only
 from transports.jsonrpc import RpcError
 from transports.protocol import CLIENT_CAPABILITIES, LOG_LEVEL
 
@@ -205,7 +205,7 @@ async def test_the_files_are_private_and_hold_neither_id_nor_token(autojump_cloc
     async with run(clients=CLIENTS) as rig:
         session = await Session.open(rig, **A)
     paths = [*tmp_path.glob("STATE/*/sessions/*/key"), *saved(tmp_path)]
-    assert [stat.S_IMODE(each.stat().st_mode) for each in paths] == [0o600, 0o600]
+    assert [owner_only(each) for each in paths] == [True, True]
     for text in map(Path.read_text, paths):
         assert '"version":1' in text and session.id not in text and "a" * 16 not in text
 

@@ -1,5 +1,6 @@
 import asyncio
 import enum
+import os
 import re
 import subprocess
 import sys
@@ -232,7 +233,7 @@ async def run_python(gateway, *words):
         cwd=gateway.folder,
         check=False,
     )
-    return done.stdout.decode()
+    return done.stdout.decode().replace(os.linesep, "\n")
 
 
 async def test_the_manuals_example_runs_without_importing_the_sdk(gateway):

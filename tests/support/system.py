@@ -37,6 +37,11 @@ def python_pid(process):
     return (children or [process])[-1].pid  # The host of its console may come before.
 
 
+def is_venv_launcher(process):
+    """A venv's python.exe starts the real one as its child."""
+    return WINDOWS and sys.prefix != sys.base_prefix and process.cmdline()[0] == sys.executable
+
+
 def kill(pid):
     """Ends one process at once, with no clean-up."""
     psutil.Process(pid).kill()

@@ -76,6 +76,13 @@ def test_a_log_that_is_open_and_locked_can_be_read_and_rotated(tmp_path):
         assert path.rename(tmp_path / "rotated").read_bytes() == b"a\n" * 3
 
 
+def test_a_lack_of_room_is_noticed_without_a_write(tmp_path):
+    with open(path := tmp_path / "log", "ab") as file:
+        files.check_room(file.fileno(), path, 1)
+        with pytest.raises(OSError, match="No space"):
+            files.check_room(file.fileno(), path, 1 << 60)
+
+
 def test_a_drive_that_is_not_there_is_an_error():
     with pytest.raises(OSError):
         storage.make_private(Path("Q:/a/b"))
