@@ -1,4 +1,6 @@
-"""Fails on an import cycle, or on a class name that two modules define. `make lint` runs it.
+"""Checks the structure of the source. `make lint` runs it.
+
+It fails on an import cycle, a class name that two modules define, or a stray check for Windows.
 
 Usage: python -m tests.check_structure [PACKAGE...]
 """
@@ -6,6 +8,7 @@ Usage: python -m tests.check_structure [PACKAGE...]
 import ast
 import graphlib
 import importlib.util
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,6 +18,8 @@ from pathlib import Path
 import grimp
 
 PACKAGES = "runtime", "actors", "transports"
+# It is the table of where other clients keep their files on each system.
+MAY_NAME_WINDOWS = "runtime/config/clients/folders.py"
 
 
 def import_cycles(packages: Sequence[str]) -> Iterator[str]:
@@ -45,20 +50,38 @@ def _find_cycle(imports: dict[str, list[str]]) -> list[str]:
 def duplicate_classes(packages: Sequence[str]) -> Iterator[str]:
     """Describes each class name that several modules define, ignoring leading underscores."""
     files_by_name = defaultdict(set)
-    for package in packages:
-        folder = Path(importlib.util.find_spec(package).origin).parent
-        for path in folder.rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_bytes())):
-                if isinstance(node, ast.ClassDef):
-                    files_by_name[node.name.lstrip("_")].add(str(path.relative_to(folder.parent)))
+    for file, tree in _modules(packages):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                files_by_name[node.name.lstrip("_")].add(file)
     for name, files in sorted(files_by_name.items()):
         if len(files) > 1:
             yield f"The class name {name} is defined in {' and '.join(sorted(files))}"
 
 
+def stray_windows_checks(packages: Sequence[str]) -> Iterator[str]:
+    """A package's `__init__.py` picks the module for a system, which may assert its own."""
+    for file, tree in _modules(packages):
+        if file.endswith("/__init__.py") or file == MAY_NAME_WINDOWS:
+            continue
+        asserted = {node.test for node in tree.body if isinstance(node, ast.Assert)}
+        for node in ast.walk(tree):
+            is_check = isinstance(node, ast.Compare) and node not in asserted
+            if is_check and re.search(r"'(win32|nt)'", ast.unparse(node)):
+                yield f"{file}:{node.lineno} checks for Windows; use a module for each system"
+
+
+def _modules(packages: Sequence[str]) -> Iterator[tuple[str, ast.Module]]:
+    for package in packages:
+        folder = Path(importlib.util.find_spec(package).origin).parent
+        for path in folder.rglob("*.py"):
+            yield path.relative_to(folder.parent).as_posix(), ast.parse(path.read_bytes())
+
+
 def main(packages: Sequence[str]) -> int:
-    problems = [*import_cycles(packages), *duplicate_classes(packages)]
-    print("\n".join(problems) or "No import cycle, and no class name is defined twice.")
+    checks = import_cycles, duplicate_classes, stray_windows_checks
+    problems = [problem for check in checks for problem in check(packages)]
+    print("\n".join(problems) or "The structure is sound.")
     return 1 if problems else 0
 
 

@@ -57,3 +57,9 @@ def test_a_class_name_in_two_modules_fails(check, source):
         1,
         "The class name Job is defined in made_up/a.py and made_up/b.py\n",
     )
+
+
+@pytest.mark.parametrize("test", ["sys.platform == 'win32'", 'os.name != "nt"'])
+def test_only_a_packages_init_may_ask_for_windows(check, test):
+    status, output = check(__init__=f"if {test}: ...", a=f"assert {test}", b=f"\nif {test}: ...")
+    assert (status, output.split()[0], output.count("\n")) == (1, "made_up/b.py:2", 1)
