@@ -79,7 +79,7 @@ def script_processes(parent=None):
         try:
             if "actors.script_worker" in child.cmdline() and not is_venv_launcher(child):
                 found += [child, *child.children()]
-        except psutil.Error:
+        except (psutil.Error, OSError):  # It has just started or ended.
             pass
     return found
 

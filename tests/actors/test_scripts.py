@@ -12,6 +12,7 @@ from actors.endpoint.scripts import run
 from actors.endpoint.stages import script as stage
 from actors.script_worker.messages import Blocked, Printed
 from tests.support.gateway import said
+from tests.support.system import not_on_windows
 from transports.protocol import Era
 
 from .rig import FakeServer, open_rig, settle, tool
@@ -232,6 +233,7 @@ async def test_its_time_runs_out(running_clock, from_workers, slow):
     assert "`limits.script_timeout`" in told and f"line 1: {ECHO}: ok" in told and "so far" in told
 
 
+@not_on_windows("it has no niceness; see tests/windows/test_worker_limits.py")
 async def test_one_that_runs_long_gets_a_lower_priority(running_clock):
     async with with_scripts() as rig:
         start(rig.client(), "while True: pass")
