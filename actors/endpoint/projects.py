@@ -8,7 +8,6 @@ import math
 import os
 from pathlib import Path
 from typing import Final
-from urllib.parse import unquote_to_bytes, urlsplit
 
 import attrs
 import outcome
@@ -17,6 +16,7 @@ import trio
 from actors.catalog import Catalog, VariantKey
 from actors.connection import PLAIN, InputRequest, OwnerLeft, Pool, Project
 from actors.kernel import Published, Reply, Scheduler
+from transports import paths
 from transports.jsonrpc import Fields, read
 from transports.protocol import LIST_FLAGS, TARGET_KEYS, Era
 
@@ -216,10 +216,5 @@ async def _first_folder(result: Fields) -> Path | None:
 
 
 def _folder_at(uri: str) -> Path | None:
-    try:
-        scheme, host, path, _, _ = urlsplit(uri)
-    except ValueError:
-        return None
-    name = os.fsdecode(unquote_to_bytes(path))
-    is_here = scheme == "file" and host.lower() in ("", "localhost") and os.path.isabs(name)
-    return Path(os.path.realpath(name)) if is_here and os.path.isdir(name) else None
+    name = paths.from_uri(uri)
+    return paths.resolved(name) if name and os.path.isdir(name) else None

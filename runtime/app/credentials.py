@@ -1,6 +1,5 @@
 """The credentials of each remote server: which kind it gets, and their refreshing."""
 
-import shlex
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +17,7 @@ from actors.connection import (
 from actors.principal import LOCAL, Principal
 from runtime.config import Config, ServerConfig
 from runtime.config.user_credentials import what_people_lack
+from transports import paths, shell_words
 from transports.credentials import OAuthSettings, ProtectedResource, records
 from transports.credentials.bearers import (
     FetchedBearer,
@@ -44,7 +44,7 @@ _POLL: Final = 0.5
 def protected(
     server: ServerConfig, config: Config, shared: Store | None = None
 ) -> ProtectedResource:
-    command = shlex.join(["runtime", "login", str(config.path.absolute()), server.name])
+    command = shell_words.join(["runtime", "login", str(config.path.absolute()), server.name])
     oauth = server.oauth or OAuthSettings()
     return ProtectedResource(
         server.url,
@@ -53,7 +53,7 @@ def protected(
         command,
         server.headers,
         account=server.name,
-        config="" if shared else str(config.path.absolute()),
+        config="" if shared else paths.comparable(config.path.absolute()),
         entries_with_url=partial(_entries_with_url, config, server.url),
         shared_store=shared,
     )

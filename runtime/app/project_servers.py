@@ -16,6 +16,7 @@ from actors.endpoint import Launch
 from actors.overrides import FixedArgument
 from actors.scrubbing import Secrets
 from runtime.config import Config, ServerConfig
+from transports import paths
 from transports.link import Dial, Link, Unreachable
 from transports.remote import Credentials
 
@@ -89,12 +90,12 @@ async def _exists(folder: Path) -> bool:
 
 
 def launched_in(folder: Path) -> Launch:
-    """Desktop apps start their servers in the root folder, which is nobody's project."""
+    """Desktop apps start their servers in a folder of the system, which is nobody's project."""
     try:
-        real = Path(os.path.realpath(folder, strict=True))
+        os.stat(real := paths.resolved(folder))
     except OSError:  # It was removed.
         return Launch(takes_roots=True)
-    return Launch(None if real == real.parent else real, takes_roots=True)
+    return Launch(None if paths.is_system_folder(real) else real, takes_roots=True)
 
 
 def in_one_project(config: Config, folder: Path) -> Config:

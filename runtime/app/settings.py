@@ -1,5 +1,6 @@
 """The actors' settings, made from the sections of a config."""
 
+import os
 from functools import lru_cache
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from runtime.config.permissions import rules_of
 from runtime.config.rate_limits import limits_of
 from runtime.config.toolsets import selection_of, servers_of
 from runtime.library.results import MAX_TEXT
-from transports import storage
+from transports import paths, storage
 from transports.signing import SigningKeys
 from transports.store import FileStore, Store
 
@@ -35,7 +36,7 @@ from .secrets import all_secrets
 @lru_cache(maxsize=32)
 def _name_for(path: Path) -> str:
     # The file itself may be a link that is pointed at each new version.
-    return storage.digest(bytes(path.parent.resolve() / path.name))
+    return storage.digest(os.fsencode(paths.comparable(paths.resolved(path.parent) / path.name)))
 
 
 def own_name(path: Path) -> str:
@@ -86,7 +87,7 @@ def endpoint_settings(
         channels=bool(config.channels.allow),
         projects=config.has_project_servers,
         people=config.has_personal_servers,
-        default_project=base_folder(config.path).resolve(),
+        default_project=paths.resolved(base_folder(config.path)),
         audit=config.audit is not None,
         audit_required=config.audit is not None and config.audit.required,
         rate_limits=limits_of(config),

@@ -1,6 +1,7 @@
 """A server with project isolation runs once for each project, while a client is there."""
 
 import json
+import os
 
 import pytest
 import trio
@@ -8,6 +9,7 @@ import trio
 from actors.connection import Disable, Enable, Failed, Idle, project_links
 from actors.endpoint import Launch, projects
 from actors.endpoint.actor import TICK
+from tests.support.system import needs_symlinks, only_on_windows
 from transports.jsonrpc import Notification, Request, Success, pack
 from transports.protocol import CLIENT_CAPABILITIES, Era
 
@@ -131,6 +133,7 @@ async def test_the_server_is_given_its_project_as_its_root(autojump_clock, folde
             assert legacy.peer.answers["r"] == roots(folder.as_uri())
 
 
+@needs_symlinks
 async def test_the_first_root_that_is_a_folder_here_is_the_project(autojump_clock, folders):
     one, two = folders
     (link := one / "link").symlink_to(two)
@@ -148,6 +151,27 @@ async def test_the_first_root_that_is_a_folder_here_is_the_project(autojump_cloc
         )
         assert (await client.response(call))["result"]["cwd"] == str(two)
         assert len(server.peers) == 1
+
+
+@only_on_windows
+async def test_spellings_of_a_folder_are_one_project_and_a_share_is_none(
+    autojump_clock, folders, monkeypatch
+):
+    one, two = folders
+    looked_at, is_folder = [], os.path.isdir
+    monkeypatch.setattr(
+        "os.path.isdir", lambda e: looked_at.append(e) if ".invalid" in str(e) else is_folder(e)
+    )
+    shares = "file://host.invalid/share", "file:////host.invalid/share"
+    path = two.as_uri().removeprefix("file:///")
+    spellings = path, path.lower().replace(":", "%3A"), f"{path.upper()}/"
+    async with open_rig(server := in_project()) as rig:
+        for uri in *(f"file:///{each}" for each in spellings), f"file://localhost/{path}":
+            client = await window(rig, one, roots={})
+            call = client.send("tools/call", name=ECHO)
+            await give_roots(client, *shares, uri)
+            assert (await client.response(call))["result"]["cwd"] == str(two)
+        assert len(server.peers) == 1 and not looked_at
 
 
 async def test_a_chosen_project_is_not_asked_about(autojump_clock, folders):
@@ -302,7 +326,7 @@ async def test_a_failure_stays_in_its_project(autojump_clock, folders, caplog):
         assert await cwd_of(first) == str(one)
         assert rig.pool["s"].spec.scrub("k3y!") == "[redacted]"
         error = (await second.ask("tools/call", name=ECHO))["error"]
-        assert f"{two}/.env cannot be read" in error["message"]
+        assert f"{two / '.env'} cannot be read" in error["message"]
         await trio.sleep(300)
         (status,) = rig.actors.statuses()
         assert (status.state, status.projects[str(two)]["state"]) == ("connected", "failed")

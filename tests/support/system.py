@@ -29,6 +29,7 @@ def not_under_wine(reason):
 
 
 only_on_windows = pytest.mark.skipif(not WINDOWS, reason="`make windows` runs this")
+needs_symlinks = not_under_wine("it makes no symbolic links")
 
 
 def python_pid(process):

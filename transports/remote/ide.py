@@ -12,6 +12,7 @@ import attrs
 import msgspec
 import trio
 
+from .. import paths
 from ..dial_settings import DialSettings
 from ..link import Dial, Link, Unreachable
 from ..stdio.system import is_running
@@ -83,7 +84,7 @@ def _choose(locks: dict[int, _Lock], folder: Path) -> int | None:
         (len(workspace), port)
         for port, lock in locks.items()
         for workspace in lock.workspace_folders
-        if folder.resolve().is_relative_to(Path(workspace).resolve())
+        if paths.resolved(folder).is_relative_to(paths.resolved(workspace))
     ]
     if holders:
         return max(holders)[1]

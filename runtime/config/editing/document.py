@@ -14,7 +14,7 @@ from typing import Any, Final
 
 import filelock
 
-from transports import storage
+from transports import paths, storage
 
 from ..files import Table, is_json, parse_table, read_bytes
 from ..mistakes import ConfigError
@@ -132,7 +132,7 @@ def locked(path: Path) -> Iterator[None]:
     folder = storage.state_folder() / "locks"
     with _explaining_write_errors(folder):
         storage.make_private(folder)
-        name = storage.digest(os.fsencode(os.path.realpath(path)))
+        name = storage.digest(os.fsencode(paths.comparable(os.path.realpath(path))))
         held = filelock.FileLock(folder / name).acquire(timeout=_LOCK_TIMEOUT)
     with held:
         yield
