@@ -2,11 +2,13 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
+from transports.stdio.system import find_program
+
+from . import system
 from .expansion import escaped, has_reference, names_project
 from .files import Table
 from .mistakes import fold
@@ -24,7 +26,8 @@ _FOLDER_FLAGS: Final = "--directory", "--project", "--prefix", "-C"
 _SCRIPT = re.compile(r"\.(?:[cm]?[jt]s|py|sh|jar|rb|php|dll)\Z")
 # A word's value: all of it, or what follows `NAME=`.
 _WORD = re.compile(r"(?P<label>[\w-]+=)?(?P<value>.*)", re.DOTALL)
-_DOTTED = re.compile(r"\.\.?(?:[/:]|\Z)")
+_DOTTED = re.compile(rf"\.\.?(?:[/:{re.escape(os.sep)}]|\Z)")
+_HERE: Final = ".", "./", f".{os.sep}"
 _ENVIRONMENTS: Final = "VIRTUAL_ENV", "CONDA_PREFIX"
 
 
@@ -43,11 +46,11 @@ def typed_entry(
     if isolation in (None, "project"):
         for index in list(_dots(command, args)):
             args[index] = split_word(args[index])[0] + PROJECT
-        env = {name: PROJECT if value in (".", "./") else value for name, value in env.items()}
+        env = {name: PROJECT if value in _HERE else value for name, value in env.items()}
     values = [*(split_word(each)[1] for each in args), *env.values()]
     if isolation is None and any(map(names_project, [command, cwd or "", *values])):
         isolation = "project"
-    needs_folder = _is_build_tool(command) or _has_local_module(args)
+    needs_folder = _is_build_tool(command, args) or _has_local_module(args)
     if isolation == "project" and not (cwd or needs_folder):
         args = [label + _absolute_if_path(value) for label, value in map(split_word, args)]
         env = {name: _absolute_if_path(value) for name, value in env.items()}
@@ -63,8 +66,7 @@ def typed_sandbox(entry: Table, listed: Mapping[str, Sequence[str]]) -> Table:
     dot = PROJECT if entry.get("isolation") == "project" else _absolute(".")
     return {
         key: [
-            each if key == "hosts" else dot if each in (".", "./") else _absolute(each)
-            for each in values
+            each if key == "hosts" else dot if each in _HERE else _absolute(each) for each in values
         ]
         for key, values in listed.items()
         if values
@@ -90,45 +92,50 @@ def has_relative_path(entry: Table) -> bool:
 def runs_projects_code(entry: Table) -> bool:
     """Tells whether the project, or the folder where it starts, decides what is run."""
     command, args = _words_of(entry)
-    if "headers_helper" in entry:  # A shell reads it.
+    if "headers_helper" in entry or system.has_shell(command):  # A shell reads it.
         return True
     # A variable such as NODE_OPTIONS is as good as a program.
-    code = [command if os.sep in command else "", str(entry.get("env_file", ""))]
+    code = [command if os.path.dirname(command) else "", str(entry.get("env_file", ""))]
     for index, word in enumerate(args):
         value = split_word(word)[1]
         is_path = _DOTTED.match(value) or names_project(value)
         if _SCRIPT.search(value) or (is_path and _is_program(command, args, index)):
             code.append(value)
-    if _is_build_tool(command) and not any(split_word(e)[1].startswith("/") for e in args):
+    if _is_build_tool(command, args) and not any(_is_anchored(split_word(e)[1]) for e in args):
         return True
     return any(names_project(each) or is_relative(each) for each in code)
 
 
 def is_relative(path: str) -> bool:
-    return bool(path) and not path.startswith(("/", "~", "$")) and "://" not in path
+    return bool(path) and not (_is_anchored(path) or path.startswith(("~", "$")) or "://" in path)
+
+
+def _is_anchored(path: str) -> bool:
+    return bool(Path(path).anchor)
 
 
 def _words_of(entry: Table) -> tuple[str, list[str]]:
     return str(entry.get("command", "")), list(map(str, entry.get("args", ())))
 
 
-def _is_build_tool(command: str) -> bool:
-    return os.path.basename(command) in _BUILD_TOOLS
+def _is_build_tool(command: str, args: Sequence[str]) -> bool:
+    return system.program_of(command, args)[0] in _BUILD_TOOLS
 
 
 def _dots(command: str, args: Sequence[str]) -> Iterator[int]:
     """Yields the index of each `.` that is the folder to work on, and not the program to run."""
     for index, word in enumerate(args):
-        if split_word(word)[1] in (".", "./") and not _is_program(command, args, index):
+        if split_word(word)[1] in _HERE and not _is_program(command, args, index):
             yield index
 
 
 def _is_program(command: str, args: Sequence[str], index: int) -> bool:
-    if not (_is_build_tool(command) or _RUNNERS.fullmatch(os.path.basename(command))):
+    name, first = system.program_of(command, args)
+    if not (name in _BUILD_TOOLS or _RUNNERS.fullmatch(name)):
         return False
     flag = split_word(args[index])[0].rstrip("=") or args[index - 1]
-    return (_is_build_tool(command) and flag in _FOLDER_FLAGS) or all(
-        each.startswith("-") or each in _SUBCOMMANDS for each in args[:index]
+    return (name in _BUILD_TOOLS and flag in _FOLDER_FLAGS) or all(
+        each.startswith("-") or each in _SUBCOMMANDS for each in args[first:index]
     )
 
 
@@ -142,7 +149,7 @@ def _exists_here(word: str) -> bool:
 
 
 def _absolute_if_path(word: str) -> str:
-    is_path = _DOTTED.match(word) or (_exists_here(word) and re.search(r"[./]", word))
+    is_path = _DOTTED.match(word) or (_exists_here(word) and ("." in word or os.path.dirname(word)))
     return _absolute(word) if is_path else word
 
 
@@ -155,10 +162,10 @@ def _absolute(path: str) -> str:
 
 
 def _program(command: str) -> str:
-    if os.sep in command:
+    if os.path.dirname(command):
         return _absolute(command)
     # Only this shell finds a program of its virtual environment, or of this folder.
-    found = None if has_reference(command) else shutil.which(command)
+    found = None if has_reference(command) else find_program(command, os.environ)
     folders = [os.environ[name] for name in _ENVIRONMENTS if os.environ.get(name)]
     folders.append(os.path.join(os.getcwd(), "node_modules"))
     if found and (is_relative(found) or any(map(Path(found).is_relative_to, folders))):

@@ -6,13 +6,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from urllib.parse import parse_qsl, unquote
 
+from transports import paths
 from transports.stdio import server_environment
 
 from .model import ServerConfig
+from .system import PATH_START
 
 _SECRET_NAME = re.compile(r"token|key|secret|pass|auth|credential|cookie", re.IGNORECASE)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
-_PATH = re.compile(r"(?:~|\.{0,2})/")
 # Scrubbing a shorter text would garble every message, and would reveal the text by doing so.
 _SHORTEST = 4
 _SHORTEST_UNNAMED = 12
@@ -43,7 +44,8 @@ def find_argument_secrets(server: ServerConfig, variables: Mapping[str, str]) ->
     hidden = (
         value
         for name, value in variables.items()
-        if _might_be_secret(name, value) or not (_PATH.match(value) or _SWITCH.fullmatch(value))
+        if _might_be_secret(name, value)
+        or not (PATH_START.match(value) or _SWITCH.fullmatch(value))
     )
     written = (pair for each in server.overrides.values() for pair in _texts("", each.arguments))
     keys = (text for name, text in written if is_literal_key(name, text))
@@ -77,7 +79,7 @@ def find_inherited_secrets(
 
 def is_key(name: str, value: str) -> bool:
     """The test for a value that is worth moving to the secret store. `name` may be empty."""
-    is_path = _PATH.match(value) and not _is_base64(value)
+    is_path = PATH_START.match(value) and not _is_base64(value)
     if _SWITCH.fullmatch(value) or is_path or value != value.strip():
         return False
     if _SECRET_VARIABLE.search(name):
@@ -136,21 +138,25 @@ def _inherited_candidates(
             inherit is not True and _might_be_secret(name, value)
         )
         # SSH_AUTH_SOCK only says where something is, but a key in base64 may begin with a slash.
-        if is_suspect and not (_PATH.match(value) and os.path.exists(value)):
+        if is_suspect and not _is_existing_path(value):
             yield value
+
+
+def _is_existing_path(value: str) -> bool:
+    return bool(PATH_START.match(value)) and not paths.is_share(value) and os.path.exists(value)
 
 
 def _might_be_secret(name: str, value: str) -> bool:
     """The test for a value that the config names."""
     return bool(_SECRET_NAME.search(name)) or (
-        len(value) >= _SHORTEST_UNNAMED and not _PATH.match(value)
+        len(value) >= _SHORTEST_UNNAMED and not PATH_START.match(value)
     )
 
 
 def _looks_secret(name: str, value: str) -> bool:
     """The stricter test for a variable that is passed on with all the others."""
     is_random = any(not (word.isalpha() or word.isdigit()) for word in _LONG_WORD.findall(value))
-    return bool(_SECRET_VARIABLE.search(name)) or (is_random and not _PATH.match(value))
+    return bool(_SECRET_VARIABLE.search(name)) or (is_random and not PATH_START.match(value))
 
 
 def _passwords_in(text: str) -> Iterator[str]:
