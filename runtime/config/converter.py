@@ -15,6 +15,7 @@ from cattrs.gen import make_dict_structure_fn
 
 from transports.table import TRANSPORTS
 
+from . import backslashes
 from .address import Address, parse_address
 from .mistakes import closest, fold
 from .model import (
@@ -155,6 +156,12 @@ def _plugin(value: Any, _: Any) -> Plugin:
     return Plugin(*found.groups())
 
 
+def _path(value: Any, _: Any) -> Path:
+    if mistake := backslashes.mistake_in(_string(value), is_path=True):
+        raise ValueError(mistake)
+    return Path(value)
+
+
 def _listed_path(value: Any, _: Any) -> Path:
     if not _string(value).strip():
         raise ValueError('the path is empty; for the folder of this file, write "."')
@@ -231,7 +238,7 @@ _HOOKS: dict[Any, Hook] = {
     bool: _boolean,
     int: _positive_integer,
     float: _seconds,
-    Path: lambda value, _: Path(_string(value)),
+    Path: _path,
     ListedPath: _listed_path,
     SandboxConfig | None: _sandbox,
     Address: lambda value, kind: parse_address(_text(value, kind)),

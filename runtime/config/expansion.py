@@ -1,5 +1,6 @@
 """Expansion of `${VAR}`, `${secret:NAME}`, `${file:PATH}`, and the forms that editors add."""
 
+import io
 import os
 import re
 from collections.abc import Mapping
@@ -11,12 +12,16 @@ import attrs
 
 from transports.credentials import secret_store
 from transports.link import Unreachable
+from transports.stdio.system import variable_name
+
+from .backslashes import with_literal_paths
+from .text_files import decoded, read_start, with_plain_line_ends
 
 _REFERENCE = re.compile(
     r"\$(?P<escaped>\$)?\{(?:file:(?!-)(?P<file>[^{}]++)|"
     r"dotenv:(?P<key>\w++):(?P<dotenv>[^{}]++)|"
     rf"(?:secret:(?P<secret>{secret_store.NAME.pattern})|"
-    r"(?:(?P<source>env|input):)?(?P<name>[A-Za-z_][\w.-]*|/))"
+    r"(?:(?P<source>env|input):)?(?P<name>[A-Za-z_][\w.-]*(?:\([Xx]86\))?|/))"
     r"(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*+))?)\}"
 )
 _PROJECT = re.compile(r"(?<!\$)\$\{workspaceFolder(?:Basename)?[:}]")
@@ -63,12 +68,23 @@ def read_env_file(path: Path) -> dict[str, str]:
     from dotenv import dotenv_values
 
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            values = dotenv_values(stream=file)
+        text = with_plain_line_ends(decoded(read_start(path)))
     except (OSError, UnicodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise Unresolved(f"its env_file {path} cannot be read: {reason}", path) from None
+        raise Unresolved(f"its env_file {path} cannot be read: {_reason(error)}", path) from None
+    values = dotenv_values(stream=io.StringIO(with_literal_paths(text)))
     return {name: value for name, value in values.items() if value is not None}
+
+
+def variable_in(variables: Mapping[str, str], name: str) -> str | None:
+    """Finds a variable in any spelling that this system takes for its name."""
+    if name in variables:
+        return variables[name]
+    wanted = variable_name(name)
+    return next((variables[each] for each in variables if variable_name(each) == wanted), None)
+
+
+def _reason(error: OSError | UnicodeError) -> str | None:
+    return error.strerror if isinstance(error, OSError) else f"it is {error}"
 
 
 @attrs.frozen(repr=False)
@@ -109,7 +125,8 @@ class Expander:
         return _REFERENCE.sub(value, text)
 
     def path(self, path: Path | str) -> Path:
-        return self.folder / os.path.expanduser(self.text(str(path)))
+        text = path if isinstance(path, str) else path.as_posix()  # That keeps a `${/}` as it is.
+        return self.folder / os.path.expanduser(self.text(text))
 
     def secret(self, name: str) -> str | None:
         if not self.reads_secrets:
@@ -134,7 +151,7 @@ class Expander:
         if found["file"]:
             return self._content(self._file(found["file"]))
         if key := found["key"]:
-            self.used[key] = read_env_file(self._file(found["dotenv"])).get(key, "")
+            self.used[key] = variable_in(read_env_file(self._file(found["dotenv"])), key) or ""
             return self.used[key]
         if found["secret"]:
             return self._secret_or(found["secret"], default)
@@ -169,9 +186,10 @@ class Expander:
         # An entry's file comes after a default, so that entries from before it fed any keep theirs.
         own = self.entry_variables if default is None else {}
         sources = self.environ, own, self.config_variables
-        value = next((each[name] for each in sources if name in each), None)
+        found = (variable_in(each, name) for each in sources)
+        value = next((each for each in found if each is not None), None)
         if not value and default is not None:
-            if self.entry_variables.get(name, default) != default:
+            if variable_in(self.entry_variables, name) not in (None, default):
                 self.passed_over.add(name)
             return self.text(default)
         if value is None:
@@ -183,12 +201,10 @@ class Expander:
 
     def _content(self, path: Path) -> str:
         try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(_MAX_FILE_LENGTH + 1)
+            if len(data := read_start(path, _MAX_FILE_LENGTH + 1)) > _MAX_FILE_LENGTH:
+                raise Unresolved(f"the file {path} is over the limit of 64 KiB")
+            text = with_plain_line_ends(decoded(data))
         except (OSError, UnicodeError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            raise Unresolved(f"the file {path} cannot be read: {reason}") from None
-        if len(text) > _MAX_FILE_LENGTH or "\0" in text:
-            raise Unresolved(f"the file {path} is over the limit of 64 KiB, or is not text")
+            raise Unresolved(f"the file {path} cannot be read: {_reason(error)}") from None
         self.used[f"the secret in {path}"] = text.strip()
         return text.strip()

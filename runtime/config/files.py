@@ -1,13 +1,16 @@
 """Reads a TOML or JSON config file into plain data."""
 
 import json
+import os
 import re
 import tomllib
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
+from . import backslashes
 from .mistakes import ConfigError
+from .text_files import decoded, read_start
 
 Table: TypeAlias = dict[str, Any]
 
@@ -31,7 +34,7 @@ class AmbiguousTable(dict[str, Any]):
 def base_folder(path: Path) -> Path:
     """Returns the folder against which a config file's relative paths are resolved."""
     folder = path.absolute().parent
-    return folder.parent if folder.name in _PROJECT_FOLDERS else folder
+    return folder.parent if os.path.normcase(folder.name) in _PROJECT_FOLDERS else folder
 
 
 def merged_groups(groups: list[Any]) -> Table:
@@ -52,8 +55,7 @@ def read_table(path: Path) -> Table:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            return file.read(MAX_SIZE + 1)
+        return read_start(path, MAX_SIZE + 1)
     except OSError as error:
         raise ConfigError(path, f"cannot read the file: {error.strerror}") from None
 
@@ -63,14 +65,12 @@ def parse_table(data: bytes, path: Path) -> Table:
     try:
         if len(data) > MAX_SIZE:
             raise ValueError("the file is over the limit of 32 MiB")
-        text = data.decode("utf-8-sig")
-        if "\0" in text:
-            raise UnicodeError
+        text = decoded(data)
         table = (
             parse_json(text) if is_json(path, text) else tomllib.loads(text, parse_float=Decimal)
         )
-    except UnicodeError:
-        raise ConfigError(path, "the file is not UTF-8 text; save it as UTF-8") from None
+    except UnicodeError as error:
+        raise ConfigError(path, f"the file is {error}") from None
     except RecursionError:
         raise ConfigError(path, "the file is nested too deeply") from None
     except ValueError as error:
@@ -111,10 +111,10 @@ def _blank(found: re.Match[str]) -> str:
 def _hint(error: str, text: str) -> str:
     if text.lstrip().startswith("```"):
         return "; remove the ``` lines around the text"
+    if hint := backslashes.hint_for(error, text):
+        return f"; {hint}"
     if "\N{NO-BREAK SPACE}" in text:
         return "; the file holds no-break spaces, as pasted text often does, so retype its spaces"
-    if re.search(r"escape|hex value", error, re.IGNORECASE):
-        return "; write each backslash in a double-quoted string twice"
     if re.search(r"Invalid value|Expecting (value|property name)", error):
         return '; text needs straight quotes, as in "npx"'
     return ""

@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from transports import paths
 from transports.credentials import IdentityProvider
 from transports.table import TRANSPORTS
 
-from . import auth, overrides, sandbox
+from . import auth, backslashes, overrides, sandbox, system
 from .converter import structure
 from .expansion import (
     Expander,
@@ -20,6 +21,7 @@ from .expansion import (
     names_project,
     read_env_file,
     secrets_named,
+    variable_in,
     variables_named,
 )
 from .files import Table
@@ -58,8 +60,23 @@ def mistakes_in(server: ServerConfig) -> Iterator[str]:
             "a `sandbox` confines only a local process, which `command` starts; "
             "remove it, and limit this server with [permissions]"
         )
+    yield from _broken_paths(server)
     yield from sandbox.mistakes_in(server.sandbox)
     yield from overrides.mistakes_in(server)
+
+
+def _broken_paths(server: ServerConfig) -> Iterator[str]:
+    texts = {
+        "command": [server.command],
+        "roots": server.roots or (),
+        "args": server.args,
+        "headers_helper": [server.headers_helper or ""],
+        **{f"env.{name}": [value] for name, value in server.env.items()},
+    }
+    for key, values in texts.items():
+        found = (backslashes.mistake_in(e, is_path=key in ("command", "roots")) for e in values)
+        if mistake := next(filter(None, found), None):
+            yield f"in `{key}`, {mistake}"
 
 
 def mistakes_in_entry(
@@ -93,21 +110,25 @@ def resolve(server: ServerConfig, expand: Expander) -> ServerConfig:
         if entry.roots is None:
             entry = attrs.evolve(entry, roots=(project.as_uri(),))
         # Else whoever wrote the project would choose the program.
-        if os.sep in entry.command and not names_project(server.command):
+        if entry.cwd == project and not names_project(server.command):
+            guards = {name: Text(value) for name, value in system.PROJECT_VARIABLES.items()}
+            entry = attrs.evolve(entry, env={**guards, **entry.env})
+        if os.path.dirname(entry.command) and not names_project(server.command):
             return attrs.evolve(entry, command=str(expand.folder / entry.command))
         return entry
 
     variables = variables_named(_text_of(server))
+    given = {name: variable_in(expand.config_variables, name) for name in variables}
     if server.env_file and names_project(str(server.env_file)):
         # That file can be read only once the project is known, and may set any of the variables.
-        stand_ins = {name: "" for name in variables if name not in expand.config_variables}
+        stand_ins = {name: "" for name in variables if given[name] is None}
         without_file = attrs.evolve(expand, entry_variables=stand_ins)
         known = server.sandbox and sandbox.without_variables(server.sandbox)
         common = _resolved(attrs.evolve(server, env_file=None, sandbox=known), without_file)
         common = attrs.evolve(common, warnings=())
     else:
         common = _resolved(server, expand)
-    values = *map(expand.config_variables.get, variables), *_secrets_of(server, expand).values()
+    values = *given.values(), *_secrets_of(server, expand).values()
     return attrs.evolve(common, in_project=ProjectEntry(server, in_project, values))
 
 
@@ -152,10 +173,7 @@ def _secrets_of(server: ServerConfig, expand: Expander) -> dict[str, str | None]
 
 def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
     env = {name: expand.text(value) for name, value in server.env.items()}
-    roots = server.roots and tuple(
-        expand.text(root) if root.startswith("file://") else expand.path(root).resolve().as_uri()
-        for root in server.roots
-    )
+    roots = server.roots and tuple(_root_uri(root, expand) for root in server.roots)
     return attrs.evolve(
         server,
         command=os.path.expanduser(expand.text(server.command).strip()),
@@ -168,6 +186,15 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
         roots=roots,
         oauth=server.oauth and auth.expanded(server.oauth, expand),
     )
+
+
+def _root_uri(root: str, expand: Expander) -> str:
+    if root.startswith("file://"):
+        return paths.well_formed_uri(expand.text(root))
+    try:
+        return paths.resolved(expand.path(root)).as_uri()
+    except ValueError:  # Such as a share with a host and no name.
+        raise Unresolved("one of its `roots` is not the path of a folder") from None
 
 
 def _inferred_type(server: ServerConfig) -> ServerType | None:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from runtime.config import Address, Config, ConfigError, ServerConfig, load
 from runtime.config.converter import keys_of
 from runtime.config.files import MAX_SIZE
+from runtime.config.system import PROJECT_VARIABLES
 
 
 @pytest.fixture
@@ -353,7 +354,7 @@ def test_an_entry_is_expanded_for_each_project(read, tmp_path):
     there = server.in_project.expand(project)
     assert server.problem is None and there.problem is None
     assert there.args == (f"{project}/src", "${A} shop", "a")
-    assert (there.cwd, there.env) == (project, {"MODE": "shop"})
+    assert (there.cwd, there.env) == (project, {**PROJECT_VARIABLES, "MODE": "shop"})
     assert there.command == str(tmp_path / "bin/serve")
     assert ".env cannot be read" in server.in_project.expand(tmp_path / "other").problem
 

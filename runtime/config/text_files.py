@@ -1,0 +1,29 @@
+"""Reads the text files that people edit, and names the encoding of one that is not UTF-8."""
+
+import codecs
+from pathlib import Path
+
+from transports import files
+
+
+def read_start(path: Path, size: int = -1) -> bytes:
+    """Raises OSError. Unlike a plain `open` on Windows, this lets an editor rename the file."""
+    with open(path, "rb", opener=lambda _, flags: files.open_private(path, flags)) as file:
+        return file.read(size)
+
+
+def decoded(data: bytes) -> str:
+    """Raises UnicodeError, whose text goes after "the file is"."""
+    # PowerShell's `>>` adds UTF-16 with no mark to a file that began as UTF-8.
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\r\0\n\0" in data:
+        raise UnicodeError("UTF-16, as Windows PowerShell's `>` writes it; save it as UTF-8")
+    try:
+        if b"\0" not in data:
+            return data.decode("utf-8-sig")
+    except UnicodeError:
+        pass
+    raise UnicodeError("not UTF-8 text; save it as UTF-8")
+
+
+def with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
