@@ -11,7 +11,7 @@ from typing import Final
 import attrs
 import trio
 
-from runtime.config import Config, ConfigError, from_table
+from runtime.config import Config, ConfigError, from_table, system
 from runtime.config.auth import NEEDS_AUTHENTICATION
 from runtime.config.files import read_table
 from transports.credentials.secret_store import secrets_file
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 # Polling sees through renames, links and network mounts, where notifications do not.
 _POLL: Final = 0.25
+_QUIET_POLLS: Final = 8
 _CATCH_UP: Final = 2.0
 _FIXED_AT_START: Final = "http", "tls_cert", "tls_key"
 
@@ -34,6 +35,16 @@ def _stamps(paths: list[Path]) -> list[tuple[Path, int, int, float]]:
             found = os.stat(path)
             stamps.append((path, found.st_ino, found.st_size, found.st_mtime))
     return stamps
+
+
+async def _waited_for_others(paths: list[Path]) -> bool:
+    """No stamp changes when a program lets go of a file, so a failed try would not be repeated."""
+    polls = 0
+    while held := next(filter(system.is_in_use, paths), None):
+        if (polls := polls + 1) == _QUIET_POLLS:
+            logger.warning("The config is not reloaded until another program closes %s", held)
+        await trio.sleep(_POLL)
+    return polls > 0
 
 
 class Reloader:
@@ -68,6 +79,8 @@ class Reloader:
             await trio.sleep(_POLL)
             earlier, seen = seen, _stamps(paths)
             if self._requested or applied != seen == earlier:  # The editor has finished.
+                if await _waited_for_others(paths):
+                    continue
                 self._requested, applied = False, seen
                 began = time.time()
                 await self._reload()
