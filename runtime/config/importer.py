@@ -14,6 +14,7 @@ import attrs
 from actors.permissions import BUILTIN
 from transports.credentials import secret_store
 from transports.link import Unreachable
+from transports.paths import comparable
 from transports.storage import default_config
 
 from . import command_lines
@@ -33,10 +34,10 @@ _IDENTIFYING_KEYS: Final = (
 # The ways in which clients' references to one variable come to be written.
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-(?:\$\1|\$\$\{\1\})?)?\}")
 _FOLDER = re.compile(r"(?<!\$)\$\{workspaceFolder(?:Basename)?\}")
-_PROGRAM = r"(?:^|[/ -])runtime[\"']?"
+_PROGRAM = r"(?:^|[/\\ -])runtime(?i:\.exe)?[\"']?"
 _ATTACH = re.compile(rf"{_PROGRAM} attach(?: |\Z)")
 _BARE_RUN = re.compile(rf"{_PROGRAM} run(?: --?\w+)*\Z")
-_RELATIVE_FILE = re.compile(r"(?<!\$)\$\{file:(?![-/~])")
+_RELATIVE_FILE = re.compile(r"(?<!\$)\$\{file:(?![-/~\\]|[A-Za-z]:[/\\])")
 
 
 @attrs.define
@@ -208,7 +209,8 @@ class Importer:
         if isinstance(oauth := values["oauth"], dict):
             values["oauth"] = {fold(key): each for key, each in oauth.items()}
         # A server runs in one of these folders by default, so they count as the same.
-        if (folder := value_at(entry, "cwd")) not in (str(Path.cwd()), str(self._folder)):
+        folder = value_at(entry, "cwd")
+        if comparable(str(folder)) not in map(comparable, [Path.cwd(), self._folder]):
             values["cwd"] = folder
         values = rewritten(values, lambda text: _VARIABLE.sub(r"${\1}", _with_secrets(text)))
         if value_at(entry, "isolation") == "project":  # As it would have been written for one.
@@ -287,7 +289,7 @@ def _for_each_project(entry: Table, folder: Path) -> Table:
 
     entry = dict(rewritten(entry, absolute), isolation="project")
     for key in "command", "cwd", "env_file":
-        if key in entry and (key != "command" or os.sep in entry[key]):
+        if key in entry and (key != "command" or os.path.dirname(entry[key])):
             entry[key] = anchored(entry[key])
     return _with_listed_paths(entry, lambda path: anchored(absolute(path)))
 

@@ -14,6 +14,7 @@ from runtime.config.clients import CLIENTS, Folders
 from runtime.config.expansion import Expander, escaped
 from runtime.config.restrictions import tools_matching
 from tests.support.gateway import until
+from tests.support.system import not_on_windows
 
 X = {"command": "x"}
 URL = "https://a.test/mcp"
@@ -679,7 +680,7 @@ def test_a_plugins_repository_is_a_project_unless_its_servers_say_otherwise(mach
     assert machine.load(files).servers["a"].cwd == machine.project / "p"
     machine.save({"~/.claude/plugins/installed_plugins.json": {}})
     server = machine.load({"q/.mcp.json": one(command="${CLAUDE_PLUGIN_ROOT}/x")}).servers["a"]
-    assert (server.command, server.cwd) == (f"{machine.project}/q/x", machine.project)
+    assert (server.command, server.cwd) == (f"{machine.path('q')}/x", machine.project)
     assert not (server.problem or server.disabled)
 
 
@@ -689,6 +690,7 @@ def test_a_config_that_a_plugin_runs_takes_its_root_from_the_environment(machine
     assert config.servers["a"].command == "/root/x"
 
 
+@not_on_windows("the current folder cannot be removed")
 def test_a_config_loads_when_the_current_folder_is_gone(machine):
     machine.project.rmdir()
     assert machine.load({"~/own.json": one()}).servers["a"].cwd == machine.home

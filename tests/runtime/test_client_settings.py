@@ -6,6 +6,7 @@ import pytest
 
 from runtime.config import ConfigError
 from runtime.library.code_config import make_config
+from tests.support.system import needs_symlinks
 
 X = {"command": "x"}
 ONE = {"mcpServers": {"a": X}}
@@ -24,6 +25,7 @@ def limits(config):
     return "off" if server.disabled else {key: each for key, each in found.items() if each}
 
 
+@needs_symlinks
 def test_a_link_to_a_projects_file_is_that_file(machine):
     settings = {"permissions": {"deny": ["mcp__a__t"]}}
     machine.save({".mcp.json": ONE, ".claude/settings.json": settings, "~/other": ""})

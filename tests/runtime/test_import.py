@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from runtime.cli.import_command import import_
 from runtime.config import load
+from tests.support.client_files import home_variables
 from transports.storage import default_config
 
 
@@ -16,7 +17,7 @@ def save(path, content):
 
 async def test_import_merges_reports_and_touches_nothing_else(gateway):
     here, home = gateway.folder, gateway.folder / "home"
-    gateway.env["HOME"] = str(home)
+    gateway.env |= home_variables(home) | {"APPDATA": str(here / "config")}
     for name in "CODEX_HOME", "CLAUDE_CONFIG_DIR":
         gateway.env.pop(name, None)
     files = {"command": "touch", "args": ["ran", "${workspaceFolder}"], "env": {"V": 1.10}}

@@ -9,6 +9,19 @@ from runtime.cli.import_command import import_
 from runtime.config import load
 from runtime.config.clients import Folders
 
+from .system import WINDOWS
+
+
+def home_variables(home):
+    """Returns the variables that put the user's files in one folder, laid out as on Linux."""
+    if not WINDOWS:
+        return {"HOME": str(home)}
+    folders = {"USERPROFILE": "", "APPDATA": ".config", "LOCALAPPDATA": ".local"}
+    # The runtime asks Windows for its own folders, unless these name them.
+    folders |= {"XDG_CONFIG_HOME": ".config", "XDG_STATE_HOME": ".local/state"}
+    folders |= {"XDG_CACHE_HOME": ".cache"}
+    return {name: str(home / each) for name, each in folders.items()}
+
 
 class Machine:
     """Paths start with `~/`, with `/` for the system's settings, or else in the project."""
@@ -16,12 +29,12 @@ class Machine:
     def __init__(self, folder, monkeypatch):
         self.home, self.project, self.system = folder / "home", folder / "project", folder / "etc"
         self.target = folder / "own/config.toml"
-        self.environ = {"HOME": str(self.home)}
+        self.environ = home_variables(self.home)
         self.project.mkdir()
         monkeypatch.chdir(self.project)
         monkeypatch.setattr("os.environ", self.environ)
-        monkeypatch.setattr(Folders, "system", lambda _, name, on_macos: self.system / name)
-        monkeypatch.setattr(Folders, "apps", Folders.config)
+        monkeypatch.setattr(Folders, "system", lambda _, name, *elsewhere: self.system / name)
+        monkeypatch.setattr(Folders, "apps", Folders.roaming)
 
     def path(self, name):
         if name.startswith("~/"):
@@ -33,7 +46,7 @@ class Machine:
             path = self.path(name)
             path.parent.mkdir(parents=True, exist_ok=True)
             dump = tomlkit.dumps if path.suffix == ".toml" else json.dumps
-            path.write_text(content if isinstance(content, str) else dump(content))
+            path.write_bytes((content if isinstance(content, str) else dump(content)).encode())
 
     def load(self, files):
         """Saves the files, and loads the first."""

@@ -15,7 +15,7 @@ from ..files import Table
 from ..restrictions import ToolRule, tools_matching
 from . import copilot
 from .client_file import ClientFile, Scope
-from .folders import Folders, files_in, from_repository
+from .folders import Folders, files_in, from_repository, sections_for
 from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import list_at, table_at, texts_at, value_at
@@ -122,9 +122,8 @@ class ClaudeCode(ClientFile):
 
     def _projects_here(self, state: Table) -> Table:
         """Returns the sections for this folder, and for the repository that it is in."""
-        projects = table_at(state, "projects")
         folders = self.folder, self.folder.resolve(), self._repository
-        return {str(each): projects[str(each)] for each in folders if str(each) in projects}
+        return sections_for(table_at(state, "projects"), folders)
 
     @cached_property
     def _repository(self) -> Path:
@@ -203,7 +202,7 @@ def _state_file(folders: Folders) -> Path:
 
 
 def _managed_folder(folders: Folders) -> Path:
-    return folders.system("claude-code", "ClaudeCode")
+    return folders.system("claude-code", "ClaudeCode", ("ProgramFiles", "ClaudeCode"))
 
 
 def _tools_named(pattern: str, name: str) -> Iterator[str]:

@@ -6,6 +6,8 @@ from pathlib import Path
 from .client_file import ClientFile
 from .folders import Folders
 
+_FILE = "Claude/claude_desktop_config.json"
+
 
 class ClaudeDesktop(ClientFile):
     client = "Claude Desktop"
@@ -14,7 +16,8 @@ class ClaudeDesktop(ClientFile):
 
     @classmethod
     def user_files(cls, folders: Folders) -> Iterator[Path]:
-        yield folders.apps / "Claude/claude_desktop_config.json"
+        yield from folders.in_packages("Claude", _FILE)
+        yield folders.apps / _FILE
 
     def has_other_settings(self) -> bool:
         return True

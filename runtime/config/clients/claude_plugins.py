@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Final, Self
 
+from transports.paths import comparable
+
 from ..expansion import escaped
 from ..files import Table
 from .claude_code import ClaudeCode, user_folder
@@ -119,10 +121,10 @@ class ClaudePlugin(ClaudeCode):
         listing = self.read(self._plugins_folder / "installed_plugins.json")
         for name, given in table_at(listing, "plugins").items():
             copies = {
-                str(value_at(each, "projectPath") or ""): value_at(each, "installPath")
+                comparable(str(value_at(each, "projectPath") or "")): value_at(each, "installPath")
                 for each in (given if isinstance(given, list) else [given])
             }
-            if isinstance(root := copies.get(str(self.folder)) or copies.get(""), str):
+            if isinstance(root := copies.get(comparable(self.folder)) or copies.get(""), str):
                 found.append((name, Path(root)))
         return found
 

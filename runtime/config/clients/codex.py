@@ -9,7 +9,7 @@ from typing import Any
 from ..files import Table
 from ..restrictions import ToolRule
 from .client_file import ClientFile, Scope
-from .folders import Folders, from_repository
+from .folders import Folders, from_repository, sections_for
 from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import list_at, table_at, value_at
@@ -57,7 +57,9 @@ class Codex(ClientFile):
 
     def restrict(self, server: ForeignServer) -> None:
         for user in self.layers(Scope.USER) if self.scope is Scope.PROJECT else ():
-            projects = map(table_at(user, "projects").get, map(str, from_repository(self.folder)))
+            projects = sections_for(
+                table_at(user, "projects"), from_repository(self.folder)
+            ).values()
             levels = [level for each in projects if (level := value_at(each, "trust_level"))]
             if levels[-1:] == ["untrusted"]:
                 server.restrictions.disable("Codex is told not to trust this project")
@@ -65,7 +67,7 @@ class Codex(ClientFile):
             for settings in self.read(path), self.read(path.with_name("hooks.json")):
                 for name in server.name, re.sub(r"\W", "_", server.name):
                     apply_hooks(server, settings, "PreToolUse", f"mcp__{name}__")
-        system = self.folders.system("codex", None)
+        system = self.folders.system("codex", None, ("ProgramData", "OpenAI/Codex"))
         managed = table_at(self.read(system / "managed_config.toml"), "mcp_servers")
         if server.name in managed:
             server.restrictions.add(

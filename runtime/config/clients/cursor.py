@@ -1,11 +1,11 @@
 """Cursor, and the permissions of its CLI."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from actors.wildcard import Wildcard
+from runtime.terminal import split_command
 
 from .client_file import ClientFile
 from .folders import Folders
@@ -39,7 +39,7 @@ class Cursor(ClientFile):
         # Its install links put the whole command line here.
         if isinstance(command, str) and isinstance(args, list) and re.match(r"[\w.-]+ ", command):
             server.drop("command", "args")
-            program, *words = shlex.split(command)
+            program, *words = split_command(command)
             server.entry |= {"command": program, "args": [*words, *args]}
 
     def restrict(self, server: ForeignServer) -> None:

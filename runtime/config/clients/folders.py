@@ -5,8 +5,17 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Final
 
 import attrs
+
+from transports.paths import comparable, resolved
+
+from ..files import Table
+
+_ON_WINDOWS: Final = sys.platform == "win32"
+_ON_MACOS: Final = sys.platform == "darwin"
+_WINDOWS_FOLDERS: Final = {"ProgramData": "C:/ProgramData", "ProgramFiles": "C:/Program Files"}
 
 
 @attrs.frozen
@@ -20,19 +29,37 @@ class Folders:
 
     @property
     def home(self) -> Path:
-        return self.named_by("HOME", Path(os.path.expanduser("~")))
+        variable = "USERPROFILE" if _ON_WINDOWS else "HOME"  # There the clients ignore HOME.
+        return self.named_by(variable, Path(os.path.expanduser("~")))
 
     @property
     def config(self) -> Path:
         return self.named_by("XDG_CONFIG_HOME", self.home / ".config")
 
     @property
-    def apps(self) -> Path:
-        on_macos = sys.platform == "darwin"
-        return self.home / "Library/Application Support" if on_macos else self.config
+    def roaming(self) -> Path:
+        """For programs that use `config` on macOS too, but not on Windows."""
+        if _ON_WINDOWS:
+            return self.named_by("APPDATA", self.home / "AppData/Roaming")
+        return self.config
 
-    def system(self, on_linux: str, on_macos: str | None) -> Path:
-        if sys.platform == "darwin" and on_macos:
+    @property
+    def apps(self) -> Path:
+        return self.home / "Library/Application Support" if _ON_MACOS else self.roaming
+
+    def in_packages(self, package: str, name: str) -> list[Path]:
+        """Returns the copies of a file in `apps` that Windows' packaged apps read in its place."""
+        if not _ON_WINDOWS:
+            return []
+        local = self.named_by("LOCALAPPDATA", self.home / "AppData/Local")
+        return files_in(local / "Packages", f"{package}_*/LocalCache/Roaming/{name}")
+
+    def system(self, on_linux: str, on_macos: str | None, on_windows: tuple[str, str]) -> Path:
+        """`on_windows` is ProgramData or ProgramFiles, and a folder in it."""
+        if _ON_WINDOWS:
+            variable, name = on_windows
+            return self.named_by(variable.upper(), Path(_WINDOWS_FOLDERS[variable])) / name
+        if _ON_MACOS and on_macos:
             return Path("/Library/Application Support", on_macos)
         return Path("/etc", on_linux)
 
@@ -55,4 +82,11 @@ def from_repository(folder: Path) -> list[Path]:
 
 
 def is_same_file(one: Path, other: Path) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
+    return resolved(one) == resolved(other)
+
+
+def sections_for(table: Table, folders: Iterable[Path]) -> Table:
+    """Returns the parts of a table whose keys spell these folders, in the folders' order."""
+    spellings = {key: comparable(key) for key in table}
+    wanted = map(comparable, folders)
+    return {key: table[key] for each in wanted for key in table if spellings[key] == each}

@@ -13,7 +13,7 @@ from ..expansion import Unresolved, escaped, read_env_file
 from ..files import Table
 from ..restrictions import ToolRule, tools_matching
 from .client_file import ClientFile, Scope
-from .folders import Folders, files_in
+from .folders import Folders, files_in, sections_for
 from .hooks import apply_hooks
 from .server import ForeignServer
 from .values import VARIABLE, list_at, literal_if_unset, texts_at, value_at
@@ -106,12 +106,12 @@ class Gemini(ClientFile):
 
     @property
     def _system_folder(self) -> Path:
-        return self.folders.system("gemini-cli", "GeminiCli")
+        return self.folders.system("gemini-cli", "GeminiCli", ("ProgramData", "gemini-cli"))
 
     @cached_property
     def _trust(self) -> Any:
         trust = self.read(_home(self.folders) / "trustedFolders.json")
-        levels = (trust.get(str(each)) for each in (self.folder, *self.folder.parents))
+        levels = sections_for(trust, [self.folder, *self.folder.parents]).values()
         return next(filter(None, levels), None)
 
     @cached_property
@@ -153,8 +153,10 @@ class Gemini(ClientFile):
 
     def _paths_at(self, key: str) -> list[Path]:
         texts = [text for settings in self._settings for text in texts_at(settings, key)]
-        home = self.folders.home
-        return [home / each[2:] if each.startswith("~/") else self.folder / each for each in texts]
+        home, tildes = self.folders.home, ("~/", f"~{os.sep}")
+        return [
+            home / each[2:] if each.startswith(tildes) else self.folder / each for each in texts
+        ]
 
 
 def _home(folders: Folders) -> Path:

@@ -111,7 +111,7 @@ class Opencode(ClientFile):
         """What the environment and the system's files lay over all other settings."""
         if not self.in_place:
             return []
-        system = self.folders.system("opencode", "opencode")
+        system = self.folders.system("opencode", "opencode", ("ProgramData", "opencode"))
         return [
             self._variable("OPENCODE_CONFIG_CONTENT"),
             *(self.read(system / name) for name in _NAMES),

@@ -15,7 +15,7 @@ class Windsurf(ClientFile):
     @classmethod
     def user_files(cls, folders: Folders) -> Iterator[Path]:
         yield folders.home / ".codeium/windsurf/mcp_config.json"
-        yield folders.config / "devin/mcp_config.json"  # Its later name.
+        yield folders.roaming / "devin/mcp_config.json"  # Its later name.
 
     @classmethod
     def setup_file(cls, folders: Folders) -> Path:

@@ -20,7 +20,7 @@ class Zed(ClientFile):
 
     @classmethod
     def user_files(cls, folders: Folders) -> Iterator[Path]:
-        yield folders.config / "zed/settings.json"
+        yield folders.roaming / "zed/settings.json"
 
     def setup_keys(self) -> tuple[str, ...]:
         return ("context_servers",)
