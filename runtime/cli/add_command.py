@@ -1,7 +1,7 @@
 """The commands `runtime add` and `runtime remove`."""
 
+import os
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
@@ -24,6 +24,8 @@ from runtime.config.editing.own_config import OwnConfig
 from runtime.config.expansion import has_reference, names_project, secrets_named
 from runtime.config.files import Table
 from runtime.config.model import PermissionsConfig
+from transports import paths, shell_words
+from transports.stdio.system import find_program
 from transports.storage import default_config
 
 from .common import prepare, require_server, run_until_done
@@ -124,7 +126,7 @@ def add(
 def _split(words: Sequence[str]) -> tuple[Path, str, Sequence[str]]:
     path = default_config()
     if words and words[0].lower().endswith(CONFIG_SUFFIXES):
-        path, words = Path(words[0]), words[1:]
+        path, words = paths.from_argument(words[0]), words[1:]
     if len(words) < 2 or _URL.match(words[0]):
         raise click.UsageError("Give a name, and then a URL, or `--` and a command.")
     if not words[0].isprintable():
@@ -142,7 +144,7 @@ def _entry(
     if not _URL.match(target[0]):
         if headers:
             raise click.UsageError("--header is for a URL, which starts with https:// or http://.")
-        if len(target) == 1 and " " in target[0] and not Path(target[0]).exists():
+        if len(target) == 1 and " " in target[0] and not _is_file(target[0]):
             raise click.UsageError("Give the command without quotes around it, after `--`.")
         return typed_entry(target, _pairs(env, _VARIABLE, "--env NAME=value"), cwd, isolation)
     if env or cwd or target[1:]:
@@ -150,6 +152,10 @@ def _entry(
     entry: Table = {"url": target[0], "headers": _pairs(headers, _HEADER, "--header 'Name: value'")}
     entry["isolation"] = isolation or (names_project(repr(entry)) and "project")
     return {key: value for key, value in entry.items() if value}
+
+
+def _is_file(command: str) -> bool:
+    return os.path.exists(command) or bool(find_program(command, os.environ))
 
 
 def _pairs(texts: Sequence[str], pattern: re.Pattern[str], form: str) -> dict[str, str]:
@@ -246,5 +252,5 @@ def remove(path: Path, name: str) -> None:
     in_use = secrets_named(repr(config.document.table))
     for secret in dict.fromkeys(secrets_named(repr(config.table["servers"][name]))):
         if secret not in in_use:
-            command = shlex.join(["runtime", "secret", "remove", secret])
+            command = shell_words.join(["runtime", "secret", "remove", secret])
             say(f"Its secret is kept, as another config may use it. To forget it: {command}")

@@ -10,6 +10,7 @@ from runtime.config import ConfigError
 from runtime.config.editing.document import locked
 from runtime.config.editing.own_config import OwnConfig
 from runtime.config.importer import Importer
+from transports.paths import from_argument
 from transports.storage import default_config
 
 from .offers import (
@@ -32,7 +33,7 @@ def import_(path: Path | None, dry_run: bool, store_keys: bool | None) -> None:
 
     Without CONFIG, a config.toml with servers in this folder is meant, or else your own config.
     """
-    path = path or _usual_target()
+    path = from_argument(str(path)) if path else _usual_target()
     importer = _collect(path)[1]
     for name, (_, file) in importer.added.items():
         say(f"{file.path}: {name}: new, from {file.client}")

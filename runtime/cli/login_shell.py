@@ -1,19 +1,19 @@
-"""What this terminal has and the shared instance would lack, since that asks the login shell."""
+"""What this terminal has and the shared instance would lack, which has a new login's variables."""
 
 import os
-import shutil
 from contextlib import suppress
 from functools import cached_property
 from typing import Final
 
-from runtime.config import Config, ServerConfig
+from runtime.config import Config, ServerConfig, system
 from runtime.config.clients.values import rewritten
-from runtime.config.expansion import Expander, Unresolved, read_env_file
+from runtime.config.expansion import Expander, Unresolved, read_env_file, variable_in
 from runtime.config.files import Table, base_folder
 from runtime.control.environment import login_environment
 from transports.credentials.store_key import KEY_VARIABLE
+from transports.stdio.system import find_program
 
-_EXPORT: Final = "export it in your shell's profile, and run `runtime stop`"
+_EXPORT: Final = f"{system.SET_VARIABLE}, and run `runtime stop`"
 
 
 class LoginShell:
@@ -34,13 +34,14 @@ class LoginShell:
 
         rewritten(entry, note_variables)
         inherited = server.inherit_env if isinstance(server.inherit_env, tuple) else ()
-        for name in *(each for each in expand.used if each not in in_files), *inherited:
-            if os.environ.get(name) and not self._environment.get(name):
+        not_in_files = (each for each in expand.used if variable_in(in_files, each) is None)
+        for name in *not_in_files, *inherited:
+            if os.environ.get(name) and not variable_in(self._environment, name):
                 return f"only this terminal has the variable {name}; {_EXPORT}"
-        if os.sep in server.command or "PATH" in server.env:
+        if os.path.dirname(server.command) or variable_in(server.env, "PATH") is not None:
             return None
-        found = shutil.which(server.command)
-        if found and not shutil.which(server.command, path=self._environment["PATH"]):
+        found = find_program(server.command, os.environ)
+        if found and not find_program(server.command, self._environment):
             return f"only this terminal's PATH has {server.command}; give it as {found}"
         return None
 

@@ -1,6 +1,5 @@
 """What the commands that edit files share: their questions, and saving entries with their keys."""
 
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,11 +7,12 @@ from contextlib import contextmanager
 import click
 
 from actors.display import one_line, printable
-from runtime.config import ConfigError
+from runtime.config import ConfigError, system
 from runtime.config.editing.own_config import OwnConfig
 from runtime.config.files import Table
 from runtime.config.importer import Importer
 from runtime.config.keys import KeyMover
+from transports import shell_words
 from transports.credentials import secret_store
 from transports.link import Unreachable
 
@@ -86,8 +86,8 @@ def save_entries(
         protection = secret_store.save(mover.values)
         say("\n  ".join([f"Keys are encrypted with {protection}:", *mover.places]))
     config.document.save()
-    if not store_keys and config.path.stat().st_mode & 0o044 and _places_of_keys(entries):
-        command = shlex.join(["chmod", "600", str(config.path)])
+    if not store_keys and system.is_open_to_others(config.path) and _places_of_keys(entries):
+        command = shell_words.join(["chmod", "600", str(config.path)])
         say(f"Other users may be able to read the keys in the config. To stop that: {command}")
 
 

@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
+from transports.paths import from_argument
 from transports.storage import default_config
 
 from .known_names import known_names
@@ -34,20 +35,20 @@ def split_call(words: Sequence[str]) -> tuple[Path, str, Sequence[str]]:
                 f"There is no file {words[0]!r}. If that is the tool, "
                 "give its arguments as key=value or as one JSON object."
             )
-        return Path(words[0]), words[1], words[2:]
+        return from_argument(words[0]), words[1], words[2:]
     if not words or _is_path(words[0]):
         raise click.UsageError("Missing argument 'TOOL'.")
     return default_config(), words[0], words[1:]
 
 
 def _is_path(word: str) -> bool:
-    return "/" in word or word.lower().endswith(CONFIG_SUFFIXES)
+    return bool(os.path.dirname(word)) or word.lower().endswith(CONFIG_SUFFIXES)
 
 
 def _config(ctx: click.Context, _: click.Parameter, words: tuple[str, ...]) -> Path:
     if len(words) > 1:
         raise click.UsageError(f"Got too many arguments. Only {words[0]!r} can be CONFIG.")
-    return Path(words[0]) if words else default_config()
+    return from_argument(words[0]) if words else default_config()
 
 
 def _name(ctx: click.Context, param: click.Parameter, name: str) -> str:

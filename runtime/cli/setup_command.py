@@ -9,6 +9,7 @@ from typing import Final
 
 import click
 
+from runtime.config import system
 from runtime.config.clients import CLIENTS, ClientFile
 from runtime.config.clients.folders import is_same_file
 from runtime.config.editing.client_setup import ClientSetup
@@ -32,13 +33,6 @@ from .offers import (
 from .parameters import config_argument
 
 _BY_NAME: Final = {each.setup_name: each for each in CLIENTS if each.setup_name}
-_USUAL_LOCATIONS: Final = {
-    "XDG_CONFIG_HOME": ".config",
-    "XDG_STATE_HOME": ".local/state",
-    "XDG_CACHE_HOME": ".cache",
-    "XDG_DATA_HOME": ".local/share",
-    "HOME": "",
-}
 
 
 @click.command(epilog=f"CLIENT is one of {', '.join(sorted(_BY_NAME))}.")
@@ -101,8 +95,11 @@ def _plan(
 
 def _own_command() -> list[str]:
     """Returns words that need no PATH, of which a program started from the desktop has little."""
-    for script in Path(sysconfig.get_path("scripts"), NAME), Path(sys.argv[0]):
-        if script.name == NAME and script.is_file() and os.access(script, os.X_OK):
+    name = NAME + system.PROGRAM_SUFFIX
+    # pip's launcher takes the suffix off `argv[0]`.
+    started = sys.argv[0].removesuffix(system.PROGRAM_SUFFIX) + system.PROGRAM_SUFFIX
+    for script in Path(sysconfig.get_path("scripts"), name), Path(started):
+        if script.name == name and script.is_file() and os.access(script, os.X_OK):
             return [os.path.abspath(script)]
     # -P, because a project may hold a `runtime` of its own.
     return [sys.executable, "-P", "-m", "runtime"]
@@ -110,7 +107,7 @@ def _own_command() -> list[str]:
 
 def _locations() -> dict[str, str]:
     """Returns the variables by which this shell finds our files, which the client may not have."""
-    usual = {name: str(Path.home() / folder) for name, folder in _USUAL_LOCATIONS.items()}
+    usual = {name: str(Path.home() / folder) for name, folder in system.USUAL_LOCATIONS.items()}
     given = {name: os.environ.get(name) for name in LOCATIONS}
     return {name: value for name, value in given.items() if value and value != usual.get(name)}
 
@@ -144,8 +141,8 @@ def _show(plan: ClientSetup) -> None:
         )
     if lost := [name for name in plan.earlier_variables if name not in LOCATIONS]:
         say(
-            f"The entry sets {', '.join(lost)}, but the shared instance has your login shell's "
-            "variables. Export them in your profile, or put them in the config's env_file."
+            f"The entry sets {', '.join(lost)}, but the shared instance has "
+            f"{system.USER_ENVIRONMENT}, or put them in the config's env_file."
         )
     if plan.blocked:
         say(f"The client will not use the runtime until you change this: {plan.blocked}.")

@@ -1,12 +1,10 @@
 import json
 import os
-import pty
 import re
 import select
 import shutil
 import subprocess
 import sys
-import termios
 import tomllib
 
 import pytest
@@ -17,7 +15,9 @@ from runtime.cli import main
 from runtime.config import load
 from runtime.config.command_lines import PROJECT, typed_entry
 from runtime.config.keys import KeyMover
+from runtime.config.system import PROGRAM_SUFFIX
 from tests.support.gateway import PUPPET, RUNTIME
+from tests.support.system import WINDOWS, not_on_windows, owner_only
 from transports.credentials import secret_store
 from transports.storage import default_config
 
@@ -46,12 +46,12 @@ async def test_a_server_is_tried_added_called_and_removed(gateway):
     assert not [each for each in files if KEY.encode() in each.read_bytes()]
     assert "runtime secret remove P_TOKEN" in (await gateway.command("remove", "p"))[1]
     [config] = gateway.folder.rglob("config.toml")
-    assert (config.read_text(), config.stat().st_mode & 0o777) == ("[servers]\n", 0o600)
+    assert config.read_text() == "[servers]\n" and owner_only(config)
 
 
 async def test_a_server_that_fails_is_not_added(gateway):
-    script = 'echo "bad $TOKEN" >&2'
-    code, _, err = await gateway.command("add", "p", "-e", f"TOKEN={KEY}", "--", "sh", "-c", script)
+    words = sys.executable, "-c", "import os, sys; sys.exit('bad ' + os.environ['TOKEN'])"
+    code, _, err = await gateway.command("add", "p", "-e", f"TOKEN={KEY}", "--", *words)
     assert code == 1 and "bad [redacted]" in err and "--no-check" in err
     assert not list(gateway.folder.rglob("config.toml"))
 
@@ -63,9 +63,10 @@ async def test_several_at_once_lose_nothing(gateway):
     assert set(tomllib.loads((gateway.folder / "c.toml").read_text())["servers"]) == set("abcd")
 
 
+@not_on_windows("it has no pseudo-terminal")
 async def test_a_terminal_is_asked(gateway):
     gateway.env["HOME"] = str(gateway.folder)
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     os.write(ours, b"y\n\n")  # Add it anyway, and move its key.
     argv = [*RUNTIME, "add", "c.toml", "p", "-e", f"TOKEN={KEY}", "false"]
     assert await (await gateway.launch(argv, stdin=theirs)).wait() == 0
@@ -81,12 +82,13 @@ async def test_a_login_is_offered(gateway, user):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     process = await gateway.launch([*RUNTIME, "add", "s", url, "--login", "--no-browser"], **pipes)
     shown = b""
-    while not (found := re.search(rb"(http\S+)\n", shown)):
+    while not (found := re.search(rb"(http\S+)\r?\n", shown)):
         shown += await process.stderr.receive_some() or pytest.fail(shown.decode())
     await process.stdin.send_all((await user.paste(found[1].decode())).encode() + b"\n")
     assert await process.wait() == 0 and b"mcp__s__t" in await process.stdout.receive_some()
 
 
+@not_on_windows("it has no modes")
 def test_a_link_and_its_mode_are_kept(run, machine):
     machine.save({"real.json": '{"mcpServers": {} // Mine.\n}'})
     (real := machine.path("real.json")).chmod(0o640)
@@ -167,20 +169,23 @@ def test_a_broken_entry_can_be_removed(run, machine):
     ],
 )
 def test_a_typed_command_keeps_its_meaning(machine, line, expected):
+    def in_project(found):
+        return json.dumps(str(machine.path(found[1])))[1:-1]
+
     machine.save({"s.py": "", "src/a": ""})
     command, *args = line.split()
-    expected = json.loads(json.dumps(expected).replace("HERE", str(machine.project)))
+    expected = json.loads(re.sub(r"HERE/?([\w.]*)", in_project, json.dumps(expected)))
     entry = typed_entry(line.split(), {}, None, None)
     assert entry == {"command": command, "args": args} | expected
 
 
 def test_a_program_of_the_active_environment_gets_its_path(machine):
-    machine.save({"env/bin/s": ""})
-    machine.path("env/bin/s").chmod(0o755)
+    machine.save({(name := f"env/bin/s{PROGRAM_SUFFIX}"): ""})
+    machine.path(name).chmod(0o755)
     machine.environ["PATH"] = str(machine.path("env/bin"))
     assert typed_entry(["s"], {}, None, None) == {"command": "s"}
     machine.environ["VIRTUAL_ENV"] = str(machine.path("env"))
-    assert typed_entry(["s"], {}, None, None) == {"command": str(machine.path("env/bin/s"))}
+    assert typed_entry(["s"], {}, None, None) == {"command": str(machine.path(name))}
 
 
 @pytest.mark.parametrize(
@@ -252,18 +257,24 @@ def test_a_rule_that_others_need_outlives_a_prefix(run, machine, ours, theirs, r
         (["-e", "A=${IN_FILE}", "x"], None),
     ],
 )
-def test_what_only_this_terminal_has_is_named(run, machine, words, lacking):
-    machine.save({"bin/mine": "", ".env": "IN_FILE=1", "c.toml": {"env_file": ".env"}})
-    machine.path("bin/mine").chmod(0o755)
+def test_what_only_this_terminal_has_is_named(run, machine, monkeypatch, words, lacking):
+    program = f"bin/mine{PROGRAM_SUFFIX}"
+    machine.save({program: "", ".env": "IN_FILE=1", "c.toml": {"env_file": ".env"}})
+    machine.path(program).chmod(0o755)
     machine.environ.update(MINE="1", IN_FILE="1", PATH=str(machine.path("bin")), SHELL="/bin/sh")
     machine.save({"~/.profile": ""})
     said = run("add", "c.toml", "p", "--no-check", *words)
     assert lacking in said.partition("only this terminal")[2] if lacking else "terminal" not in said
     exports = (f"export {name}='{value}'\n" for name, value in machine.environ.items())
     machine.save({"~/.profile": "".join(exports)})
+    if WINDOWS:  # The registry is shared with whatever else runs.
+        monkeypatch.setattr(
+            "runtime.control.environment.windows._from_registry", machine.environ.copy
+        )
     assert "terminal" not in run("add", "c.toml", "q", "--no-check", *words)
 
 
+@not_on_windows("it has no modes")
 @pytest.mark.parametrize("mode", [0o600, 0o644])
 def test_a_key_in_a_config_that_others_can_read_is_pointed_out(run, machine, mode):
     machine.save({"c.toml": ""})
@@ -283,13 +294,16 @@ async def test_a_first_start_may_take_longer(gateway, flags):
     assert code == 0 and "mcp__p__echo" in out, err
 
 
+@not_on_windows("it has no pseudo-terminal")
 @pytest.mark.parametrize(
     "typed, status",
     [(b"hunter2\n", 0), (b"first\nsecond", 2), (b"a" * 5000 + b"\n", 2)],
     ids=range(3),
 )
 async def test_a_prompt_hides_a_secret_and_never_cuts_it_short(gateway, typed, status):
-    ours, theirs = pty.openpty()
+    import termios
+
+    ours, theirs = os.openpty()
     argv = [*RUNTIME, "secret", "set", "K"]
     process = await gateway.launch(argv, stdin=theirs, stderr=subprocess.PIPE)
     shown = b""

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 
 import pytest
@@ -10,6 +9,7 @@ from runtime.cli import main, setup_command
 from runtime.config import load
 from runtime.config.files import read_table
 from tests.support.gateway import RUNTIME
+from tests.support.system import not_on_windows
 from transports.storage import default_config
 
 KEY = "a1b2c3d4e5f6g7h8i9j0k1"
@@ -68,6 +68,7 @@ def test_each_client_gets_an_entry_and_then_gives_up_its_servers(setup, machine,
     assert "already set up" in setup(client, "--move") and files_of(machine) == before
 
 
+@not_on_windows("it has no modes")
 def test_the_rest_of_the_file_stays_and_is_backed_up(setup, machine):
     old = (
         '\ufeff{ // Mine.\r\n  "mcpServers": {\r\n    "a": {"command": "x"},\r\n  },\r\n}'.encode()
@@ -134,7 +135,7 @@ def test_an_earlier_entry_is_brought_up_to_date(setup, machine):
     text = f"""\
 [mcp_servers.mine]  # Mine.
 command = "runtime"
-args = ["run", "{default_config()}", "--stdio"]
+args = ["run", '{default_config()}', "--stdio"]
 startup_timeout_sec = 5
 
 [mcp_servers.mine.env]
@@ -144,7 +145,8 @@ TOKEN = "{KEY}"
     assert "The entry sets TOKEN" in setup("codex", "--yes", "--move")
     [entry] = read_table(machine.path("~/.codex/config.toml"))["mcp_servers"].values()
     assert (entry["args"][-1], entry["required"], entry["startup_timeout_sec"]) == ("attach", 1, 5)
-    assert entry["env"] == {"TOKEN": KEY, "XDG_STATE_HOME": machine.environ["XDG_STATE_HOME"]}
+    passed = [name for name in machine.environ if name.startswith("XDG_")]
+    assert entry["env"] == {"TOKEN": KEY} | {name: machine.environ[name] for name in passed}
 
     machine.save({CURSOR: {"mcpServers": {"web": {"url": "http://localhost:8765/mcp"}}}})
     setup("cursor", "--yes")
@@ -195,11 +197,12 @@ def test_the_file_in_use_is_chosen(setup, machine):
     assert "runtime" in read_table(file)["mcp"]["servers"]
 
 
+@not_on_windows("it has no pseudo-terminal")
 async def test_a_terminal_is_asked_and_the_entry_works_with_no_path(gateway):
     gateway.env["HOME"] = str(gateway.folder)
     (file := gateway.folder / ".cursor/mcp.json").parent.mkdir()
     file.write_text(json.dumps({"mcpServers": {"p": gateway.puppet(env={"TOKEN": KEY})}}))
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     os.write(ours, b"y\ny\ny\n")  # Move it, move its key, and go ahead.
     assert await (await gateway.launch([*RUNTIME, "setup", "cursor"], stdin=theirs)).wait() == 0
     os.close(ours), os.close(theirs)
@@ -216,6 +219,7 @@ async def test_a_terminal_is_asked_and_the_entry_works_with_no_path(gateway):
         await gateway.command("stop")
 
 
+@not_on_windows("it has no login shell")
 def test_a_server_moves_only_if_the_shared_instance_has_its_variables(setup, machine):
     names = "IN_TERMINAL", "IN_PROFILE", "IN_FILE"
     machine.environ.update(IN_TERMINAL="1", IN_PROFILE="1", SHELL="/bin/sh")

@@ -2,12 +2,12 @@
 
 import json
 import os
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from transports import shell_words
 from transports.storage import default_config
 
 from .. import server_entries
@@ -146,7 +146,7 @@ def _after_attach(entry: object) -> tuple[Path | None, list[str]]:
         words += list(map(str, part)) if isinstance(part, list) else [str(part)] * bool(part)
     if "attach" not in words:  # The whole line may be one word, for Cursor or for a shell.
         with suppress(ValueError):
-            words = shlex.split(" ".join(words))
+            words = shell_words.split(" ".join(words))
     if "attach" not in words:
         return None, []
     config, options = default_config(), []
