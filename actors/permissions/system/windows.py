@@ -40,13 +40,11 @@ _DOTS_AND_SPACES: Final = re.compile(r"(?<=[^\\. ])[. ]+(?=\\|\Z)")
 
 
 def resolve(root: Path, given: str) -> tuple[str, str]:
-    is_trusted = partial(_is_in_root, root)
     # Not `~name`: the names of Office's lock files, among others, begin with a tilde.
     given = os.path.expanduser(given) if re.match(r"~(?:[\\/]|\Z)", given) else given
-    path = full_path(str(root), given, is_trusted)
-    real = real_path(follow_links(path, _read_link, is_trusted))
-    # A drive's letter may stand for a share, and a short name for a name that is refused.
-    return long_path(path), full_path(str(root), real, is_trusted)
+    path = full_path(str(root), given, partial(_is_in_root, root))
+    real = _follow(root, path)  # First, since `long_path` would pass through any link.
+    return long_path(path), real
 
 
 def real_path(path: Path | str) -> str:
@@ -85,7 +83,7 @@ def operand_paths(root: Path, path: str) -> Sequence[str]:
             each = full_path(str(root), _DOTS_AND_SPACES.sub("", each), partial(_is_in_root, root))
         except RefusedPath:  # Most arguments are not paths.
             continue
-        found.append(resolve(root, each)[1])
+        found.append(_follow(root, each))
     return found
 
 
@@ -103,6 +101,13 @@ def _bash_folders(root: Path) -> git_bash.BashFolders:
 def _refuse_share(root: Path, text: str) -> None:
     if git_bash.SHARE.match(text) and not _is_in_root(root, os.path.normpath(text)):
         raise RefusedPath("is a network or device path")
+
+
+def _follow(root: Path, path: str) -> str:
+    is_trusted = partial(_is_in_root, root)
+    real = real_path(follow_links(path, _read_link, is_trusted))
+    # A drive's letter may stand for a share, and a short name for a name that is refused.
+    return full_path(str(root), real, is_trusted)
 
 
 def _is_in_root(root: Path, path: str) -> bool:
