@@ -82,8 +82,8 @@ def _start_parent(
     """It copies `stdio` from us. Under Wine, its console would keep open whatever it inherited."""
     numbers = os.getpid(), *map(msvcrt.get_osfhandle, stdio)
     direct, _ = without_launcher(command)
-    start = partial(
-        subprocess.Popen[bytes],
+    start: Callable[..., subprocess.Popen[bytes]] = partial(
+        subprocess.Popen,
         [direct[0], "-ISc", _PARENT, *map(str, numbers), command[0], *direct],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
