@@ -62,7 +62,7 @@ async def test_following_prints_each_call_once_and_outlasts_a_restart(gateway):
     assert await next_tool() == "mcp__p__echo"
     await client.call("mcp__p__sleep", seconds=0.5)
     assert await next_tool() == "mcp__p__sleep"
-    gateway.process.terminate()
+    gateway.terminate()
     await gateway.process.wait()
     await (await gateway.serve(None)).call("mcp__p__pid")
     assert await next_tool() == "mcp__p__pid"

@@ -1,5 +1,6 @@
 import json
 import socket
+import sys
 from pathlib import Path
 
 from actors.connection.lifecycle import diagram
@@ -20,13 +21,20 @@ async def test_the_example_config_works_from_anywhere(gateway):
 
 
 async def test_tools_names_each_failure_and_hides_secrets(gateway):
-    script = 'printf "bad key $API_KEY \\033[2J\\n" >&2; exit 7'
+    script = (
+        "import os, sys; print('bad key', os.environ['API_KEY'], '\\x1b[2J', file=sys.stderr)"
+        "; sys.exit(7)"
+    )
     gateway.write(
         {
             "p": gateway.puppet(),
             "gone": {"command": "no-such-program"},
             "unset": {"command": "${NO_SUCH_VARIABLE}"},
-            "dies": {"command": "sh", "args": ["-c", script], "env": {"API_KEY": "hunter2hunter2"}},
+            "dies": {
+                "command": sys.executable,
+                "args": ["-c", script],
+                "env": {"API_KEY": "hunter2hunter2"},
+            },
         }
     )
     status, out, err = await gateway.command("tools", gateway.config)
@@ -67,4 +75,4 @@ def test_terminal_escapes_become_visible():
 
 
 def test_the_documented_state_diagram_is_the_generated_one():
-    assert diagram() in (ROOT / "docs/architecture.md").read_text()
+    assert diagram() in (ROOT / "docs/architecture.md").read_text("utf-8")

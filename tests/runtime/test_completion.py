@@ -13,6 +13,9 @@ import trio
 from runtime.cli import main
 from tests.support.gateway import PATIENCE
 from tests.support.remotes import Scripted, reply
+from tests.support.system import not_on_windows
+
+pytestmark = not_on_windows("click completes in neither PowerShell nor cmd")
 
 RUNTIME = Path(sys.executable).with_name("runtime")
 HOSTILE = ["$(touch hacked)", "two words", "a\nplain,forged", "*", "\x1b[2J"]

@@ -14,6 +14,7 @@ from runtime.console.dialogs import ApprovalDialog, ElicitationDialog
 from runtime.control.instances import Instance
 from tests.support.gateway import PATIENCE, said
 from tests.support.messages_api import MessagesApi
+from tests.support.system import WINE
 from transports import storage
 
 HOSTILE = "[bold]a[/bold] [@click=app.quit]b\x1b[2J"
@@ -145,6 +146,9 @@ async def test_a_headless_client_cannot_decline_before_the_console(drive, gatewa
 async def test_a_chat_turn_with_a_tool(drive, gateway, nursery, monkeypatch, tool):
     # Left to the console, this slow import competes with the pilot and can outlast its patience.
     importlib.import_module("anthropic")
+    if WINE:  # It refuses these options, which the SDK sets wherever Python has their names.
+        for name in "TCP_KEEPIDLE", "TCP_KEEPINTVL", "TCP_KEEPCNT":
+            monkeypatch.delattr(f"socket.{name}")
     api = MessagesApi(f"mcp__p__{tool}", {"seconds": 999})
     for name, value in (await api.start(nursery)).items():
         monkeypatch.setenv(name, value)

@@ -11,6 +11,7 @@ import trio
 
 from tests.support.gateway import MODERN, PATIENCE, RUNTIME, alive, said, until
 from tests.support.remotes import Scripted, reply
+from tests.support.system import WINDOWS, kill, owner_only, python_pid
 
 
 async def reload(gateway, servers, **sections):
@@ -20,7 +21,7 @@ async def reload(gateway, servers, **sections):
 
 
 async def stop(gateway):
-    gateway.process.terminate()
+    gateway.terminate()
     assert await gateway.process.wait() == 0
 
 
@@ -68,8 +69,9 @@ async def test_rules_and_clients_change_at_once_and_a_broken_file_changes_nothin
     await reload(gateway, servers, permissions={"deny": ["Bash("]})
     assert "mcp__p__pid" not in await names(a) and len(gateway.events("start")) == 1
     assert "permissions.deny[0]" in (await status(gateway))["config_error"]
-    gateway.process.send_signal(signal.SIGHUP)
-    await until(lambda: gateway.log.count("not reloaded") == 2)
+    if not WINDOWS:
+        gateway.process.send_signal(signal.SIGHUP)
+        await until(lambda: gateway.log.count("not reloaded") == 2)
 
 
 async def test_a_snapshot_lists_at_once_holds_no_secret_and_is_rebuilt(gateway):
@@ -110,16 +112,14 @@ async def test_several_instances_and_dead_ones(gateway):
     await gateway.start({})
     first = gateway.process
     await gateway.start()
-    assert [each["pid"] for each in (await status(gateway))["instances"]] == [
-        first.pid,
-        gateway.process.pid,
-    ]
+    pids = [python_pid(first), python_pid(gateway.process)]
+    assert [each["pid"] for each in (await status(gateway))["instances"]] == pids
     sockets = [
         json.loads(p.read_text())["socket"] for p in (gateway.folder / "state").rglob("*.json")
     ]
-    assert [os.stat(os.path.dirname(each)).st_mode & 0o777 for each in sockets] == [0o700] * 2
+    assert [owner_only(os.path.dirname(each)) for each in sockets] == [True] * 2
     for process in first, gateway.process:
-        process.kill()
+        kill(python_pid(process))
         await process.wait()
     code, _, error = await gateway.command("status", gateway.config)
     assert code == 1 and "No instance" in error and not any(map(os.path.exists, sockets))
@@ -246,7 +246,7 @@ async def test_sigterm_lets_calls_finish_up_to_a_limit(gateway, nursery):
             calls.start_soon(sleep, 1)
             calls.start_soon(sleep, 999)
             await until(lambda: len(gateway.events("tools/call")) == 2)
-            gateway.process.terminate()
+            gateway.terminate()
             await until(lambda: answers)
             assert "stopping" in said(await client.call("mcp__p__echo"))
         assert answers == ["slept"] and await gateway.process.wait() == 0

@@ -14,6 +14,9 @@ from runtime.service.definition import ServiceDefinition
 from runtime.service.launchd import LaunchdAgent
 from runtime.service.systemd import SystemdUnit
 from tests.support.gateway import alive, until
+from tests.support.system import not_on_windows
+
+pytestmark = not_on_windows("it has neither systemd nor launchd")
 
 ODD = """a b%h$HOME${HOME}'"\\;é<&"""
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It writes a systemd unit.")

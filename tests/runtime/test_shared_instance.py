@@ -17,14 +17,17 @@ import trio
 import transports
 from runtime.attach.joining import Joiner
 from runtime.cli.console import _instance
-from runtime.control import environment, instances
+from runtime.control import instances
 from runtime.control.environment import login_environment
 from runtime.control.lifetime import InstanceLifetime
 from tests.actors.http_rig import HttpClient
 from tests.actors.rig import OPENING, open_rig
 from tests.support.gateway import RUNTIME, alive, until
+from tests.support.system import WINDOWS, kill, not_on_windows, owner_only
 from transports.jsonrpc import RpcError
 from transports.memory import linked_pair
+
+with_shell = not_on_windows("it has no login shell")
 
 
 def script(path, text):
@@ -34,6 +37,13 @@ def script(path, text):
     return str(path)
 
 
+def first_line(connection, token):
+    with connection.makefile("rb") as stream:
+        assert stream.read(len(token)) == token
+        return stream.readline()
+
+
+@with_shell
 async def test_servers_get_the_login_environment_and_nothing_of_the_window(gateway, desk):
     (desk.home / ".profile").write_text("echo Welcome; export KEY=of-profile XDG_STATE_HOME=/no")
     script(desk.home / ".local/bin/launcher", 'exec "$@"')
@@ -54,10 +64,11 @@ async def test_servers_get_the_login_environment_and_nothing_of_the_window(gatew
     await until(lambda: not alive(server))
 
 
+@with_shell
 @pytest.mark.parametrize("trouble", ["sleep 100", "exit 1", "yes", "read line; exit"])
 def test_interactive_shell_that_fails_gives_way_to_a_plain_one(tmp_path, monkeypatch, trouble):
     attempts = (("-l", "-i"), 0.3), (("-l",), 30)
-    monkeypatch.setattr(environment, "_SHELL_ATTEMPTS", attempts)
+    monkeypatch.setattr("runtime.control.environment.posix._SHELL_ATTEMPTS", attempts)
     text = f'[ "$2" = -i ] && {{ {trouble}; }}\nexport ODD="a\nb=$(printf "\\377")"; eval "$3"'
     ours = {"HOME": str(tmp_path), "SHELL": script(tmp_path / "shell", text)}
     found = login_environment(ours, (warnings := []).append)
@@ -65,6 +76,7 @@ def test_interactive_shell_that_fails_gives_way_to_a_plain_one(tmp_path, monkeyp
     assert len(warnings) == 1 and "-l -i" in warnings[0]
 
 
+@with_shell
 def test_without_a_shell_the_usual_folders_and_the_session_bus_are_found(tmp_path):
     for version in "v9.1.0", "v20.2.0", "v20.11.0", "v22.0.0":
         script(tmp_path / ".nvm/versions/node" / version / "bin/npx", "")
@@ -96,17 +108,21 @@ for number in range(400):
     assert [each.name for each in files] == ["a.log", "a.log.1"]
     assert all(each.stat().st_size < (1 << 20) + 20_000 for each in files)
     assert log.read_text().endswith("record 399\n") and "hunter2" not in log.read_text()
-    assert log.stat().st_mode & 0o777 == 0o600
+    assert owner_only(log)
 
 
-@pytest.mark.parametrize("cleaned", ["temporary", "state"])
+@pytest.mark.parametrize(
+    "cleaned",
+    [pytest.param("temporary", marks=not_on_windows("it keeps nothing there")), "state"],
+)
 async def test_it_is_found_again_after_a_folder_was_cleaned(gateway, desk, cleaned):
     gateway.write({"p": gateway.puppet()})
     first = await desk.window()
     server = await first.call("pid")
     [before] = desk.instances()
     try:
-        shutil.rmtree(desk.state if cleaned == "state" else Path(before["socket"]).parent)
+        folder = desk.state if cleaned == "state" else Path(before["socket"]).parent
+        shutil.rmtree(folder, ignore_errors=WINDOWS)  # It may keep an open file, and its folder.
         await until(lambda: [each for each in desk.instances() if each != before])
         second = await desk.window()
         assert await first.call("pid") == await second.call("pid") == server
@@ -114,7 +130,7 @@ async def test_it_is_found_again_after_a_folder_was_cleaned(gateway, desk, clean
         assert f"pid {before['pid']}" in await desk.stop()
     finally:
         if alive(before["pid"]):
-            os.kill(before["pid"], signal.SIGINT)
+            kill(before["pid"])
 
 
 async def test_status_names_the_log(gateway, desk):
@@ -133,6 +149,16 @@ async def test_console_opens_on_it_though_another_is_newer(gateway, desk, monkey
     monkeypatch.setenv("XDG_STATE_HOME", gateway.env["XDG_STATE_HOME"])
     with instances.open_instance(gateway.config, "stdio"), _instance(gateway.config) as chosen:
         assert chosen.pid == shared
+
+
+@pytest.mark.parametrize("endpoint", [{}, {"http": "127.0.0.1:0"}], ids=["stdio", "http"])
+def test_console_starts_one_of_its_own_and_ends_it_in_order(tmp_path, monkeypatch, endpoint):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr("runtime.logs.set_up", lambda *_, **__: None)
+    (config := tmp_path / "a.json").write_text(json.dumps({"servers": {}, "endpoint": endpoint}))
+    with _instance(config) as own:
+        assert alive(own.pid)
+    assert not alive(own.pid) and not os.path.exists(own.socket)
 
 
 async def test_upgrade_replaces_the_instance_once_and_old_windows_carry_on(gateway, desk):
@@ -193,18 +219,18 @@ async def test_window_names_its_folders_and_passes_over_an_older_release(
 ):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    joiner = Joiner(config := tmp_path / "a.toml", Path(os.fsdecode(b"/caf\xe9")))
+    joiner = Joiner(config := tmp_path / "a.toml", project := Path("/caf\udce9"))
 
     def answer(listener):
         listener.accept()[0].close()  # The test of whether it runs.
         with listener.accept()[0] as connection:
-            params = json.loads(connection.recv(4096))["params"]
-            assert base64.b64decode(params["project"]) == b"/caf\xe9"
+            params = json.loads(first_line(connection, token))["params"]
+            assert base64.b64decode(params["project"]) == bytes(project)
             assert base64.b64decode(params["folder"]) == bytes(tmp_path)
             result = b"{}" if is_older else b'{"window":1}'
             connection.sendall(b'{"jsonrpc":"2.0","id":0,"result":%b}\n' % result)
 
-    with instances.open_instance(config, "attach") as (listener, _, _):
+    with instances.open_instance(config, "attach") as (listener, token, _):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.to_thread.run_sync, answer, listener)
             joined = await trio.to_thread.run_sync(joiner.join_running)
@@ -219,15 +245,16 @@ async def test_stop_says_when_an_instance_is_too_old_for_it(gateway, monkeypatch
     def refuse(listener):
         while True:
             with listener.accept()[0] as connection:
-                if connection.recv(4096):
+                if first_line(connection, token):
                     error = b'{"code":-32602,"message":"No server is named ``"}'
                     return connection.sendall(b'{"jsonrpc":"2.0","id":0,"error":%b}\n' % error)
 
-    with instances.open_instance(gateway.config, "stdio") as (listener, _, _):
+    with instances.open_instance(gateway.config, "stdio") as (listener, token, _):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.to_thread.run_sync, refuse, listener)
             status, _, complaint = await gateway.command("stop", gateway.config)
-    assert status == 1 and f"older than this command. Run `kill {os.getpid()}`" in complaint
+    remedy = f"{'taskkill /f /pid' if WINDOWS else 'kill'} {os.getpid()}"
+    assert status == 1 and f"older than this command. Run `{remedy}`" in complaint
 
 
 @pytest.mark.parametrize("kind", ["link", "http"])

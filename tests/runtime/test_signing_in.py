@@ -5,20 +5,24 @@ import re
 import shutil
 import subprocess
 import sys
+import webbrowser
 from pathlib import Path
 
 import pytest
 import trio
 
-from tests.support.gateway import PATIENCE, RUNTIME, said
+from runtime.cli import login
+from tests.support.gateway import PATIENCE, RUNTIME, said, until
 from tests.support.remotes import Scripted, start_authority
+from tests.support.system import WINDOWS
 
 GOOD = "a token of 24"
 
 
 async def log_in(gateway, authority, server="s", *, paste=False):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    process = await gateway.launch([*RUNTIME, "login", gateway.config, server], **pipes)
+    flags = ["--no-browser"] * WINDOWS  # It has no `true` to stand in for one.
+    process = await gateway.launch([*RUNTIME, "login", gateway.config, server, *flags], **pipes)
     shown = b""
     with trio.fail_after(PATIENCE):
         while not (found := re.search(rb"  (http://\S+)\n", shown)):
@@ -157,6 +161,8 @@ async def test_a_helper_is_run_again_once_after_a_401(gateway, nursery, kind):
 
     server, wanted = Scripted(**{"tools/call": guarded}), "planted-token-2"
     helper = "echo >> runs; echo planted-token-$(wc -l < runs)"
+    if WINDOWS:
+        helper = "if exist ran (echo planted-token-2) else (echo planted-token-1& echo.> ran)"
     entry = await server.start(nursery) | {"type": kind, "id": "x", "headers_helper": helper}
     await gateway.start({"s": entry | {"protocol": "legacy"}}, flags=["-v"])
     client = await gateway.client()
@@ -215,7 +221,18 @@ async def test_a_config_without_oauth_imports_none_of_it(gateway):
     gateway.env["PYTHONPROFILEIMPORTTIME"] = "1"
     gateway.write({"p": gateway.puppet()})
     imports = (await gateway.command("tools", gateway.config))[2]
-    assert not re.search(r"\| +(mcp|keyring|jwt|httpx|cryptography)$", imports, re.M)
+    assert not re.search(r"\| +(mcp|keyring|jwt|httpx|cryptography)\r?$", imports, re.M)
+
+
+@pytest.mark.parametrize("url", ["https://a.test/", "file://a.test/a.exe", "ms-msdt:a"])
+async def test_only_a_web_address_is_opened(monkeypatch, url):
+    monkeypatch.setenv("BROWSER", "any")
+    monkeypatch.setattr(login, "_read_stdin", bytes)
+    monkeypatch.setattr(webbrowser, "open", (opened := []).append)
+    await login._prompt_for_authorization(url, no_browser=False)
+    await login._prompt_for_authorization(last := "http://last.test/", no_browser=False)
+    await until(lambda: last in opened)
+    assert (url in opened) == url.startswith("https")
 
 
 @pytest.mark.skipif(not shutil.which("gnome-keyring-daemon"), reason="needs gnome-keyring")

@@ -10,6 +10,7 @@ from runtime.app.listeners import listen
 from runtime.config import ConfigError, from_table, parse_address
 from runtime.control import instances
 from runtime.errors import Error
+from tests.support.system import not_on_windows, owner_only
 
 from .test_library import own_folders  # noqa: F401
 
@@ -46,11 +47,12 @@ def test_a_control_socket_is_private_and_found_only_by_its_config(tmp_path):
     with instances.open_instance(config := tmp_path / "a.toml", "stdio"):
         (instance,) = instances.running(config)
         path = Path(instance.socket)
-        assert [each.stat().st_mode & 0o077 for each in (path, path.parent)] == [0, 0]
+        assert owner_only(path) and owner_only(path.parent)
         assert not instances.running(tmp_path / "b.toml")
     assert not path.parent.exists()
 
 
+@not_on_windows("its folder is in the user's own profile")
 def test_a_control_socket_in_another_users_folder_is_not_used(tmp_path, monkeypatch):
     with instances.open_instance(config := tmp_path / "a.toml", "stdio"):
         (instance,) = instances.running(config)

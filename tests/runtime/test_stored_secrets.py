@@ -116,7 +116,8 @@ async def test_a_change_restarts_just_the_servers_that_use_it(gateway):
         await until(lambda: gateway.log.count("Reloaded") > reloads)
 
     servers = {"p": gateway.puppet(env={"V": "${secret:A}"}), "q": gateway.puppet(name="q")}
-    servers["loud"] = {"command": "sh", "args": ["-c", 'echo "got $0" >&2', "${secret:A}"]}
+    loud = "import sys; print('got', sys.argv[1], file=sys.stderr)"
+    servers["loud"] = {"command": sys.executable, "args": ["-c", loud, "${secret:A}"]}
     client = await gateway.serve(servers)
     other = said(await client.call("mcp__q__pid"))
     for value in VALUE, "second":

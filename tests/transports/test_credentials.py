@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from mcp.client.oauth import OAuthError
 
 from tests.support.remotes import Scripted
+from tests.support.system import owner_only
 from transports import storage
 from transports.credentials import OAuthSettings, ProtectedResource, login, oauth, records
 from transports.credentials.bearers import FetchedBearer, OAuthBearer
@@ -117,11 +118,20 @@ async def test_a_wrong_key_overwrites_nothing(monkeypatch):
 def test_a_key_that_is_out_of_reach_is_not_replaced(tmp_path, record, words):
     open_token_store()
     (path,) = tmp_path.rglob("key.json")
-    assert path.stat().st_mode & 0o077 == 0 and json.loads(path.read_text())["key"]
+    assert owner_only(path) and json.loads(path.read_text())["key"]
     path.write_text(record)
     with pytest.raises(Unreachable, match=words):
         open_token_store()
     assert path.read_text() == record
+
+
+def test_a_keychain_that_raises_an_error_of_its_own_gives_way_to_a_file(monkeypatch):
+    def refuse(*_):
+        raise Exception(1312, "CredWrite", "A specified logon session does not exist.")
+
+    for name in "set_password", "get_password":
+        monkeypatch.setattr(keyring, name, refuse)
+    assert "owner-only file" in open_token_store().protection
 
 
 async def test_a_redirect_with_another_state_is_ignored(nursery):
