@@ -17,8 +17,10 @@ from runtime.config import from_table
 from tests.support.gateway import RUNTIME, said
 from tests.support.remotes import Scripted
 from tests.support.specs import spec_of
+from tests.support.system import WINDOWS, not_on_windows
 
 WHERE = {"isolation": "project", "env": {"HERE": "${workspaceFolder}"}}
+REMOVES_FOLDER = not_on_windows("a folder in which a process runs cannot be removed")
 
 
 @pytest.fixture
@@ -87,7 +89,9 @@ async def test_a_command_and_the_library_use_the_current_folder(gateway, project
     assert not list(gateway.config.parent.glob("cache/*/snapshots/*/*"))
 
 
-@pytest.mark.parametrize("start", ["project", "deleted", "root"])
+@pytest.mark.parametrize(
+    "start", ["project", pytest.param("deleted", marks=REMOVES_FOLDER), "root"]
+)
 async def test_the_library_keeps_the_folder_that_it_began_in(gateway, project, monkeypatch, start):
     gateway.write({"p": gateway.puppet(**WHERE)})
     for name, value in gateway.env.items():
@@ -108,6 +112,7 @@ def test_the_root_folder_and_a_removed_one_are_no_project(project):
     assert launched_in(Path("/")) == launched_in(project / "gone") == Launch(None, True)
 
 
+@REMOVES_FOLDER
 async def test_a_deleted_project_is_not_blamed_on_the_config(gateway, project):
     await gateway.start({"p": gateway.puppet(**WHERE)})
     client = await gateway.client(
@@ -121,9 +126,13 @@ async def test_a_deleted_project_is_not_blamed_on_the_config(gateway, project):
 
 async def test_status_says_why_a_server_failed_in_one_project(gateway, project):
     puppet = gateway.puppet()
-    script = 'test -e mcp.json && exec "$@"; echo Not a repository >&2'
-    args = ["-c", script, "sh", puppet["command"], *puppet["args"]]
-    await gateway.start({"p": {"command": "sh", "args": args, "isolation": "project"}})
+    script = (
+        "import os, subprocess, sys\n"
+        "sys.exit(subprocess.call(sys.argv[1:]) if os.path.exists('mcp.json') "
+        "else 'Not a repository')"
+    )
+    args = ["-c", script, puppet["command"], *puppet["args"]]
+    await gateway.start({"p": {"command": sys.executable, "args": args, "isolation": "project"}})
     await (await gateway.client()).call("mcp__p__pid")
     client = await gateway.client(
         capabilities={"roots": {}}, answer=lambda _: {"roots": [{"uri": project.as_uri()}]}
@@ -151,7 +160,7 @@ async def test_a_project_cannot_supply_the_headers_helper(gateway, project, nurs
     entry = await (server := Scripted()).start(nursery) | {
         "isolation": "project",
         "headers": {"X-Project": "${workspaceFolderBasename}"},
-        "headers_helper": "cat headers.json",
+        "headers_helper": "type headers.json" if WINDOWS else "cat headers.json",
     }
     await gateway.start({"r": entry})
     client = await gateway.client(

@@ -3,6 +3,7 @@
 import pytest
 
 from runtime.config.model import SandboxConfig
+from tests.support.system import needs_symlinks
 
 PROJECT = "${workspaceFolder}"
 USER = "~/.config/Code/User/mcp.json"
@@ -115,7 +116,11 @@ def test_the_files_own_allowances_are_ignored(read, machine):
     ("files", "remedy"),
     [
         (vscode(allowWrite=["."], denyRead=[".env"]), "allow only the folders beside it"),
-        (vscode({"filesystem": {"denyRead": ["link/a"]}}, allowWrite=["~"]), "beside it"),
+        pytest.param(
+            vscode({"filesystem": {"denyRead": ["link/a"]}}, allowWrite=["~"]),
+            "beside it",
+            marks=needs_symlinks,
+        ),
         (vscode(allowWrite=["~/a/b"], denyRead=["~/a"]), "beside it"),
         (vscode(denyRead=["/etc/passwd"]), "every sandbox shows"),
         (vscode(allowWrite=["."], denyWrite=["absent"]), "create it"),
