@@ -5,16 +5,18 @@ import sys
 
 from tests.support.system import not_under_wine, only_on_windows
 
-pytestmark = [only_on_windows, not_under_wine("it takes a job's limits, but does not apply them")]
+pytestmark = only_on_windows
+
+START = "from actors.script_worker.limits import WorkerLimits; limits = WorkerLimits()"
 
 
 def run_limited(code):
-    script = (
-        f"from actors.script_worker.limits import WorkerLimits\nlimits = WorkerLimits()\n{code}"
+    return subprocess.run(
+        [sys.executable, "-c", f"{START}; {code}"], capture_output=True, text=True
     )
-    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
 
+@not_under_wine("it takes a job's limit on memory, but does not apply it")
 def test_memory_is_limited():
     assert "MemoryError" in run_limited("limits.limit_memory(200 << 20); bytearray(1 << 30)").stderr
 
