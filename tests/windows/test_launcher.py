@@ -89,6 +89,12 @@ async def test_the_working_folder_is_searched_only_when_it_is_named(tmp_path):
     assert "was not found" in await failure_of(["C:\\Program Files\\gone.exe"], tmp_path)
 
 
+async def test_python3_is_the_first_python_on_the_path(tmp_path):
+    (tmp_path / "python3.cmd").write_text("@echo Install it from the Store\n")
+    env = {"PATH": f"{os.path.dirname(PYTHON[0])};{tmp_path}"}
+    assert await output_of(["python3", "-ISc", "print(3)"], tmp_path, env) == "3"
+
+
 def test_variables_are_inherited_and_replaced_in_any_case():
     ours = {"SystemRoot": "r", "Path": "ours", "AppData": "a", "Named": "n", "Secret": "s"}
     found = server_environment(ours, ["nAMED"], {"path": "given"})
@@ -172,7 +178,8 @@ async def test_no_descendant_outlives_the_runtime(gateway, how):
 
 async def test_a_server_from_npm_runs_through_npx(gateway):
     (folder := gateway.folder / "R&D notes").mkdir()
-    modules = os.environ["TESTS_NODE_MODULES"]
+    if not (modules := os.environ.get("TESTS_NODE_MODULES")):
+        pytest.skip("TESTS_NODE_MODULES must name a node_modules that has server-filesystem")
     # npm makes this batch file only when it installs on Windows.
     (commands := gateway.folder / "node_modules/.bin").mkdir(parents=True)
     main = f"{modules}\\@modelcontextprotocol\\server-filesystem\\dist\\index.js"

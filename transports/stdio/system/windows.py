@@ -66,6 +66,8 @@ def find_program(name: str, env: Mapping[str, str], cwd: Path | None = None) -> 
     suffixes = [each for each in env.get("PATHEXT", "").lower().split(";") if each in _RUNNABLE]
     names = [name] if name.lower().endswith(_RUNNABLE) else []
     names += [name + each for each in suffixes or _RUNNABLE]
+    if name == "python3":  # Most installations, and all virtual environments, lack that name.
+        names.append("python.exe")
     on_path = [each.strip('"') for each in env.get("PATH", "").split(";") if each]
     for folder in [""] if os.path.dirname(name) else on_path:
         for each in names:
