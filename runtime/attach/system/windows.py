@@ -12,7 +12,6 @@ import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -82,23 +81,25 @@ def _start_parent(
     """It copies `stdio` from us. Under Wine, its console would keep open whatever it inherited."""
     numbers = os.getpid(), *map(msvcrt.get_osfhandle, stdio)
     direct, _ = without_launcher(command)
-    start: Callable[..., subprocess.Popen[bytes]] = partial(
-        subprocess.Popen,
-        [direct[0], "-ISc", _PARENT, *map(str, numbers), command[0], *direct],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd=Path(win32api.GetWindowsDirectory()).anchor,  # A current folder cannot be deleted.
-        env=environment,
-    )
-    # A console of its own, with no window. With no console, its children would each open one.
-    flags = subprocess.CREATE_NO_WINDOW
+
+    def start(flags: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [direct[0], "-ISc", _PARENT, *map(str, numbers), command[0], *direct],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=Path(win32api.GetWindowsDirectory()).anchor,  # A current folder cannot be deleted.
+            env=environment,
+            # A console with no window. With no console, its children would each open one.
+            creationflags=subprocess.CREATE_NO_WINDOW | flags,
+        )
+
     try:
-        return start(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+        return start(subprocess.CREATE_BREAKAWAY_FROM_JOB)
     except OSError as error:
         if error.winerror != winerror.ERROR_ACCESS_DENIED:
             raise
-        return start(creationflags=flags)  # The client's job lets no process leave.
+        return start(0)  # The client's job lets no process leave.
 
 
 def finish_detaching(warn: Callable[[str], None]) -> None:
