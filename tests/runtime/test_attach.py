@@ -218,7 +218,7 @@ async def test_broken_config_is_the_answer_until_it_is_mended(gateway, desk):
         assert error["code"] == -31001
         assert str(gateway.config) in error["message"] and "Its log is" in error["message"]
     assert gateway.log.count("The runtime is not available") == 1
-    assert desk.log.count("Error:") == 1
+    assert await until(lambda: desk.log.count("Error:")) == 1
     gateway.write({"p": gateway.puppet()})
     assert "result" in await window.open()
 
@@ -232,10 +232,10 @@ async def test_windows_that_open_together_share_one_failed_start(gateway, desk):
     (desk.home / "go").touch()
     for window in windows:
         assert str(gateway.config) in (await window.open())["error"]["message"]
-    assert desk.log.count("Error:") == 1
+    assert await until(lambda: desk.log.count("Error:")) == 1
 
     await (await desk.launch(gateway.config)).open()  # A later one tries for itself.
-    assert desk.log.count("Error:") == 2
+    await until(lambda: desk.log.count("Error:") == 2)
 
 
 async def test_instance_does_not_depend_on_the_folder_that_led_to_its_config(gateway, desk):

@@ -231,8 +231,7 @@ async def test_only_a_web_address_is_opened(monkeypatch, url):
     monkeypatch.setattr(webbrowser, "open", (opened := []).append)
     await login._prompt_for_authorization(url, no_browser=False)
     await login._prompt_for_authorization(last := "http://last.test/", no_browser=False)
-    await until(lambda: last in opened)
-    assert (url in opened) == url.startswith("https")
+    await until(lambda: set(opened) == ({url, last} if url.startswith("https") else {last}))
 
 
 @pytest.mark.skipif(not shutil.which("gnome-keyring-daemon"), reason="needs gnome-keyring")
