@@ -12,9 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from actors.display import printable
-from runtime import terminal
 from runtime.app.status import COLOURS, ServerStatus, removed_statuses
 from runtime.app.wiring import Actors
+from transports import shell_words
 
 _REFRESH: Final = 0.25
 
@@ -35,7 +35,7 @@ async def show_live(actors: Actors, url: str, config: Path) -> None:
 
 def _welcome(url: str, config: Path) -> Text:
     snippet = json.dumps({"mcpServers": {"runtime": {"type": "http", "url": url}}})
-    command = terminal.join_command(
+    command = shell_words.join(
         [sys.executable, "-m", "runtime", "run", str(config.absolute()), "--stdio"]
     )
     return Text.assemble(

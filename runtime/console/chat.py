@@ -12,9 +12,9 @@ from textual.containers import Vertical, VerticalScroll
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Static
 
-from runtime import terminal
 from runtime.errors import RequestError
 from runtime.library.results import Result
+from transports import shell_words
 
 from .peer import ControlClient, Json
 from .text import paragraph, plain
@@ -90,7 +90,7 @@ class Chat(Vertical):
 
         Raises ValueError or RequestError.
         """
-        command, *words = terminal.split_command(line)
+        command, *words = shell_words.split(line)
         if not (prompt := self._prompts.get(command)):
             usages = map(_usage, self._prompts.values())
             raise ValueError(

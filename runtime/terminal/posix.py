@@ -6,9 +6,8 @@ assert sys.platform != "win32"
 
 import os
 import select
-import shlex
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Final, TextIO
 
 # Asks us to stop once the calls in flight are done.
@@ -56,16 +55,6 @@ def read_hidden_line(ask: Callable[[], None], size: int) -> tuple[bytes, bool]:
     finally:
         termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
     return line, bool(rest.strip())
-
-
-def join_command(words: Iterable[str]) -> str:
-    """Returns a command for the user to paste into a shell."""
-    return shlex.join(words)
-
-
-def split_command(line: str) -> list[str]:
-    """Returns the words of a line that the user typed. Raises ValueError."""
-    return shlex.split(line)
 
 
 def with_input(command: str) -> str:

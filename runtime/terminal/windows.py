@@ -8,7 +8,7 @@ import io
 import msvcrt
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any, Final, TextIO
 
@@ -16,8 +16,6 @@ import pywintypes
 import win32api
 import win32con
 import win32console
-
-from . import powershell
 
 TERMINATE: int = signal.SIGBREAK  # Ctrl-Break. No process can send another a SIGTERM.
 HANG_UP: int | None = None
@@ -82,14 +80,6 @@ def read_hidden_line(ask: Callable[[], None], size: int) -> tuple[bytes, bool]:
     finally:
         console.SetConsoleMode(before)
     return line, bool(rest.replace("\0", "").strip())  # A key such as Shift has no character.
-
-
-def join_command(words: Iterable[str]) -> str:
-    return powershell.join(words)
-
-
-def split_command(line: str) -> list[str]:
-    return powershell.split(line)
 
 
 def with_input(command: str) -> str:

@@ -1,14 +1,9 @@
 """Commands as people type them on Windows, where a backslash is a part of a path."""
 
-import sys
-
-assert sys.platform == "win32"
-
 import re
+import shlex
 from collections.abc import Iterable
 from typing import Final
-
-import win32api
 
 # PowerShell would split `-a.b` or `-a:b` in two.
 _PLAIN: Final = re.compile(r"[\w./\\][\w./\\:+-]*|-[\w-]*")
@@ -24,8 +19,10 @@ def join(words: Iterable[str]) -> str:
 
 
 def split(line: str) -> list[str]:
-    # Windows has other rules for the first word.
-    return list(win32api.CommandLineToArgv(f"first {line}")[1:])
+    """Either kind of quote keeps a word together, as in PowerShell."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
+    return list(words)
 
 
 def _quoted(word: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from actors.wildcard import Wildcard
-from runtime.terminal import split_command
+from transports import shell_words
 
 from .client_file import ClientFile
 from .folders import Folders
@@ -39,7 +39,7 @@ class Cursor(ClientFile):
         # Its install links put the whole command line here.
         if isinstance(command, str) and isinstance(args, list) and re.match(r"[\w.-]+ ", command):
             server.drop("command", "args")
-            program, *words = split_command(command)
+            program, *words = shell_words.split(command)
             server.entry |= {"command": program, "args": [*words, *args]}
 
     def restrict(self, server: ForeignServer) -> None:

@@ -1,9 +1,8 @@
+"""Commands as people type them on Windows. The logic runs on any system."""
+
 import pytest
 
-from tests.support.system import only_on_windows
-from transports import shell_words
-
-pytestmark = only_on_windows
+from transports.shell_words import windows as shell_words
 
 
 @pytest.mark.parametrize(
@@ -27,8 +26,8 @@ def test_a_program_in_quotes_is_called():
     assert shell_words.join([r"C:\a b\x.exe", "run"]) == r'& "C:\a b\x.exe" run'
 
 
-def test_backslashes_and_apostrophes_are_parts_of_words():
-    line = r"""node C:\O'Neil\new.js "C:\a b" \\host\x {\"a\":1}"""
+def test_backslashes_are_parts_of_words():
+    line = r"""node "C:\O'Neil\new.js" "C:\a b" \\host\x '{"a":1}'"""
     words = ["node", r"C:\O'Neil\new.js", r"C:\a b", r"\\host\x", '{"a":1}']
     assert shell_words.split(line) == words
     assert shell_words.split("") == []
