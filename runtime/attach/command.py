@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 from runtime.control.instances import lasting_path
+from transports.paths import resolved
 from transports.storage import default_config
 
 from .joining import Joiner
@@ -34,4 +35,4 @@ def attach(config: Path, project: Path | None, toolset: str | None) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # A client launches us with no shell to expand a tilde.
     config = lasting_path(Path(os.path.expanduser(config)))
-    return WindowRelay(Joiner(config, project and project.resolve(), toolset)).run()
+    return WindowRelay(Joiner(config, project and resolved(project), toolset)).run()
