@@ -2,7 +2,7 @@
 
 Usage: python -m tests.wine [PYTEST-ARGUMENT...]
 
-Without arguments, it runs the tests that selection.txt lists.
+Without arguments, it runs the tests that tests/windows/selection.txt lists.
 """
 
 import os
@@ -39,4 +39,4 @@ def main(arguments):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["@tests/wine/selection.txt"]))
+    sys.exit(main(sys.argv[1:] or ["@tests/windows/selection.txt"]))
