@@ -5,6 +5,7 @@ python examples/client.py https://example.com/mcp search '{"query": "trio"}'
 """
 
 import json
+import os
 import shlex
 import sys
 
@@ -14,7 +15,7 @@ from runtime import Error, open_runtime
 
 
 async def main(target: str, name: str | None = None, arguments: str = "{}") -> str | int:
-    command, *args = shlex.split(target)
+    command, *args = shlex.split(target.replace(os.sep, "/"))  # A backslash would escape.
     entry = {"url": target} if "://" in command else {"command": command, "args": args}
     async with open_runtime(servers={"server": entry | {"prefix": ""}}) as host:
         tools = await host.tools()
