@@ -38,7 +38,8 @@ def limited(what, limit):
 @contextmanager
 def broken(rig):
     """Put a folder in the place of the log."""
-    (log := rig.folder / "audit").unlink()
+    # On Windows, a deleted file may keep its name until it is closed.
+    (log := rig.folder / "audit").rename(rig.folder / "deleted").unlink()
     log.mkdir()
     yield
     log.rmdir()

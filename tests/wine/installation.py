@@ -48,8 +48,9 @@ def make_venv(prefix):
 
 def install(prefix):
     """Returns the environment's python.exe, and the variables that lead tests to other programs."""
-    return make_venv(prefix) / "Scripts/python.exe", {
-        "WINEPATH": windows_path(from_conda_forge("node", "nodejs=22")),
+    scripts = make_venv(prefix) / "Scripts"
+    return scripts / "python.exe", {
+        "WINEPATH": ";".join(map(windows_path, [scripts, from_conda_forge("node", "nodejs=22")])),
         "TESTS_NODE_MODULES": windows_path(stock.reference_servers().parent),
         "TESTS_BASH": windows_path(
             from_conda_forge("bash", "m2-bash") / "Library/usr/bin/bash.exe"
