@@ -1,13 +1,17 @@
 """The launcher on Windows: finding programs, passing arguments, and ending descendants."""
 
+import contextlib
 import json
 import os
 import sys
+import uuid
 
+import psutil
 import pytest
 import trio
 
-from tests.support.gateway import alive, said, until
+from runtime.attach.system import without_launcher
+from tests.support.gateway import PATIENCE, alive, said, until
 from tests.support.system import kill, only_on_windows
 from transports.credentials import helper
 from transports.link import LinkClosed, Unreachable
@@ -20,6 +24,7 @@ pytestmark = only_on_windows
 
 # Not the venv's launcher, which is slower and has a Job Object of its own.
 PYTHON = [sys._base_executable, "-IS"]
+SLEEP, READ = "import time; time.sleep(90)", "import sys; sys.stdin.read()"
 PRINT_ARGUMENTS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 # The daemon has its own console and process group, and holds none of our pipes.
 START_DAEMON = """
@@ -174,6 +179,78 @@ async def test_no_descendant_outlives_the_runtime(gateway, how):
         await gateway.process.stdin.aclose()
         assert await gateway.process.wait() == 0
     await until(lambda: not (is_running(child["pid"]) or is_running(child["child"])))
+
+
+async def test_a_child_ends_with_a_runtime_that_is_killed_as_it_starts_it(tmp_path):
+    script = f"""
+import os, psutil, trio
+from transports.stdio import Command, open_launcher
+from transports.stdio.launcher import ProcessRole
+class Killer(trio.abc.Instrument):
+    def before_task_step(self, task):
+        if children := psutil.Process().children():
+            print(children[0].pid, flush=True)
+            psutil.Process().kill()
+async def main():
+    async with open_launcher() as launcher:
+        await launcher.start(Command({[*PYTHON, "-c", SLEEP]!r}, {{}}, None), ProcessRole.SERVER)
+trio.run(main, instruments=[Killer()])
+"""
+    # Not by the venv's launcher, whose own job would hide the fault.
+    argv, env = without_launcher([sys.executable, "-c", script])
+    done = await trio.run_process(argv, env=os.environ | env, capture_stdout=True, check=False)
+    try:
+        await until(lambda: not is_running(int(done.stdout)))
+    finally:
+        with contextlib.suppress(psutil.Error):
+            kill(int(done.stdout))
+
+
+async def test_a_program_that_cannot_start_in_a_job_is_put_into_it(tmp_path, monkeypatch):
+    from transports.stdio.system import windows_process
+
+    def create(resolved, stdio, flags, lists, create=windows_process._create):
+        if lists:
+            raise PermissionError
+        return create(resolved, stdio, flags, lists)
+
+    monkeypatch.setattr(windows_process, "_create", create)
+    await output_of([*PYTHON, "-c", START_DAEMON], tmp_path)
+    assert not is_running(await pid_in(tmp_path))
+
+
+async def test_a_child_inherits_no_other_handle(tmp_path):
+    ours, theirs = os.pipe()
+    os.set_inheritable(theirs, True)
+    async with open_launcher() as launcher, open_process(python(READ, tmp_path), launcher):
+        os.close(theirs)
+        with trio.fail_after(PATIENCE):
+            assert await trio.to_thread.run_sync(os.read, ours, 1, abandon_on_cancel=True) == b""
+    os.close(ours)
+
+
+async def test_a_null_character_does_not_cut_a_command_short(tmp_path):
+    assert "null character" in await failure_of([*PYTHON, "-c", "pass\0more"], tmp_path)
+    with pytest.raises(OSError, match="null character"):
+        await output_of([*PYTHON, "-c", "pass"], tmp_path, {"A": "a\0B=b"})
+
+
+async def test_an_empty_write_is_not_the_end_of_a_pipe():
+    import _winapi as api
+
+    from transports.stdio.system.windows_pipes import PipeReader
+
+    # Wine passes on an empty write only in a pipe of messages.
+    name = rf"\\.\pipe\{uuid.uuid4()}"
+    access = api.PIPE_ACCESS_INBOUND | api.FILE_FLAG_OVERLAPPED
+    mode = api.PIPE_TYPE_MESSAGE | api.PIPE_READMODE_MESSAGE
+    async with PipeReader(api.CreateNamedPipe(name, access, mode, 1, 99, 99, 0, 0)) as reader:
+        writer = api.CreateFile(name, api.GENERIC_WRITE, 0, 0, api.OPEN_EXISTING, 0, 0)
+        for data in b"", b"more":
+            api.WriteFile(writer, data)
+        assert await reader.receive_some() == b"more"
+        api.CloseHandle(writer)
+        assert await reader.receive_some() == b""
 
 
 async def test_a_server_from_npm_runs_through_npx(gateway):

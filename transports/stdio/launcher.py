@@ -53,13 +53,27 @@ class RunningSandbox(Protocol):
     async def aclose(self) -> None: ...
 
 
+class SystemProcess(Protocol):
+    """What is needed of `trio.Process`."""
+
+    pid: int
+    stdin: trio.abc.SendStream | None
+    stdout: trio.abc.ReceiveStream | None
+    stderr: trio.abc.ReceiveStream | None
+
+    @property
+    def returncode(self) -> int | None: ...
+
+    async def wait(self) -> int: ...
+
+
 class ChildProcess(ABC):
     """A process that the launcher has started. Whoever asked for it must call `stop`."""
 
     # If it has a sandbox. Whoever asked for it must then start a task for this one's `serve`.
     confinement: RunningSandbox | None = None
 
-    def __init__(self, process: trio.Process) -> None:
+    def __init__(self, process: SystemProcess) -> None:
         assert process.stdout is not None
         self._process = process
         self.pid = process.pid

@@ -6,7 +6,6 @@ assert sys.platform == "win32"
 
 import errno
 import os
-import subprocess
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -25,6 +24,7 @@ from .. import launcher
 from ..command import Command
 from ..launcher import ChildProcess, Launcher, ProcessRole
 from .command_line import BATCH_SUFFIXES, command_line
+from .windows_process import ProcessInJob, ResolvedCommand
 
 _CMD: Final = os.path.join(win32api.GetSystemDirectory(), "cmd.exe")
 SHELL: Final = _CMD, "/d", "/s", "/c"
@@ -43,8 +43,6 @@ _DEFAULTS: Final = {
     "COMSPEC": _CMD,
     "PATHEXT": ";".join(_RUNNABLE).upper(),
 }
-# A console with no window. It is not ours, so our Ctrl-C does not reach the child either.
-_CREATION_FLAGS: Final = subprocess.CREATE_NO_WINDOW | win32con.CREATE_SUSPENDED
 _POLL: Final = 0.01
 
 
@@ -77,7 +75,7 @@ def find_program(name: str, env: Mapping[str, str], cwd: Path | None = None) -> 
 
 
 class _WindowsProcess(ChildProcess):
-    def __init__(self, process: trio.Process, role: ProcessRole, job: JobObject) -> None:
+    def __init__(self, process: ProcessInJob, role: ProcessRole, job: JobObject) -> None:
         super().__init__(process)
         self._role = role
         self._job: JobObject | None = job
@@ -121,18 +119,8 @@ class WindowsLauncher(Launcher):
         with ExitStack() as on_failure, trio.CancelScope(shield=True):
             job = JobObject(kill_on_close=role is not ProcessRole.HELPER)
             on_failure.callback(job.close)
-            process = await trio.lowlevel.open_process(
-                line,
-                executable=executable,
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                env=env,
-                cwd=command.cwd,
-                creationflags=_CREATION_FLAGS,
-            )
-            on_failure.callback(process.kill)
-            await trio.to_thread.run_sync(job.assign_and_resume, process.pid)
+            resolved = ResolvedCommand(executable, line, env, command.cwd)
+            process = await ProcessInJob.start(resolved, job, stdin, stderr)
             on_failure.pop_all()
         return _WindowsProcess(process, role, job)
 
