@@ -178,7 +178,9 @@ def _record_of(socket_path: str) -> Path:
 
 
 def _remove(record: Path, instance: Instance) -> None:
+    # No reader of the record is waited for. Without its socket, it is cleared away later.
     with suppress(OSError):
-        files.remove(record)
+        record.unlink(missing_ok=True)
+    with suppress(OSError):
         files.remove(Path(instance.socket))
         os.rmdir(os.path.dirname(instance.socket))

@@ -70,6 +70,17 @@ def test_port_of_a_stale_record_gets_no_connection(config):
     assert not list(record.parent.iterdir())
 
 
+def test_a_reader_of_the_record_neither_delays_a_stop_nor_makes_it_a_crash(config, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("It waited for the reader"))
+    with instances.open_instance(config, "attach"):
+        [instance] = instances.running(config)
+        [record] = config.parent.rglob("*.json")
+        reader = record.open()
+    with reader:
+        assert not instances.has_crashed(instance) and instances.running(config) == []
+    assert instances.running(config) == [] and not list(record.parent.iterdir())
+
+
 def test_config_that_is_not_there_yet_is_matched_in_any_letter_case(config):
     other = config.with_name("CONFIG.TOML")
     with instances.open_instance(config, "attach"):
