@@ -68,6 +68,11 @@ def own_ports() -> set[int]:
     return {each.socket.getsockname()[1] for each in _listening if each.socket.fileno() >= 0}
 
 
+def left_before_accept(error: OSError) -> bool:
+    """Says whether `accept` failed only for its one connection, in a way that trio lets through."""
+    return error.errno == errno.ENOTCONN
+
+
 def descriptor_limit() -> int:
     return streams.descriptor_limit() or _UNLIMITED
 

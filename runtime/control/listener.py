@@ -12,6 +12,7 @@ import trio
 
 from actors.kernel import background
 from runtime.errors import Error
+from transports.sockets import left_before_accept
 
 from .instances import ControlSocket, Starter, is_recorded, open_instance
 
@@ -50,7 +51,7 @@ class ControlListener:
                 admit = partial(_admit, self._socket.token, handler)
                 async with background() as nursery:
                     serve = partial(trio.serve_listeners, handler_nursery=handlers)
-                    nursery.start_soon(serve, admit, [trio.SocketListener(copy)])
+                    nursery.start_soon(serve, admit, [_PatientListener(copy)])
                     await self._replace_when_lost(self._socket)
 
     async def _replace_when_lost(self, present: ControlSocket) -> None:
@@ -66,6 +67,24 @@ class ControlListener:
             self._socket = stack.enter_context(self._open_instance())
             self._stack.close()
             self._stack = stack.pop_all()
+
+
+class _PatientListener(trio.abc.Listener[trio.SocketStream]):
+    """Goes on to the next caller if one has left before it was accepted."""
+
+    def __init__(self, listening: trio.socket.SocketType) -> None:
+        self._listener = trio.SocketListener(listening)
+
+    async def accept(self) -> trio.SocketStream:
+        while True:
+            try:
+                return await self._listener.accept()
+            except OSError as error:
+                if not left_before_accept(error):
+                    raise
+
+    async def aclose(self) -> None:
+        await self._listener.aclose()
 
 
 async def _admit(

@@ -11,7 +11,13 @@ from typing import Final, TypeAlias
 import trio
 
 from ..quota import Quota
-from ..sockets import descriptor_limit, descriptors_are_short, enable_keepalive, is_in_reserve
+from ..sockets import (
+    descriptor_limit,
+    descriptors_are_short,
+    enable_keepalive,
+    is_in_reserve,
+    left_before_accept,
+)
 from .connection import ClientConnection, HttpHandler
 from .heads import encode_refusal
 from .shares import ConnectionShares
@@ -78,6 +84,8 @@ class HttpServer:
                     if (stream := await self._next_connection(listener)) is None:
                         return
                 except OSError as error:
+                    if left_before_accept(error):
+                        continue
                     if error.errno not in _SHORTAGES:
                         raise
                     self._warn()
