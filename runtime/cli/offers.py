@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import click
 
 from actors.display import one_line, printable
+from runtime import terminal
 from runtime.config import ConfigError, system
 from runtime.config.editing.own_config import OwnConfig
 from runtime.config.files import Table
@@ -30,7 +31,7 @@ def say(text: str) -> None:
 
 
 def has_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
+    return sys.stdin is not None and terminal.is_terminal(sys.stdin)
 
 
 def agrees(answer: bool | None, question: str, *, default: bool = True) -> bool:

@@ -128,3 +128,9 @@ def test_service_says_what_to_do_instead_and_changes_nothing(tmp_path, monkeypat
     result = CliRunner().invoke(main, ["service", action])
     assert result.exit_code == 1 and "no form on Windows" in result.output
     assert "`runtime attach`" in result.output and not list(tmp_path.iterdir())
+
+
+def test_nothing_is_asked_of_the_null_device(tmp_path):
+    argv = sys.executable, "-m", "runtime", "add", tmp_path / "c.toml", "a", "no-such-program"
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE)
+    assert b"a was not added" in done.stderr and b"anyway?" not in done.stderr
