@@ -176,7 +176,7 @@ def _expanded(server: ServerConfig, expand: Expander) -> ServerConfig:
     roots = server.roots and tuple(_root_uri(root, expand) for root in server.roots)
     return attrs.evolve(
         server,
-        command=os.path.expanduser(expand.text(server.command).strip()),
+        command=os.path.expanduser(system.unquoted(expand.text(server.command).strip())),
         args=tuple(Text(expand.text(each)) for each in server.args),
         env={name: Text(value) for name, value in {**expand.entry_variables, **env}.items()},
         cwd=expand.path(server.cwd or "."),

@@ -167,3 +167,10 @@ async def test_a_reload_waits_for_an_editor_and_follows_its_renames(gateway):
     draft.rename(gateway.config)
     assert await value_after(2) == "renamed"
     assert "was not reloaded" not in gateway.log
+
+
+def test_a_program_may_be_in_quotes(machine):
+    path, line = r"C:\Program Files\s.exe", r'"C:\Program Files\s.exe" "a"'
+    entries = {"path": {"command": f'"{path}"'}, "line": {"command": line}}
+    servers = machine.load({"c.toml": {"servers": entries}}).servers
+    assert (servers["path"].command, servers["line"].command) == (path, line)

@@ -16,6 +16,7 @@ PROJECT_VARIABLES = _system.PROJECT_VARIABLES
 USUAL_LOCATIONS = _system.USUAL_LOCATIONS
 USER_ENVIRONMENT = _system.USER_ENVIRONMENT
 SET_VARIABLE = _system.SET_VARIABLE
+unquoted = _system.unquoted
 program_of = _system.program_of
 has_shell = _system.has_shell
 is_open_to_others = _system.is_open_to_others

@@ -24,6 +24,11 @@ USER_ENVIRONMENT: Final[str] = "your login shell's variables. Export them in you
 SET_VARIABLE: Final[str] = "export it in your shell's profile"
 
 
+def unquoted(command: str) -> str:
+    """Returns a program's path without quotes that cannot be a part of it."""
+    return command
+
+
 def program_of(command: str, args: Sequence[str]) -> tuple[str, int]:
     """Returns the bare name of the program that is run, and the index of its first argument."""
     return os.path.basename(command), 0

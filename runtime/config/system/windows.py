@@ -22,6 +22,11 @@ _SAME_PROGRAMS: Final = {"py": "python", "pythonw": "python"}
 _SHARING_VIOLATION: Final = 32
 
 
+def unquoted(command: str) -> str:
+    """Explorer's "Copy as path" adds quotes, and no name holds one."""
+    return re.sub(r'\A"([^"]+)"\Z', r"\1", command)
+
+
 def program_of(command: str, args: Sequence[str]) -> tuple[str, int]:
     """That of `cmd /c npx` is `npx`."""
     flags = [each.lower() for each in args[:-1]]
