@@ -38,11 +38,12 @@ class LoginShell:
         for name in *not_in_files, *inherited:
             if os.environ.get(name) and not variable_in(self._environment, name):
                 return f"only this terminal has the variable {name}; {_EXPORT}"
-        if os.path.dirname(server.command) or variable_in(server.env, "PATH") is not None:
+        program = (server.command, *server.args)[system.program_of(server.command, server.args)[1]]
+        if os.path.dirname(program) or variable_in(server.env, "PATH") is not None:
             return None
-        found = find_program(server.command, os.environ)
-        if found and not find_program(server.command, self._environment):
-            return f"only this terminal's PATH has {server.command}; give it as {found}"
+        found = find_program(program, os.environ)
+        if found and not find_program(program, self._environment):
+            return f"only this terminal's PATH has {program}; give it as {found}"
         return None
 
     def lacks_key(self) -> str | None:

@@ -174,3 +174,24 @@ def test_a_program_may_be_in_quotes(machine):
     entries = {"path": {"command": f'"{path}"'}, "line": {"command": line}}
     servers = machine.load({"c.toml": {"servers": entries}}).servers
     assert (servers["path"].command, servers["line"].command) == (path, line)
+
+
+@pytest.mark.parametrize(
+    "words, reason",
+    [
+        (["npx", "db://u:p%40ss@host.invalid"], "would read a `%`"),
+        (["HERE/s.js"], "is no .exe"),
+        (["cmd", "/c", "mine"], "only this terminal's PATH has mine"),
+        (["cmd", "/c", "npx", "db://u:p%40ss@host.invalid"], None),
+    ],
+)
+def test_setup_leaves_a_server_that_only_its_client_can_start(machine, monkeypatch, words, reason):
+    registry = machine.environ | {"PATH": str(machine.path("all"))}
+    monkeypatch.setattr("runtime.control.environment.windows._from_registry", registry.copy)
+    machine.environ["PATH"] = f"{machine.path('all')};{machine.path('own')}"
+    entry = {"command": words[0].replace("HERE", str(machine.project)), "args": words[1:]}
+    machine.save({"all/npx.cmd": "", "own/mine.cmd": "", "s.js": ""})
+    machine.save({"~/.cursor/mcp.json": {"mcpServers": {"a": entry}}})
+    result = CliRunner().invoke(main, ["setup", "cursor", "--move", "--dry-run"])
+    assert ("a: remove" in result.output) == (reason is None)
+    assert result.exit_code == 0 and (reason or "") in result.output

@@ -10,7 +10,7 @@ from pathlib import Path
 from transports import shell_words
 from transports.storage import default_config
 
-from .. import server_entries
+from .. import server_entries, system
 from ..clients import ClientFile, Folders, ForeignServer
 from ..clients.client_file import Scope
 from ..clients.folders import is_same_file
@@ -86,7 +86,11 @@ class ClientSetup:
             if isinstance(given := structure(server.entry, ServerConfig), list):
                 return "; ".join(given)
             resolved = server_entries.resolve(given, expand)
-            return resolved.problem or lacks(server.entry, resolved, config)
+            return (
+                resolved.problem
+                or system.why_unrunnable(resolved.command, resolved.args)
+                or lacks(server.entry, resolved, config)
+            )
 
         try:
             self.importer.move(self._file, why_not)

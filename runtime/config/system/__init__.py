@@ -18,6 +18,7 @@ USER_ENVIRONMENT = _system.USER_ENVIRONMENT
 SET_VARIABLE = _system.SET_VARIABLE
 unquoted = _system.unquoted
 program_of = _system.program_of
+why_unrunnable = _system.why_unrunnable
 has_shell = _system.has_shell
 is_open_to_others = _system.is_open_to_others
 is_in_use = _system.is_in_use

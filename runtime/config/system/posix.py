@@ -34,6 +34,11 @@ def program_of(command: str, args: Sequence[str]) -> tuple[str, int]:
     return os.path.basename(command), 0
 
 
+def why_unrunnable(command: str, args: Sequence[str]) -> str | None:
+    """Returns why we would refuse to start an installed program that another client may start."""
+    return None
+
+
 def has_shell(command: str) -> bool:
     """Tells whether this is a shell that may take a program from the folder where it starts."""
     return False

@@ -4,10 +4,13 @@ import ntpath
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Final
 
 from transports import files
+from transports.stdio.system import SHELL, find_program
+from transports.stdio.system.command_line import command_line
 
 PATH_START: Final = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[\\/]")
 PROGRAM_SUFFIX: Final[str] = ".exe"
@@ -34,6 +37,19 @@ def program_of(command: str, args: Sequence[str]) -> tuple[str, int]:
         index = flags.index("/c") + 1
         return _name(args[index]), index + 1
     return _name(command), 0
+
+
+def why_unrunnable(command: str, args: Sequence[str]) -> str | None:
+    """Clients on Node give cmd.exe any file, and any argument."""
+    find = partial(find_program, env=os.environ)
+    if not (program := find(command)):
+        is_script = os.path.isabs(command) and os.path.isfile(command)
+        return "its `command` is no .exe, .cmd or .bat file" if is_script else None
+    try:
+        command_line(program, args, SHELL[0], lambda word: bool(find(word)))
+    except OSError as error:
+        return f"{command} could not be started: {error.strerror}"
+    return None
 
 
 def has_shell(command: str) -> bool:
