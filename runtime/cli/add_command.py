@@ -195,6 +195,8 @@ def _only(name: str, config: Config) -> Config:
 def _check(config: Config, name: str, entry: Table, *, should_try: bool) -> bool:
     """Returns whether the server needs a login. Raises CommandError if it is not to be added."""
     server = config.servers[name]
+    for warning in server.warnings:
+        say(f"{name}: {warning}")
     if server.problem and not has_reference(repr(entry)):
         raise CommandError(f"{name} was not added: {server.problem}", WRONG_USAGE)
     if server.problem:  # The entry may be right, and the secret or variable yet to be set.

@@ -134,7 +134,7 @@ def resolve(server: ServerConfig, expand: Expander) -> ServerConfig:
 
 def _resolved(server: ServerConfig, expand: Expander) -> ServerConfig:
     stored, expand = _secrets_of(server, expand), attrs.evolve(expand)
-    in_arguments = attrs.evolve(expand)
+    in_arguments, unexpanded = attrs.evolve(expand), _unexpanded_variables(server, expand.environ)
     try:
         if server.env_file:
             path = expand.path(server.env_file)
@@ -154,8 +154,18 @@ def _resolved(server: ServerConfig, expand: Expander) -> ServerConfig:
         warnings=tuple(
             f"{name} has a default, which wins over its env_file; to use that, write ${{{name}}}"
             for name in sorted(expand.passed_over | in_arguments.passed_over)
-        ),
+        )
+        + tuple(f"%{name}% is not expanded; write ${{{name}}}" for name in unexpanded),
     )
+
+
+def _unexpanded_variables(server: ServerConfig, environ: Mapping[str, str]) -> list[str]:
+    """Only those that are set, since a password or an encoded URL may look the same."""
+    args = () if system.has_shell(server.command) else server.args
+    places = server.cwd, server.env_file, *(server.roots or ())
+    texts = server.command, *args, *server.env.values(), *server.headers.values(), *places
+    names = {name for each in texts for name in system.shell_variables(str(each))}
+    return sorted(name for name in names if variable_in(environ, name) is not None)
 
 
 def _text_of(server: ServerConfig) -> str:

@@ -195,3 +195,25 @@ def test_setup_leaves_a_server_that_only_its_client_can_start(machine, monkeypat
     result = CliRunner().invoke(main, ["setup", "cursor", "--move", "--dry-run"])
     assert ("a: remove" in result.output) == (reason is None)
     assert result.exit_code == 0 and (reason or "") in result.output
+
+
+@pytest.mark.parametrize(
+    "entry, warns",
+    [
+        ({"env": {"FILE": r"%AppData%\a"}}, True),
+        ({"args": [r"%AppData%\a"]}, True),
+        ({"cwd": "%AppData%"}, True),
+        ({"command": r"%AppData%\npm\s.cmd"}, True),
+        ({"command": "cmd", "args": ["/c", "s", r"%AppData%\a"]}, False),
+        ({"args": ["caf%C3%A9"]}, False),
+    ],
+)
+def test_a_variable_between_percent_signs_gets_a_warning(machine, entry, warns):
+    config = machine.load({"c.toml": {"servers": {"a": {"command": "s"} | entry}}})
+    warning = f"{config.path}: servers.a: %AppData% is not expanded; write ${{AppData}}"
+    assert config.warnings == (warning,) * warns
+
+
+def test_add_warns_of_a_variable_between_percent_signs(machine):
+    words = ["add", "c.toml", "a", "-e", r"FILE=%APPDATA%\a", "--no-check", "s"]
+    assert "a: %APPDATA% is not expanded" in CliRunner().invoke(main, words).output

@@ -19,6 +19,7 @@ SET_VARIABLE = _system.SET_VARIABLE
 unquoted = _system.unquoted
 program_of = _system.program_of
 why_unrunnable = _system.why_unrunnable
+shell_variables = _system.shell_variables
 has_shell = _system.has_shell
 is_open_to_others = _system.is_open_to_others
 is_in_use = _system.is_in_use

@@ -39,6 +39,11 @@ def why_unrunnable(command: str, args: Sequence[str]) -> str | None:
     return None
 
 
+def shell_variables(text: str) -> list[str]:
+    """Returns the names in a form that this system expands in many places, and we do not."""
+    return []
+
+
 def has_shell(command: str) -> bool:
     """Tells whether this is a shell that may take a program from the folder where it starts."""
     return False

@@ -52,6 +52,10 @@ def why_unrunnable(command: str, args: Sequence[str]) -> str | None:
     return None
 
 
+def shell_variables(text: str) -> list[str]:
+    return re.findall(r"%([A-Za-z_][\w()]*)%", text)
+
+
 def has_shell(command: str) -> bool:
     return _name(command) in ("cmd", "powershell", "pwsh")
 
