@@ -67,6 +67,16 @@ async def test_searches_take_either_slash_and_leave_out_what_is_denied(root):
         assert "denied" in await use("Grep", pattern="e", path=str(short(root / "Private Keys")))
 
 
+@pytest.mark.parametrize("end", [b"\r\n", b"\n"])
+async def test_grep_finds_the_end_of_a_line_of_either_kind(root, end):
+    (path := root / "a.txt").write_bytes(end.join([b"one", b"two", b"twofold", b""]))
+    async with open_tools(root) as use:
+        assert await use("Grep", pattern="two$") == str(path)
+        assert await use("Grep", pattern="two$", output_mode="count") == f"{path}:1"
+        assert await use("Grep", pattern="two$", output_mode="content") == f"{path}:2:two"
+        assert await use("Grep", pattern=r"one\s+two$", multiline=True) == str(path)
+
+
 def test_a_rule_with_a_drive_as_bash_writes_it_gets_a_warning(root):
     (config := root / "config.toml").write_text('[permissions]\ndeny = ["Read(/c/keys)"]')
     assert "// is absolute" in str(load(config).warnings)

@@ -18,7 +18,8 @@ from transports import files
 from transports.stdio import Command
 from transports.stdio.system import find_program
 
-RIPGREP_OPTIONS: Final[tuple[str, ...]] = ("--glob-case-insensitive",)
+# Without the second, `$` would not match at the end of a line in most files.
+RIPGREP_OPTIONS: Final[tuple[str, ...]] = "--glob-case-insensitive", "--crlf"
 
 # Where git.exe may be within its installation.
 _GIT_FOLDERS: Final = "cmd bin usr/bin mingw64/bin mingw32/bin ucrt64/bin clangarm64/bin"
