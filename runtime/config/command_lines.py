@@ -42,7 +42,7 @@ def typed_entry(
     words: Sequence[str], env: Mapping[str, str], cwd: str | None, isolation: str | None
 ) -> Table:
     """Returns the entry for a command that was typed in the current folder."""
-    command, *args = words
+    command, args = system.unquoted(words[0]), list(words[1:])
     if isolation in (None, "project"):
         for index in list(_dots(command, args)):
             args[index] = split_word(args[index])[0] + PROJECT

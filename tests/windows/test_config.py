@@ -14,6 +14,7 @@ from runtime.app.settings import own_name
 from runtime.cli import main
 from runtime.config import load
 from runtime.config.command_lines import PROJECT, typed_entry
+from runtime.config.files import read_table
 from runtime.config.keys import KeyMover
 from runtime.config.secrets import find_inherited_secrets
 from tests.support.client_files import Machine
@@ -174,6 +175,10 @@ def test_a_program_may_be_in_quotes(machine):
     entries = {"path": {"command": f'"{path}"'}, "line": {"command": line}}
     servers = machine.load({"c.toml": {"servers": entries}}).servers
     assert (servers["path"].command, servers["line"].command) == (path, line)
+    assert typed_entry([f'"{path}"'], {}, None, None) == {"command": path}
+    entry = {"command": f'"{path}"', "args": [PROJECT]}
+    machine.import_({"~/.cursor/mcp.json": {"mcpServers": {"a": entry}}})
+    assert read_table(machine.target)["servers"]["a"]["command"] == path
 
 
 @pytest.mark.parametrize(

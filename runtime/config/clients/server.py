@@ -9,6 +9,7 @@ import attrs
 
 from transports.credentials import OAuthSettings
 
+from .. import system
 from ..aliases import APPROVAL_KEYS, without_aliases
 from ..converter import keys_of
 from ..expansion import escaped
@@ -107,6 +108,7 @@ class ForeignServer:
         self.take_oauth("enabled")
         self.entry = self._known(without_aliases(self.entry), ServerConfig)
         self._settle_type()
+        self.rewrite(system.unquoted, "command")
         if (oauth := self.entry.pop("oauth")) and self.get("url"):
             self.entry["oauth"] = self._known(oauth, OAuthSettings, "oauth.")
         for key in "env", "headers":  # To VS Code, a null means that there is none.
