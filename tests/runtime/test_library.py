@@ -19,6 +19,7 @@ from tests.support import sdk_server
 from tests.support.gateway import HttpClient, alive, said, until
 from tests.support.messages_api import MessagesApi
 from tests.support.remotes import start_sdk
+from tests.support.system import not_under_wine
 
 ROOT = Path(__file__).parents[2]
 
@@ -243,10 +244,8 @@ async def test_the_manuals_example_runs_without_importing_the_sdk(gateway):
     assert out == "mcp__math__add\n3\nFalse\n"
 
 
-async def test_the_examples(gateway, nursery):
-    client, server, agent = (
-        ROOT / f"examples/{name}.py" for name in ("client", "in_process", "agent")
-    )
+async def test_the_examples(gateway):
+    client, server = (ROOT / f"examples/{name}.py" for name in ("client", "in_process"))
     assert await run_python(gateway, server) == "3\n{'quotient': 3, 'remainder': 1}\n"
     assert "add: Add two numbers." in await run_python(
         gateway, client, f"{sys.executable} {server} --stdio"
@@ -257,6 +256,11 @@ async def test_the_examples(gateway, nursery):
         )
         == "hi\n"
     )
+
+
+@not_under_wine("Anthropic's SDK sets times for TCP keepalive, which Wine refuses")
+async def test_the_example_agent(gateway, nursery):
+    agent = ROOT / "examples/agent.py"
     gateway.write({"p": gateway.puppet()})
     gateway.env |= await MessagesApi("mcp__p__echo", {"text": "hi"}).start(nursery)
     assert await run_python(gateway, agent, gateway.config, "Go.") == "It said hi\n"
