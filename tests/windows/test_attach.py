@@ -35,6 +35,19 @@ def client(flag, launch):
     return [sys.executable, "-c", CLIENT.format(flag) + launch]
 
 
+async def test_the_instance_keeps_its_files_under_the_windows_app_data(gateway, desk):
+    for name in "CONFIG", "STATE", "CACHE", "DATA":
+        del gateway.env[f"XDG_{name}_HOME"]
+    gateway.env |= {name: str(gateway.folder / name) for name in ("APPDATA", "LOCALAPPDATA")}
+    gateway.write({"p": gateway.puppet()})
+    try:
+        window = await desk.window()
+        assert await window.call("echo", text="hi") == "hi"
+        assert list(gateway.folder.glob("LOCALAPPDATA/mcp-actor-runtime/state/logs/*"))
+    finally:
+        await gateway.command("stop", gateway.config)
+
+
 async def test_two_windows_share_an_instance_that_has_none_of_their_pipes(gateway, desk):
     gateway.write({"p": gateway.puppet()})
     spellings = gateway.config, str(gateway.config).upper()

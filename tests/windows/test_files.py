@@ -92,5 +92,8 @@ def test_the_config_roams_and_the_rest_stays_on_this_machine(monkeypatch):
     for kind in "CONFIG", "STATE", "CACHE":
         monkeypatch.delenv(f"XDG_{kind}_HOME", raising=False)
     local = Path(os.environ["LOCALAPPDATA"], "mcp-actor-runtime")
-    assert storage.default_config() == Path(os.environ["APPDATA"], "mcp-actor-runtime/config.toml")
+    config = Path(os.environ["APPDATA"], "mcp-actor-runtime/config.toml")
+    for variable in "APPDATA", "LOCALAPPDATA":
+        monkeypatch.delenv(variable)
+    assert storage.default_config() == config
     assert (storage.state_folder(), storage.cache_folder()) == (local / "state", local / "cache")

@@ -38,8 +38,15 @@ def user_folder(kind: Literal["config", "state", "cache"], app: str) -> Path:
     if os.path.isabs(chosen := os.environ.get(f"XDG_{kind.upper()}_HOME", "")):
         return Path(chosen, app)
     if kind == "config":
-        return platformdirs.user_config_path(app, appauthor=False, roaming=True)
-    return platformdirs.user_data_path(app, appauthor=False) / kind
+        return _app_data("APPDATA", roaming=True) / app
+    return _app_data("LOCALAPPDATA", roaming=False) / app / kind
+
+
+def _app_data(variable: str, *, roaming: bool) -> Path:
+    """A portable installation moves these variables, and a client may leave them out."""
+    if os.path.isabs(given := os.environ.get(variable, "")):
+        return Path(given)
+    return platformdirs.user_data_path(roaming=roaming)
 
 
 def create_private_folder(folder: Path) -> None:
