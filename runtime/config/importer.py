@@ -34,7 +34,7 @@ _IDENTIFYING_KEYS: Final = (
 # The ways in which clients' references to one variable come to be written.
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-(?:\$\1|\$\$\{\1\})?)?\}")
 _FOLDER = re.compile(r"(?<!\$)\$\{workspaceFolder(?:Basename)?\}")
-_PROGRAM = r"(?:^|[/\\ -])runtime(?i:\.exe)?[\"']?"
+_PROGRAM = r"(?:^|[/\\ -])(?:runtime|(?i:runtime\.exe))[\"']?"
 _ATTACH = re.compile(rf"{_PROGRAM} attach(?: |\Z)")
 _BARE_RUN = re.compile(rf"{_PROGRAM} run(?: --?\w+)*\Z")
 _RELATIVE_FILE = re.compile(r"(?<!\$)\$\{file:(?![-/~\\]|[A-Za-z]:[/\\])")

@@ -118,7 +118,7 @@ def test_a_projects_entry_whose_program_is_its_own_stays_there(machine, words):
 
 
 @pytest.mark.parametrize(
-    "words", [[r"C:\a b\runtime.exe", "attach"], ["cmd", "/c", "runtime.EXE attach"]]
+    "words", [[r"C:\a b\RUNTIME.EXE", "attach"], ["cmd", "/c", "runtime.EXE attach"]]
 )
 def test_our_own_entry_is_not_imported(machine, words):
     entry = {"command": words[0], "args": words[1:]}
