@@ -2,9 +2,11 @@
 
 import os
 import subprocess
+import threading
 
 from tests.interop import stock
 
+LAST_OUTPUT_TIMEOUT = 10
 # Rust's standard library needs ProcessPrng, which Wine 8 lacks. RtlGenRandom does the same job.
 PROCESS_PRNG = "LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n"
 
@@ -35,7 +37,7 @@ class Prefix:
         variables = {k: v for k, v in os.environ.items() if not k.startswith(unix)} | (env or {})
         variables |= {"WINEPREFIX": str(self._folder), "WINEDEBUG": "-all", "LC_ALL": "C.UTF-8"}
         variables["WINEDLLOVERRIDES"] = "mscoree,mshtml,winemenubuilder.exe="
-        with subprocess.Popen(
+        process = subprocess.Popen(
             ["taskset", "--cpu-list", str(self._core), "wine", *map(str, argv)],
             env=variables,
             stdin=subprocess.DEVNULL,
@@ -43,9 +45,15 @@ class Prefix:
             stderr=subprocess.STDOUT,
             encoding="cp1252",
             errors="replace",
-        ) as process:
+        )
+
+        def read():
             for line in process.stdout:
                 show(line.rstrip("\n"))
+
+        (reader := threading.Thread(target=read, daemon=True)).start()
+        process.wait()
+        reader.join(LAST_OUTPUT_TIMEOUT)  # Any process that is left under Wine holds the pipe.
         return process.returncode
 
     def check(self, *argv):
