@@ -25,8 +25,12 @@ def split(line: str) -> list[str]:
     return list(words)
 
 
+def in_double_quotes(word: str) -> str:
+    """Quotes a word for a program's C runtime, in a way that keeps cmd.exe inside the quotes."""
+    return '"' + _BACKSLASHES_BEFORE_QUOTE.sub(r"\1\1", word).replace('"', '""') + '"'
+
+
 def _quoted(word: str) -> str:
     if _PLAIN.fullmatch(word):
         return word
-    word = _ACTIVE.sub(r"`\g<0>", _BACKSLASHES_BEFORE_QUOTE.sub(r"\1\1", word))
-    return '"' + word.replace('"', '""').replace("\n", "`n").replace("\r", "`r") + '"'
+    return _ACTIVE.sub(r"`\g<0>", in_double_quotes(word)).replace("\n", "`n").replace("\r", "`r")

@@ -14,11 +14,12 @@ from collections.abc import Callable, Sequence
 from pathlib import PureWindowsPath
 from typing import Final
 
+from ...shell_words.windows import in_double_quotes
+
 BATCH_SUFFIXES: Final = ".bat", ".cmd"
 
 _MAX_LENGTH: Final = 8191
 _PLAIN: Final = re.compile(r"[\w#$*+\-./:?@\\]+", re.ASCII)
-_BACKSLASHES_BEFORE_QUOTE: Final = re.compile(r'(?<!\\)(\\+)(?="|\Z)')
 _OPERATOR: Final = re.compile(r"&&?|\|\|?|\d?[<>].*")
 _ALREADY_ESCAPED: Final = re.compile(r'(?:\^[&|<>^()]|[^\s"&|<>^()])+')
 _HAS_PERCENT: Final = (
@@ -59,9 +60,7 @@ def _is_escaped(word: str) -> bool:
 
 
 def _quoted(word: str) -> str:
-    if _PLAIN.fullmatch(word):
-        return word
-    return '"' + _BACKSLASHES_BEFORE_QUOTE.sub(r"\1\1", word).replace('"', '""') + '"'
+    return word if _PLAIN.fullmatch(word) else in_double_quotes(word)
 
 
 def _checked(line: str) -> str:
