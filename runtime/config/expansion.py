@@ -10,12 +10,13 @@ from urllib.parse import quote
 
 import attrs
 
+from transports import files
 from transports.credentials import secret_store
 from transports.link import Unreachable
 from transports.stdio.system import variable_name
 
 from .backslashes import with_literal_paths
-from .text_files import decoded, read_start, with_plain_line_ends
+from .text_files import decoded, with_plain_line_ends
 
 _REFERENCE = re.compile(
     r"\$(?P<escaped>\$)?\{(?:file:(?!-)(?P<file>[^{}]++)|"
@@ -68,7 +69,7 @@ def read_env_file(path: Path) -> dict[str, str]:
     from dotenv import dotenv_values
 
     try:
-        text = with_plain_line_ends(decoded(read_start(path)))
+        text = with_plain_line_ends(decoded(files.read_bytes(path)))
     except (OSError, UnicodeError) as error:
         raise Unresolved(f"its env_file {path} cannot be read: {_reason(error)}", path) from None
     values = dotenv_values(stream=io.StringIO(with_literal_paths(text)))
@@ -201,7 +202,7 @@ class Expander:
 
     def _content(self, path: Path) -> str:
         try:
-            if len(data := read_start(path, _MAX_FILE_LENGTH + 1)) > _MAX_FILE_LENGTH:
+            if len(data := files.read_bytes(path, _MAX_FILE_LENGTH + 1)) > _MAX_FILE_LENGTH:
                 raise Unresolved(f"the file {path} is over the limit of 64 KiB")
             text = with_plain_line_ends(decoded(data))
         except (OSError, UnicodeError) as error:

@@ -8,9 +8,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
+from transports import files
+
 from . import backslashes
 from .mistakes import ConfigError
-from .text_files import decoded, read_start
+from .text_files import decoded
 
 Table: TypeAlias = dict[str, Any]
 
@@ -55,7 +57,7 @@ def read_table(path: Path) -> Table:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        return read_start(path, MAX_SIZE + 1)
+        return files.read_bytes(path, MAX_SIZE + 1)
     except OSError as error:
         raise ConfigError(path, f"cannot read the file: {error.strerror}") from None
 

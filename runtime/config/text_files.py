@@ -1,15 +1,6 @@
-"""Reads the text files that people edit, and names the encoding of one that is not UTF-8."""
+"""Decodes the text files that people edit, and names the encoding of one that is not UTF-8."""
 
 import codecs
-from pathlib import Path
-
-from transports import files
-
-
-def read_start(path: Path, size: int = -1) -> bytes:
-    """Raises OSError. Unlike a plain `open` on Windows, this lets an editor rename the file."""
-    with open(path, "rb", opener=lambda _, flags: files.open_private(path, flags)) as file:
-        return file.read(size)
 
 
 def decoded(data: bytes) -> str:

@@ -52,9 +52,10 @@ def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = -1) -> bytes:
     """Reads a file that another process may be replacing."""
-    return path.read_bytes()
+    with path.open("rb") as file:
+        return file.read(most)
 
 
 def open_locked(path: Path) -> int:

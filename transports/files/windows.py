@@ -79,10 +79,10 @@ def remove(path: Path) -> None:
     _when_not_in_use(lambda: path.unlink(missing_ok=True), path)
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = -1) -> bytes:
     """Python's own `open` would fail while the file is being renamed."""
     with os_errors(str(path)), open(_open(path, os.O_RDONLY, None), "rb") as file:
-        return file.read()
+        return file.read(most)
 
 
 def open_locked(path: Path) -> int:
