@@ -106,7 +106,7 @@ def _locked(descriptor: int) -> Iterator[None]:
 
 def _try_to_lock(descriptor: int) -> bool:
     try:
-        files.lock(descriptor, wait=False)
+        files.lock(descriptor)
     except OSError as error:  # A file system that has no locks is written without.
         return not isinstance(error, BlockingIOError)
     return True

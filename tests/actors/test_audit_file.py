@@ -77,7 +77,7 @@ def test_another_runtime_gets_to_finish_its_line(file, path, monkeypatch):
         other.close()
 
     with path.open("ab", buffering=0) as other:
-        files.lock(other.fileno(), wait=False)
+        files.lock(other.fileno())
         other.write(b"half and")
         monkeypatch.setattr(time, "sleep", finish)
         file.append(path, [b"ours\n"])
@@ -87,6 +87,6 @@ def test_another_runtime_gets_to_finish_its_line(file, path, monkeypatch):
 def test_a_lock_that_is_never_released_is_an_error(file, path, monkeypatch):
     monkeypatch.setattr(audit_file, "_LOCK_TIMEOUT", 0)
     with path.open("ab") as other:
-        files.lock(other.fileno(), wait=False)
+        files.lock(other.fileno())
         count, error = file.append(path, [b"ours\n"])
     assert count == 0 and "locked" in error.strerror

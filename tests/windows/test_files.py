@@ -65,14 +65,14 @@ def test_a_file_that_is_replaced_meanwhile_is_read_whole(tmp_path):
 def test_a_log_that_is_open_and_locked_can_be_read_and_rotated(tmp_path):
     path, flags = tmp_path / "log", os.O_RDWR | os.O_APPEND | os.O_CREAT
     with open(files.open_private(path, flags), "ab", 0) as ours:
-        files.lock(ours.fileno(), wait=False)
+        files.lock(ours.fileno())
         with open(files.open_private(path, flags), "ab", 0) as theirs:
             with pytest.raises(BlockingIOError):
-                files.lock(theirs.fileno(), wait=False)
+                files.lock(theirs.fileno())
             for file in ours, theirs, ours:
                 file.write(b"a\n")
             files.unlock(ours.fileno())
-            files.lock(theirs.fileno(), wait=False)
+            files.lock(theirs.fileno())
         assert path.rename(tmp_path / "rotated").read_bytes() == b"a\n" * 3
 
 

@@ -62,16 +62,16 @@ def open_locked(path: Path) -> int:
     """Waits for a private file's lock. It lasts while any process has a copy of the descriptor."""
     descriptor = open_private(path, os.O_RDWR | os.O_CREAT)
     try:
-        lock(descriptor, wait=True)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
     except BaseException:
         os.close(descriptor)
         raise
     return descriptor
 
 
-def lock(descriptor: int, *, wait: bool) -> None:
-    """Takes the file's one advisory lock. Raises BlockingIOError if it may not wait for that."""
-    fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+def lock(descriptor: int) -> None:
+    """Takes the file's one advisory lock. Raises BlockingIOError if another process has it."""
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def unlock(descriptor: int) -> None:

@@ -98,8 +98,8 @@ def open_locked(path: Path) -> int:
         time.sleep(_PAUSE)
 
 
-def lock(descriptor: int, *, wait: bool) -> None:
-    flags = win32con.LOCKFILE_EXCLUSIVE_LOCK | (0 if wait else win32con.LOCKFILE_FAIL_IMMEDIATELY)
+def lock(descriptor: int) -> None:
+    flags = win32con.LOCKFILE_EXCLUSIVE_LOCK | win32con.LOCKFILE_FAIL_IMMEDIATELY
     try:
         with os_errors():
             win32file.LockFileEx(msvcrt.get_osfhandle(descriptor), flags, 1, 0, _far_byte())
