@@ -17,7 +17,7 @@ def home_variables(home):
     if not WINDOWS:
         return {"HOME": str(home)}
     folders = {"USERPROFILE": "", "APPDATA": ".config", "LOCALAPPDATA": ".local"}
-    # The runtime asks Windows for its own folders, unless these name them.
+    # These lay out the runtime's own folders as on Linux too.
     folders |= {"XDG_CONFIG_HOME": ".config", "XDG_STATE_HOME": ".local/state"}
     folders |= {"XDG_CACHE_HOME": ".cache"}
     return {name: str(home / each) for name, each in folders.items()}
