@@ -149,6 +149,10 @@ async def test_modern_listen_outlives_a_stop(gateway, desk):
     await window.hear("notifications/subscriptions/acknowledged")
 
     await desk.stop()
+    # A change that the first instance announced must not pass for the restored listen's.
+    await window.request("ping")
+    assert all(each["method"] == TOOLS_CHANGED for each in window.heard)
+    window.heard.clear()
     await window.call("pid")
     tag = {f"{META}subscriptionId": listen}
     assert (await window.hear(TOOLS_CHANGED))["params"]["_meta"] == tag
