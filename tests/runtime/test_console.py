@@ -11,6 +11,7 @@ from textual.widgets import DataTable, OptionList, Static
 from runtime.console import Console
 from runtime.console.arguments import Arguments
 from runtime.console.dialogs import ApprovalDialog, ElicitationDialog
+from runtime.console.peer import ControlClient
 from runtime.control.instances import Instance
 from tests.support.gateway import PATIENCE, said
 from tests.support.messages_api import MessagesApi
@@ -43,6 +44,13 @@ class Driver:
         await self.until(lambda: self.app.query_one("#Tools OptionList", OptionList).option_count)
         await self.enter(name)
 
+    async def quit(self):
+        """Quitting cancels the workers first. `run_test` removes their widgets while they run."""
+        await self.press("ctrl+q")
+        async with asyncio.timeout(PATIENCE):
+            while self.app.is_running:
+                await asyncio.sleep(0.02)
+
 
 @pytest.fixture
 async def drive(gateway, monkeypatch):
@@ -56,6 +64,7 @@ async def drive(gateway, monkeypatch):
         async with Console(instance, "some-model").run_test(size=(80, 24)) as pilot:
             await (driver := Driver(pilot)).until(lambda: isinstance(pilot.app.focused, DataTable))
             await script(driver)
+            await driver.quit()
 
     return lambda script: trio.to_thread.run_sync(asyncio.run, run(script))
 
@@ -190,3 +199,25 @@ async def test_recent_calls_are_shown_and_their_arguments_on_request(drive, gate
         await user.sees(json.dumps(HOSTILE))
 
     await drive(script)
+
+
+async def test_quitting_while_a_pane_awaits_a_reply(drive, monkeypatch):
+    request, late_replies = ControlClient.request, []
+
+    async def script(user):
+        pane, asked = user.app.query_one("Servers"), asyncio.Event()
+
+        async def late(self, method, *arguments):
+            result = await request(self, method, *arguments)
+            if method == "logs":
+                asked.set()
+                while pane.query("#log"):
+                    await asyncio.sleep(0)
+                late_replies.append(result)
+            return result
+
+        monkeypatch.setattr(ControlClient, "request", late)
+        await user.until(asked.is_set)
+
+    await drive(script)
+    assert not late_replies
